@@ -1,0 +1,6 @@
+"""Scheduler and connection primitives. Import the modules that you need and wire them yourself."""
+
+from minionkit.errors import MinionkitError, UsageError
+
+__all__ = ["MinionkitError", "UsageError"]
+__version__ = "0.1.0"

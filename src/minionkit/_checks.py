@@ -1,0 +1,42 @@
+"""Checks on the options that callers pass, and safe quoting of users' text in messages."""
+
+import math
+
+from minionkit.errors import UsageError
+
+
+def seconds(option: str, value: object, *, allow_zero: bool = False) -> float:
+    """Return `value` as a finite, positive number of seconds, or refuse it by name."""
+    if (
+        isinstance(value, int | float)
+        and not isinstance(value, bool)
+        and (0 < value < math.inf or (allow_zero and value == 0))
+    ):
+        return float(value)
+    least = "0 or more" if allow_zero else "above 0"
+    raise UsageError(f"{option} must be a number of seconds, {least}, not {quoted(value)}")
+
+
+def count(option: str, value: object) -> int:
+    """Return `value` as a whole number of 1 or more, or refuse it by name."""
+    if isinstance(value, int) and not isinstance(value, bool) and value > 0:
+        return value
+    raise UsageError(f"{option} must be a whole number, 1 or more, not {quoted(value)}")
+
+
+def printable(text: str) -> str:
+    """Escape control and invisible characters, so that `text` is safe on a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(value: object, *, limit: int = 80) -> str:
+    """Show a value in a message: short and printable. A container shows only its type."""
+    if isinstance(value, str):
+        return "'" + printable(value[:limit]) + ("...'" if len(value) > limit else "'")
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge number"
+    if value is None or isinstance(value, int | float):
+        return repr(value)
+    return "a mapping" if isinstance(value, dict) else f"a {type(value).__name__}"
