@@ -6,8 +6,12 @@ clock then knows when every thread is idle, and can move time on without sleepin
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 from minionkit.clock import Clock
+
+T = TypeVar("T")
 
 
 def new_event(clock: Clock) -> threading.Event:
@@ -20,3 +24,18 @@ def start_thread(clock: Clock, target: Callable[[], object], *, name: str) -> No
     """Start a daemon thread. To join it, have `target` set an event as its last step."""
     track = getattr(clock, "_track_thread", None)
     threading.Thread(target=track(target) if track else target, name=name, daemon=True).start()
+
+
+def call_in_thread(clock: Clock, call: Callable[[], T], *, name: str) -> "Future[T]":
+    """Make one call in a new daemon thread. Unlike a pool's, it cannot hold up the exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    start_thread(clock, work, name=name)
+    return future
