@@ -1,0 +1,269 @@
+"""Locking and durable replacement of files, on POSIX and Windows. Failures are OSError.
+
+Files are opened with `os.open` throughout: a buffer would hide which call failed.
+"""
+
+import errno
+import os
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_Path = str | Path
+
+_PRIVATE = 0o600
+# No newline translation on Windows, and no waiting for the other end of a named pipe.
+_PLAIN: int = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Make `data` the content of `path`, atomically and durably. Needs no lock.
+
+    Mode, owner and symlinks are kept, and a new file is private.
+    """
+    target = os.path.realpath(path)
+    with staged(f"{target}.{os.urandom(4).hex()}.tmp", data, like=target) as temporary:
+        rename(temporary, target)
+    sync_folder(os.path.dirname(target))
+
+
+def read_file(path: _Path) -> bytes | None:
+    """The content of a regular file, or None if there is no such file."""
+    try:
+        descriptor = _while_shared(lambda: os.open(path, os.O_RDONLY | _PLAIN), 2.0)
+    except FileNotFoundError:
+        return None
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
+        chunks = [os.read(descriptor, status.st_size + 1)]
+        while chunk := os.read(descriptor, 65536):
+            chunks.append(chunk)
+        return b"".join(chunks)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def staged(temporary: str, data: bytes, *, like: _Path) -> Iterator[str]:
+    """Put `data` on disk, with the access rights of `like`, for the caller to rename.
+
+    The name must be the caller's alone. It is removed if the block leaves it there.
+    """
+    try:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)  # left by a writer that was killed
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _PLAIN, _PRIVATE)
+        try:
+            _copy_access(like, descriptor)
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+        yield temporary
+    finally:
+        with suppress(OSError):  # gone already, or the first error is the one to report
+            os.unlink(temporary)
+
+
+def rename(source: str, target: str, *, timeout: float = 10.0) -> None:
+    """Move `source` over `target` in one step. On Windows, wait for its readers to close it."""
+    _while_shared(lambda: _replace(source, target), timeout)
+
+
+def make_folder(folder: str) -> None:
+    """Create `folder` and its parents, private and durable, unless they exist."""
+    parent = os.path.dirname(folder)
+    if parent != folder and not os.path.exists(folder):
+        make_folder(parent)
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+        sync_folder(parent)
+
+
+@contextmanager
+def locked(path: _Path, *, timeout: float, like: _Path | None = None) -> Iterator[None]:
+    """Hold the lock file `path` against other threads and processes, or raise TimeoutError.
+
+    The system frees the lock when its holder dies. A new lock file admits whoever may write `like`.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        with _lock_file(path, like) as descriptor:
+            while not _try_lock(descriptor):
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
+                _pause()
+            try:
+                # If the file was deleted meanwhile, the next writer would lock another one.
+                if _still_named(descriptor, path):
+                    yield
+                    return
+            finally:
+                with suppress(OSError):  # closing frees it as well
+                    _unlock(descriptor)
+
+
+# A forked child shares its parent's locks, and would keep them if the parent then died.
+_lock_descriptors: set[int] = set()
+
+
+def _close_inherited_locks() -> None:
+    while _lock_descriptors:
+        os.close(_lock_descriptors.pop())
+
+
+@contextmanager
+def _lock_file(path: _Path, like: _Path | None) -> Iterator[int]:
+    is_new = not os.path.exists(path)
+    flags = os.O_RDWR | os.O_CREAT | _PLAIN | getattr(os, "O_NOFOLLOW", 0)
+    descriptor = os.open(path, flags, _PRIVATE)
+    _lock_descriptors.add(descriptor)
+    try:
+        if is_new and like is not None:
+            _admit_writers(like, descriptor)
+        yield descriptor
+    finally:
+        _lock_descriptors.discard(descriptor)
+        with suppress(OSError):  # nothing was written to it, and the work it guarded stands
+            os.close(descriptor)
+
+
+def _still_named(descriptor: int, path: _Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _pause() -> None:
+    """Wait 0.5 to 3 ms: at random, so that waiters do not fall into step with the holder."""
+    time.sleep(0.0005 + os.urandom(1)[0] / 100_000)
+
+
+def _while_shared(action: Callable[[], _T], timeout: float) -> _T:
+    """Repeat `action` while Windows refuses it because another program has the file open."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if sys.platform != "win32" or time.monotonic() >= deadline:
+                raise
+        _pause()
+
+
+if sys.platform == "win32":
+    import ctypes
+    import msvcrt
+
+    def sync_folder(folder: str) -> None:
+        """Nothing to do: Windows cannot open a folder, and `rename` writes through."""
+
+    def _replace(source: str, target: str) -> None:
+        # os.replace does not wait for the disk.
+        replace_existing, write_through = 0x1, 0x8
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        if not kernel.MoveFileExW(source, target, replace_existing | write_through):
+            raise ctypes.WinError(ctypes.get_last_error())
+
+    def _sync(descriptor: int) -> None:
+        os.fsync(descriptor)
+
+    def _try_lock(descriptor: int) -> bool:
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except PermissionError:
+            return False
+        return True
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+    def _copy_access(like: _Path, descriptor: int) -> None:
+        """Nothing to do: a file takes its access list from its folder."""
+
+    _admit_writers = _copy_access
+
+else:
+    import fcntl
+
+    os.register_at_fork(after_in_child=_close_inherited_locks)
+
+    def sync_folder(folder: str) -> None:
+        """Make the renames in `folder` durable."""
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # this file system cannot sync a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+    def _replace(source: str, target: str) -> None:
+        os.replace(source, target)
+
+    def _sync(descriptor: int) -> None:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # where fsync stops at the drive's cache
+            with suppress(OSError):  # not every file system offers it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+    def _try_lock(descriptor: int) -> bool:
+        # flock, unlike lockf, also excludes other threads of this process.
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+    def _copy_access(like: _Path, descriptor: int) -> None:
+        try:
+            model = os.stat(like)
+        except FileNotFoundError:
+            return
+        _copy_owner(model, descriptor)
+        os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
+        if sys.platform == "linux":
+            _copy_access_list(like, descriptor)
+
+    def _copy_owner(model: os.stat_result, descriptor: int) -> None:
+        mine = os.fstat(descriptor)
+        if (mine.st_uid, mine.st_gid) == (model.st_uid, model.st_gid):
+            return
+        try:
+            os.fchown(descriptor, model.st_uid, model.st_gid)
+        except PermissionError as error:
+            group_matters = (model.st_mode >> 3 ^ model.st_mode) & 0o7
+            if mine.st_uid != model.st_uid or group_matters:
+                reason = "Only root could keep the file's owner and group"
+                raise PermissionError(error.errno, reason) from error
+
+    def _copy_access_list(like: _Path, descriptor: int) -> None:
+        # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
+        name = "system.posix_acl_access"
+        try:
+            os.setxattr(descriptor, name, os.getxattr(like, name))
+        except OSError as error:
+            if error.errno not in (errno.ENODATA, errno.ENOTSUP):
+                raise
+
+    def _admit_writers(like: _Path, descriptor: int) -> None:
+        # A caller that may not do this is refused when it comes to replace `like`.
+        with suppress(FileNotFoundError, PermissionError):
+            model = os.stat(like)
+            writers = model.st_mode & 0o022
+            os.fchmod(descriptor, _PRIVATE | writers | writers << 1)
+            os.fchown(descriptor, model.st_uid, model.st_gid)
