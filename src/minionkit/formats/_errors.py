@@ -1,0 +1,33 @@
+"""The refusal of a whole file."""
+
+from minionkit._checks import printable
+from minionkit.errors import MinionkitError
+
+
+class FormatError(MinionkitError):
+    """A file cannot be read as a schedule at all.
+
+    It has a `message`, a `hint` and a stable `code`, like a job's problem, plus the file's `label`
+    and the `line` (from 1) where they are known. It never repeats a value from the file.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        hint: str = "",
+        *,
+        code: str = "bad-file",
+        label: str | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.code = code
+        self.label = label
+        self.line = line
+
+    def __str__(self) -> str:
+        place = ", ".join(filter(None, [self.label, self.line and f"line {self.line}"]))
+        text = ". ".join(filter(None, [self.message, self.hint]))
+        return printable(f"{place}: {text}" if place else text)

@@ -1,0 +1,143 @@
+"""Turns a YAML parser's complaint into the mistake behind it, without quoting the file."""
+
+import re
+
+import yaml
+
+from minionkit.formats._errors import FormatError
+
+RENDER_HINT = (
+    "Render it first, for example with 'salt-call --local slsutil.renderer FILE --out=json'."
+)
+
+# A statement, comment or expression that opens a line or a value. Quoted text never does.
+_JINJA = re.compile(r"(?:^[ \t]*|[:,-] +|\[ *)\{(?:%|#|\{)", re.MULTILINE)
+_JINJA_ANYWHERE = re.compile(r"\{[{%]")
+_NESTED_OUTPUT = re.compile(r"^ +-{10}$", re.MULTILINE)
+_CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
+_UNPRINTABLE = re.compile("[^\t\n -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_QUOTATION = re.compile(r"""(?:,? but (?:found|got) |:? ?['"](?![,:\]}-]['"]|<)).*""", re.DOTALL)
+
+
+def refuse_control_characters(text: str) -> None:
+    """Refuse what YAML does not allow in a file. The parsers report no line for it."""
+    if found := _UNPRINTABLE.search(text):
+        hints = {
+            "\0": "The file is binary, or was damaged by a crash: restore it.",
+            "\x1b": "If this is coloured output of Salt, save it again with --no-color.",
+        }
+        raise FormatError(
+            f"the file holds the control character U+{ord(found[0]):04X}",
+            hints.get(found[0], "Remove it."),
+            code="bad-encoding",
+            line=_line_at(text, found.start()),
+        )
+
+
+def explain(error: yaml.YAMLError, text: str) -> FormatError:
+    """Return the likeliest cause of a syntax error in `text`."""
+    mark = getattr(error, "problem_mark", None)
+    opened = getattr(error, "context_mark", None) or mark
+    problem, context = getattr(error, "problem", "") or "", getattr(error, "context", "") or ""
+    lines = text.split("\n")
+    line = min(mark.line + 1, len(lines)) if mark else 1
+    first = min(opened.line + 1, line) if opened else line
+    character = lines[line - 1][mark.column :][:1] if mark else ""
+    return (
+        _foreign_text(text)
+        or find_jinja(text, line)
+        or _bad_character(problem, context, character, lines[line - 1], line)
+        or _bad_structure(problem, context, first, line)
+    )
+
+
+def find_jinja(text: str, line: int) -> FormatError | None:
+    """Blame Jinja for a failure on `line`, if there is any on that line or leading up to it."""
+    lines = text.split("\n", line)[:line]
+    for number, content in enumerate(lines, 1):
+        pattern = _JINJA_ANYWHERE if number == line else _JINJA
+        if "{" in content and pattern.search(_without_quotes(content)):
+            return FormatError(
+                "the file is a Jinja template that has not been rendered",
+                RENDER_HINT,
+                code="unrendered-jinja",
+                line=number,
+            )
+    return None
+
+
+def _without_quotes(line: str) -> str:
+    return re.sub(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""", "''", line)
+
+
+def _foreign_text(text: str) -> FormatError | None:
+    if found := _CONFLICT.search(text):
+        message, hint = "the file holds the markers of a merge conflict", "Resolve the conflict."
+    elif found := _NESTED_OUTPUT.search(text):
+        message = "this is Salt's output for people, which is not YAML"
+        hint = "Run the command again with --out=json or --out=yaml."
+    elif (found := re.match(r"#!\s*(py|mako|wempy|genshi|cheetah)", text)) is not None:
+        message, hint = "the file is written for another of Salt's renderers", RENDER_HINT
+    else:
+        return None
+    return FormatError(message, hint, code="bad-yaml", line=_line_at(text, found.start()))
+
+
+def _bad_character(
+    problem: str, context: str, character: str, content: str, line: int
+) -> FormatError | None:
+    if re.search("escape|hexdecimal", problem) and "tag" not in context:
+        code = "bad-escape"
+        message = "a backslash in double quotes starts an escape, and this is not a valid one"
+        hint = "Use single quotes, in which a backslash is just a backslash."
+    elif "alias" in context or "anchor" in context or character in ("@", "`", "%"):
+        first = "*" if "alias" in context else "&" if "anchor" in context else character
+        code = "needs-quotes"
+        message = f"an unquoted value starts with '{first}', which has a meaning of its own in YAML"
+        hint = "Put the value in single quotes, as in cron: '*/5 * * * *'."
+    elif character == "\t" or re.match(r" *\t", content):
+        code, message, hint = "bad-indent", "YAML does not allow a tab here", "Use spaces."
+    elif re.match(" *[\xa0\u2000-\u200b\u3000]", content):
+        return odd_indent(line)
+    else:
+        return None
+    return FormatError(message, hint, code=code, line=line)
+
+
+def odd_indent(line: int) -> FormatError:
+    """Return the refusal of a line that was indented by a web page or a word processor."""
+    return FormatError(
+        "the line is indented with no-break or other special spaces, which YAML reads as text",
+        "Indent with ordinary spaces.",
+        code="bad-indent",
+        line=line,
+    )
+
+
+def _bad_structure(problem: str, context: str, first: int, line: int) -> FormatError:
+    if "quoted scalar" in context:
+        message, line = "a quote opened here is never closed", first
+        hint = "Close it, or restore the file if it was cut short."
+    elif "flow" in context:
+        message = f"a bracket or brace opened on line {first} is not closed, or lacks a comma"
+        hint = "Quote any text in it that holds punctuation. Restore the file if it was cut short."
+    elif "simple key" in context:
+        message, line = "this line is neither 'key: value' nor '- item'", first
+        hint = "Put a colon and a space after the key, which may have at most 1,000 characters."
+    elif "mapping values" in problem:
+        message = "a colon stands where no key can start"
+        hint = (
+            "Put text that holds ': ' in single quotes. Otherwise check this line's indentation,"
+            " and the colon and space on the line before."
+        )
+    elif "block mapping" in context or "block collection" in context:
+        message = f"this line does not fit the block that starts on line {first}"
+        hint = "Line it up with its neighbours, and leave no text after a closing quote."
+    else:
+        message = f"this is not valid YAML: {_QUOTATION.sub('', problem)}"
+        hint = "Check the indentation, and put text with punctuation in single quotes."
+    return FormatError(message, hint, code="bad-yaml", line=line)
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1

@@ -1,0 +1,143 @@
+"""Reads one YAML or JSON document as Salt would, but within limits and with line numbers."""
+
+from functools import cached_property
+from typing import Any
+
+import attrs
+import yaml
+
+from minionkit.formats import _traps
+from minionkit.formats._errors import FormatError
+from minionkit.formats._json import build_json, is_json
+from minionkit.formats._scalars import Reading, check_container_tag, read_scalar
+from minionkit.formats._text import decode
+from minionkit.formats._tree import Builder, Marks, Oddity, Path
+
+_ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
+
+
+@attrs.frozen(eq=False, repr=False)
+class Document:
+    """A file's plain data (None if it is empty), and what is known of how it was written.
+
+    Parts of `value` may be shared, where the file has aliases: copy before changing it.
+    """
+
+    value: Any
+    has_comments: bool
+    merge_conflicts: tuple[int, ...]  # lines where two merged mappings share a key
+    _marks: Marks
+
+    def line(self, *path: Any) -> int | None:
+        """Return the line (from 1) of the deepest key or list index of `path` that exists."""
+        return self._marks.line(self.value, path)
+
+    def oddities(self, value: Any) -> list[tuple[Path, Oddity]]:
+        """Return the oddly written scalars in a part of the document, with paths from there."""
+        return list(self._marks.find(value))
+
+    @cached_property
+    def base60(self) -> frozenset[Path]:
+        """The paths of unquoted scalars like 17:00: text here, but a number to Salt."""
+        return frozenset(p for p, oddity in self.oddities(self.value) if oddity is Oddity.BASE60)
+
+
+def read_document(data: bytes, label: str) -> Document:
+    """Parse a file's content, or raise a FormatError that names `label` and the line."""
+    try:
+        return read_text(decode(data))
+    except FormatError as error:
+        error.label = label
+        raise
+
+
+def read_text(text: str) -> Document:
+    """Parse text that is already decoded."""
+    builder = Builder(len(text))
+    if is_json(text):
+        build_json(text, builder)
+        value, has_comments = _join(builder), False
+    else:
+        _traps.refuse_control_characters(text)
+        has_comments = _build_yaml(text, builder) < text.count("#")
+        value = _only_document(builder)
+    return Document(value, has_comments, tuple(builder.merge_conflicts), builder.marks)
+
+
+def _build_yaml(text: str, builder: Builder) -> int:
+    try:
+        return _feed(text, builder)
+    except yaml.YAMLError as error:
+        refusal = _traps.explain(error, text)
+    except (ValueError, OverflowError):  # the pure parser, on an escape such as "\UFFFFFFFF"
+        refusal = FormatError(
+            "a backslash escape or a directive holds a number that is out of range",
+            "Use single quotes, in which a backslash is just a backslash.",
+            code="bad-escape",
+        )
+    except FormatError as error:
+        # `{{ name }}` is valid YAML, a mapping whose key is a mapping, and both branches of an
+        # `{% if %}` may give the same key.
+        suspect = error.code in ("bad-yaml", "duplicate-key")
+        refusal = (suspect and _traps.find_jinja(text, error.line or 1)) or error
+    # Raised out here so that PyYAML's error, which quotes the file, is not even its context.
+    raise refusal
+
+
+def _feed(text: str, builder: Builder) -> int:
+    """Pass the parser's events to `builder`. Return how many '#' are in scalars, not comments."""
+    plain: dict[str, Reading] = {}  # most of a schedule is the same few words
+    hashes = 0
+    for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        kind, line = type(event), event.start_mark.line + 1
+        if kind is yaml.ScalarEvent:
+            word = event.value
+            reading = None if event.style or event.tag else plain.get(word)
+            if reading is None:
+                reading = _read(event, line)
+                hashes += word.count("#")
+                if not (event.style or event.tag or "#" in word):
+                    plain[word] = reading
+            builder.scalar(reading[0], len(word), line, event.anchor, reading[1])
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            check_container_tag(event.tag, line)
+            builder.start({} if kind is yaml.MappingStartEvent else [], line, event.anchor)
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            builder.end()
+        elif kind is yaml.AliasEvent:
+            builder.alias(event.anchor, line)
+    return hashes
+
+
+def _read(event: Any, line: int) -> Reading:
+    if not event.style and event.value.startswith(_ODD_SPACES) and not event.start_mark.column:
+        raise _traps.odd_indent(line)
+    return read_scalar(event.value, event.tag, event.style, line)
+
+
+def _only_document(builder: Builder) -> Any:
+    documents = builder.documents()
+    if len(documents) > 1:
+        raise FormatError(
+            "a second document starts here, and a file may hold only one",
+            "Remove the '---' between them, or give each its own file.",
+            code="bad-yaml",
+            line=documents[1][1],
+        )
+    return documents[0][0] if documents else None
+
+
+def _join(builder: Builder) -> Any:
+    """Make one mapping of JSON objects that follow one another."""
+    documents = builder.documents()
+    if len(documents) == 1 or not all(isinstance(value, dict) for value, _ in documents):
+        return _only_document(builder)
+    joined: dict[str, Any] = {}
+    builder.start(joined, 1)
+    for document, _ in documents:
+        for key, value in document.items():
+            line = builder.marks.lines[id(document)][key]
+            builder.scalar(key, 0, line)
+            builder.scalar(value, 0, line)
+    builder.end()
+    return joined
