@@ -1,0 +1,41 @@
+"""The addresses that agents are heard from. They are only ever shown, never matched."""
+
+import ipaddress
+from typing import Any
+
+from minionkit import _checks
+from minionkit.errors import UsageError
+
+Address = str | tuple[Any, ...] | ipaddress.IPv4Address | ipaddress.IPv6Address
+
+
+def as_text(address: object) -> str:
+    if isinstance(address, str):
+        return address
+    if isinstance(address, tuple) and address and isinstance(address[0], str):
+        return address[0]
+    if isinstance(address, ipaddress.IPv4Address | ipaddress.IPv6Address):
+        return str(address)
+    raise UsageError(
+        f"address must be text, an IP address or a socket's (host, port), "
+        f"not {_checks.quoted(address)}"
+    )
+
+
+def normalised(address: str | None) -> str | None:
+    """One spelling for each IP address. Done on reading: parsing costs several heartbeats."""
+    if not address or ":" not in address:
+        return address or None
+    if address.startswith("[") and "]" in address:
+        host, _, port = address[1:].partition("]")
+        host = _plain_ip(host)
+        return f"[{host}]{port}" if port and ":" in host else host + port
+    return _plain_ip(address)
+
+
+def _plain_ip(text: str) -> str:
+    try:
+        ip = ipaddress.IPv6Address(text)
+    except ValueError:
+        return text  # a name, or host:port
+    return str(ip.ipv4_mapped or ip)

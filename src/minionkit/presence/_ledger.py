@@ -1,0 +1,117 @@
+"""A tracker's records, queued so that no step has to search them. No clock and no lock."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterator
+
+import attrs
+
+from minionkit.presence._states import State
+
+# Looking a member up on its enum is slow before Python 3.12, and arrivals come by the million.
+_PRESENT, _NEVER_SEEN = State.PRESENT, State.NEVER_SEEN
+
+
+@attrs.define(weakref_slot=False)
+class Record:
+    """One agent. Times are monotonic."""
+
+    state: State
+    since: float
+    heard: float
+    address: str | None
+
+
+class Ledger:
+    """Each record is in one of four queues, with the next to expire at the front."""
+
+    def __init__(self) -> None:
+        self.fresh: OrderedDict[str, Record] = OrderedDict()  # by when heard
+        self.suspect: OrderedDict[str, Record] = OrderedDict()  # by when heard
+        self.gone: OrderedDict[str, Record] = OrderedDict()  # by when lost or left
+        self.kept: dict[str, Record] = {}  # long gone, but on the roster
+        self.roster: frozenset[str] = frozenset()
+        self.size = 0
+        # For each agent whose state is not what the last poll saw: what that poll saw.
+        self.polled_as: dict[str, State] = {}
+
+    def find(self, agent_id: str) -> Record | None:
+        return self.fresh.get(agent_id) or self.find_quiet(agent_id)
+
+    def find_quiet(self, agent_id: str) -> Record | None:
+        return self.suspect.get(agent_id) or self.gone.get(agent_id) or self.kept.get(agent_id)
+
+    def records(self) -> Iterator[tuple[str, Record]]:
+        queues = (self.fresh, self.suspect, self.gone, self.kept)
+        return itertools.chain.from_iterable(queue.items() for queue in queues)
+
+    def add(self, agent_id: str, now: float, address: str | None) -> None:
+        self.fresh[agent_id] = Record(_PRESENT, now, now, address)
+        self.size += 1
+        if self.polled_as.setdefault(agent_id, _NEVER_SEEN) is _PRESENT:
+            del self.polled_as[agent_id]
+
+    def move(self, agent_id: str, record: Record, state: State, now: float) -> None:
+        self._take_out(agent_id, record, state)
+        record.state, record.since = state, now
+        self._queue_for(state)[agent_id] = record
+
+    def expire(self, old: State, new: State, heard_before: float, now: float) -> None:
+        queue = self._queue_for(old)
+        while queue:
+            agent_id, record = next(iter(queue.items()))
+            if record.heard >= heard_before:
+                return
+            self.move(agent_id, record, new, now)
+
+    def forget_one(self, gone_before: float) -> bool:
+        """Drop the record that has been gone longest, passing over those on the roster."""
+        while self.gone:
+            agent_id, record = next(iter(self.gone.items()))
+            if record.since >= gone_before:
+                break
+            if agent_id not in self.roster:
+                self._forget(agent_id, record)
+                return True
+            self.kept[agent_id] = self.gone.pop(agent_id)
+        return False
+
+    def set_roster(self, roster: frozenset[str]) -> None:
+        self.roster = roster
+        if not self.kept.keys() <= roster:
+            # Queue them all again; the next poll sets aside those that are still expected.
+            gone = (self.kept | self.gone).items()
+            self.gone = OrderedDict(sorted(gone, key=lambda item: item[1].since))
+            self.kept = {}
+
+    def take_moves(self) -> Iterator[tuple[str, State, State]]:
+        """(id, state at the last poll, state now) for each agent where the two differ."""
+        polled_as, self.polled_as = self.polled_as, {}
+        for agent_id, old in polled_as.items():
+            record = self.find(agent_id)
+            yield agent_id, old, record.state if record else _NEVER_SEEN
+
+    def load(self, records: dict[str, Record], polled_as: dict[str, State]) -> None:
+        def place(item: tuple[str, Record]) -> float:
+            record = item[1]
+            return record.since if self._queue_for(record.state) is self.gone else record.heard
+
+        for agent_id, record in sorted(records.items(), key=place):
+            self._queue_for(record.state)[agent_id] = record
+        self.size = len(records)
+        self.polled_as = polled_as
+
+    def _queue_for(self, state: State) -> OrderedDict[str, Record]:
+        if state is _PRESENT:
+            return self.fresh
+        return self.suspect if state is State.SUSPECT else self.gone
+
+    def _forget(self, agent_id: str, record: Record) -> None:
+        self._take_out(agent_id, record, _NEVER_SEEN)
+        self.size -= 1
+
+    def _take_out(self, agent_id: str, record: Record, next_state: State) -> None:
+        if self._queue_for(record.state).pop(agent_id, None) is None:
+            del self.kept[agent_id]
+        if self.polled_as.setdefault(agent_id, record.state) is next_state:
+            del self.polled_as[agent_id]

@@ -1,0 +1,249 @@
+"""Who is there, according to several observers.
+
+No two machines' clocks are compared. A report's times are placed on this machine's clock by
+the moment that the report arrived, and reports are ordered only within one run of one observer.
+"""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import attrs
+
+from minionkit import _checks
+from minionkit.clock import Clock
+from minionkit.presence._documents import Report, read_report
+from minionkit.presence._states import HERE, Change, State, as_name, as_state, change_from
+
+# Defaults, in the intervals of the observer concerned.
+_SILENT_AFTER = 4  # as for an agent
+_GRACE = 2  # one for the agent to reach its next master, one for that master's report to travel
+
+_RUNS_REMEMBERED = 10_000  # to know replays of their reports; under 3 MB
+
+
+@attrs.frozen(kw_only=True)
+class MergedStatus:
+    """What a merged view believes of one agent, and why. `str()` says it in a line."""
+
+    agent_id: str
+    state: State
+    observers: Mapping[str, State] = attrs.field(hash=False)
+    """The word of each observer that has a record of it, by name."""
+
+    def __str__(self) -> str:
+        words = "".join(f"; {state} at {name}" for name, state in self.observers.items())
+        return _checks.printable(f"{self.agent_id}: {self.state}{words}")
+
+
+@attrs.frozen
+class _Departure:
+    """An agent that one observer lost, or saw leave."""
+
+    state: State
+    since: float  # on the observer's clock, so the same in each of its reports
+    heard: float
+    offset: float  # adding this gives our clock
+
+
+@attrs.define(eq=False)
+class _Source:
+    """The newest report of one run of one observer."""
+
+    observer: str
+    interval: float
+    arrived: float
+    here: dict[str, State]
+    gone: dict[str, _Departure]
+    live: bool = True
+
+    def word_on(self, agent_id: str) -> State | None:
+        if agent_id in self.here:
+            return self.here[agent_id] if self.live else State.UNKNOWN
+        return self.gone[agent_id].state if agent_id in self.gone else None
+
+    def predates(self, moment: float) -> bool:
+        """Whether `moment` is after this report, by more than a delay on the way explains."""
+        return moment > self.arrived + self.interval
+
+
+class MergedPresence:
+    """Joins the reports of several trackers into one view. Safe across threads.
+
+    An observer with no new report for `silent_after` seconds (4 of its intervals by default) is
+    silent, and its agents are unknown. It is forgotten `forget_after` seconds later. An agent
+    that its observers have lost stays suspect until every live observer has reported, `grace`
+    seconds (2 intervals) later, without it: it may be on its way to another master.
+    """
+
+    def __init__(
+        self,
+        *,
+        silent_after: float | None = None,
+        grace: float | None = None,
+        forget_after: float = 86_400,
+        clock: Clock = time,
+    ) -> None:
+        if silent_after is not None:
+            _checks.seconds("silent_after", silent_after)
+        if grace is not None:
+            _checks.seconds("grace", grace, allow_zero=True)
+        self._silent_after, self._grace = silent_after, grace
+        self._forget_after = _checks.seconds("forget_after", forget_after)
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._sources: dict[tuple[str, str], _Source] = {}
+        self._sequences: OrderedDict[tuple[str, str], int] = OrderedDict()
+        self._resumed = -math.inf  # when reports began again, after all observers were silent
+        self._states: dict[str, State] | None = None  # None when it must be worked out again
+        self._polled: dict[str, State] = {}
+
+    def merge(self, report: Mapping[str, Any]) -> bool:
+        """Take in a tracker's report. Return False for a repeat or an older one, which is ignored.
+
+        Raises InvalidPresenceData.
+        """
+        new = read_report(report)
+        key = (new.observer, new.run)
+        with self._lock:
+            if new.sequence <= self._sequences.get(key, 0):
+                return False
+            self._sequences[key] = new.sequence
+            self._sequences.move_to_end(key)
+            if len(self._sequences) > _RUNS_REMEMBERED:
+                self._sources.pop(self._sequences.popitem(last=False)[0], None)
+            now = self._age()
+            if self._sources and not any(source.live for source in self._sources.values()):
+                self._resumed = now
+            self._sources[key] = _source_from(new, now, self._sources.get(key))
+            self._states = None
+            return True
+
+    def poll(self) -> Change:
+        """What changed since the last poll. An unknown agent is not among the `lost`."""
+        with self._lock:
+            old, new = self._polled, self._current()
+            self._polled = new
+        differing = () if new is old else {each for each, _ in old.items() ^ new.items()}
+        never = State.NEVER_SEEN
+        moves = ((each, old.get(each, never), new.get(each, never)) for each in differing)
+        return change_from(moves, self._clock.time())
+
+    def present(self) -> frozenset[str]:
+        """The ids of the agents that are present or suspect. The unknown are not among them."""
+        return self._having(*HERE)
+
+    def agents(self, state: State | str) -> frozenset[str]:
+        """The ids of the agents in exactly this state."""
+        return self._having(as_state(state))
+
+    def status(self, agent_id: str) -> MergedStatus:
+        """Explain one agent: its state, and what each observer says."""
+        as_name("an agent's id", agent_id)
+        with self._lock:
+            state = self._current().get(agent_id, State.NEVER_SEEN)
+            words = sorted(
+                (source.observer, source.arrived, word)
+                for source in self._sources.values()
+                if (word := source.word_on(agent_id))
+            )
+        latest = MappingProxyType({observer: word for observer, _, word in words})
+        return MergedStatus(agent_id=agent_id, state=state, observers=latest)
+
+    def observers(self) -> dict[str, bool]:
+        """Each observer's name, and whether it is still reporting."""
+        with self._lock:
+            self._age()
+            return dict(sorted((each.observer, each.live) for each in self._sources.values()))
+
+    def _having(self, *wanted: State) -> frozenset[str]:
+        with self._lock:
+            states = self._current()
+        return frozenset(agent_id for agent_id, state in states.items() if state in wanted)
+
+    def _age(self) -> float:
+        """Mark the sources that have gone silent, drop those long so, and return the time."""
+        now = self._clock.monotonic()
+        for key, source in list(self._sources.items()):
+            silent_at = source.arrived + (self._silent_after or _SILENT_AFTER * source.interval)
+            if now > silent_at + self._forget_after:
+                del self._sources[key]
+                self._states = None
+            elif now > silent_at and source.live:
+                source.live = False
+                self._states = None
+        return now
+
+    def _current(self) -> dict[str, State]:
+        """Every agent's state. The result is never changed, so it can be read without the lock."""
+        self._age()
+        if self._states is None:
+            self._hand_over()
+            self._states = self._work_out()
+        return self._states
+
+    def _hand_over(self) -> None:
+        """A restarted observer's word on an agent replaces that of its earlier, silent runs."""
+        by_arrival = sorted(self._sources.values(), key=lambda source: source.arrived)
+        latest = {source.observer: source for source in by_arrival}
+        for key, old in list(self._sources.items()):
+            new = latest[old.observer]
+            if not old.live and old.predates(new.arrived):
+                old.here = {each: word for each, word in old.here.items() if not new.word_on(each)}
+                old.gone = {each: word for each, word in old.gone.items() if not new.word_on(each)}
+                if not old.here and not old.gone:
+                    del self._sources[key]
+
+    def _work_out(self) -> dict[str, State]:
+        sources = list(self._sources.values())
+        live = [source for source in sources if source.live]
+        states = {
+            agent_id: wanted
+            for wanted in (State.SUSPECT, State.PRESENT)  # the better word is written last
+            for source in live
+            for agent_id, state in source.here.items()
+            if state is wanted
+        }
+        # Every live observer has told what it knew at this moment.
+        told = min((source.arrived for source in live), default=None)
+        if told is None:
+            told = max((source.arrived for source in sources), default=0)
+        for source in sources:
+            for agent_id in (source.here.keys() | source.gone.keys()) - states.keys():
+                state = self._unclaimed(agent_id, sources, told)
+                states[agent_id] = state or (State.SUSPECT if live else State.UNKNOWN)
+        return states
+
+    def _unclaimed(self, agent_id: str, sources: list[_Source], told: float) -> State | None:
+        """The state of an agent that no live observer has; None while it may be failing over."""
+        departures = [(each, each.gone[agent_id]) for each in sources if agent_id in each.gone]
+        if not departures:
+            return State.UNKNOWN
+        heard, state = max((gone.heard + gone.offset, gone.state) for _, gone in departures)
+        if any(agent_id in each.here and not each.predates(heard) for each in sources):
+            return State.UNKNOWN  # for all we know, it is with that silent observer still
+        # After a blackout, the first observer to be heard again must wait for the others.
+        awaited = self._polled.get(agent_id) in (*HERE, State.UNKNOWN)
+        earliest = self._resumed if awaited else -math.inf
+        for source, gone in departures:
+            grace = _GRACE * source.interval if self._grace is None else self._grace
+            if told < max(gone.since + gone.offset, earliest) + grace:
+                return None
+        return state
+
+
+def _source_from(report: Report, now: float, before: _Source | None) -> _Source:
+    offset = now - report.at
+    gone = {}
+    for agent_id, (state, since, heard) in report.gone.items():
+        departure = _Departure(state, since, heard, offset)
+        known = before.gone.get(agent_id) if before else None
+        # A slow report makes an old departure look recent, so the quickest report dates it.
+        if known and attrs.evolve(known, offset=offset) == departure and known.offset < offset:
+            departure = known
+        gone[agent_id] = departure
+    return _Source(report.observer, report.interval, now, dict(report.here), gone)

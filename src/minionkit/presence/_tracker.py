@@ -1,0 +1,253 @@
+"""One observer's view of who is there."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from minionkit import _checks
+from minionkit.clock import Clock
+from minionkit.errors import MinionkitError, UsageError
+from minionkit.presence import _addresses, _documents
+from minionkit.presence._ledger import Ledger
+from minionkit.presence._states import (
+    HERE,
+    Change,
+    State,
+    Status,
+    as_name,
+    as_state,
+    change_from,
+    utc,
+)
+
+log = logging.getLogger("minionkit.presence")
+
+
+class TrackerFull(MinionkitError):
+    """The tracker holds `max_agents` agents, and can forget none of them to make room."""
+
+
+class PresenceTracker:
+    """Knows who is there from the heartbeats that it is told of. Safe across threads.
+
+    Agents beat every `interval` seconds. One that is silent for more than `suspect_after`
+    seconds (2.5 intervals by default) is suspect, and for more than `lost_after` (4 intervals)
+    is lost. Its record is dropped `forget_after` seconds later. At most `max_agents` are tracked.
+
+    A heartbeat or a goodbye shows in queries at once. Silence is judged only by `poll()`.
+    """
+
+    def __init__(
+        self,
+        *,
+        interval: float = 10,
+        suspect_after: float | None = None,
+        lost_after: float | None = None,
+        forget_after: float = 86_400,
+        max_agents: int = 2_000_000,
+        clock: Clock = time,
+    ) -> None:
+        self._interval = _checks.seconds("interval", interval)
+        self._suspect_after, self._lost_after = _limits(self._interval, suspect_after, lost_after)
+        # No shorter gap between polls can carry a punctual agent past its deadline.
+        self._stall = min(self._lost_after / 2, self._lost_after - self._interval)
+        self._forget_after = _checks.seconds("forget_after", forget_after)
+        self._max_agents = _checks.count("max_agents", max_agents)
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._ledger = Ledger()
+        self._started = self._listening_since = self._last_poll = clock.monotonic()
+        self._forgotten_early = 0
+        # No clock can be trusted to order two runs of one observer, so each has its own name.
+        self._run = os.urandom(8).hex()
+        self._reports = 0
+
+    def heard(self, agent_id: str, address: _addresses.Address | None = None) -> None:
+        """Note a sign of life from the agent that you authenticated as `agent_id`.
+
+        `address` is text or a socket's (host, port); without it, the last one is kept.
+        Raises TrackerFull for a newcomer that there is no room for.
+        """
+        if type(agent_id) is not str or not agent_id:
+            as_name("an agent's id", agent_id)
+        if address is not None and type(address) is not str:
+            address = _addresses.as_text(address)
+        fresh = self._ledger.fresh
+        with self._lock:
+            # Read under the lock, so that the queue stays in order of time.
+            now = self._clock.monotonic()
+            record = fresh.get(agent_id)
+            if record is None:
+                self._arrive(agent_id, now, address)
+                return
+            fresh.move_to_end(agent_id)
+            record.heard = now
+            if address is not None:
+                record.address = address
+
+    def leave(self, agent_id: str) -> None:
+        """Note that an agent said goodbye. Does nothing if it is not present."""
+        as_name("an agent's id", agent_id)
+        with self._lock:
+            record = self._ledger.find(agent_id)
+            if record and record.state in HERE:
+                record.heard = self._clock.monotonic()
+                self._ledger.move(agent_id, record, State.LEFT, record.heard)
+
+    def expect(self, agent_ids: Iterable[str]) -> None:
+        """Replace the roster. Its agents are listed before they are heard, and never forgotten."""
+        if isinstance(agent_ids, str) or not isinstance(agent_ids, Iterable):
+            raise UsageError(f"expect() takes a list of ids, not {_checks.quoted(agent_ids)}")
+        roster = frozenset(as_name("an agent's id", agent_id) for agent_id in agent_ids)
+        with self._lock:
+            self._ledger.set_roster(roster)
+
+    def poll(self) -> Change:
+        """Judge who has been silent too long, and return what changed since the last poll.
+
+        Call it once an interval or more often. After a long gap, heartbeats may be waiting
+        unread, so this poll declares lost only those that were already overdue at the last one.
+        """
+        with self._lock:
+            self._judge(self._clock.monotonic())
+            change = change_from(self._ledger.take_moves(), self._clock.time())
+            early, self._forgotten_early = self._forgotten_early, 0
+        if early:
+            log.warning(
+                "forgot %d absent agents early, to stay within max_agents=%d",
+                early,
+                self._max_agents,
+            )
+        return change
+
+    def present(self) -> frozenset[str]:
+        """The ids of the agents that are present or suspect."""
+        with self._lock:
+            return frozenset(dict.keys(self._ledger.fresh)).union(self._ledger.suspect)
+
+    def absent(self) -> frozenset[str]:
+        """The ids of the agents that are lost, have left, or are expected and never seen."""
+        with self._lock:
+            ledger = self._ledger
+            unheard = ledger.roster.difference(ledger.fresh, ledger.suspect)
+            return unheard.union(ledger.gone, ledger.kept)
+
+    def agents(self, state: State | str) -> frozenset[str]:
+        """The ids of the agents in exactly this state. The never seen come from the roster."""
+        state = as_state(state)
+        with self._lock:
+            ledger = self._ledger
+            if state is State.NEVER_SEEN:
+                return frozenset(each for each in ledger.roster if not ledger.find(each))
+            return frozenset(each for each, record in ledger.records() if record.state is state)
+
+    def addresses(self) -> dict[str, str | None]:
+        """Where each present or suspect agent was last heard from, by id."""
+        with self._lock:
+            queues = (self._ledger.fresh, self._ledger.suspect)
+            given = {each: record.address for queue in queues for each, record in queue.items()}
+        return {agent_id: _addresses.normalised(address) for agent_id, address in given.items()}
+
+    def status(self, agent_id: str) -> Status:
+        """Explain one agent: its state, since when, when it was last heard, and from where."""
+        as_name("an agent's id", agent_id)
+        with self._lock:
+            record = self._ledger.find(agent_id)
+            if record is None:
+                return Status(agent_id=agent_id, state=State.NEVER_SEEN)
+            to_wall = self._clock.time() - self._clock.monotonic()
+            return Status(
+                agent_id=agent_id,
+                state=record.state,
+                since=utc(record.since + to_wall),
+                last_heard=utc(record.heard + to_wall),
+                address=_addresses.normalised(record.address),
+            )
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that `restore()` needs after a restart, as JSON-safe data."""
+        with self._lock:
+            clock = self._clock
+            return _documents.write_snapshot(self._ledger, clock.monotonic(), clock.time())
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        """Carry on from a snapshot, before anyone is heard. Raises InvalidPresenceData.
+
+        Nobody was listening meanwhile, so each agent has `lost_after` seconds to come back.
+        """
+        with self._lock:
+            if self._ledger.size:
+                raise UsageError("this tracker already has agents; call restore() before heard()")
+            clock = self._clock
+            records, polled_as = _documents.read_snapshot(snapshot, clock.monotonic(), clock.time())
+            if len(records) > self._max_agents:
+                raise TrackerFull(
+                    f"the snapshot holds {len(records)} agents and max_agents is "
+                    f"{self._max_agents}; raise max_agents, or start without the snapshot"
+                )
+            self._ledger.load(records, polled_as)
+            self._listening_since = clock.monotonic()
+
+    def report(self, observer: str) -> dict[str, Any]:
+        """What this tracker believes, as JSON-safe data for `MergedPresence.merge()`.
+
+        `observer` is this master's name. Send a new report once an interval or more often.
+        """
+        as_name("observer", observer)
+        with self._lock:
+            self._reports += 1
+            return _documents.write_report(
+                self._ledger,
+                observer=observer,
+                run=self._run,
+                sequence=self._reports,
+                interval=self._interval,
+                zero=self._started,
+                now=self._clock.monotonic(),
+            )
+
+    def _arrive(self, agent_id: str, now: float, address: str | None) -> None:
+        ledger = self._ledger
+        if record := ledger.find_quiet(agent_id):
+            ledger.move(agent_id, record, State.PRESENT, now)
+            record.heard = now
+            if address is not None:
+                record.address = address
+            return
+        if ledger.size >= self._max_agents:
+            if not ledger.forget_one(gone_before=math.inf):
+                raise TrackerFull(
+                    f"no room for {_checks.quoted(agent_id)}: all {ledger.size} tracked agents "
+                    "are present or expected; raise max_agents"
+                )
+            self._forgotten_early += 1
+        ledger.add(agent_id, now, address)
+
+    def _judge(self, now: float) -> None:
+        stalled = now - self._last_poll > self._stall
+        trusted = self._last_poll if stalled else now
+        self._last_poll = now
+        for old, new, heard_before in (
+            (State.PRESENT, State.SUSPECT, now - self._suspect_after),
+            (State.SUSPECT, State.LOST, trusted - self._lost_after),
+        ):
+            if heard_before > self._listening_since:
+                self._ledger.expire(old, new, heard_before, now)
+        while self._ledger.forget_one(gone_before=now - self._forget_after):
+            pass
+
+
+def _limits(interval: float, suspect: float | None, lost: float | None) -> tuple[float, float]:
+    lost = 4 * interval if lost is None else _checks.seconds("lost_after", lost)
+    if suspect is None:
+        suspect = min(2.5 * interval, lost)
+    if not interval < _checks.seconds("suspect_after", suspect) <= lost:
+        raise UsageError(
+            f"suspect_after ({suspect:g}) and lost_after ({lost:g}) are in seconds: both must "
+            f"be above interval ({interval:g}), and suspect_after no more than lost_after"
+        )
+    return suspect, lost
