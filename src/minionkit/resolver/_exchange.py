@@ -1,0 +1,225 @@
+"""Asking name servers about one full name, for every record type at once.
+
+dnspython makes and reads the messages. Its own resolver asks for one type of one server at a
+time and times out by the wall clock, so whatever is silent would hold up whatever is not.
+"""
+
+import contextlib
+import math
+import selectors
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import dns.exception
+import dns.flags
+import dns.inet
+import dns.message
+import dns.rcode
+
+from minionkit.errors import UsageError
+from minionkit.resolver._address import host_name, join_host_port, literal
+from minionkit.resolver._answers import SrvTarget
+from minionkit.resolver._config import Server
+from minionkit.resolver._reply import Origin, Records, Reply
+from minionkit.resolver._tcp import TcpQuery
+
+NEXT_SERVER = 0.2  # the head start that each server has on the next
+RESEND = 0.5  # between rounds of all servers, so one that comes back is soon heard
+OTHER_FAMILY = 0.2  # how long addresses wait for those of the other family
+# How long "no such name" waits for a better word from an earlier server, which may know names
+# that the later ones do not, or for the other family.
+SECOND_OPINION = 1.0
+
+
+class Exchange:
+    def __init__(self, name: str, types: Sequence[str], servers: Sequence[Server]) -> None:
+        self._name = name
+        self._servers = servers
+        self._queries = {kind: dns.message.make_query(f"{name}.", kind) for kind in types}
+        self._selector = selectors.DefaultSelector()
+        self._udp: dict[Server, socket.socket] = {}
+        self._tcp: set[tuple[Server, str]] = set()
+        self._records: dict[str, Records] = {}
+        self._said: dict[tuple[Server, str], str | None] = {}  # a fault, or None for an answer
+        self._stop_at = math.inf
+        self._send_at = -math.inf
+        self._turn = 0
+        self._no_such_name = False
+
+    def run(self, deadline: float) -> Reply:
+        """Ask until there is nothing to wait for, or until `deadline` on the real clock."""
+        self._stop_at = deadline
+        try:
+            while not self._complete() and (now := time.monotonic()) < self._stop_at:
+                if now >= self._send_at:
+                    self._ask_next_server(now)
+                    continue
+                for key, _ in self._selector.select(min(self._send_at, self._stop_at) - now):
+                    key.data()
+        finally:
+            for key in list(self._selector.get_map().values()):
+                key.fileobj.close()  # type: ignore[union-attr]
+            self._selector.close()
+        return self._reply()
+
+    def responsive_first(self) -> list[Server]:
+        """The servers, with those that said nothing at the back."""
+        heard = {server for server, _ in self._said}
+        return sorted(self._servers, key=lambda server: server not in heard)
+
+    def _complete(self) -> bool:
+        return all(self._settled(kind) for kind in self._queries)
+
+    def _settled(self, kind: str) -> bool:
+        """Whether there are records, or the first server without a fault says there are none."""
+        if self._has_values(kind):
+            return True
+        for server in self._servers:
+            if (server, kind) not in self._said:
+                return False
+            if self._said[server, kind] is None:
+                return True
+        return True
+
+    def _has_values(self, kind: str) -> bool:
+        return kind in self._records and bool(self._records[kind].values)
+
+    def _reply(self) -> Reply:
+        records = dict(self._records)
+        # Some servers say "no such name" for a mere lack of AAAA, so only A speaks for both.
+        if self._no_such_name and not any(map(self._has_values, records)):
+            records = dict.fromkeys(self._queries, records["A"]) | records
+        missing = [kind for kind in self._queries if kind not in records]
+        failure = "; ".join(
+            f"{join_host_port(*server)} {self._said.get((server, kind)) or 'did not answer'}"
+            for kind in missing[:1]
+            for server in self._servers
+        )
+        if missing and records:
+            failure += f" when asked for {missing[0]}"
+        return Reply(records, Origin("dns", self._name), failure or None)
+
+    def _ask_next_server(self, now: float) -> None:
+        server = self._servers[self._turn % len(self._servers)]
+        self._turn += 1
+        self._send_at = now + (NEXT_SERVER if self._turn % len(self._servers) else RESEND)
+        try:
+            for kind, query in self._queries.items():
+                if not self._has_values(kind):
+                    self._udp_socket(server).send(query.to_wire())
+        except OSError as error:
+            self._unreachable(server, error)
+
+    def _udp_socket(self, server: Server) -> socket.socket:
+        # Connected, so that only this server is heard, and a closed port is an error at once.
+        if server not in self._udp:
+            sock = _connect(server, socket.SOCK_DGRAM)
+            self._selector.register(sock, selectors.EVENT_READ, lambda: self._read_udp(server))
+            self._udp[server] = sock
+        return self._udp[server]
+
+    def _read_udp(self, server: Server) -> None:
+        try:
+            wire = self._udp[server].recv(65535)
+            response = dns.message.from_wire(wire, raise_on_truncation=True, ignore_trailing=True)
+        except dns.message.Truncated as truncated:
+            response = truncated.message()  # type: ignore[no-untyped-call]
+        except (BlockingIOError, dns.exception.DNSException, ValueError):
+            return  # noise: the real reply may still come
+        except OSError as error:
+            self._unreachable(server, error)
+            return
+        for kind, query in self._queries.items():
+            if not query.is_response(response):
+                continue
+            if response.flags & dns.flags.TC:
+                self._ask_over_tcp(server, kind)
+            else:
+                self._take(server, kind, response)
+
+    def _ask_over_tcp(self, server: Server, kind: str) -> None:
+        def done(response: dns.message.Message | None) -> None:
+            self._tcp.discard((server, kind))
+            if response is None:
+                self._fault(server, kind, "cut its reply short and failed over TCP")
+            else:
+                self._take(server, kind, response)
+
+        if (server, kind) not in self._tcp:
+            self._tcp.add((server, kind))
+            try:
+                sock = _connect(server, socket.SOCK_STREAM)
+            except OSError:
+                done(None)
+            else:
+                TcpQuery(sock, self._queries[kind], self._selector, done)
+
+    def _take(self, server: Server, kind: str, response: Any) -> None:
+        code = response.rcode()
+        if code not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
+            self._fault(server, kind, f"answered {dns.rcode.to_text(code)}")
+            return
+        try:
+            records = _records_in(response, kind)
+        except dns.exception.DNSException as error:
+            self._fault(server, kind, f"gave an unusable answer ({error})")
+            return
+        self._said[server, kind] = None
+        if not self._has_values(kind):
+            self._records[kind] = records
+        self._no_such_name |= code == dns.rcode.NXDOMAIN and kind == "A"
+        if records.values:
+            self._stop_within(OTHER_FAMILY)
+        elif self._no_such_name or len(self._records) == len(self._queries):
+            self._stop_within(SECOND_OPINION)
+
+    def _stop_within(self, seconds: float) -> None:
+        self._stop_at = min(self._stop_at, time.monotonic() + seconds)
+
+    def _unreachable(self, server: Server, error: OSError) -> None:
+        for kind in self._queries:
+            self._fault(server, kind, f"cannot be reached ({error.strerror or error})")
+
+    def _fault(self, server: Server, kind: str, fault: str) -> None:
+        self._said.setdefault((server, kind), fault)
+        if self._turn < len(self._servers):
+            self._send_at = -math.inf  # on to a server that has not been asked yet
+
+
+def _connect(server: Server, kind: int) -> socket.socket:
+    sock = socket.socket(socket.AF_INET6 if ":" in server[0] else socket.AF_INET, kind)
+    try:
+        sock.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            sock.connect(dns.inet.low_level_address_tuple(server))  # this keeps a scope id
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+def _records_in(response: Any, kind: str) -> Records:
+    chain = response.resolve_chaining()
+    if chain.answer is None:
+        authority = {rrset.rdtype.name for rrset in response.authority}
+        if "SOA" in authority:
+            return Records((), chain.minimum_ttl)
+        if "NS" in authority and response.rcode() == dns.rcode.NOERROR and not chain.cnames:
+            raise dns.exception.FormError("a referral: it is not a recursive server")  # type: ignore[no-untyped-call]
+        return Records()  # no SOA, so no TTL; dnspython would make up 300 s or 136 years
+    if kind == "SRV":
+        values: list[Any] = [target for record in chain.answer if (target := _target(record))]
+    else:
+        values = [literal(record.address) for record in chain.answer]
+    return Records(tuple(values), chain.minimum_ttl)
+
+
+def _target(record: Any) -> SrvTarget | None:
+    """None for what cannot be dialled, such as ".", which says that there is no service."""
+    try:
+        host = host_name(record.target.to_text()).removesuffix(".")
+    except UsageError:
+        return None
+    return SrvTarget(host, record.port, record.priority, record.weight) if record.port else None

@@ -1,0 +1,210 @@
+"""The resolver: its options, what needs no lookup, and the shape of its answers."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+from minionkit._checks import quoted, seconds
+from minionkit.clock import Clock
+from minionkit.errors import UsageError
+from minionkit.resolver._address import host_name, parse_host, record_type
+from minionkit.resolver._answers import Answer, ResolveError, SrvAnswer
+from minionkit.resolver._cache import Cache
+from minionkit.resolver._config import Server, parse_server
+from minionkit.resolver._entry import Limits, View
+from minionkit.resolver._hosts import HostsFile, default_hosts_file
+from minionkit.resolver._network import Network, getaddrinfo
+from minionkit.resolver._reply import Question, Upstream
+
+Family = Literal["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
+
+_TYPES = {
+    "any": ("A", "AAAA"),
+    "prefer-ipv4": ("A", "AAAA"),
+    "prefer-ipv6": ("AAAA", "A"),
+    "ipv4": ("A",),
+    "ipv6": ("AAAA",),
+}
+_WANTED = {("A",): "IPv4 address", ("AAAA",): "IPv6 address", ("SRV",): "SRV target"}
+
+
+class Resolver:
+    """Resolves names as the host does, and keeps each answer for its TTL.
+
+    One resolver can serve every thread and event loop of a process. It needs no closing.
+
+    `nameservers` ("IP" or "IP:PORT") and `search` replace the host's. Given name servers, it
+    asks no other, and never the system resolver. `family` orders or limits the addresses.
+
+    A TTL is kept between `min_ttl` and `max_ttl`, and "no such name" for `max_negative_ttl` at
+    most. While DNS fails, an answer is served for `max_stale` past its TTL. DNS gets `timeout`
+    to answer, and so does the system resolver, whose answers last `assumed_ttl`. All are seconds.
+
+    `hosts_file`, `resolv_conf` and `system_lookup` stand in for the host's own. The last takes a
+    name, and returns its addresses or raises OSError; None turns the system resolver off.
+    """
+
+    def __init__(
+        self,
+        *,
+        nameservers: Iterable[str] | None = None,
+        search: Iterable[str] | None = None,
+        family: Family = "any",
+        min_ttl: float = 1.0,
+        max_ttl: float = 300.0,
+        max_negative_ttl: float = 2.0,
+        max_stale: float = 86_400.0,
+        assumed_ttl: float = 5.0,
+        timeout: float = 5.0,
+        hosts_file: str | os.PathLike[str] | None = None,
+        resolv_conf: str | os.PathLike[str] | None = None,
+        system_lookup: Callable[[str], Iterable[str]] | None = getaddrinfo,
+        clock: Clock = time,
+    ) -> None:
+        if not isinstance(family, str) or family not in _TYPES:
+            raise UsageError(f"family must be one of {', '.join(_TYPES)}, not {quoted(family)}")
+        if system_lookup is not None and not callable(system_lookup):
+            raise UsageError(f"system_lookup must be a function, not {quoted(system_lookup)}")
+        self._family = family
+        self._limits = _limits(min_ttl, max_ttl, max_negative_ttl, max_stale)
+        self._hosts = HostsFile(_path("hosts_file", hosts_file) or default_hosts_file())
+        network = Network(
+            servers=None if nameservers is None else _servers(nameservers),
+            search=None if search is None else _domains(search),
+            resolv_conf=_path("resolv_conf", resolv_conf),
+            system_lookup=system_lookup,
+            assumed_ttl=seconds("assumed_ttl", assumed_ttl),
+            timeout=seconds("timeout", timeout),
+        )
+        self._cache = Cache(self._upstream(network), self._limits, clock)
+
+    def resolve(self, name: str) -> Answer:
+        """The addresses of a host name or IP literal.
+
+        Raises ResolveError if there are none just now, and UsageError if `name` is malformed.
+        """
+        question = self._answer_or_question(name)
+        if isinstance(question, Answer):
+            return question
+        return self._answer(question, self._cache.get(question))
+
+    async def resolve_async(self, name: str) -> Answer:
+        """`resolve` for asyncio. Cancelling it does not disturb others who wait for the name."""
+        question = self._answer_or_question(name)
+        if isinstance(question, Answer):
+            return question
+        return self._answer(question, await self._cache.get_async(question))
+
+    def resolve_srv(self, name: str) -> SrvAnswer:
+        """The targets of a service such as "_salt._tcp.example.com". Raises as `resolve` does."""
+        question = _srv_question(name)
+        return _srv_answer(question, self._cache.get(question))
+
+    async def resolve_srv_async(self, name: str) -> SrvAnswer:
+        """`resolve_srv` for asyncio."""
+        question = _srv_question(name)
+        return _srv_answer(question, await self._cache.get_async(question))
+
+    # ScriptedResolver replaces the next two methods, and nothing else.
+
+    def _upstream(self, network: Network) -> Upstream:
+        return network
+
+    def _in_hosts_file(self, name: str) -> list[str]:
+        return self._hosts.addresses(name)
+
+    def _answer_or_question(self, name: str) -> Answer | Question:
+        host, is_literal = parse_host(name)
+        if is_literal:
+            if not self._arrange([host]):
+                raise ResolveError(
+                    f"{host} cannot be used with family={self._family!r}; change one of the two",
+                    retry_after=self._limits.max_ttl,
+                    not_found=True,
+                )
+            return Answer((host,), self._limits.max_ttl, source="literal")
+        addresses = self._arrange(self._in_hosts_file(host))
+        if not addresses and f".{host}".removesuffix(".").endswith(".localhost"):
+            addresses = self._arrange(["127.0.0.1", "::1"])  # RFC 6761; Windows does not list it
+        if addresses:
+            return Answer(addresses, self._limits.min_ttl, source="hosts")
+        return Question(host, _TYPES[self._family])
+
+    def _answer(self, question: Question, view: View) -> Answer:
+        if not view.values or not view.origin:
+            raise _error(question, view)
+        return Answer(self._arrange(view.values), view.ttl, view.stale, view.origin.source)
+
+    def _arrange(self, addresses: Iterable[str]) -> tuple[str, ...]:
+        """Order by family. Within one the server's order stays, as it may be sharing out load."""
+        unique = dict.fromkeys(addresses)
+        groups = [[a for a in unique if record_type(a) == kind] for kind in _TYPES[self._family]]
+        if self._family == "any":  # in turns, so that one broken family costs one attempt
+            return tuple(filter(None, itertools.chain(*itertools.zip_longest(*groups))))
+        return tuple(itertools.chain(*groups))
+
+
+def _srv_question(name: str) -> Question:
+    host, is_literal = parse_host(name)
+    if is_literal:
+        raise UsageError(f"SRV records are under a name like _salt._tcp.example.com, not {host}")
+    return Question(host, ("SRV",))
+
+
+def _srv_answer(question: Question, view: View) -> SrvAnswer:
+    if not view.values:
+        raise _error(question, view)
+    targets = sorted(set(view.values), key=lambda t: (t.priority, -t.weight, t.host, t.port))
+    return SrvAnswer(tuple(targets), view.ttl, view.stale)
+
+
+def _error(question: Question, view: View) -> ResolveError:
+    if view.failure:
+        message = f"cannot look up {question.name}: {view.failure}; check the name servers"
+    else:
+        wanted = _WANTED.get(question.types, "address")
+        message = f"{question.name} has no {wanted}; check its spelling and its DNS records"
+    return ResolveError(message, retry_after=view.ttl, not_found=not view.failure)
+
+
+def _limits(min_ttl: float, max_ttl: float, max_negative_ttl: float, max_stale: float) -> Limits:
+    limits = Limits(
+        min_ttl=seconds("min_ttl", min_ttl),
+        max_ttl=seconds("max_ttl", max_ttl),
+        max_negative_ttl=seconds("max_negative_ttl", max_negative_ttl),
+        max_stale=seconds("max_stale", max_stale, allow_zero=True),
+    )
+    if min_ttl > max_ttl:
+        raise UsageError(f"min_ttl ({min_ttl:g}) must not be above max_ttl ({max_ttl:g})")
+    return limits
+
+
+def _servers(nameservers: Iterable[str]) -> tuple[Server, ...]:
+    servers = tuple(dict.fromkeys(map(parse_server, _strings("nameservers", nameservers))))
+    if not servers:
+        raise UsageError("nameservers is empty; list at least one, or pass None for the host's")
+    return servers
+
+
+def _domains(search: Iterable[str]) -> tuple[str, ...]:
+    return tuple(host_name(domain).removesuffix(".") for domain in _strings("search", search))
+
+
+def _strings(option: str, value: object) -> list[str]:
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        items = list(value)
+        if all(isinstance(item, str) for item in items):
+            return items
+        raise UsageError(f"every item of {option} must be a string")
+    raise UsageError(f"{option} must be a list of strings, not {quoted(value)}")
+
+
+def _path(option: str, value: object) -> Path | None:
+    if value is None:
+        return None
+    if isinstance(value, str | os.PathLike) and "\0" not in str(value):
+        return Path(value)
+    raise UsageError(f"{option} must be a path, not {quoted(value)}")

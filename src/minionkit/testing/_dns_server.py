@@ -1,0 +1,150 @@
+"""A real DNS server on loopback, for tests that cross a process or a socket."""
+
+import contextlib
+import selectors
+import socket
+import threading
+from typing import Any
+
+import dns.exception
+import dns.flags
+import dns.message
+import dns.rcode
+import dns.rrset
+
+from minionkit.errors import UsageError
+from minionkit.testing._zone import Zone
+
+_HOST = "127.0.0.1"
+
+
+class DnsServer(Zone):
+    """Serves A, AAAA, CNAME and SRV records over UDP and TCP, on a free port of 127.0.0.1.
+
+    It runs inside a `with` block. Records can change at any time, and TTLs are cut to whole
+    seconds. Entered again, it comes back on the same port with the same records.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._port = 0
+        self._running: contextlib.ExitStack | None = None
+
+    @property
+    def address(self) -> str:
+        """The server's "IP:PORT", as `Resolver(nameservers=[...])` takes it."""
+        if not self._port:
+            raise UsageError("the server has no address yet; use `with DnsServer() as server:`")
+        return f"{_HOST}:{self._port}"
+
+    def __enter__(self) -> "DnsServer":
+        if self._running:
+            raise UsageError("this DnsServer is already running")
+        with contextlib.ExitStack() as stack:
+            udp, tcp = map(stack.enter_context, _bind(self._port))
+            stop, stopped = map(stack.enter_context, socket.socketpair())
+            self._port = udp.getsockname()[1]
+            thread = threading.Thread(
+                target=self._serve, args=(udp, tcp, stopped), name="minionkit-dns", daemon=True
+            )
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(stop.send, b"!")
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        running, self._running = self._running, None
+        if running:
+            running.close()
+
+    def _serve(self, udp: socket.socket, tcp: socket.socket, stopped: socket.socket) -> None:
+        with selectors.DefaultSelector() as selector:
+            for sock in (udp, tcp, stopped):
+                sock.setblocking(False)
+                selector.register(sock, selectors.EVENT_READ)
+            try:
+                while stopped not in (ready := {k.fileobj: k for k, _ in selector.select()}):
+                    for key in ready.values():
+                        with contextlib.suppress(OSError):  # a client that has gone away
+                            if key.fileobj is udp:
+                                self._serve_datagram(udp)
+                            elif key.fileobj is tcp:
+                                _accept(tcp, selector)
+                            else:
+                                self._serve_stream(key.fileobj, key.data, selector)
+            finally:
+                for key in selector.get_map().values():
+                    if key.data is not None:
+                        key.fileobj.close()  # type: ignore[union-attr]
+
+    def _serve_datagram(self, udp: socket.socket) -> None:
+        wire, client = udp.recvfrom(65535)
+        if response := self._respond(wire):
+            limit = max(512, response.request_payload)
+            udp.sendto(_to_wire(response, limit), client)
+
+    def _serve_stream(self, client: Any, buffer: bytearray, selector: selectors.BaseSelector) -> None:
+        with contextlib.suppress(OSError):
+            if data := client.recv(65535):
+                buffer += data
+                while len(buffer) >= (end := 2 + int.from_bytes(buffer[:2], "big")):
+                    if response := self._respond(bytes(buffer[2:end])):
+                        wire = _to_wire(response, 65535)
+                        client.sendall(len(wire).to_bytes(2, "big") + wire)
+                    del buffer[:end]
+                return
+        selector.unregister(client)
+        client.close()
+
+    def _respond(self, wire: bytes) -> dns.message.Message | None:
+        try:
+            query = dns.message.from_wire(wire)
+            response = dns.message.make_response(query, recursion_available=True)
+            (question,) = query.question
+        except (dns.exception.DNSException, ValueError):
+            return None  # not a query
+        self._count(1)
+        kind = question.rdtype.name
+        if fault := self._faults.get(kind):
+            response.set_rcode(dns.rcode.SERVFAIL)
+            return None if fault == "hang" else response
+        chain, exists = self._follow(question.name.to_text(), kind)
+        response.flags |= dns.flags.AA
+        response.set_rcode(dns.rcode.NOERROR if exists else dns.rcode.NXDOMAIN)
+        for name, step, records in dict.fromkeys(chain):
+            if texts := [_text(step, value) for value in records.values]:
+                ttl = min(int(records.ttl), 2**32 - 1)
+                response.answer.append(dns.rrset.from_text_list(f"{name}.", ttl, "IN", step, texts))
+        return response
+
+
+def _accept(tcp: socket.socket, selector: selectors.BaseSelector) -> None:
+    client, _ = tcp.accept()
+    client.settimeout(5)  # so that a client who never reads cannot stop the server for good
+    selector.register(client, selectors.EVENT_READ, bytearray())
+
+
+def _to_wire(response: dns.message.Message, limit: int) -> bytes:
+    return response.to_wire(max_size=limit, prefer_truncation=True, want_shuffle=False)
+
+
+def _text(kind: str, value: Any) -> str:
+    if kind == "SRV":
+        return f"{value.priority} {value.weight} {value.port} {value.host}."
+    return f"{value}." if kind == "CNAME" else str(value)
+
+
+def _bind(port: int) -> tuple[socket.socket, socket.socket]:
+    """A UDP and a TCP socket on one port. A port that is free for one may be taken for the other."""
+    for _ in range(1 if port else 50):
+        try:
+            with contextlib.ExitStack() as stack:
+                tcp = stack.enter_context(socket.create_server((_HOST, port)))
+                udp = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+                udp.bind(tcp.getsockname())
+                stack.pop_all()
+                return udp, tcp
+        except OSError as error:
+            failure = error
+    raise UsageError(f"a DnsServer cannot listen on {_HOST}:{port}: {failure}") from failure

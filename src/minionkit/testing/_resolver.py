@@ -1,0 +1,88 @@
+"""The real resolver's cache over scripted records."""
+
+import threading
+import time
+from typing import Any
+
+from minionkit._threads import new_event
+from minionkit.clock import Clock
+from minionkit.errors import UsageError
+from minionkit.resolver import Resolver
+from minionkit.resolver._network import Network
+from minionkit.resolver._reply import Origin, Question, Records, Reply, Upstream
+from minionkit.testing._zone import Zone
+
+_ABOUT_THE_HOST = ("nameservers", "search", "hosts_file", "resolv_conf", "system_lookup")
+
+
+class ScriptedResolver(Zone, Resolver):
+    """A `Resolver` whose DNS is a script. It opens no socket and reads no file.
+
+    The cache is the real one: a change shows once the TTL has run out on `clock`, and the last
+    answer is served stale during `fail` or `hang`. `options` are the resolver's `family`, TTL
+    limits and `timeout`.
+    """
+
+    def __init__(self, *, clock: Clock = time, **options: Any) -> None:
+        for option in _ABOUT_THE_HOST:
+            if option in options:
+                raise UsageError(f"a ScriptedResolver has no use for {option}; try a DnsServer")
+        self._clock = clock
+        Zone.__init__(self)
+        Resolver.__init__(self, clock=clock, **options)
+
+    def restore(self) -> None:
+        """End `fail` and `hang`. Lookups that were hanging get their answers."""
+        super().restore()
+        self._script.release()
+
+    def _upstream(self, network: Network) -> Upstream:
+        self._script = _Script(self, self._clock, network.timeout)
+        return self._script
+
+    def _in_hosts_file(self, name: str) -> list[str]:
+        return []
+
+
+class _Script:
+    def __init__(self, zone: Zone, clock: Clock, timeout: float) -> None:
+        self._zone = zone
+        self._clock = clock
+        self._timeout = timeout
+        self._restored: threading.Event = new_event(clock)
+
+    @property
+    def may_block(self) -> bool:
+        # Answering in the caller's own thread keeps simulations quick and repeatable.
+        return "hang" in self._zone._faults.values()
+
+    def release(self) -> None:
+        restored, self._restored = self._restored, new_event(self._clock)
+        restored.set()
+
+    def look_up(self, question: Question, last: Origin | None) -> Reply:
+        self._zone._count(len(question.types))
+        restored = self._restored
+        reply = self._reply(question)
+        hanging = any(self._zone._faults.get(kind) == "hang" for kind in question.types)
+        if hanging and not reply.found:
+            restored.wait(self._timeout)
+            return self._reply(question)
+        return reply
+
+    def _reply(self, question: Question) -> Reply:
+        records, failure = {}, None
+        for kind in question.types:
+            fault = self._zone._faults.get(kind)
+            chain, exists = self._zone._follow(question.name, kind)
+            if fault:
+                failure = "did not answer" if fault == "hang" else "answered SERVFAIL"
+            elif not exists:
+                records[kind] = Records()
+            elif chain[-1][1] != kind:
+                failure = "gave a CNAME chain with no end"
+            else:
+                values = chain[-1][2].values
+                records[kind] = Records(values, min(r.ttl for *_, r in chain) if values else 0)
+        failure = failure and f"the scripted name server {failure}"
+        return Reply(records, Origin("dns", question.name), failure)
