@@ -1,0 +1,45 @@
+"""Which master to be connected to, and when: a decision core with blocking and asyncio drivers."""
+
+from minionkit.masters._actions import Cancel, Close, Dial, Lookup, Ping
+from minionkit.masters._asyncio import AsyncConnector
+from minionkit.masters._blocking import Connector
+from minionkit.masters._events import (
+    AttemptFailed,
+    Connected,
+    Disconnected,
+    Event,
+    PingMissed,
+    Reason,
+)
+from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, Shuffled
+from minionkit.masters._selector import MasterSelector
+from minionkit.masters._status import ConnectTimeout, State, Status, Target
+from minionkit.masters._values import Endpoint, Master
+
+__all__ = [
+    "AllActive",
+    "AsyncConnector",
+    "AttemptFailed",
+    "Cancel",
+    "Close",
+    "ConnectTimeout",
+    "Connected",
+    "Connector",
+    "Dial",
+    "Disconnected",
+    "Distributed",
+    "Endpoint",
+    "Event",
+    "Failover",
+    "Lookup",
+    "Master",
+    "MasterSelector",
+    "Ping",
+    "PingMissed",
+    "Policy",
+    "Reason",
+    "Shuffled",
+    "State",
+    "Status",
+    "Target",
+]

@@ -1,0 +1,51 @@
+"""What a selector asks of its driver. Each action is equal only to itself."""
+
+from typing import Any
+
+import attrs
+
+from minionkit.masters._values import Endpoint
+
+
+@attrs.frozen(eq=False)
+class Lookup:
+    """Resolve `name`, for SRV records if `srv`. The result is the resolver's answer."""
+
+    name: str
+    srv: bool
+
+
+@attrs.frozen(eq=False)
+class Dial:
+    """Open a link to `endpoint` within `timeout` seconds. The result is the link."""
+
+    endpoint: Endpoint
+    timeout: float
+
+
+@attrs.frozen(eq=False)
+class Ping:
+    """Make one round trip on `link` within `timeout` seconds."""
+
+    endpoint: Endpoint
+    link: Any = attrs.field(repr=False)
+    timeout: float
+
+
+@attrs.frozen(eq=False)
+class Close:
+    """Close `link`, giving up after `timeout` seconds."""
+
+    endpoint: Endpoint
+    link: Any = attrs.field(repr=False)
+    timeout: float
+
+
+Call = Lookup | Dial | Ping | Close
+
+
+@attrs.frozen(eq=False)
+class Cancel:
+    """Interrupt `action` if that is possible. It must still be reported when it ends."""
+
+    action: Call

@@ -1,0 +1,76 @@
+"""What a selector tells the application. The text of each event is one line for a log."""
+
+import enum
+from typing import Any
+
+import attrs
+
+from minionkit.masters._values import Endpoint, describe
+
+
+class Reason(str, enum.Enum):
+    """Why a link came into use, or went out of it."""
+
+    START = "start"  # the first link
+    RECOVERY = "recovery"  # it replaces one that was lost
+    FAILBACK = "failback"  # a preferred master has proved steady
+    DNS = "dns"  # the old address has left the DNS answer
+    BROKEN = "broken"  # a ping or the application found the link broken
+    SILENT = "silent"  # too many pings in a row went unanswered
+    STOPPED = "stopped"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@attrs.frozen
+class Connected:
+    """The master at `endpoint` has answered a ping, and `link` is now in use."""
+
+    endpoint: Endpoint
+    link: Any = attrs.field(repr=False, eq=False)
+    reason: Reason
+
+    def __str__(self) -> str:
+        return f"connected to {self.endpoint} ({self.reason})"
+
+
+@attrs.frozen
+class Disconnected:
+    """`link` is out of use and about to be closed. In a move, this follows the new `Connected`."""
+
+    endpoint: Endpoint
+    link: Any = attrs.field(repr=False, eq=False)
+    reason: Reason
+    error: BaseException | None = None
+
+    def __str__(self) -> str:
+        cause = f": {describe(self.error)}" if self.error else ""
+        return f"disconnected from {self.endpoint} ({self.reason}){cause}"
+
+
+@attrs.frozen
+class PingMissed:
+    """A link in use has left `misses` pings in a row unanswered."""
+
+    endpoint: Endpoint
+    misses: int
+
+    def __str__(self) -> str:
+        return f"no answer from {self.endpoint} ({self.misses} in a row)"
+
+
+@attrs.frozen
+class AttemptFailed:
+    """Connecting to `endpoint` failed, or, if that is None, looking up `name` did."""
+
+    name: str
+    endpoint: Endpoint | None
+    error: BaseException
+
+    def __str__(self) -> str:
+        what = f"reach {self.endpoint}" if self.endpoint else f"look up {self.name}"
+        return f"could not {what}: {describe(self.error)}"
+
+
+Event = Connected | Disconnected | PingMissed | AttemptFailed

@@ -1,0 +1,193 @@
+"""The life of each link: dialling, heartbeats, deadlines and closing. Not which links to have."""
+
+import asyncio
+import concurrent.futures
+import math
+import random
+from collections import defaultdict
+from typing import Any
+
+import attrs
+
+from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping
+from minionkit.masters._backoff import Jitter, Record
+from minionkit.masters._events import (
+    AttemptFailed,
+    Connected,
+    Disconnected,
+    Event,
+    PingMissed,
+    Reason,
+)
+from minionkit.masters._timings import Timings
+from minionkit.masters._values import Endpoint, Master, Socket, socket_of
+
+# Three distinct classes before Python 3.11.
+TIMEOUTS = (TimeoutError, asyncio.TimeoutError, concurrent.futures.TimeoutError)
+# Calls that never return each hold a thread, so an address with this many gets no more.
+_MOST_STUCK = 8
+
+Step = Call | Cancel | Event
+
+
+@attrs.define(eq=False)
+class Link:
+    """One attempt, from its dial on. It is on trial until it is given a `reason` to be in use."""
+
+    endpoint: Endpoint
+    master: Master  # starts as the endpoint's, and follows the address if that is renamed
+    started: float
+    deadline: float  # of the dial and first ping together; after that, the next heartbeat
+    handle: Any = None  # what the application's dial returned
+    dialled: bool = False
+    call: Dial | Ping | None = None  # never two at once
+    overdue: bool = False  # the call belongs to an earlier heartbeat
+    owed: bool = True  # this heartbeat has had no answer
+    answers: int = 0
+    answers_on_trial: int = 0
+    misses: int = 0
+    reason: Reason | None = None
+
+
+class Links:
+    """All of a selector's links, at most one to an address. What must be done goes in `steps`."""
+
+    def __init__(self, timings: Timings, rng: random.Random) -> None:
+        self.open: dict[Socket, Link] = {}
+        self.records: defaultdict[Socket, Record] = defaultdict(Record)
+        self.steps: list[Step] = []
+        self.changed = True  # something has happened that bears on which links to have
+        self._running: dict[Dial | Ping | Close, Link | None] = {}
+        self._timings = timings
+        self._jitter = Jitter(rng)
+
+    def dial(self, endpoint: Endpoint, now: float) -> Link:
+        timeout, socket = self._timings.connect_timeout, socket_of(endpoint)
+        link = self.open[socket] = Link(endpoint, endpoint.master, now, now + timeout)
+        self.records[socket].tried = now
+        if self._stuck(socket) < _MOST_STUCK:
+            self._start(link, Dial(endpoint, timeout))
+        else:
+            advice = "earlier calls have not returned: dial, ping and close must keep to a timeout"
+            self.fail(link, TimeoutError(f"{_MOST_STUCK} {advice}"), now)
+        return link
+
+    def use(self, link: Link, reason: Reason) -> None:
+        link.reason, link.answers_on_trial = reason, link.answers
+        self.steps.append(Connected(link.endpoint, link.handle, reason))
+        self.changed = True
+
+    def drop(self, link: Link, reason: Reason, error: BaseException | None = None) -> None:
+        """Give a link up without blaming its master."""
+        del self.open[socket_of(link.endpoint)]
+        self.changed = True
+        if link.reason:
+            self.steps.append(Disconnected(link.endpoint, link.handle, reason, error))
+        if link.call and not link.overdue:
+            self.steps.append(Cancel(link.call))
+        if link.dialled:
+            self._close(link)
+
+    def fail(
+        self, link: Link, error: BaseException, now: float, reason: Reason = Reason.BROKEN
+    ) -> None:
+        """Give a link up, and back off from its address."""
+        record = self.records[socket_of(link.endpoint)]
+        record.failures, record.error = record.failures + 1, error
+        record.jitter = self._jitter.after(record.failures)
+        if link.answers:
+            record.tried = now
+        if link.reason is Reason.FAILBACK:
+            record.judge_failback(link.answers, link.answers - link.answers_on_trial)
+        if not link.reason:
+            self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
+        self.drop(link, reason, error)
+
+    def next_tick(self) -> float:
+        return min([link.deadline for link in self.open.values()], default=math.inf)
+
+    def tick(self, now: float) -> None:
+        for link in [link for link in self.open.values() if link.deadline <= now]:
+            self._beat(link, now)
+
+    def finish(
+        self, call: Dial | Ping | Close, result: Any, error: BaseException | None, now: float
+    ) -> None:
+        link = self._running.pop(call, None)
+        if link is None:
+            return
+        link.call = None
+        if isinstance(call, Dial) and error is None:
+            link.handle, link.dialled = result, True
+        if self.open.get(socket_of(link.endpoint)) is not link:
+            if isinstance(call, Dial) and error is None:
+                self._close(link)
+        elif isinstance(call, Ping):
+            self._pinged(link, result, error, now)
+        elif error is None:
+            self._ping(link, now)
+        elif not isinstance(error, asyncio.CancelledError):
+            self.fail(link, error, now)
+
+    def _beat(self, link: Link, now: float) -> None:
+        if link.owed and not self._forgive_miss(link, now):
+            return
+        # Counting from now, not from the last deadline, a stalled process costs one miss at most.
+        link.owed, link.deadline = True, now + self._timings.heartbeat
+        if link.call is None:
+            self._ping(link, now)
+        elif not link.overdue:
+            link.overdue = True
+            self.steps.append(Cancel(link.call))
+
+    def _forgive_miss(self, link: Link, now: float) -> bool:
+        link.misses += 1
+        if link.reason is None:
+            limit = self._timings.heartbeat if link.answers else self._timings.connect_timeout
+            silent = "no answer to a ping" if link.dialled else "the dial did not finish"
+            self.fail(link, TimeoutError(f"{silent} within {limit:g} s"), now)
+            return False
+        self.steps.append(PingMissed(link.endpoint, link.misses))
+        if link.misses >= self._timings.misses:
+            error = TimeoutError(f"no answer to {link.misses} pings in a row")
+            self.fail(link, error, now, Reason.SILENT)
+            return False
+        return True
+
+    def _pinged(self, link: Link, result: Any, error: BaseException | None, now: float) -> None:
+        if error is not None and not isinstance(error, (*TIMEOUTS, asyncio.CancelledError)):
+            self.fail(link, error, now)
+        elif link.overdue:
+            link.overdue = False
+            self._ping(link, now)
+        elif error is None and result is not False:
+            self._answered(link, now)
+
+    def _answered(self, link: Link, now: float) -> None:
+        link.owed, link.misses, link.answers = False, 0, link.answers + 1
+        if link.answers == 1:
+            link.deadline = now + self._timings.heartbeat
+        elif link.answers == 2:
+            # Not at the first answer, or a master that answers and then dies is dialled in a loop.
+            record = self.records[socket_of(link.endpoint)]
+            record.failures, record.error = 0, None
+        if link.reason is None:
+            self.changed = True
+
+    def _ping(self, link: Link, now: float) -> None:
+        if link.deadline > now:
+            self._start(link, Ping(link.endpoint, link.handle, link.deadline - now))
+
+    def _start(self, link: Link, call: Dial | Ping) -> None:
+        link.call, self._running[call] = call, link
+        self.steps.append(call)
+
+    def _close(self, link: Link) -> None:
+        close = Close(link.endpoint, link.handle, self._timings.close_timeout)
+        self._running[close] = None
+        self.steps.append(close)
+
+    def _stuck(self, socket: Socket) -> int:
+        if len(self._running) < _MOST_STUCK:
+            return 0
+        return sum(socket_of(call.endpoint) == socket for call in self._running)

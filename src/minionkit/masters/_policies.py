@@ -1,0 +1,79 @@
+"""Which masters an agent prefers."""
+
+import hashlib
+import random
+from collections.abc import Sequence
+
+from minionkit._checks import quoted
+from minionkit.errors import UsageError
+from minionkit.masters._values import Master
+
+
+class Policy:
+    """Puts masters in order of preference. To make your own, override `order`.
+
+    With `failback`, an agent leaves a working master for a preferred one that has proved steady.
+    """
+
+    failback = False
+
+    def __init__(self, *, failback: bool = False) -> None:
+        self.failback = flag("failback", failback)
+
+    def order(
+        self, masters: Sequence[Master], agent_id: str, rng: random.Random
+    ) -> Sequence[Master]:
+        """Return `masters`, best first. Called at the start and when SRV records change."""
+        return masters
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(failback={self.failback})"
+
+
+class Failover(Policy):
+    """One master at a time, in the order listed. SRV targets go by priority, then by weight."""
+
+
+class Shuffled(Policy):
+    """One master at a time, in a random order that each selector draws for itself."""
+
+    def order(
+        self, masters: Sequence[Master], agent_id: str, rng: random.Random
+    ) -> Sequence[Master]:
+        """Shuffle the masters."""
+        return rng.sample(masters, len(masters))
+
+
+class Distributed(Policy):
+    """One master at a time, in an order fixed by the agent's id, whatever the order listed."""
+
+    def order(
+        self, masters: Sequence[Master], agent_id: str, rng: random.Random
+    ) -> Sequence[Master]:
+        """Score each master by itself, so that removing one moves only its own agents."""
+        if not agent_id:
+            raise UsageError("Distributed chooses by the agent's id, so pass agent_id=...")
+        return sorted(masters, key=lambda master: draw(agent_id, master))
+
+
+class AllActive(Policy):
+    """A link to every master at once, each kept up by itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def __repr__(self) -> str:
+        return "AllActive()"
+
+
+def flag(option: str, value: object) -> bool:
+    """Return `value` as true or false, or refuse it by name: the text 'false' would be true."""
+    if isinstance(value, bool):
+        return value
+    raise UsageError(f"{option} must be True or False, not {quoted(value)}")
+
+
+def draw(agent_id: str, master: Master) -> float:
+    """A number in (0, 1] that looks random, and is the same in every process and release."""
+    digest = hashlib.sha256(f"{agent_id}\0{master}".encode(errors="surrogatepass")).digest()
+    return (int.from_bytes(digest[:6], "big") + 1) / 2**48

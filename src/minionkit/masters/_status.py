@@ -1,0 +1,86 @@
+"""Snapshots that say which master is in use, why, and what happens next."""
+
+import enum
+
+import attrs
+
+from minionkit.errors import MinionkitError
+from minionkit.masters._events import AttemptFailed, Reason
+from minionkit.masters._values import Endpoint, describe
+
+
+class State(str, enum.Enum):
+    """What is being done about one address, or about a name that has none."""
+
+    CONNECTED = "connected"  # in use; next comes a ping
+    PROBING = "probing"  # answering, and being watched before a failback
+    DIALING = "dialing"  # dialled, with no answer yet; next comes the deadline
+    WAITING = "waiting"  # wanted; next comes a dial
+    STANDBY = "standby"  # not needed at present
+    UNRESOLVED = "unresolved"  # a name without addresses; next comes a lookup
+
+    def __str__(self) -> str:
+        return self.value
+
+
+_NEXT = {
+    State.CONNECTED: "next ping",
+    State.PROBING: "next ping",
+    State.DIALING: "giving up",
+    State.WAITING: "next dial",
+    State.UNRESOLVED: "next lookup",
+}
+
+
+@attrs.frozen(kw_only=True)
+class Target:
+    """One line of a status: an `endpoint`, or a `name` that has none.
+
+    `next_in` is the seconds until the step that follows from `state`, or None if none is timed.
+    `failures` counts those in a row, and `error` is the last. A link in use has a `reason`.
+    """
+
+    name: str
+    endpoint: Endpoint | None
+    state: State
+    next_in: float | None = None
+    reason: Reason | None = None
+    failures: int = 0
+    error: BaseException | None = None
+
+    def __str__(self) -> str:
+        line = f"{self.endpoint or self.name}: {self.state}"
+        if self.reason:
+            line += f" ({self.reason})"
+        if self.next_in is not None:
+            line += f", {_NEXT[self.state]} in {self.next_in:.1f} s"
+        if self.error:
+            line += f"; {self.failures} failed, the last with {describe(self.error)}"
+        return line
+
+
+@attrs.frozen
+class Status:
+    """Every address and unresolved name, and the latest attempts that failed since a connection."""
+
+    targets: tuple[Target, ...]
+    attempts: tuple[AttemptFailed, ...]
+
+    @property
+    def connected(self) -> tuple[Endpoint, ...]:
+        """The endpoints in use."""
+        return tuple(t.endpoint for t in self.targets if t.endpoint and t.state is State.CONNECTED)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.targets))
+
+
+class ConnectTimeout(MinionkitError, TimeoutError):
+    """No master answered in the time allowed. `status` holds the details; trying goes on."""
+
+    def __init__(self, timeout: float, status: Status) -> None:
+        lines = [f"no master answered within {timeout:g} s:", *map(str, status.targets)]
+        if status.attempts:
+            lines += ["attempts, oldest first:", *(f"  {a}" for a in status.attempts)]
+        super().__init__("\n  ".join(lines))
+        self.status = status

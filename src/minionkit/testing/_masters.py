@@ -1,0 +1,200 @@
+"""Masters that crash, hang, refuse and return, in fake time."""
+
+import asyncio
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
+
+import attrs
+
+from minionkit import _checks
+from minionkit._threads import new_event
+from minionkit.clock import Clock
+from minionkit.errors import UsageError
+from minionkit.masters import AsyncConnector, Connector, Endpoint, MasterSelector
+
+T = TypeVar("T")
+# A call is written once, as a generator of the waits in it. A change to any master ends a wait.
+Script = Generator[float, None, T]
+
+
+@attrs.define(eq=False)
+class ScriptedLink:
+    """A link to a scripted master."""
+
+    endpoint: Endpoint
+    severed: bool = attrs.field(default=False, repr=False)
+    report_broken: Callable[["ScriptedLink"], None] | None = attrs.field(default=None, repr=False)
+
+    @property
+    def address(self) -> str:
+        """The IP address of its master."""
+        return self.endpoint.address
+
+
+class ScriptedMasters:
+    """Fake masters at the given IP addresses, on any port. Any other address refuses.
+
+    `dials` lists each endpoint dialled, and `links` the links not yet closed.
+    """
+
+    def __init__(self, *addresses: str, clock: Clock) -> None:
+        self.dials: list[Endpoint] = []
+        self.links: list[ScriptedLink] = []
+        self._clock = clock
+        self._states = dict.fromkeys(addresses, "up")
+        self._latency: dict[str, float] = {}
+        self._lock = threading.Lock()
+        self._sleepers: list[Callable[[], object]] = []
+
+    def connector(self, selector: MasterSelector, **options: Any) -> Connector[ScriptedLink]:
+        """A `Connector` to these masters, which hears of a crash at once as a reader would."""
+
+        def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
+            return self._play(self._dial(endpoint, timeout, connector.report_broken))
+
+        connector = Connector(selector, dial=dial, ping=self.ping, close=self.close, **options)
+        return connector
+
+    def async_connector(
+        self, selector: MasterSelector, **options: Any
+    ) -> AsyncConnector[ScriptedLink]:
+        """The same as `connector`, for asyncio."""
+
+        async def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
+            return await self._play_async(self._dial(endpoint, timeout, connector.report_broken))
+
+        connector = AsyncConnector(
+            selector, dial=dial, ping=self.ping_async, close=self.close, **options
+        )
+        return connector
+
+    def start(self, address: str, *, latency: float = 0) -> None:
+        """Bring a master up, or back. It takes `latency` seconds over each dial and ping."""
+        self._latency[address] = _checks.seconds("latency", latency, allow_zero=True)
+        self._states[address] = "up"
+        self._become(address, "up")
+
+    def crash(self, address: str) -> None:
+        """Kill a master: its links break, and dials are refused."""
+        severed = [link for link in self.links[:] if link.address == address]
+        for link in severed:
+            link.severed = True
+        self._become(address, "refusing")
+        for link in severed:
+            if link.report_broken:
+                link.report_broken(link)
+
+    def refuse(self, address: str) -> None:
+        """Refuse dials, while existing links go on working."""
+        self._become(address, "refusing")
+
+    def hang(self, address: str) -> None:
+        """Freeze a master, as SIGSTOP does: dials succeed, and nothing is answered."""
+        self._become(address, "hung")
+
+    def unplug(self, address: str) -> None:
+        """Lose every packet to a master: dials and pings time out."""
+        self._become(address, "unplugged")
+
+    def dial(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
+        """The `dial` of a `Connector` that you build yourself."""
+        return self._play(self._dial(endpoint, timeout, None))
+
+    def ping(self, link: ScriptedLink, timeout: float) -> None:
+        """The `ping` of a `Connector`."""
+        self._play(self._ping(link, timeout))
+
+    async def dial_async(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
+        """The `dial` of an `AsyncConnector`."""
+        return await self._play_async(self._dial(endpoint, timeout, None))
+
+    async def ping_async(self, link: ScriptedLink, timeout: float) -> None:
+        """The `ping` of an `AsyncConnector`."""
+        await self._play_async(self._ping(link, timeout))
+
+    def close(self, link: ScriptedLink) -> None:
+        """The `close` of either connector. Closing a link twice is an error."""
+        if link not in self.links:
+            raise AssertionError(f"the link to {link.endpoint} was closed twice")
+        self.links.remove(link)
+        link.severed = True
+        self._wake_sleepers()
+
+    def _become(self, address: str, state: str) -> None:
+        if address not in self._states:
+            raise UsageError(f"no master is at {_checks.quoted(address)}: start() one there first")
+        self._states[address] = state
+        self._wake_sleepers()
+
+    def _dial(
+        self, endpoint: Endpoint, timeout: float, report: Callable[[ScriptedLink], None] | None
+    ) -> Script[ScriptedLink]:
+        address = endpoint.address
+        self.dials.append(endpoint)
+        yield from self._until(lambda: self._states.get(address) != "unplugged", address, timeout)
+        if self._states.get(address, "refusing") == "refusing":
+            raise ConnectionRefusedError("connection refused")
+        link = ScriptedLink(endpoint, report_broken=report)
+        self.links.append(link)
+        return link
+
+    def _ping(self, link: ScriptedLink, timeout: float) -> Script[None]:
+        def responds() -> bool:
+            return link.severed or self._states[link.address] in ("up", "refusing")
+
+        yield from self._until(responds, link.address, timeout)
+        if link.severed:
+            raise ConnectionResetError("connection reset")
+
+    def _until(self, ready: Callable[[], bool], address: str, timeout: float) -> Script[None]:
+        now = self._clock.monotonic()
+        deadline, earliest = now + timeout, now + self._latency.get(address, 0)
+        while now < earliest or not ready():
+            if now >= deadline:
+                raise TimeoutError("timed out")
+            yield min(deadline, earliest if now < earliest else math.inf) - now
+            now = self._clock.monotonic()
+
+    def _play(self, script: Script[T]) -> T:
+        while True:
+            changed = new_event(self._clock)
+            with self._woken_by(changed.set):
+                try:
+                    changed.wait(next(script))
+                except StopIteration as end:
+                    result: T = end.value
+                    return result
+
+    async def _play_async(self, script: Script[T]) -> T:
+        while True:
+            try:
+                seconds = next(script)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            changed = asyncio.Event()
+            timer = asyncio.get_running_loop().call_later(max(seconds, 1e-6), changed.set)
+            try:
+                with self._woken_by(changed.set):
+                    await changed.wait()
+            finally:
+                timer.cancel()
+
+    @contextlib.contextmanager
+    def _woken_by(self, wake: Callable[[], object]) -> Generator[None, None, None]:
+        with self._lock:
+            self._sleepers.append(wake)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._sleepers.remove(wake)
+
+    def _wake_sleepers(self) -> None:
+        with self._lock:
+            sleepers = self._sleepers[:]
+        for wake in sleepers:
+            wake()
