@@ -28,6 +28,6 @@ class FormatError(MinionkitError):
         self.line = line
 
     def __str__(self) -> str:
-        place = ", ".join(filter(None, [self.label, self.line and f"line {self.line}"]))
-        text = ". ".join(filter(None, [self.message, self.hint]))
+        place = ", ".join(filter(None, [self.label, f"line {self.line}" if self.line else None]))
+        text = "; ".join(filter(None, [self.message, self.hint]))
         return printable(f"{place}: {text}" if place else text)

@@ -18,29 +18,19 @@ _CONTAINER_TAGS = {None, "!", _STANDARD + "map", _STANDARD + "seq"}
 _MAX_NUMBER_LENGTH = 1000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# What YAML makes of \0 \a \b \t \n \v \f \r \e \N \_ \L \P, after the start of a Windows path.
-_ESCAPED_PATH = re.compile(
-    r"(?:\b[A-Za-z]:(?:\\[^\\\s]+){0,20}|%\w+%|(?<!\S)\\[\w.-]+)"
-    r"[\0\a\b\t\n\v\f\r\x1b\x85\xa0\u2028\u2029][\w.]"
-)
 
 
 def read_scalar(text: str, tag: str | None, style: str | None, line: int) -> Reading:
     """Return a scalar's value, and anything odd about the way it was written."""
-    if style == '"' and not text.isprintable():
-        if _SURROGATE.search(text):
-            raise FormatError(
-                "a backslash escape in double quotes names half of a surrogate pair",
-                "Write the character itself.",
-                code="bad-escape",
-                line=line,
-            )
-        if _ESCAPED_PATH.search(text):
-            return text, Oddity.ESCAPED
+    if style == '"' and not text.isascii() and _SURROGATE.search(text):
+        message = "a backslash escape in double quotes names half of a surrogate pair"
+        raise FormatError(message, "write the character itself", code="bad-escape", line=line)
     if tag is None:
         return (text, None) if style else _read_plain(text, line)
     if tag in _TEXT_TAGS:
         return text, None
+    if tag == _STANDARD + "binary":
+        return _construct(text + "==", tag, line), None  # Salt forgives missing padding
     if tag in _TYPED_TAGS:
         return _convert(text, tag, line)
     raise _unknown_tag(line)
@@ -68,13 +58,17 @@ def _convert(text: str, tag: str, line: int) -> Reading:
     check_number_length(text, line)
     if tag == _STANDARD + "int" and text.startswith("0") and not text.startswith(("0b", "0x")):
         text = text.lstrip("0_") or "0"  # Salt reads 010 as ten
+    return _construct(text, tag, line), None
+
+
+def _construct(text: str, tag: str, line: int) -> Any:
     try:
         construct = yaml.SafeLoader.yaml_constructors[tag]
-        return construct(yaml.constructor.SafeConstructor(), yaml.ScalarNode(tag, text)), None
+        return construct(yaml.constructor.SafeConstructor(), yaml.ScalarNode(tag, text))
     except (ValueError, LookupError, ArithmeticError, yaml.YAMLError):
         raise FormatError(
             f"a value cannot be read as the {tag.removeprefix(_STANDARD)} that YAML takes it for",
-            "Correct it, or put it in single quotes with no tag to make it text.",
+            "correct it, or put it in single quotes with no tag to make it text",
             code="bad-yaml",
             line=line,
         ) from None
@@ -85,7 +79,7 @@ def check_number_length(text: str, line: int) -> None:
     if len(text) > _MAX_NUMBER_LENGTH:
         raise FormatError(
             f"a number is longer than the limit of {_MAX_NUMBER_LENGTH:,} digits",
-            "Put it in quotes to make it text.",
+            "put it in quotes to make it text",
             code="too-large",
             line=line,
         )
@@ -94,7 +88,7 @@ def check_number_length(text: str, line: int) -> None:
 def _unknown_tag(line: int) -> FormatError:
     return FormatError(
         "a value starts with '!', so YAML reads it as a tag, and it is not one for plain data",
-        "Put the value in single quotes, or remove the tag.",
+        "put the value in single quotes, or remove the tag",
         code="bad-tag",
         line=line,
     )

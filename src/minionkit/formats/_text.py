@@ -30,7 +30,7 @@ def decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise FormatError(
             f"the file is larger than the limit of {MAX_BYTES >> 20} MiB",
-            "Split the schedule, or move large arguments out of it.",
+            "split the schedule, or move large arguments out of it",
             code="too-large",
         )
     encoding = encoding_of(data)
@@ -40,7 +40,7 @@ def decode(data: bytes) -> str:
         before = error.object[: error.start].decode(encoding, "replace")
         raise FormatError(
             f"the text is not valid {encoding.upper().removesuffix('-SIG')}",
-            "Save the file as UTF-8.",
+            "save the file as UTF-8",
             code="bad-encoding",
             line=len(_LINE_BREAK.findall(before)) + 1,
         ) from None

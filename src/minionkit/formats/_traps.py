@@ -7,7 +7,7 @@ import yaml
 from minionkit.formats._errors import FormatError
 
 RENDER_HINT = (
-    "Render it first, for example with 'salt-call --local slsutil.renderer FILE --out=json'."
+    "render it first, for example with 'salt-call --local slsutil.renderer FILE --out=json'"
 )
 
 # A statement, comment or expression that opens a line or a value. Quoted text never does.
@@ -23,12 +23,12 @@ def refuse_control_characters(text: str) -> None:
     """Refuse what YAML does not allow in a file. The parsers report no line for it."""
     if found := _UNPRINTABLE.search(text):
         hints = {
-            "\0": "The file is binary, or was damaged by a crash: restore it.",
-            "\x1b": "If this is coloured output of Salt, save it again with --no-color.",
+            "\0": "the file is binary, or was damaged by a crash: restore it",
+            "\x1b": "if this is coloured output of Salt, save it again with --no-color",
         }
         raise FormatError(
             f"the file holds the control character U+{ord(found[0]):04X}",
-            hints.get(found[0], "Remove it."),
+            hints.get(found[0], "remove it"),
             code="bad-encoding",
             line=_line_at(text, found.start()),
         )
@@ -72,10 +72,10 @@ def _without_quotes(line: str) -> str:
 
 def _foreign_text(text: str) -> FormatError | None:
     if found := _CONFLICT.search(text):
-        message, hint = "the file holds the markers of a merge conflict", "Resolve the conflict."
+        message, hint = "the file holds the markers of a merge conflict", "resolve the conflict"
     elif found := _NESTED_OUTPUT.search(text):
         message = "this is Salt's output for people, which is not YAML"
-        hint = "Run the command again with --out=json or --out=yaml."
+        hint = "run the command again with --out=json or --out=yaml"
     elif (found := re.match(r"#!\s*(py|mako|wempy|genshi|cheetah)", text)) is not None:
         message, hint = "the file is written for another of Salt's renderers", RENDER_HINT
     else:
@@ -89,14 +89,14 @@ def _bad_character(
     if re.search("escape|hexdecimal", problem) and "tag" not in context:
         code = "bad-escape"
         message = "a backslash in double quotes starts an escape, and this is not a valid one"
-        hint = "Use single quotes, in which a backslash is just a backslash."
+        hint = "use single quotes, in which a backslash is just a backslash"
     elif "alias" in context or "anchor" in context or character in ("@", "`", "%"):
         first = "*" if "alias" in context else "&" if "anchor" in context else character
         code = "needs-quotes"
         message = f"an unquoted value starts with '{first}', which has a meaning of its own in YAML"
-        hint = "Put the value in single quotes, as in cron: '*/5 * * * *'."
+        hint = "put the value in single quotes, as in cron: '*/5 * * * *'"
     elif character == "\t" or re.match(r" *\t", content):
-        code, message, hint = "bad-indent", "YAML does not allow a tab here", "Use spaces."
+        code, message, hint = "bad-indent", "YAML does not allow a tab here", "use spaces"
     elif re.match(" *[\xa0\u2000-\u200b\u3000]", content):
         return odd_indent(line)
     else:
@@ -108,7 +108,7 @@ def odd_indent(line: int) -> FormatError:
     """Return the refusal of a line that was indented by a web page or a word processor."""
     return FormatError(
         "the line is indented with no-break or other special spaces, which YAML reads as text",
-        "Indent with ordinary spaces.",
+        "indent with ordinary spaces",
         code="bad-indent",
         line=line,
     )
@@ -117,25 +117,27 @@ def odd_indent(line: int) -> FormatError:
 def _bad_structure(problem: str, context: str, first: int, line: int) -> FormatError:
     if "quoted scalar" in context:
         message, line = "a quote opened here is never closed", first
-        hint = "Close it, or restore the file if it was cut short."
+        hint = "close it, or restore the file if it was cut short"
     elif "flow" in context:
         message = f"a bracket or brace opened on line {first} is not closed, or lacks a comma"
-        hint = "Quote any text in it that holds punctuation. Restore the file if it was cut short."
+        hint = (
+            "quote any text in it that holds punctuation, or restore the file if it was cut short"
+        )
     elif "simple key" in context:
         message, line = "this line is neither 'key: value' nor '- item'", first
-        hint = "Put a colon and a space after the key, which may have at most 1,000 characters."
+        hint = "put a colon and a space after the key, which may have at most 1,000 characters"
     elif "mapping values" in problem:
         message = "a colon stands where no key can start"
         hint = (
-            "Put text that holds ': ' in single quotes. Otherwise check this line's indentation,"
-            " and the colon and space on the line before."
+            "put text that holds ': ' in single quotes, or check this line's indentation,"
+            " and the colon and space on the line before"
         )
     elif "block mapping" in context or "block collection" in context:
         message = f"this line does not fit the block that starts on line {first}"
-        hint = "Line it up with its neighbours, and leave no text after a closing quote."
+        hint = "line it up with its neighbours, and leave no text after a closing quote"
     else:
         message = f"this is not valid YAML: {_QUOTATION.sub('', problem)}"
-        hint = "Check the indentation, and put text with punctuation in single quotes."
+        hint = "check the indentation, and put text with punctuation in single quotes"
     return FormatError(message, hint, code="bad-yaml", line=line)
 
 

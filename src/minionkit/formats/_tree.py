@@ -31,7 +31,6 @@ class Oddity(enum.Enum):
 
     BASE60 = enum.auto()  # unquoted 17:00
     TEMPLATE = enum.auto()  # unquoted text with {{ or {% in it
-    ESCAPED = enum.auto()  # a double-quoted Windows path in which \t became a tab
 
 
 @attrs.define
@@ -89,7 +88,7 @@ class Builder:
 
     def __init__(self, text_size: int) -> None:
         self.marks = Marks()
-        self.merge_conflicts: list[int] = []
+        self.salt_refuses: dict[tuple[str, str, int], None] = {}  # cause, hint, line
         self._open = [_Open([], 1, None, 0)]
         self._anchors: dict[str, _Anchored] = {}
         self._merged: list[Any] = []  # kept alive, so that the ids in `marks` stay theirs
@@ -100,6 +99,9 @@ class Builder:
     def documents(self) -> list[tuple[Any, int]]:
         """Return each finished document that is not empty, with its first line."""
         top = self._open[0]
+        if len(top.value) > 1:
+            cause = "a second document starts here"
+            self.salt_refuses[cause, "remove the extra '---'", top.lines[1]] = None
         return [(value, top.lines[i]) for i, value in enumerate(top.value) if value is not None]
 
     def start(self, container: Any, line: int, anchor: str | None = None) -> None:
@@ -145,7 +147,7 @@ class Builder:
         if self._alias_room < 0:
             raise FormatError(
                 "the aliases expand past the limit, to many times the size of the file",
-                "Use fewer aliases inside other aliases.",
+                "use fewer aliases inside other aliases",
                 code="too-large",
                 line=line,
             )
@@ -158,10 +160,10 @@ class Builder:
 
     def _unknown_alias(self, anchor: str, line: int) -> FormatError:
         if any(container.anchor == anchor for container in self._open):
-            message, hint = "an alias refers to a value that contains it", "Remove the alias."
+            message, hint = "an alias refers to a value that contains it", "remove the alias"
         else:
             message = "an unquoted value starts with '*', so YAML reads it as an unknown alias"
-            hint = "Put the value in single quotes, or define the anchor above it."
+            hint = "put the value in single quotes, or define the anchor above it"
         return FormatError(message, hint, code="bad-alias", line=line)
 
     def _add_container(self, value: Any, line: int, height: int) -> None:
@@ -169,7 +171,7 @@ class Builder:
         if parent.key is _NO_KEY and type(parent.value) is dict:
             raise FormatError(
                 "a mapping or a list stands where a key belongs",
-                "If it is text, put it in single quotes.",
+                "if it is text, put it in single quotes",
                 code="bad-yaml",
                 line=line,
             )
@@ -182,7 +184,7 @@ class Builder:
         if self._values > MAX_VALUES:
             raise FormatError(
                 f"the file holds more than the limit of {MAX_VALUES:,} keys and values",
-                "Split the schedule, or move large arguments out of it.",
+                "split the schedule, or move large arguments out of it",
                 code="too-large",
                 line=line,
             )
@@ -210,7 +212,7 @@ class Builder:
         if key in parent.lines:
             raise FormatError(
                 f"duplicate key {quoted(key)}, first given on line {parent.lines[key]}",
-                "Rename or remove one of the two.",
+                "rename or remove one of the two",
                 code="duplicate-key",
                 line=line,
             )
@@ -226,7 +228,7 @@ class Builder:
             if not isinstance(source, dict):
                 raise FormatError(
                     "'<<' merges something that is not a mapping",
-                    "Give it an alias of a mapping, or a list of such aliases.",
+                    "give it an alias of a mapping, or a list of such aliases",
                     code="bad-alias",
                     line=target.line,
                 )
@@ -238,14 +240,15 @@ class Builder:
                     if key in oddities:
                         self.marks.oddities.setdefault(id(target.value), {})[key] = oddities[key]
                 elif key not in own:
-                    self.merge_conflicts.append(target.line)
+                    cause = f"two mappings merged here both have the key {quoted(key)}"
+                    self.salt_refuses[cause, "set that key here too", target.line] = None
 
 
 def too_deep(line: int | None) -> FormatError:
     """Return the refusal of nesting past the limit."""
     return FormatError(
         f"the nesting is deeper than the limit of {MAX_DEPTH} levels",
-        "Flatten the data.",
+        "flatten the data",
         code="too-deep",
         line=line,
     )

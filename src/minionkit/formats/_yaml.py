@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 import yaml
 
+from minionkit._checks import quoted
 from minionkit.formats import _traps
 from minionkit.formats._errors import FormatError
 from minionkit.formats._json import build_json, is_json
@@ -25,21 +26,22 @@ class Document:
 
     value: Any
     has_comments: bool
-    merge_conflicts: tuple[int, ...]  # lines where two merged mappings share a key
+    salt_refuses: tuple[tuple[str, str, int], ...]  # what only we forgive: cause, hint, line
     _marks: Marks
 
     def line(self, *path: Any) -> int | None:
         """Return the line (from 1) of the deepest key or list index of `path` that exists."""
         return self._marks.line(self.value, path)
 
-    def oddities(self, value: Any) -> list[tuple[Path, Oddity]]:
-        """Return the oddly written scalars in a part of the document, with paths from there."""
-        return list(self._marks.find(value))
+    @cached_property
+    def oddities(self) -> dict[Path, Oddity]:
+        """The oddly written scalars, by path."""
+        return dict(self._marks.find(self.value))
 
     @cached_property
     def base60(self) -> frozenset[Path]:
         """The paths of unquoted scalars like 17:00: text here, but a number to Salt."""
-        return frozenset(p for p, oddity in self.oddities(self.value) if oddity is Oddity.BASE60)
+        return frozenset(path for path, odd in self.oddities.items() if odd is Oddity.BASE60)
 
 
 def read_document(data: bytes, label: str) -> Document:
@@ -61,7 +63,7 @@ def read_text(text: str) -> Document:
         _traps.refuse_control_characters(text)
         has_comments = _build_yaml(text, builder) < text.count("#")
         value = _only_document(builder)
-    return Document(value, has_comments, tuple(builder.merge_conflicts), builder.marks)
+    return Document(value, has_comments, tuple(builder.salt_refuses), builder.marks)
 
 
 def _build_yaml(text: str, builder: Builder) -> int:
@@ -72,7 +74,7 @@ def _build_yaml(text: str, builder: Builder) -> int:
     except (ValueError, OverflowError):  # the pure parser, on an escape such as "\UFFFFFFFF"
         refusal = FormatError(
             "a backslash escape or a directive holds a number that is out of range",
-            "Use single quotes, in which a backslash is just a backslash.",
+            "use single quotes, in which a backslash is just a backslash",
             code="bad-escape",
         )
     except FormatError as error:
@@ -88,6 +90,7 @@ def _feed(text: str, builder: Builder) -> int:
     """Pass the parser's events to `builder`. Return how many '#' are in scalars, not comments."""
     plain: dict[str, Reading] = {}  # most of a schedule is the same few words
     hashes = 0
+    event: Any
     for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         kind, line = type(event), event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
@@ -120,7 +123,7 @@ def _only_document(builder: Builder) -> Any:
     if len(documents) > 1:
         raise FormatError(
             "a second document starts here, and a file may hold only one",
-            "Remove the '---' between them, or give each its own file.",
+            "remove the '---' between them, or give each its own file",
             code="bad-yaml",
             line=documents[1][1],
         )
@@ -137,6 +140,13 @@ def _join(builder: Builder) -> Any:
     for document, _ in documents:
         for key, value in document.items():
             line = builder.marks.lines[id(document)][key]
+            if key in joined:
+                raise FormatError(
+                    f"several JSON objects have the key {quoted(key)}, so they are no schedule",
+                    "give one schedule, or one listing for each minion",
+                    code="no-schedule",
+                    line=line,
+                )
             builder.scalar(key, 0, line)
             builder.scalar(value, 0, line)
     builder.end()

@@ -1,0 +1,114 @@
+"""One minion's schedule as a file spells it, and the way back from a job to its lines."""
+
+import enum
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import attrs
+
+from minionkit._checks import quoted
+from minionkit.formats._tree import Oddity, Path
+from minionkit.formats._yaml import Document
+from minionkit.jobs import Problem
+
+FUNCTION_KEYS = ("function", "func", "fun")
+INTERVAL_KEYS = ("seconds", "minutes", "hours", "days")
+TRIGGER_KEYS = (*INTERVAL_KEYS, "when", "once", "cron")
+# These hold the application's own data, in which any text and any shape is legitimate.
+DATA_KEYS = ("args", "kwargs", "job_args", "job_kwargs", "metadata", "return_kwargs")
+
+
+class Shape(enum.Enum):
+    """The kind of file that a section came from."""
+
+    CONFIG = enum.auto()  # _schedule.conf, minion config or pillar
+    STATES = enum.auto()
+    LISTING = enum.auto()
+
+
+@attrs.define(eq=False, repr=False)
+class Section:
+    """The mapping that would stand under `schedule:`, unchecked."""
+
+    shape: Shape
+    specs: dict[Any, Any]
+    document: Document
+    path: Path = ()
+    minion: str | None = None  # or the source, in a store's file
+    # A state's keys are scattered: where each job, `(name,)`, and each key, `(name, key)`, is.
+    origins: dict[Path, Path] = attrs.Factory(dict)
+    # Of each state: its ID, and the arguments that are not the job's.
+    states: dict[Any, tuple[Any, dict[Any, Any]]] = attrs.Factory(dict)
+    unlisted: set[Any] = attrs.Factory(set)  # states whose arguments are a mapping
+    # The line of the string that holds `document`, if it is a listing inside another document.
+    outer_line: int | None = None
+
+    @property
+    def source(self) -> str:
+        """Its name among the sections of its file."""
+        return "local" if self.minion is None else self.minion
+
+    def line(self, name: Any, key: Any = None) -> int | None:
+        """Return the line of a job's key, or else of the job."""
+        path = self.origins.get((name, key)) or self.origins.get((name,)) or (*self.path, name, key)
+        return self.outer_line or self.document.line(*path)
+
+    def oddities(self) -> Iterator[tuple[Any, Any, Oddity]]:
+        """Yield the name, the key (None for a bare value) and the oddity of odd scalars, once."""
+        found: dict[tuple[Any, Any, Oddity], None] = {}
+        if self.shape is Shape.STATES:
+            within: dict[Path, list[Oddity]] = {}
+            for path, oddity in self.document.oddities.items():
+                for length in range(1, len(path) + 1):
+                    within.setdefault(path[:length], []).append(oddity)
+            for (name, *key), origin in self.origins.items():
+                for oddity in within.get(origin, ()) if key and name in self.specs else ():
+                    found[name, key[0], oddity] = None
+        else:
+            depth = len(self.path)
+            for path, oddity in self.document.oddities.items():
+                if path[:depth] == self.path and len(path) > depth:
+                    name, key, *_ = (*path[depth:], None)
+                    found[name, key, oddity] = None
+        return iter(found)
+
+
+def problem(
+    severity: Literal["error", "warning"],
+    code: str,
+    message: str,
+    hint: str,
+    *,
+    line: int | None,
+    job: Any = None,
+    key: Any = None,
+) -> Problem:
+    """Make a problem about a job and a key as the file has them, which may not be text."""
+    return Problem(
+        severity=severity,
+        code=code,
+        job=job if isinstance(job, str | None) else quoted(job),
+        key=key if isinstance(key, str | None) else quoted(key),
+        message=message,
+        hint=hint,
+        line=line,
+    )
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Yield each string in plain data, keys too."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def names_function(value: Any) -> bool:
+    """Tell whether `value` could be a job."""
+    return isinstance(value, dict) and any(key in value for key in FUNCTION_KEYS)
+
+
+def is_job(value: Any) -> bool:
+    """Tell whether `value` can hardly be anything but a job."""
+    return names_function(value) and any(key in value for key in TRIGGER_KEYS)
