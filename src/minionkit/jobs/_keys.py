@@ -1,0 +1,58 @@
+"""The table of a job's keys."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from minionkit.jobs import _timing, _values
+from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
+from minionkit.jobs._functions import function_name
+from minionkit.jobs._moments import Moment
+
+
+class Key(NamedTuple):
+    """Which of a job's fields a key fills, how its value is read, and what its absence means."""
+
+    field: str
+    read: Callable[[Any], Any]
+    default: Any = None
+
+
+# The first key listed for a field is the one that to_spec() writes.
+KEYS = {
+    "function": Key("function", function_name),
+    "func": Key("function", function_name),
+    "fun": Key("function", function_name),
+    "args": Key("args", _values.data_list, EMPTY_LIST),
+    "job_args": Key("args", _values.data_list, EMPTY_LIST),
+    "kwargs": Key("kwargs", _values.data_mapping, EMPTY_DICT),
+    "job_kwargs": Key("kwargs", _values.data_mapping, EMPTY_DICT),
+    "name": Key("group", _values.label),
+    "enabled": Key("enabled", _values.flag, True),
+    "dry_run": Key("dry_run", _values.flag, False),
+    "maxrunning": Key("maxrunning", _values.count, 1),
+    "run_on_start": Key("run_on_start", _values.flag),
+    "splay": Key("splay", _timing.splay),
+    "range": Key("range", _timing.window),
+    "skip_during_range": Key("skip_during_range", _timing.window),
+    "run_after_skip_range": Key("run_after_skip_range", _values.flag, False),
+    "after": Key("after", Moment.parse),
+    "until": Key("until", Moment.parse),
+    "run_explicit": Key("run_explicit", _timing.explicit_times, ()),
+    "skip_explicit": Key("skip_explicit", _timing.explicit_times, ()),
+    "timezone": Key("timezone", _timing.timezone),
+    "catch_up": Key("catch_up", _values.flag, False),
+    "timeout": Key("timeout", _timing.timeout),
+    "jid_include": Key("jid_include", _values.flag, True),
+    "return_job": Key("return_job", _values.return_job, True),
+    "returner": Key("returner", _values.returners, ()),
+    "return_config": Key("return_config", _values.optional_label),
+    "return_kwargs": Key("return_kwargs", _values.data_mapping, EMPTY_DICT),
+    "metadata": Key("metadata", _values.data_mapping, EMPTY_DICT),
+}
+KEY_OF_FIELD = {rule.field: key for key, rule in reversed(KEYS.items())}
+TRIGGER_KEYS = frozenset({*_timing.UNITS, "cron", "when", "once", "once_fmt"})
+# Salt adds these, and keys that begin with an underscore, to the jobs that it saves or lists.
+BOOKKEEPING = frozenset({"run", "saved"})
+# Options of Salt's schedule.add, each with the value that asks for nothing special.
+CALL_OPTIONS = {"persist": True, "offline": False, "test": False}
+KNOWN = frozenset({*KEYS, *TRIGGER_KEYS, *BOOKKEEPING, *CALL_OPTIONS})

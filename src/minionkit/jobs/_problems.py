@@ -1,0 +1,110 @@
+"""What is wrong with a job or a setting, as data."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import attrs
+
+from minionkit._checks import printable, quoted
+from minionkit.errors import MinionkitError
+from minionkit.jobs._bad_value import BadValue
+
+Severity = Literal["error", "warning"]
+
+
+@attrs.frozen(kw_only=True)
+class Problem:
+    """One fault in a job or a setting. An error refuses the job; a warning does not.
+
+    `job` is None for a setting, and `key` is None when the fault is in the entry as a whole.
+    `suggestion` is the whole corrected spec. It may hold arguments, so it is never printed.
+    """
+
+    severity: Severity
+    code: str
+    job: str | None
+    key: str | None
+    message: str
+    hint: str
+    line: int | None = None
+    suggestion: Mapping[str, Any] | None = attrs.field(default=None, repr=False, hash=False)
+
+    def __str__(self) -> str:
+        place = [] if self.line is None else [f"line {self.line}"]
+        if self.job is not None:
+            place.append(f"job {quoted(self.job)}")
+        if self.key is not None:
+            place.append(f"{'setting' if self.job is None else 'key'} {quoted(self.key)}")
+        head = f"{self.severity}: {', '.join(place) or 'schedule'}"
+        return printable(f"{head}: {self.message.rstrip('.')}; {self.hint} [{self.code}]")
+
+
+class InvalidJob(MinionkitError, ValueError):
+    """A job was refused. `problems` holds everything found in it, errors first."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(problems)
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Doubt(BadValue):
+    """Raised by a reader for a value that is usable, as `value`, but probably not meant."""
+
+    def __init__(
+        self, code: str, message: str, hint: str, *, value: object, fix: object = None
+    ) -> None:
+        super().__init__(code, message, hint, fix=fix)
+        self.value = value
+
+
+class Finding(NamedTuple):
+    """A problem in the making. `patch` holds the keys that would correct it; None deletes one."""
+
+    code: str
+    key: str | None
+    message: str
+    hint: str
+    patch: Mapping[str, Any] | None = None
+    severity: Severity = "error"
+
+    @classmethod
+    def of(cls, key: str, bad: BadValue) -> "Finding":
+        """Place a reader's complaint at the key whose value it read."""
+        patch = None if bad.fix is None else {key: bad.fix}
+        severity: Severity = "warning" if isinstance(bad, Doubt) else "error"
+        return cls(bad.code, key, bad.message, bad.hint, patch, severity)
+
+    def problem(self, job: str | None, suggestion: Mapping[str, Any] | None = None) -> Problem:
+        """Finish the finding as a problem of `job`."""
+        return Problem(
+            severity=self.severity,
+            code=self.code,
+            job=job,
+            key=self.key,
+            message=self.message,
+            hint=self.hint,
+            suggestion=suggestion,
+        )
+
+
+def kind(value: object) -> str:
+    """Say what sort of value this is without showing it, for values that may be secret."""
+    if value is None:
+        return "nothing"
+    if isinstance(value, bool):
+        return "a boolean"
+    if isinstance(value, int | float):
+        return "a number"
+    return "text" if isinstance(value, str) else quoted(value)
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known word most like `word`, if any is as alike as `cutoff` (0 to 1)."""
+    import difflib
+
+    by_folded = {each.lower(): each for each in known}
+    matches = difflib.get_close_matches(word[:200].strip().lower(), by_folded, 1, cutoff)
+    return by_folded[matches[0]] if matches else None

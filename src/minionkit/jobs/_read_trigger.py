@@ -1,0 +1,141 @@
+"""Reading a job's one trigger from the several keys that can spell it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from minionkit.jobs import _timing
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import Finding
+from minionkit.jobs._timing import UNITS
+from minionkit.jobs._triggers import Every, Trigger
+
+NO_TRIGGER = Finding(
+    "no-trigger",
+    None,
+    "nothing says when to run, so the job never would",
+    "add seconds, minutes, hours, days, cron, when or once",
+)
+
+
+def read_trigger(
+    given: dict[str, Any], whens: Mapping[str, Any] | None, findings: list[Finding]
+) -> Trigger | None:
+    """Return the trigger that the keys in `given` spell, or add the reasons why not."""
+    if len(given) == 1:
+        ((key, value),) = given.items()
+        if key in UNITS and type(value) is int and 0 < value < 1_000_000:
+            try:
+                return _timing.every(value * UNITS[key])
+            except BadValue:
+                pass  # read again below, where the fault is reported
+        elif key == "cron":
+            return _calendar(key, value, None, whens, findings)
+    return _any_trigger(given, whens, findings)
+
+
+def _any_trigger(
+    given: dict[str, Any], whens: Mapping[str, Any] | None, findings: list[Finding]
+) -> Trigger | None:
+    fmt = _once_format(given, findings)
+    units = {key: value for key, value in given.items() if key in UNITS}
+    found: dict[str, Trigger | None] = {}
+    if units:
+        found[next(iter(units))] = _interval(units, findings)
+    for key, value in given.items():
+        if key in ("cron", "when", "once"):
+            found[key] = _calendar(key, value, fmt, whens, findings)
+    if len(found) == 1:
+        return next(iter(found.values()))
+    if found:
+        message = f"{' and '.join(found)} each say when to run, and a job has one trigger"
+        hint = "keep one, or write a job for each; `range`, `after` and `until` limit a trigger"
+        findings.append(Finding("conflicting-triggers", [*found][-1], message, hint))
+    else:
+        findings.append(NO_TRIGGER)
+    return None
+
+
+def _once_format(given: dict[str, Any], findings: list[Finding]) -> str | None:
+    if "once_fmt" not in given:
+        return None
+    if "once" not in given:
+        message, patch = "it has no effect without `once`", {"once_fmt": None}
+        findings.append(Finding("unused-key", "once_fmt", message, "remove it", patch, "warning"))
+        return None
+    try:
+        return _timing.time_format(given["once_fmt"])
+    except BadValue as bad:
+        findings.append(Finding.of("once_fmt", bad))
+        return None
+
+
+def _interval(units: dict[str, Any], findings: list[Finding]) -> Every | None:
+    amounts = {}
+    for key, value in units.items():
+        try:
+            amounts[key] = _timing.amount(value)
+        except BadValue as bad:
+            findings.append(_bad_amount(key, value, bad, alone=len(units) == 1))
+    if len(amounts) < len(units):
+        return None
+    try:
+        return _timing.every(**amounts)
+    except BadValue as bad:
+        findings.append(
+            Finding(bad.code, max(amounts, key=amounts.__getitem__), bad.message, bad.hint)
+        )
+        return None
+
+
+def _bad_amount(key: str, value: object, bad: BadValue, *, alone: bool) -> Finding:
+    finding = Finding.of(key, bad)
+    if seconds := _timing.spelt_seconds(value):
+        fixed = _timing.in_largest_unit(seconds) if alone else {key: seconds / UNITS[key]}
+        ((unit, amount),) = fixed.items()
+        return finding._replace(hint=f"write `{unit}: {amount}`", patch={key: None} | fixed)
+    return _misplaced(finding, value) if alone else finding
+
+
+def _calendar(
+    key: str,
+    value: object,
+    fmt: str | None,
+    whens: Mapping[str, Any] | None,
+    findings: list[Finding],
+) -> Trigger | None:
+    try:
+        if key == "cron":
+            return _timing.cron(value)
+        return _timing.when(value, whens) if key == "when" else _timing.once(value, fmt)
+    except BadValue as bad:
+        finding = Finding.of(key, bad)
+        findings.append(finding if finding.patch or fmt else _misplaced(finding, value))
+        return None
+
+
+def _misplaced(finding: Finding, value: object) -> Finding:
+    """Offer to move a value that is a good trigger, but stands under the wrong key."""
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    patch = trigger_patch(value)
+    if finding.key is None or patch is None or finding.key in patch:
+        return finding
+    hint = f"this belongs under `{next(iter(patch))}`"
+    if finding.key == "once":  # a suggestion must not turn one run into many
+        return finding._replace(hint=f"{finding.hint}; to repeat, {hint}")
+    return finding._replace(hint=hint, patch={finding.key: None} | patch)
+
+
+def trigger_patch(value: object) -> dict[str, Any] | None:
+    """Return the trigger key that would take this text, with its value, or None."""
+    if not isinstance(value, str):
+        return None
+    if seconds := _timing.spelt_seconds(value):
+        return _timing.in_largest_unit(seconds)
+    for key, read in (("cron", _timing.cron), ("when", lambda text: _timing.when(text, None))):
+        try:
+            read(value)
+        except BadValue:
+            continue
+        return {key: value}
+    return None

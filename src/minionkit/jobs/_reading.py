@@ -1,0 +1,224 @@
+"""One pass over a spec: the fields of its job, and everything wrong with it."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from minionkit._checks import quoted
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._data import fits_as_key, freeze, has_surrogate
+from minionkit.jobs._frozen import FrozenDict, exact
+from minionkit.jobs._functions import Functions, check_call, unknown_function
+from minionkit.jobs._idle import FILTERS, check_filters
+from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, TRIGGER_KEYS
+from minionkit.jobs._problems import Doubt, Finding, Severity, kind, nearest
+from minionkit.jobs._read_trigger import read_trigger, trigger_patch
+from minionkit.jobs._triggers import When
+
+MAX_KEYS = 200
+_SUGGESTED = (*KEY_OF_FIELD.values(), *TRIGGER_KEYS, "job_args", "job_kwargs")
+# What other schedulers call our keys, which spelling alone would not find.
+_SYNONYMS = {
+    "arguments": "args",
+    "params": "args",
+    "task": "function",
+    "tz": "timezone",
+    "at": "when",
+    "start_date": "after",
+    "end_date": "until",
+    "jitter": "splay",
+    "max_instances": "maxrunning",
+}
+_TRIGGER_SYNONYMS = ("every", "interval", "period", "frequency", "schedule", "time", "trigger")
+
+
+class Reading:
+    """Reads a spec into `fields`, which leave out defaults, and `findings`.
+
+    The work is in proportion to the keys present: most jobs have a few of the forty.
+    """
+
+    __slots__ = ("fields", "findings", "spec")
+
+    def __init__(
+        self,
+        name: object,
+        spec: Mapping[Any, Any],
+        functions: Functions | None,
+        whens: Mapping[str, Any] | None,
+    ) -> None:
+        self.spec = spec
+        self.fields: dict[str, Any] = {}
+        self.findings: list[Finding] = []
+        timing = self._read_keys(name)
+        fields = self.fields
+        if not timing and "run_explicit" in fields:
+            fields["trigger"] = When(*fields.pop("run_explicit"))
+        else:
+            fields["trigger"] = read_trigger(timing, whens, self.findings)
+        if "function" not in fields:
+            self._explain_function()
+        elif functions is not None:
+            self._check_call(functions)
+        if not FILTERS.isdisjoint(fields):
+            self.findings += check_filters(fields)
+
+    def _read_keys(self, name: object) -> dict[str, Any]:
+        """Read each key that stands alone, and return those that spell the trigger."""
+        fields, timing = self.fields, {}
+        for key, value in self.spec.items():
+            rule = KEYS.get(key)
+            if rule is None:
+                if key in TRIGGER_KEYS:
+                    if value is not None:
+                        timing[key] = value
+                elif key not in BOOKKEEPING:
+                    self._other_key(key, value)
+                continue
+            field, read, default = rule
+            if value is default or (field == "group" and type(value) is str and value == name):
+                continue
+            if value is None and field != "enabled":  # Salt takes a null `enabled` for false
+                continue
+            try:
+                value = read(value)
+            except BadValue as bad:
+                self.findings.append(Finding.of(key, bad))
+                if not isinstance(bad, Doubt):
+                    continue
+                value = bad.value
+            if field in fields:
+                self._check_repeat(key, field, value)
+            elif default is None or value != default:
+                fields[field] = value
+        if "group" in fields and fields["group"] == name:
+            del fields["group"]
+        return timing
+
+    def _add(
+        self,
+        severity: Severity,
+        code: str,
+        key: str | None,
+        message: str,
+        hint: str,
+        patch: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.findings.append(Finding(code, key, message, hint, patch, severity))
+
+    def _written(self, field: str) -> list[str]:
+        """Return the keys under which the spec gives `field`."""
+        keys = (key for key, value in self.spec.items() if key in KEYS and value is not None)
+        return [key for key in keys if KEYS[key].field == field]
+
+    def _key(self, field: str) -> str:
+        return next(iter(self._written(field)), KEY_OF_FIELD[field])
+
+    def _check_repeat(self, key: str, field: str, value: object) -> None:
+        if value and exact(value) != exact(self.fields[field]):
+            message = f"{' and '.join(self._written(field))} are names for one key, but they differ"
+            self._add("error", "conflicting-keys", key, message, "keep only one of them")
+
+    def _other_key(self, key: object, value: object) -> None:
+        if not isinstance(key, str) or not fits_as_key(key) or has_surrogate(key):
+            what = "overlong or broken text" if isinstance(key, str) else kind(key)
+            hint = "use a short word, in quotes if YAML would read it as something else"
+            self._add("error", "bad-key", None, f"one of the job's keys is {what}", hint)
+        elif key in CALL_OPTIONS:
+            if value is not None and value is not CALL_OPTIONS[key]:
+                message = "this is an option of Salt's schedule.add, and has no effect in a job"
+                hint = "remove it" + ("; `dry_run` launches nothing" if key == "test" else "")
+                self._add("warning", "unused-key", key, message, hint)
+        elif not key.startswith("_"):
+            self._keep_unknown(str.__str__(key), value)
+
+    def _keep_unknown(self, key: str, value: object) -> None:
+        try:
+            frozen = freeze(value)
+        except Doubt as doubt:
+            frozen = doubt.value
+        except BadValue as bad:
+            self.findings.append(Finding.of(key, bad))
+            frozen = None
+        self.fields["extra"] = FrozenDict({**self.fields.get("extra", {}), key: frozen})
+        if key == "skip_function":
+            message = "it has no effect inside a job"
+            self._add("warning", "unused-key", key, message, "move it up, beside the jobs")
+            return
+        near, certain = _nearest_key(key)
+        patch = {near: value} if near and certain else None
+        if key.lower() in _TRIGGER_SYNONYMS and TRIGGER_KEYS.isdisjoint(self.spec):
+            patch = trigger_patch(value)
+            near = next(iter(patch or ()), None)
+        elif key.lower() in ("disabled", "disable", "paused") and isinstance(value, bool):
+            near, patch = "enabled", {"enabled": not value}
+        if patch and any(self.spec.get(each) is not None for each in patch):
+            patch = None
+        hint = (
+            f"did you mean {quoted(near)}?"
+            if near
+            else "remove it, unless the application reads it"
+        )
+        message = "this is not a known key; it is kept, but has no effect on the schedule"
+        self._add("warning", "unknown-key", key, message, hint, patch and {key: None} | patch)
+
+    def _explain_function(self) -> None:
+        """Report a missing function, or offer to take a mangled one apart."""
+        keys = self._written("function")
+        if not keys:
+            hint = "add one, such as `function: test.ping`"
+            self._add("error", "no-function", "function", "the job names no function", hint)
+            return
+        text = self.spec[keys[0]]
+        faulty = {finding.key for finding in self.findings if finding.severity == "error"}
+        # Arguments can be merged once those already there are sound, which may take a round.
+        if isinstance(text, str) and faulty.isdisjoint(
+            self._written("args") + self._written("kwargs")
+        ):
+            index = next(i for i, finding in enumerate(self.findings) if finding.key == keys[0])
+            self.findings[index] = self.findings[index]._replace(
+                patch=self._unmangle(keys[0], text)
+            )
+
+    def _unmangle(self, key: str, text: str) -> dict[str, Any] | None:
+        from minionkit.jobs._mangled import repair
+
+        call = repair(text)
+        merged = call and call.merged(self.fields.get("args", []), self.fields.get("kwargs", {}))
+        if not merged:
+            return None
+        patch: dict[str, Any] = {key: merged.function}
+        if merged.args:
+            patch[self._key("args")] = merged.args
+        if merged.kwargs:
+            patch[self._key("kwargs")] = merged.kwargs
+        return patch
+
+    def _check_call(self, functions: Functions) -> None:
+        name = self.fields["function"]
+        if name not in functions:
+            self.findings.append(unknown_function(self._key("function"), name, functions))
+            return
+        if self.findings:
+            # The application has this function, so its name is beyond doubt.
+            self.findings = [each for each in self.findings if each.code != "unusual-function"]
+            faulty = {each.key for each in self.findings if each.severity == "error"}
+            if not faulty.isdisjoint(self._written("args") + self._written("kwargs")):
+                return
+        if not isinstance(functions, Mapping):
+            return
+        kwargs = self.fields.get("kwargs", {})
+        if misfit := check_call(name, functions[name], self.fields.get("args", ()), kwargs):
+            field, bad = misfit
+            key, renames = self._key(field), bad.fix
+            patch = renames and {key: {renames.get(old, old): kwargs[old] for old in kwargs}}
+            self._add("error", bad.code, key, bad.message, bad.hint, patch)
+
+
+@functools.lru_cache(maxsize=256)
+def _nearest_key(key: str) -> tuple[str | None, bool]:
+    """Return the known key most like `key`, and whether it is close enough to be a slip."""
+    if synonym := _SYNONYMS.get(key.lower()):
+        return synonym, True
+    near = nearest(key, _SUGGESTED)
+    return near, bool(near and nearest(key, [near], 0.75))

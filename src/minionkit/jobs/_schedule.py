@@ -1,0 +1,62 @@
+"""A whole schedule: its valid jobs, its settings, and what was wrong with the rest."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from minionkit.errors import UsageError
+from minionkit.jobs import _timing, _values
+from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict
+from minionkit.jobs._functions import function_name
+from minionkit.jobs._job import Job
+from minionkit.jobs._problems import Doubt, Problem
+from minionkit.jobs._splay import Splay
+from minionkit.jobs._windows import Window
+
+
+def _splay(value: Splay | float | None) -> Splay | None:
+    return None if value is None else _timing.splay(value)
+
+
+def _window(value: Window | None) -> Window | None:
+    return None if value is None else _timing.window(value)
+
+
+def _function(value: str | None) -> str | None:
+    try:
+        return None if value is None else function_name(value)
+    except Doubt:
+        return value
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """What applies to every job. A job's own `splay` or `skip_during_range` takes precedence."""
+
+    enabled: bool = attrs.field(default=True, converter=_values.flag)
+    splay: Splay | None = attrs.field(default=None, converter=_splay)
+    skip_during_range: Window | None = attrs.field(default=None, converter=_window)
+    skip_function: str | None = attrs.field(default=None, converter=_function)
+
+
+def _jobs(jobs: Mapping[str, Job]) -> Mapping[str, Job]:
+    if not isinstance(jobs, Mapping):
+        raise UsageError("jobs must map names to jobs; parse_schedule() builds and checks that")
+    return jobs if type(jobs) is FrozenDict else FrozenDict(jobs)
+
+
+def _problems(problems: Any) -> tuple[Problem, ...]:
+    return tuple(problems)
+
+
+@attrs.frozen(repr=False)
+class Schedule:
+    """The valid `jobs` by name, the `settings`, and the `problems` of every entry."""
+
+    jobs: Mapping[str, Job] = attrs.field(default=EMPTY_DICT, converter=_jobs)
+    settings: Settings = Settings()
+    problems: tuple[Problem, ...] = attrs.field(default=(), converter=_problems)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.jobs)} jobs, {len(self.problems)} problems>"

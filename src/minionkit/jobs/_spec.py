@@ -1,0 +1,62 @@
+"""From typed values back to the plain data of a spec, spelt as Salt reads it."""
+
+import datetime
+from collections.abc import Mapping
+from typing import Any
+
+from minionkit.jobs._cron import Cron
+from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS
+from minionkit.jobs._moments import Moment
+from minionkit.jobs._splay import Splay
+from minionkit.jobs._timing import in_largest_unit
+from minionkit.jobs._triggers import Every, Once, Trigger
+from minionkit.jobs._windows import Window
+
+_SALT_FORMAT = "%Y-%m-%dT%H:%M:%S"
+
+
+def trigger_spec(trigger: Trigger) -> dict[str, Any]:
+    """Return the keys that spell `trigger`."""
+    if isinstance(trigger, Every):
+        return in_largest_unit(trigger.seconds)
+    if isinstance(trigger, Cron):
+        return {"cron": trigger.expression}
+    if isinstance(trigger, Once):
+        return {"once": str(trigger.moment)}
+    times = [str(moment) for moment in trigger.moments]
+    return {"when": times[0] if len(times) == 1 else times}
+
+
+def explicit_spec(moment: Moment) -> dict[str, str]:
+    """Spell one explicit time. Salt raises on an entry that has no `time_fmt`."""
+    text = str(moment)
+    if len(text) == len("2030-01-01T00:00:00"):
+        return {"time": text, "time_fmt": _SALT_FORMAT}
+    return {"time": text}
+
+
+def plain(value: Any) -> Any:
+    """Return a value that has passed its reader as plain, unshared, JSON-safe data."""
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Window):
+        ends = {"start": str(value.start), "end": str(value.end)}
+        return ends | {"invert": True} if value.invert else ends
+    if isinstance(value, Splay):
+        if value.start == (1 if value.end >= 1 else 0):
+            return value.end
+        return {"start": value.start, "end": value.end}
+    if isinstance(value, Moment | datetime.tzinfo):
+        return str(value)
+    return value
+
+
+def plain_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy a valid spec. Keys that have no meaning were never checked, and so are left out."""
+    return {
+        key: plain(value)
+        for key, value in spec.items()
+        if not (key.startswith("_") or key in BOOKKEEPING or key in CALL_OPTIONS)
+    }

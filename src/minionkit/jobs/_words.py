@@ -1,0 +1,136 @@
+"""Splitting and typing the words of a Salt command line, to suggest what a user meant."""
+
+import math
+import re
+from typing import Any
+
+from minionkit.jobs._data import MAX_DEPTH
+
+MAX_LINE = 10_000
+QUOTES = {"'": "'", '"': '"', "\u201c": "\u201d", "\u2018": "\u2019", "\u201e": "\u201c"}
+_KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
+_CONSTANTS = {
+    **dict.fromkeys(("yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"), True),
+    **dict.fromkeys(("no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"), False),
+    **dict.fromkeys(("None", "null", "Null", "NULL", "~")),
+}
+
+
+def split(line: str) -> list[str] | None:
+    """Split at spaces, outside quotes and brackets. Return None if a quote is left open.
+
+    A shell would eat the backslashes of a Windows path, which is why shlex is not used.
+    """
+    words, at = [], 0
+    while at < len(line):
+        if line[at].isspace():
+            at += 1
+            continue
+        word = ""
+        while at < len(line) and not line[at].isspace():
+            if line[at] in QUOTES:
+                piece = _quoted(line, at)
+            elif line[at] in "[{" and (not word or word.endswith("=")):
+                piece = _bracketed(line, at)
+            else:
+                piece = line[at], at + 1
+            if piece is None:
+                return None
+            word, at = word + piece[0], piece[1]
+        words.append(word)
+    return words
+
+
+def _quoted(line: str, at: int) -> tuple[str, int] | None:
+    """Return the text inside the quote that opens at `at`, and where the line goes on."""
+    if line[at] == '"':
+        # \" is a quote within the text, unless it is the end of a path, as in "c:\tmp\".
+        inside = re.compile(r'((?:[^"\\]|\\"|\\(?!"))*)"(?=\s|$)').match(line, at + 1)
+        if inside:
+            return inside[1].replace('\\"', '"'), inside.end()
+    end = line.find(QUOTES[line[at]], at + 1)
+    return None if end < 0 else (line[at + 1 : end], end + 1)
+
+
+def _bracketed(line: str, at: int) -> tuple[str, int] | None:
+    """Keep an unquoted list or mapping in one piece, with the quotes inside it."""
+    depth = 0
+    for token in re.compile(r"""'[^']*'|"[^"]*"|[][{}]""").finditer(line, at):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth == 0:
+            return line[at : token.end()], token.end()
+    return None
+
+
+def typed(word: str) -> Any:
+    """Read a value as Salt's command line does, except that `17:00` and `5 #b` stay text."""
+    text = word.strip(" ")
+    if not text or "\t" in text or "\n" in text:
+        return word
+    if text[0] in "[{":
+        return _collection(text)
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]:
+        return text[1:-1]
+    return _scalar(text)
+
+
+def _scalar(text: str) -> Any:
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if re.fullmatch(r"[-+]?[0-9]{1,100}", text):
+        return text if len(text) == 20 else int(text)  # twenty digits are a job id
+    if re.fullmatch(r"[-+]?(0x[0-9a-fA-F]{1,100}|0b[01]{1,100})", text):
+        return int(text, 0)
+    if re.fullmatch(r"([-+]?[0-9]+\.[0-9]*|\.[0-9]+)([eE][-+][0-9]+)?", text):
+        return float(text) if math.isfinite(float(text)) else text
+    return text
+
+
+def _collection(text: str) -> Any:
+    """Read a YAML list or mapping. Anything else stays text, as it does in Salt."""
+    import yaml
+
+    def build(node: Any) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return {key.value: build(item) for key, item in node.value}
+        return node.value if node.style else _scalar(node.value or "null")
+
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
+                return text
+        root = yaml.compose(text, yaml.BaseLoader)
+        # `{print $1}` is a mapping to YAML, but without a colon it was not meant as one.
+        return text if text[0] == "{" and ":" not in text and root.value else build(root)
+    except (yaml.YAMLError, TypeError, ValueError):  # TypeError: a list used as a key
+        return text
+
+
+def arguments(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
+    """Sort words into positional and keyword arguments, each with its type."""
+    args, kwargs = [], {}
+    for word in words:
+        if keyword := re.fullmatch(_KEYWORD, word):
+            kwargs[keyword[1]] = typed(keyword[2])
+        else:
+            args.append(typed(word))
+    return args, kwargs
+
+
+def keywords(value: object) -> dict[str, Any] | None:
+    """Return the mapping that `a=1 b=2`, `[a=1, b=2]` or `'{a: 1}'` stands for, or None."""
+    if isinstance(value, str) and len(value) <= MAX_LINE:
+        if isinstance(mapping := typed(value), dict):
+            return mapping
+        value = split(re.sub(r",(?=\s+\w+=)", "", value))
+    if not isinstance(value, list | tuple) or len(value) > 100:
+        return None
+    if not all(isinstance(word, str) and len(word) <= MAX_LINE for word in value):
+        return None
+    args, kwargs = arguments(list(value))
+    return None if args else kwargs
