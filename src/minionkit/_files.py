@@ -26,10 +26,19 @@ def replace_file(path: Path, data: bytes) -> None:
 
     Mode, owner and symlinks are kept, and a new file is private.
     """
-    target = os.path.realpath(path)
+    target = resolve(path)
     with staged(f"{target}.{os.urandom(4).hex()}.tmp", data, like=target) as temporary:
         rename(temporary, target)
     sync_folder(os.path.dirname(target))
+
+
+def resolve(path: _Path) -> str:
+    """The file that `path` leads to, which need not exist."""
+    try:
+        # Strict, or a link that could not be examined would pass for the file itself.
+        return os.path.realpath(path, strict=sys.platform != "win32")
+    except FileNotFoundError:
+        return os.path.realpath(path)
 
 
 def read_file(path: _Path) -> bytes | None:

@@ -1,0 +1,195 @@
+"""YAML with one entry a line, `"name": {JSON}`: a writer, and a fast reader for what it writes.
+
+An entry keeps its text, so a change costs one line of serialising and one line of parsing.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+# The only keys that go unquoted. YAML reads each as a string.
+_WORDS = frozenset({"minionkit", "version", "paused", "sources", "schedule"})
+# YAML refuses these or folds them into spaces, although JSON leaves them raw.
+_NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# YAML 1.1 looks no further than 1024 characters for the colon after a key.
+_LONGEST_KEY = 1000
+# Together with the blocks around it, a value stays within the YAML reader's limit.
+DEEPEST = 64
+_WIDEST_INDENT = 6
+_OPENS_BLOCK = object()
+
+
+class Bare(str):
+    """Text to write without quotes."""
+
+    __slots__ = ()
+
+
+@attrs.define(eq=False)
+class Line:
+    """A key, its value, and their text without indentation. Never changed once made."""
+
+    key: Any
+    value: Any
+    text: bytes
+
+
+Block = dict[Any, "Line | Block"]
+
+
+def make_line(key: object, value: object) -> Line:
+    """The line that holds `value`, which is plain data as a YAML loader gives it."""
+    return Line(key, value, _pair(key, value).encode())
+
+
+def _pair(key: object, value: object) -> str:
+    name = _flow(key)
+    if len(name) > _LONGEST_KEY:
+        return f"? {name}\n: {_flow(value)}"
+    return f"{name}: {_flow(value)}"
+
+
+def _flow(value: object) -> str:
+    """JSON where YAML reads it alike, and YAML's own spelling elsewhere."""
+    if isinstance(value, str):
+        return value if isinstance(value, Bare) else _string(value)
+    if isinstance(value, dict):
+        return "{" + ", ".join([_pair(*item) for item in value.items()]).replace("\n", " ") + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join([_flow(item) for item in value]) + "]"
+    if isinstance(value, float):
+        return _float(value)
+    return str(value) if type(value) is int else json.dumps(value)
+
+
+def _string(text: str) -> str:
+    quoted = json.encoder.encode_basestring(text)
+    if quoted.isprintable():
+        return quoted
+    return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+
+
+def _float(number: float) -> str:
+    text = repr(number)
+    if not math.isfinite(number):
+        return text.replace("inf", ".inf").replace("nan", ".nan")
+    return text if "." in text else text.replace("e", ".0e")  # YAML reads 1e-05 as a string
+
+
+def write_lines(block: Block) -> bytes:
+    """The text of `block`, each line ended."""
+    pieces: list[bytes] = []
+    _write(block, b"\n", pieces)
+    return b"".join([*pieces[1:], b"\n"])
+
+
+def _write(block: Block, newline: bytes, pieces: list[bytes]) -> None:
+    for key, node in block.items():
+        pieces.append(newline)
+        if isinstance(node, Line):
+            text = node.text
+            pieces.append(text.replace(b"\n", newline) if text[0] == 0x3F else text)  # "? key"
+            continue
+        pieces.append(_pair(Bare(key) if key in _WORDS else key, Bare()).rstrip().encode())
+        if node:
+            _write(node, newline + b"  ", pieces)
+        else:
+            pieces.append(b" {}")
+
+
+def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """The path of keys to each line of `block`, from top to bottom."""
+    for key, node in block.items():
+        yield (*path, key)
+        if not isinstance(node, Line):
+            yield from walk(node, (*path, key))
+
+
+def read_lines(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
+    """Read text in the writer's layout, or return None: then it takes a real YAML parser.
+
+    A line whose text is in `known` is not parsed again.
+    """
+    try:
+        return _read(data, known)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _read(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
+    *rows, unended = data.split(b"\n")
+    root: Block = {}
+    blocks, block, indent = [root], root, 0
+    for row in rows:
+        text = row.lstrip(b" ")
+        if len(row) - len(text) != indent:
+            indent = len(row) - len(text)
+            if not block or indent % 2 or indent // 2 >= len(blocks):
+                return None
+            del blocks[indent // 2 + 1 :]
+            block = blocks[-1]
+        line = known.get(text) or _parse(text)
+        # Loaders differ on what a repeated key means.
+        if line.key in block or indent > _WIDEST_INDENT:
+            return None
+        if line.value is _OPENS_BLOCK:
+            block = {}
+            blocks[-1][line.key] = block
+            blocks.append(block)
+            indent += 2
+        else:
+            block[line.key] = line
+    return root if block and not unended else None
+
+
+def _parse(raw: bytes) -> Line:
+    """Parse a line as JSON. ValueError unless YAML is sure to read the same."""
+    text = raw.decode()
+    if text[:1] == '"':
+        key, end = _scan(text, 0)
+    elif (key := text.partition(":")[0]) in _WORDS:
+        key, end = Bare(key), len(key)
+    else:
+        raise ValueError("not a key that the writer writes")
+    if text[end : end + 2] == ": ":
+        value, end = _scan(text, end + 2)
+    elif text[end:] == ":" and _flow(key) == text[:end] and end <= _LONGEST_KEY:
+        return Line(str(key), _OPENS_BLOCK, raw)
+    else:
+        raise ValueError("no value")
+    # JSON and YAML part ways only over escapes, odd characters, long keys and deep nesting.
+    # A line that could hold any of them must be exactly what the writer makes of its value.
+    doubtful = "\\u" in text or not text.isprintable() or len(text) > _LONGEST_KEY
+    if end != len(text) or (doubtful and _pair(key, value) != text):
+        raise ValueError("not as the writer writes it")
+    if text.count("[") + text.count("{") > DEEPEST and _depth(value) > DEEPEST:
+        raise ValueError("nested too deeply")
+    return Line(str(key), value, raw)
+
+
+def _depth(value: object) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    mapping = dict(pairs)
+    if len(mapping) != len(pairs):
+        raise ValueError("a repeated key")
+    return mapping
+
+
+def _yaml_float(text: str) -> float:
+    if _float(float(text)) != text:
+        raise ValueError("a number that YAML may read as a string")
+    return float(text)
+
+
+_scan = json.JSONDecoder(
+    object_pairs_hook=_without_repeats, parse_float=_yaml_float, parse_constant=_yaml_float
+).raw_decode

@@ -1,0 +1,77 @@
+"""Where a store keeps its bytes: the interface, and a backend in memory."""
+
+import threading
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+
+import attrs
+
+
+@attrs.frozen
+class Stored:
+    """A backend's content at one moment. `data` is None if nothing was ever saved.
+
+    `revision` is any text that differs whenever `data` does.
+    """
+
+    data: bytes | None = attrs.field(repr=False)
+    revision: str
+
+
+class Backend(ABC):
+    """One value with compare-and-swap. A subclass gives `load` and `save`, safe across threads.
+
+    Both raise StoreError on failure. `str()` of a backend names it in messages.
+    """
+
+    @abstractmethod
+    def load(self) -> Stored:
+        """The latest content. Every read and write of the store calls this, so keep it cheap."""
+
+    @abstractmethod
+    def save(self, data: bytes, *, expected: str) -> str | None:
+        """Durably replace the content if its revision is `expected`, and return the new revision.
+
+        Otherwise change nothing and return None; the store then loads and tries again.
+        Raise UnconfirmedWrite if the outcome is unknown.
+        """
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    # The rest is for storage that people and other programs edit, and that can be damaged.
+
+    def _lock(self) -> AbstractContextManager[None]:
+        """Keep other writers out during `save` and its retries."""
+        return nullcontext()
+
+    def _last_good(self) -> bytes | None:
+        """A separate copy of what was last saved."""
+        return None
+
+    def _keeping(self, data: bytes, label: str) -> AbstractContextManager[str | None]:
+        """Set aside `data`, which the block may overwrite, and tell where."""
+        return nullcontext()
+
+    def _settle(self, data: bytes) -> None:  # noqa: B027
+        """Finish saving `data`, in case its writer was cut off before it could acknowledge."""
+
+
+class MemoryBackend(Backend):
+    """A backend that lives as long as the object. Several stores may share one."""
+
+    def __init__(self) -> None:
+        self._stored = Stored(None, "0")
+        self._swap = threading.Lock()
+
+    def load(self) -> Stored:
+        """The latest content."""
+        return self._stored
+
+    def save(self, data: bytes, *, expected: str) -> str | None:
+        """Replace the content if its revision is `expected`."""
+        with self._swap:
+            if self._stored.revision != expected:
+                return None
+            self._stored = Stored(data, str(int(expected) + 1))
+            return self._stored.revision

@@ -1,0 +1,82 @@
+"""Turns a backend's content into a document, once for each revision, or names its damage."""
+
+import attrs
+
+from minionkit.store._backend import Backend, Stored
+from minionkit.store._document import Damage, Document, Reading, read
+from minionkit.store._errors import DamagedStore, StoreError
+
+
+@attrs.frozen(eq=False)
+class State:
+    """One revision, parsed. `dropped` has the sources that an outside rewrite left out of it."""
+
+    stored: Stored
+    reading: Reading
+    dropped: tuple[str, ...] = ()
+
+
+class Reader:
+    """Its caches are immutable values, so threads and forked children need no lock for them."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._state: State | None = None
+        self._damage: tuple[str, str] | None = None  # a revision, and what is wrong with it
+
+    def open(self, stored: Stored) -> State:
+        """Parse `stored`, or raise DamagedStore."""
+        if stored.data is None:
+            return self._open_missing(stored)
+        state, damage = self._state, self._damage
+        if state and state.stored.revision == stored.revision:
+            return state
+        if damage and damage[0] == stored.revision:
+            raise self._damaged(damage[1])
+        try:
+            reading = self._parse(stored.data, state)
+        except Damage as error:
+            self._damage = stored.revision, str(error)
+            raise self._damaged(str(error)) from None
+        self._state = state = State(stored, reading, self._dropped(reading))
+        return state
+
+    def saved(self, stored: Stored, document: Document) -> None:
+        """Remember our own write, which then needs no parsing."""
+        self._state = State(stored, Reading(document))
+
+    def good_copy(self) -> tuple[bytes, Document] | None:
+        """The backend's copy of the last write, if it is there and whole."""
+        copy = self._backend._last_good()
+        try:
+            return (copy, read(copy, str(self._backend)).document) if copy else None
+        except Damage:
+            return None
+
+    def _open_missing(self, stored: Stored) -> State:
+        if self._backend._last_good() is None:
+            return State(stored, Reading(Document()))
+        # The very first write may have come between the two looks.
+        if (again := self._backend.load()).data is not None:
+            return self.open(again)
+        raise DamagedStore(
+            f"{self._backend} is missing, but its last good copy is there. Call recover() to "
+            "restore it, or delete the copy (*.last-good) to start with an empty schedule."
+        )
+
+    def _parse(self, data: bytes, earlier: State | None) -> Reading:
+        reading = read(data, str(self._backend), earlier.reading.document if earlier else None)
+        # Some editors drop the last newline, so only the copy can tell that from a cut.
+        if not data.endswith(b"\n") and self._backend._last_good() == data + b"\n":
+            raise Damage("it is cut short (its last byte is missing)")
+        return reading
+
+    def _dropped(self, reading: Reading) -> tuple[str, ...]:
+        copy = None if reading.is_ours else self.good_copy()
+        return tuple(sorted(copy[1].sources)) if copy else ()
+
+    def _damaged(self, reason: str) -> StoreError:
+        return DamagedStore(
+            f"{self._backend} is damaged: {reason}. Nothing was changed. Repair it by hand, or "
+            "call recover() to restore the last acknowledged write."
+        )

@@ -1,0 +1,95 @@
+"""Validates what callers write, and turns it into lines."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from minionkit._checks import quoted
+from minionkit.formats._lines import Line, make_line
+from minionkit.jobs import InvalidJob, Job, Problem, Settings
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._functions import Functions
+from minionkit.jobs._parse import SETTINGS, check_job, check_options, check_settings
+from minionkit.jobs._problems import Severity
+from minionkit.store._document import LOCAL, Entries
+from minionkit.store._spelling import copy_data, job_spelling, setting_spelling
+
+Verdict = tuple[Job | None, tuple[Problem, ...]]
+
+
+class Accepted(NamedTuple):
+    """Valid entries, ready to store, and what was doubtful about them."""
+
+    lines: Entries
+    warnings: list[Problem]
+
+
+class Checker:
+    """The rules for jobs and settings, with one store's functions and aliases."""
+
+    def __init__(self, functions: Functions | None, whens: Mapping[str, Any] | None) -> None:
+        check_options(functions, whens)
+        self._functions = functions
+        self._whens = whens
+
+    def job(self, name: object, spec: object) -> Verdict:
+        """The job, or None if it is refused, and its problems."""
+        return check_job(name, spec, functions=self._functions, whens=self._whens)
+
+    def settings(self, given: Mapping[str, Any]) -> tuple[Settings, tuple[Problem, ...]]:
+        """The settings, and their problems."""
+        return check_settings(given, functions=self._functions)
+
+    def accept(self, entries: Mapping[str, Any], *, settings: bool = True) -> Accepted:
+        """Check all of `entries`, and raise InvalidJob with every problem if any is refused."""
+        lines: Entries = {}
+        problems: list[Problem] = []
+        for name, value in entries.items():
+            is_setting = settings and name in SETTINGS
+            line, found = (self._setting_line if is_setting else self._job_line)(name, value)
+            problems += found
+            if line:
+                lines[line.key] = line
+        if len(lines) < len(entries):
+            raise InvalidJob(sorted(problems, key=lambda each: each.severity != "error"))
+        return Accepted(lines, problems)
+
+    def _job_line(self, name: str, spec: Any) -> tuple[Line | None, tuple[Problem, ...]]:
+        job, problems = self.job(name, spec)
+        return (make_line(job.name, job_spelling(spec, job)) if job else None), problems
+
+    def _setting_line(self, name: str, value: Any) -> tuple[Line | None, tuple[Problem, ...]]:
+        settings, problems = self.settings({name: value})
+        if any(each.severity == "error" for each in problems):
+            return None, problems
+        return make_line(str.__str__(name), setting_spelling(name, value, settings)), problems
+
+
+def copy_patch(patch: object) -> object:
+    """A patch that its caller can no longer change. It is validated later, once applied."""
+    if isinstance(patch, Mapping):
+        return {key: _copy_value(value) for key, value in patch.items()}
+    return patch
+
+
+def _copy_value(value: object) -> object:
+    try:
+        return copy_data(value)
+    except BadValue as bad:
+        if isinstance(value, Mapping) and bad.code in ("data-too-deep", "data-too-large"):
+            return MappingProxyType(value)  # not a dict, so refused without being walked
+        return copy.copy(value) if isinstance(value, dict | list) else value
+
+
+def unused_settings(source: str, entries: Entries) -> Iterator[Problem]:
+    """A job has no `skip_function` of its own, so a source cannot give its jobs one."""
+    if source != LOCAL and "skip_function" in entries:
+        message = f"skip_function has no effect in the source {quoted(source)}"
+        hint = "set it for the whole schedule, with merge()"
+        yield problem("warning", "unused-setting", None, message, hint)
+
+
+def problem(severity: Severity, code: str, job: str | None, message: str, hint: str) -> Problem:
+    """A problem with a whole job, or with the whole store."""
+    return Problem(severity=severity, code=code, job=job, key=None, message=message, hint=hint)

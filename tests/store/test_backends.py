@@ -1,0 +1,126 @@
+import pytest
+
+from minionkit import UsageError
+from minionkit.store import (
+    Backend,
+    Conflict,
+    DamagedStore,
+    MemoryBackend,
+    ScheduleStore,
+    StoreError,
+    UnconfirmedWrite,
+)
+from minionkit.testing._store import FaultyStore
+from tests.store.contract import StoreContract
+from tests.store.helpers import codes, job, periods
+
+
+class TestFile(StoreContract):
+    @pytest.fixture
+    def location(self, path):
+        return path
+
+
+class TestMemory(StoreContract):
+    @pytest.fixture
+    def location(self):
+        return MemoryBackend()
+
+
+class Contested(Backend):
+    """A backend of a user's own, on which a rival's write comes first `races` times."""
+
+    def __init__(self, races):
+        self.shared = MemoryBackend()
+        self.races = races
+
+    def load(self):
+        return self.shared.load()
+
+    def save(self, data, *, expected):
+        if self.races:
+            ScheduleStore(self.shared).put(f"rival-{self.races}", job())
+            self.races -= 1
+        return self.shared.save(data, expected=expected)
+
+
+def test_a_lost_race_is_applied_again_to_the_winners_state():
+    store = ScheduleStore(Contested(races=3))
+    assert store.put("mine", job()).added == ("mine",)
+    assert set(periods(store)) == {"mine", "rival-1", "rival-2", "rival-3"}
+
+
+def test_retries_are_bounded():
+    store = ScheduleStore(Contested(races=10**9), timeout=0.05)
+    with pytest.raises(Conflict, match="kept changing Contested"):
+        store.put("mine", job())
+    assert "mine" not in periods(store)
+
+
+def test_a_backend_with_no_copy_says_so():
+    backend = MemoryBackend()
+    backend.save(b"schedule: [", expected=backend.load().revision)
+    with pytest.raises(DamagedStore, match="no good copy"):
+        ScheduleStore(backend).recover()
+
+
+def test_a_backend_that_cannot_keep_comments_still_warns():
+    backend = MemoryBackend()
+    backend.save(b"schedule: {}  # mine", expected=backend.load().revision)
+    assert codes(ScheduleStore(backend).put("a", job()).warnings) == ["original-kept"]
+
+
+@pytest.mark.parametrize("path", [None, "", 3, "a\0b"])
+def test_a_bad_location_is_refused(path):
+    with pytest.raises(UsageError, match="path"):
+        ScheduleStore(path)
+
+
+def test_other_misuse_is_refused(store, path):
+    with pytest.raises(UsageError, match="timeout"):
+        ScheduleStore(path, timeout=-1)
+    with pytest.raises(UsageError, match="source"):
+        store.sync("", {})
+    with pytest.raises(UsageError, match="name"):
+        store.remove(["a"])
+    with pytest.raises(UsageError, match="revision"), store.transaction(expected=store.read()):
+        pass
+
+
+class TestFaultyStore:
+    def test_failed_writes_change_nothing(self):
+        store = FaultyStore()
+        store.fail_writes(times=2)
+        for _ in range(2):
+            with pytest.raises(StoreError, match="nothing was changed"):
+                store.put("a", job())
+        assert periods(store) == {}
+        assert store.put("a", job())
+
+    def test_a_fault_lasts_until_it_is_cleared(self):
+        store = FaultyStore()
+        store.put("a", job())
+        store.fail_reads()
+        for call in (store.read, store.read, store.pause_all):
+            with pytest.raises(StoreError):
+                call()
+        store.clear_faults()
+        assert periods(store) == {"a": 60}
+
+    def test_a_lost_acknowledgement(self):
+        store = FaultyStore()
+        store.lose_acknowledgements(times=1)
+        with pytest.raises(UnconfirmedWrite):
+            store.put("a", job())
+        assert periods(store) == {"a": 60}
+
+    @pytest.mark.parametrize("jobs", [{}, {"a": job()}])
+    def test_damage_lasts_until_recovery(self, jobs):
+        store = FaultyStore()
+        store.merge(jobs)
+        store.damage()
+        for call in (store.read, store.pause_all):
+            with pytest.raises(DamagedStore):
+                call()
+        assert store.recover()
+        assert set(periods(store)) == set(jobs)

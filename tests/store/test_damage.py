@@ -1,0 +1,174 @@
+import os
+
+import pytest
+import yaml
+
+from minionkit.store import DamagedStore, ScheduleStore, StoreError
+from tests.store.helpers import codes, contents, job, periods
+
+JOBS = {"a": 1, "b": 2, "c": 3}
+
+
+@pytest.fixture
+def written(store, path):
+    """The bytes of a store with two local jobs and one from pillar."""
+    store.sync("pillar", {"c": job(3)})
+    store.put("a", job(1, args=["é"]))
+    store.put("b", job(2))
+    return path.read_bytes()
+
+
+def test_a_cut_at_any_byte_is_caught(store, path, written):
+    for length in range(len(written)):
+        path.write_bytes(written[:length])
+        for reader in (store, ScheduleStore(path)):
+            with pytest.raises(DamagedStore):
+                reader.read()
+
+
+def test_a_cut_that_loses_anything_is_caught_with_no_copy_to_compare(tmp_path, written):
+    alone = tmp_path / "alone.conf"
+    for length in range(len(written) - 1):
+        alone.write_bytes(written[:length])
+        with pytest.raises(DamagedStore):
+            ScheduleStore(alone).read()
+
+
+DAMAGE = {
+    "NUL bytes": lambda data: bytes(len(data)),
+    "NUL bytes, in whole or in part": lambda data: data[:100] + bytes(50) + data[150:],
+    "empty": lambda data: b"",
+    "cut short": lambda data: data[: data.index(b'  "b"')],
+    "no `schedule:` key": lambda data: data.replace(b"schedule:", b"shedule:"),
+    "line": lambda data: data.replace(b'"a": {', b'"a": {['),
+    "duplicate key": lambda data: data.replace(b'"b":', b'"a":'),
+    "UTF-8": lambda data: data.replace("é".encode(), b"\xe9"),
+    "holds a list": lambda data: b"schedule: [a]\n",
+    "holds nothing": lambda data: b"schedule:\n",
+    "not a mapping with": lambda data: b"schedule\n",
+    "'minionkit' holds": lambda data: b"minionkit: yes\nschedule: {}\n",
+    "'pillar' holds": lambda data: b"minionkit: {sources: {pillar: 5}}\nschedule: {}\n",
+    "'sources' holds": lambda data: b"minionkit: {sources: false}\nschedule: {}\n",
+    "list of names": lambda data: b"minionkit: {paused: {pillar: a}}\nschedule: {}\n",
+    "name of a source": lambda data: b"minionkit: {sources: {5: {}}}\nschedule: {}\n",
+    "under `sources:`": lambda data: data.replace(b'"pillar"', b'"local"'),
+    "format version": lambda data: data.replace(b"version: 1", b"version: one"),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_damage_is_named_never_overwritten_and_recovered(store, path, written, cause):
+    damaged = DAMAGE[cause](written)
+    with path.open("r+b") as file:  # in place, which would reach a hard link too
+        file.write(damaged)
+        file.truncate()
+    before = contents(path.parent)
+    for call in (store.read, store.pause_all, lambda: store.sync("pillar", {})):
+        with pytest.raises(DamagedStore, match=cause):
+            call()
+    assert contents(path.parent) == before
+
+    recovery = ScheduleStore(path).recover()
+    assert recovery.restored
+    assert contents(path.parent)[os.path.basename(recovery.kept)] == damaged
+    assert path.read_bytes() == written
+    assert periods(store) == JOBS
+    assert [each.name for each in path.parent.glob("*.conf")] == [path.name]
+
+
+def test_each_damaged_file_is_kept(store, path, written):
+    kept = set()
+    for damaged in (b"[", b"{"):
+        path.write_bytes(damaged)
+        kept.add(store.recover().kept)
+    assert len(kept) == 2
+
+
+def test_a_deleted_file_is_not_an_empty_schedule(store, path, written):
+    path.unlink()
+    for call in (store.read, store.pause_all):
+        with pytest.raises(DamagedStore, match="missing"):
+            call()
+    recovery = store.recover()
+    assert (recovery.restored, recovery.kept) == (True, None)
+    assert periods(store) == JOBS
+
+
+@pytest.mark.parametrize("copy", [None, b"", b"# minionkit sch"])
+def test_recover_says_when_it_has_no_good_copy(store, path, copy):
+    path.write_bytes(b"schedule: {a: {function")
+    if copy is not None:
+        path.with_name(path.name + ".last-good").write_bytes(copy)
+    with pytest.raises(DamagedStore, match="no good copy"):
+        store.recover()
+    assert path.read_bytes() == b"schedule: {a: {function"
+
+
+def test_recover_never_rolls_back_an_edit(store, path, written):
+    path.write_bytes(written.replace(b'"seconds": 2', b'"seconds": 9'))
+    assert "healthy" in str(store.recover())
+    assert periods(store)["b"] == 9
+
+
+def test_a_damaged_copy_harms_nothing(store, path, written):
+    path.with_name(path.name + ".last-good").write_bytes(b"\0")
+    store.put("d", job(4))
+    path.write_bytes(b"")
+    store.recover()
+    assert periods(store) == {**JOBS, "d": 4}
+
+
+@pytest.mark.parametrize("restyle", [bytes, lambda data: yaml.dump(yaml.safe_load(data)).encode()])
+def test_a_newer_format_is_refused_and_is_not_damage(store, path, written, restyle):
+    newer = restyle(written.replace(b"version: 1", b"version: 2"))
+    path.write_bytes(newer)
+    for call in (store.read, store.pause_all, store.recover):
+        with pytest.raises(StoreError, match=r"version 2.*Upgrade"):
+            call()
+    assert path.read_bytes() == newer
+
+
+NEW = b"  d: {function: test.ping, seconds: 4}\n"
+EDITS = {
+    "add a job": (lambda data: data.replace(b"schedule:\n", b"schedule:\n" + NEW), {"d": 4}),
+    "append a job": (lambda data: data + NEW, {"d": 4}),
+    "append a key": (lambda data: data + b"loop_interval: 1\n", {}),
+    "a comment on top": (lambda data: b"# mine\n---\n" + data, {}),
+    "line ends": (lambda data: data.replace(b"\n", b"\r\n"), {}),
+    "UTF-16": (lambda data: data.decode().encode("utf-16"), {}),
+    "a byte order mark": (lambda data: data.decode().encode("utf-8-sig"), {}),
+    "no last newline": (lambda data: data.replace(b": 2}", b": 7}").rstrip(), {"b": 7}),
+    "a YAML library": (lambda data: yaml.safe_dump(yaml.safe_load(data)).encode(), {}),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_is_not_damage(store, path, written, name):
+    edit, effect = EDITS[name]
+    path.write_bytes(edit(written))
+    assert periods(store) == {**JOBS, **effect}
+    assert store.read().problems == ()
+    warnings = store.put("e", job(5)).warnings
+    assert codes(warnings) == (["original-kept"] if "comment" in name else [])
+    assert periods(ScheduleStore(path)) == {**JOBS, **effect, "e": 5}
+
+
+def test_deleting_the_jobs_lines_is_not_damage(store, path, written):
+    rows = [row for row in written.splitlines(True) if not row.startswith((b'  "a"', b'  "b"'))]
+    path.write_bytes(b"".join(rows))
+    assert periods(store) == {"c": 3}
+
+
+def test_sources_that_salt_dropped_are_reported_and_kept(store, path, written, caplog):
+    path.write_text(yaml.safe_dump({"schedule": yaml.safe_load(written)["schedule"]}))
+    assert periods(store) == {"a": 1, "b": 2}
+    (warning,) = store.read().problems
+    assert (warning.severity, warning.code) == ("warning", "sources-dropped")
+    assert "'pillar'" in warning.message
+    assert "'pillar'" in caplog.text
+
+    (warning,) = store.put("d", job(4)).warnings
+    (kept,) = path.parent.glob("*.dropped-*")
+    assert kept.name in warning.hint
+    assert kept.read_bytes() == written
+    assert store.read().problems == ()

@@ -1,0 +1,312 @@
+"""The file as people, Salt and the operating system see it."""
+
+import errno
+import os
+import stat
+import struct
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from minionkit import _files
+from minionkit.formats import load_schedule
+from minionkit.jobs import InvalidJob
+from minionkit.store import Conflict, JobNotFound, ScheduleStore, StoreError, _specs
+from tests import DATA
+from tests.store.helpers import codes, contents, job, periods, posix_only
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_version_1_is_written_as_in_the_sample(store, path):
+    store.put("backup", {"function": "cmd.run", "args": ["backup.sh"], "cron": "0 3 * * *"})
+    store.put("__mine_interval", {"function": "mine.update", "minutes": 60})
+    store.merge({"splay": 10, "report": job(kwargs={"to": "Zoë", "ratio": 1e-05})})
+    store.sync("pillar", {"highstate": {"function": "state.apply", "hours": 1}, "backup": job()})
+    store.pause("highstate")
+    store.pause("report")
+    assert path.read_text("utf-8") == (DATA / "store-v1.conf").read_text("utf-8")
+
+
+def test_the_sample_of_version_1_is_read():
+    schedule = ScheduleStore(DATA / "store-v1.conf").read()
+    assert {
+        name: (each.enabled, schedule.sources(name)) for name, each in schedule.jobs.items()
+    } == {
+        "backup": (True, ("local", "pillar")),
+        "__mine_interval": (True, ("internal",)),
+        "report": (False, ("local",)),
+        "highstate": (False, ("pillar",)),
+    }
+    assert schedule.settings.splay.end == 10
+
+
+def test_an_empty_schedule_is_a_mapping(store, path):
+    store.put("a", job())
+    store.remove("a")
+    assert "\nschedule: {}\n" in path.read_text()
+
+
+def test_salt_can_see_local_pauses(store, path):
+    store.put("a", job())
+    before = path.read_bytes()
+    store.pause("a")
+    store.pause_all()
+    assert yaml.safe_load(path.read_bytes())["schedule"] == {
+        "a": job(enabled=False),
+        "enabled": False,
+    }
+    store.resume("a")
+    store.resume_all()
+    assert path.read_bytes() == before
+
+
+def test_switching_a_paused_job_on_by_hand_ends_the_pause(store, path):
+    store.put("a", job())
+    store.pause("a")
+    path.write_bytes(path.read_bytes().replace(b"false", b"true"))
+    store.put("a", job(5))
+    assert store.read().jobs["a"].enabled
+
+
+@pytest.mark.parametrize("sample", sorted(DATA.glob("salt-files/*.conf")), ids=lambda p: p.name)
+def test_a_file_that_salt_wrote_keeps_every_value(store, path, sample):
+    path.write_bytes(sample.read_bytes())
+    assert store.read().jobs == load_schedule(sample).jobs
+    assert store.put("new", job()).warnings == ()
+    expected = {**yaml.safe_load(sample.read_bytes())["schedule"], "new": job()}
+    assert yaml.safe_load(path.read_bytes())["schedule"] == expected
+
+
+ODD = """\
+master: [a, b]
+timeout: 1:30
+7: {yes: ~}
+minionkit: {later: [1]}
+schedule:
+  enabled: true
+  good: &good {function: test.ping, seconds: 5, mine: {x: 2.5e+3}}
+  alias: {<<: *good, seconds: 6}
+  bad: {function: test.ping, seconds: 5m, limit: {1: -.inf}}
+  stray: text
+  404: {function: test.ping, seconds: 5}
+"""
+
+
+def test_a_write_keeps_what_it_did_not_touch(store, path):
+    path.write_text(ODD)
+    expected = yaml.safe_load(ODD)
+    expected["minionkit"]["version"] = 1
+    for name in ("one", "two"):
+        assert ScheduleStore(path).put(name, job()).warnings == ()
+        expected["schedule"][name] = job()
+        assert yaml.safe_load(path.read_bytes()) == expected
+
+
+def test_invalid_jobs_can_be_repaired_replaced_and_removed(store, path):
+    path.write_text(ODD)
+    with pytest.raises(InvalidJob):
+        store.merge({"bad": {"args": [1]}})
+    with pytest.raises(StoreError, match="not a job"):
+        store.pause("stray")
+    store.merge({"bad": {"seconds": 300, "limit": None}})
+    store.put("stray", job())
+    store.remove("404")
+    assert not [problem for problem in store.read().problems if problem.severity == "error"]
+    assert {"bad", "stray"} <= set(periods(store))
+
+
+def test_a_name_that_yaml_read_as_a_number_is_removed_by_its_text(store, path):
+    path.write_text(ODD)
+    assert store.remove("404").removed == ("404",)
+    with pytest.raises(JobNotFound):
+        store.remove("404")
+
+
+def test_problems_have_their_lines(store, path):
+    def lines(store):
+        rows = path.read_text().splitlines()
+        return [rows[problem.line - 1] for problem in store.read().problems if problem.job == "bad"]
+
+    path.write_text("schedule:\n  bad:\n    function: test.ping\n    seconds: 5m\n")
+    assert lines(store) == ["    seconds: 5m"]
+    store.sync("pillar", {"a": job()})
+    expected = ['  "bad": {"function": "test.ping", "seconds": "5m"}']
+    assert lines(store) == lines(ScheduleStore(path)) == expected
+
+
+@pytest.mark.parametrize("line", ["seconds: 5  # why", "when: 17:00"])
+def test_the_original_is_kept_if_its_text_cannot_be(store, path, line, caplog):
+    original = f"schedule:\n  a:\n    function: test.ping\n    {line}\n"
+    path.write_text(original)
+    before = store.read().jobs["a"]
+    with store.transaction(dry_run=True) as writes:
+        writes.put("b", job())
+    assert not store.merge({})
+    assert list(contents(path.parent)) == [path.name]
+
+    (warning,) = store.put("b", job()).warnings
+    (kept,) = path.parent.glob("*.original-*")
+    assert kept.read_text() == original
+    assert kept.name in warning.hint
+    assert kept.name in caplog.text
+    assert ScheduleStore(path).read().jobs["a"] == before
+    assert 1020 not in yaml.safe_load(path.read_bytes())["schedule"]["a"].values()
+    assert codes(store.put("c", job()).warnings) == []
+
+
+def test_an_edit_of_equal_size_and_time_is_noticed(store, path):
+    revision = store.put("a", job(60)).revision
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"60", b"61"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(Conflict), store.transaction(expected=revision) as writes:
+        writes.put("b", job())
+    assert periods(store) == {"a": 61}
+
+
+def test_a_read_after_a_change_checks_only_that_job(store, path, monkeypatch):
+    def check_job(name, *args, **options):
+        checked.append(name)
+        return real(name, *args, **options)
+
+    checked, real = [], _specs.check_job
+    store.sync("local", {f"job-{number}": job() for number in range(50)})
+    store.read()
+    ScheduleStore(path).put("job-7", job(1))
+    monkeypatch.setattr(_specs, "check_job", check_job)
+    store.read()
+    assert checked == ["job-7"]
+
+
+def test_reading_and_refused_writes_create_nothing(tmp_path):
+    store = ScheduleStore(tmp_path / "minion.d" / "s.conf")
+    store.read()
+    store.recover()
+    store.sync("pillar", {})
+    with pytest.raises(InvalidJob):
+        store.merge({"a": {}})
+    assert contents(tmp_path) == {}
+    store.put("a", job())
+    assert periods(ScheduleStore(tmp_path / "minion.d" / "s.conf")) == {"a": 60}
+
+
+def test_a_write_that_changes_nothing_writes_nothing(store, path):
+    def identities():
+        return {(each.stat().st_ino, each.stat().st_mtime_ns) for each in path.parent.iterdir()}
+
+    store.put("a", job())
+    before = identities()
+    assert not store.put("a", job())
+    assert identities() == before
+
+
+def test_a_relative_path_stays_where_it_was(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = ScheduleStore("s.conf")
+    monkeypatch.chdir(tmp_path.parent)
+    store.put("a", job())
+    assert (tmp_path / "s.conf").exists()
+
+
+def test_a_folder_is_refused(tmp_path):
+    with pytest.raises(StoreError, match="Cannot read"):
+        ScheduleStore(tmp_path).put("a", job())
+
+
+@posix_only
+def test_a_pipe_is_refused_without_waiting(store, path):
+    os.mkfifo(path)
+    with pytest.raises(StoreError, match="Not a regular file"):
+        store.read()
+
+
+@posix_only
+def test_new_files_are_private_and_modes_are_kept(store, path):
+    umask = os.umask(0)
+    try:
+        store.put("a", job())
+    finally:
+        os.umask(umask)
+    assert {mode(each) for each in path.parent.iterdir()} == {0o600}
+    path.chmod(0o640)
+    store.put("b", job())
+    assert mode(path) == 0o640
+    path.unlink()
+    store.recover()
+    assert mode(path) == 0o640
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets a Linux access list")
+def test_an_access_list_is_kept(store, path):
+    anyone = 2**32 - 1
+    entries = [(1, 6, anyone), (2, 4, 1234), (4, 0, anyone), (16, 4, anyone), (32, 0, anyone)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    store.put("a", job())
+    try:
+        os.setxattr(path, "system.posix_acl_access", acl)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        pytest.skip("this file system has no access lists")
+    store.put("b", job())
+    assert os.getxattr(path, "system.posix_acl_access") == acl
+
+
+@posix_only
+def test_a_symlink_is_kept_and_shares_the_lock(store, path, tmp_path):
+    real = tmp_path / "elsewhere" / "real.conf"
+    path.symlink_to(real)
+    store.put("a", job())
+    assert path.is_symlink()
+    assert periods(ScheduleStore(real)) == {"a": 60}
+    with _files.locked(f"{real}.lock", timeout=0), pytest.raises(StoreError, match="lock"):
+        ScheduleStore(path, timeout=0).put("b", job())
+
+
+def test_a_write_succeeds_although_a_reader_has_the_file_open(store, path):
+    store.put("a", job())
+    before = path.read_bytes()
+    with ThreadPoolExecutor(1) as pool, path.open("rb") as reader:
+        write = pool.submit(store.put, "b", job())
+        threading.Event().wait(0.2)  # on Windows the writer waits for this reader
+        assert reader.read() == before
+    assert write.result().added == ("b",)
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows lets a reader block a rename")
+def test_a_reader_that_never_closes_gives_a_clear_error(store, path):
+    store.put("a", job())
+    before = contents(path.parent)
+    with path.open("rb"), pytest.raises(StoreError, match="Close any program"):
+        ScheduleStore(path, timeout=0.1).put("b", job())
+    assert contents(path.parent) == before
+
+
+class TestReplaceFile:
+    def test_it_creates_and_replaces(self, path):
+        for data in (b"one\n", b""):
+            _files.replace_file(path, data)
+            assert contents(path.parent) == {path.name: data}
+
+    @posix_only
+    def test_it_keeps_mode_and_symlink(self, path):
+        real = path.with_name("real")
+        path.symlink_to(real)
+        _files.replace_file(path, b"one")
+        assert mode(real) == 0o600
+        real.chmod(0o644)
+        _files.replace_file(path, b"two")
+        assert (real.read_bytes(), mode(real), path.is_symlink()) == (b"two", 0o644, True)
+
+    def test_a_failure_leaves_no_litter(self, path):
+        path.mkdir()
+        (path / "inside").touch()
+        with pytest.raises((IsADirectoryError, PermissionError)):
+            _files.replace_file(path, b"data")
+        assert list(path.parent.iterdir()) == [path]
