@@ -1,6 +1,10 @@
 """Scheduler and connection primitives. Import the modules that you need and wire them yourself."""
 
+import logging
+
 from minionkit.errors import MinionkitError, UsageError
 
 __all__ = ["MinionkitError", "UsageError"]
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

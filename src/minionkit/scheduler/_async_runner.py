@@ -1,0 +1,151 @@
+"""Running jobs on asyncio."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+
+from minionkit import _checks
+from minionkit._threads import call_in_thread
+from minionkit.errors import UsageError
+from minionkit.scheduler._dispatch import Dispatcher, Functions
+from minionkit.scheduler._hooks import log_hook_failure, notify
+from minionkit.scheduler._records import Outcome, Run
+from minionkit.scheduler._scheduler import Scheduler
+
+
+class AsyncRunner:
+    """`Runner` for asyncio, with the same options. Use it in an `async with` block.
+
+    An async function runs as a task, and is cancelled at its timeout. A plain function or claim
+    gets a thread, so that it cannot hold up the loop. `on_outcome` may be plain or async.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        functions: Functions,
+        *,
+        on_outcome: Callable[[Outcome], object] | None = None,
+        max_running: int = 16,
+        timeout: float | None = None,
+        grace: float = 10.0,
+        claim: Callable[[Run], bool | Awaitable[bool]] | None = None,
+    ) -> None:
+        self._dispatcher = Dispatcher(
+            scheduler, functions, max_running=max_running, timeout=timeout, claims=bool(claim)
+        )
+        self._on_outcome = on_outcome
+        self._grace = _checks.seconds("grace", grace, allow_zero=True)
+        self._claim = claim
+        self._timer: asyncio.Handle | None = None  # set while the runner is running
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._work: dict[Run, asyncio.Task[None]] = {}
+        self._in_thread: set[Run] = set()
+
+    async def __aenter__(self) -> "AsyncRunner":
+        await self.start()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.stop()
+
+    async def start(self) -> None:
+        """Begin running jobs, and return at once."""
+        if self._timer:
+            raise UsageError("this runner is running already")
+        loop = asyncio.get_running_loop()
+        self._dispatcher.attach(lambda: loop.call_soon_threadsafe(self._tick))
+        self._timer = loop.call_soon(self._tick)
+
+    async def stop(self) -> None:
+        """Start no more runs, wait up to `grace` for those under way, and cancel the rest."""
+        if not self._timer:
+            return
+        self._timer.cancel()
+        self._timer = None
+        self._dispatcher.detach()
+        try:
+            await self._wait_for_tasks()
+        finally:
+            self._abandon(self._dispatcher.give_up(on_all=True))
+        await self._wait_for_tasks()  # cancelled jobs clean up, and the hook hears of them
+        for task in self._tasks - {asyncio.current_task()}:
+            task.cancel()
+
+    async def _wait_for_tasks(self) -> None:
+        # Nothing can hurry a thread that was given up on, so there is no point in waiting.
+        stuck = {self._work[run] for run in self._in_thread if not self._dispatcher.holds(run)}
+        if tasks := self._tasks - stuck - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=self._grace)
+
+    def _tick(self) -> None:
+        if not self._timer:
+            return
+        self._timer.cancel()
+        self._abandon(self._dispatcher.give_up())
+        for run in self._dispatcher.admit():
+            self._work[run] = self._spawn(self._execute(run))
+        self._timer = asyncio.get_running_loop().call_later(self._dispatcher.pause(), self._tick)
+
+    def _abandon(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            if outcome.run not in self._in_thread:
+                # Deferred, since a task that is cancelled before its first step never runs.
+                asyncio.get_running_loop().call_soon(self._work[outcome.run].cancel)
+            self._spawn(self._report(outcome))
+
+    def _spawn(self, coroutine: Coroutine[object, object, None]) -> "asyncio.Task[None]":
+        task = asyncio.create_task(coroutine)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _execute(self, run: Run) -> None:
+        outcome = None
+        if await self._is_claimed(run):
+            ending = await self._attempt(run, self._dispatcher.bind)
+            outcome = self._dispatcher.end(run, *ending)
+        del self._work[run]
+        if self._dispatcher.has_queue:
+            self._tick()
+        if outcome:
+            await self._report(outcome)
+
+    async def _is_claimed(self, run: Run) -> bool:
+        if (claim := self._claim) is None:
+            return True
+        answer = await self._attempt(run, lambda run: functools.partial(claim, run))
+        return self._dispatcher.confirm(run, *answer)
+
+    async def _attempt(
+        self, run: Run, bind: Callable[[Run], Callable[[], object]]
+    ) -> tuple[object, BaseException | None]:
+        try:
+            call = bind(run)
+            result = call() if inspect.iscoroutinefunction(call) else await self._thread(run, call)
+            return (await result if inspect.isawaitable(result) else result), None
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            return None, error  # this task ends next, so a cancellation has had its effect
+
+    async def _thread(self, run: Run, call: Callable[[], object]) -> object:
+        def boxed() -> object:
+            try:
+                return call()
+            except StopIteration as error:  # a future cannot carry one, and would never end
+                raise RuntimeError("the function raised StopIteration") from error
+
+        self._in_thread.add(run)
+        try:
+            future = call_in_thread(self._dispatcher.clock, boxed, name="minionkit-job")
+            return await asyncio.wrap_future(future)
+        finally:
+            self._in_thread.discard(run)
+
+    async def _report(self, outcome: Outcome) -> None:
+        pending = notify(self._on_outcome, outcome)
+        if inspect.isawaitable(pending):
+            try:
+                await pending
+            except Exception as error:
+                log_hook_failure(error)

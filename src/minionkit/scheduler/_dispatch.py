@@ -1,0 +1,173 @@
+"""What the two runners share: whose turn it is, who is overdue, and how a run ends."""
+
+import functools
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from minionkit import _checks
+from minionkit._checks import quoted
+from minionkit.errors import UsageError
+from minionkit.jobs._frozen import thaw
+from minionkit.scheduler._hooks import log_failure
+from minionkit.scheduler._records import Outcome, Run, RunTimeout, SkipReason
+from minionkit.scheduler._scheduler import STEP_CHECK, Scheduler
+
+Functions = Mapping[str, Callable[..., object]]
+
+
+@attrs.define
+class _Active:
+    started: float
+    deadline: float
+    claiming: bool
+
+
+class Dispatcher:
+    """A run holds a place from `admit` until it ends or is given up on.
+
+    One that was given up on still counts against its job's `maxrunning` until it really ends,
+    so a job that hangs every time cannot pile up threads.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        functions: Functions,
+        *,
+        max_running: int,
+        timeout: float | None,
+        claims: bool,
+    ) -> None:
+        if not isinstance(functions, Mapping):
+            raise UsageError("functions must map names to callables: {'test.ping': ping}")
+        if claims and not scheduler._aligned:
+            raise UsageError("replicas must agree on their runs: use Scheduler(aligned=True)")
+        self.clock = scheduler._clock
+        self._scheduler = scheduler
+        self._functions = functions
+        self._claims = claims
+        self._max_running = _checks.count("max_running", max_running)
+        self._timeout = math.inf if timeout is None else _checks.seconds("timeout", timeout)
+        self._waiting: deque[Run] = deque()
+        self._active: dict[Run, _Active] = {}
+        self._given_up: dict[Run, RunTimeout] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def idle(self) -> bool:
+        return not self._active
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._waiting)
+
+    def holds(self, run: Run) -> bool:
+        return run in self._active
+
+    def attach(self, wake: Callable[[], object]) -> None:
+        if self._scheduler._wake_runner:
+            raise UsageError("this scheduler already has a runner; stop that one first")
+        self._scheduler._wake_runner = wake
+
+    def detach(self) -> None:
+        """Start nothing more, and account for the runs that were waiting."""
+        self._scheduler._wake_runner = None
+        while self._waiting:
+            self._scheduler._withdraw(self._waiting.popleft(), SkipReason.SHUTDOWN)
+        self._scheduler.save_state()
+
+    def admit(self) -> list[Run]:
+        """The runs to start now. Internal jobs never wait for a place."""
+        starting: list[Run] = []
+        for run in self._scheduler.due():
+            (starting if run.job.internal else self._waiting).append(run)
+        with self._lock:
+            places = self._max_running - sum(not run.job.internal for run in self._active)
+        while self._waiting and places > 0:
+            run = self._waiting.popleft()
+            if reason := self._scheduler._objection(run):
+                self._scheduler._withdraw(run, reason)
+            else:
+                starting.append(run)
+                places -= 1
+        now = self.clock.monotonic()
+        with self._lock:
+            for run in starting:
+                deadline = now + (run.job.timeout or self._timeout)
+                self._active[run] = _Active(now, deadline, self._claims)
+        return starting
+
+    def pause(self) -> float:
+        """How long to sleep if nothing wakes the runner."""
+        wakeup = self._scheduler.next_wakeup()
+        with self._lock:
+            deadline = min((active.deadline for active in self._active.values()), default=math.inf)
+        waits = (
+            STEP_CHECK,
+            STEP_CHECK if wakeup is None else wakeup,
+            deadline - self.clock.monotonic(),
+        )
+        return max(min(waits), 0.0)
+
+    def bind(self, run: Run) -> "functools.partial[object]":
+        """The call that a run stands for, with its own copy of the arguments."""
+        job = run.job
+        try:
+            function = self._functions[job.function]
+        except KeyError:
+            raise UsageError(
+                f"there is no function {quoted(job.function)}; add it to the runner's functions, "
+                "and pass them as functions= where the schedule is read to refuse such jobs early"
+            ) from None
+        return functools.partial(function, *thaw(job.args), **thaw(job.kwargs))
+
+    def confirm(self, run: Run, claimed: object, error: BaseException | None) -> bool:
+        """Whether a run may go on after its claim. If not, it is recorded as skipped."""
+        with self._lock:
+            error = self._given_up.pop(run, None) or error
+            if claimed and error is None:
+                self._active[run].claiming = False
+                return True
+            self._active.pop(run, None)
+        reason = SkipReason.CLAIMED_ELSEWHERE if error is None else SkipReason.UNCLAIMED
+        self._scheduler._withdraw(run, reason, error)
+        return False
+
+    def end(self, run: Run, result: object, error: BaseException | None) -> Outcome | None:
+        """Free the run's place. Returns its outcome, unless one was reported at its timeout."""
+        with self._lock:
+            active, timeout = self._active.pop(run, None), self._given_up.pop(run, None)
+        self._scheduler.finish(run, error=timeout or error)
+        if error and isinstance(error, Exception) and not active:
+            log_failure(run, error)
+        return self._outcome(run, active, result, error) if active else None
+
+    def give_up(self, *, on_all: bool = False) -> list[Outcome]:
+        """Time out the runs that are overdue, or all of them at shutdown."""
+        now = self.clock.monotonic()
+        cause = "the runner stopped" if on_all else "its timeout passed"
+        failed = []
+        with self._lock:
+            for run in [
+                r for r, active in self._active.items() if on_all or active.deadline <= now
+            ]:
+                active = self._active.pop(run)
+                error = RunTimeout(f"still going after {now - active.started:g} s, when {cause}")
+                self._given_up[run] = error
+                # A run that is still claiming never started: `confirm` will record a skip.
+                if not active.claiming and run._history:
+                    run._history.last_error = error
+                    failed.append((run, active, error))
+        return [self._outcome(run, active, None, error) for run, active, error in failed]
+
+    def _outcome(
+        self, run: Run, active: _Active, result: object, error: BaseException | None
+    ) -> Outcome:
+        if error:
+            log_failure(run, error)
+        seconds = self.clock.monotonic() - active.started
+        return Outcome(run=run, seconds=seconds, result=result, error=error)

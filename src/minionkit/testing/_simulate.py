@@ -1,0 +1,59 @@
+"""A schedule's whole future in one call."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta, timezone, tzinfo
+
+import attrs
+
+from minionkit import _checks
+from minionkit.errors import UsageError
+from minionkit.jobs import InvalidJob, Schedule, parse_schedule
+from minionkit.scheduler import Run, Scheduler, Skip
+from minionkit.testing._clock import DEFAULT_START, FakeClock
+
+_UTC = timezone.utc
+
+
+@attrs.frozen
+class Simulation:
+    """The `runs` and `skips` of a simulated stretch of time, in order."""
+
+    runs: tuple[Run, ...]
+    skips: tuple[Skip, ...]
+    _names: frozenset[str] = attrs.field(repr=False)
+
+    def times(self, name: str) -> list[datetime]:
+        """When the job `name` was launched."""
+        if name not in self._names:
+            raise UsageError(f"the schedule has no valid job {_checks.quoted(name)}")
+        return [run.at for run in self.runs if run.job.name == name]
+
+
+def simulate(
+    schedule: Schedule | Mapping[str, object],
+    *,
+    days: float,
+    start: datetime | str | float = DEFAULT_START,
+    timezone: str | tzinfo = "UTC",
+    agent_id: str = "",
+) -> Simulation:
+    """Run `schedule` for `days` from `start`, with jobs that take no time.
+
+    A mapping of specs is parsed first, and a bad job in it raises `InvalidJob`.
+    """
+    if not isinstance(schedule, Schedule):
+        schedule = parse_schedule(schedule)
+        if errors := [problem for problem in schedule.problems if problem.severity == "error"]:
+            raise InvalidJob(tuple(errors))
+    clock = FakeClock(start)
+    scheduler = Scheduler(agent_id=agent_id, timezone=timezone, clock=clock)
+    scheduler.update(schedule)
+    if not isinstance(days, int | float) or not 0 < days < 1e6:
+        raise UsageError(f"days must be a number above 0, not {_checks.quoted(days)}")
+    end = datetime.fromtimestamp(clock.time(), _UTC) + timedelta(days=days)
+    events = list(scheduler.preview(until=end))
+    return Simulation(
+        tuple(event for event in events if isinstance(event, Run)),
+        tuple(event for event in events if isinstance(event, Skip)),
+        frozenset(schedule.jobs),
+    )

@@ -1,0 +1,203 @@
+"""Run state. A restart here is a crash, unless `save_state` is called first."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+from minionkit import _files
+from minionkit.testing import FakeClock
+from tests import DATA
+from tests.scheduler.rig import DAY, HOUR, MINUTE, Rig, hms, schedule
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "var" / "state.json"
+
+
+@pytest.fixture
+def clock():
+    return FakeClock("2027-06-08T09:00:00+00:00")
+
+
+@pytest.fixture
+def boot(path, clock):
+    return lambda **jobs: Rig(schedule(**jobs), clock=clock, state_file=path)
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    calls, replace = [], _files.replace_file
+    monkeypatch.setattr(_files, "replace_file", lambda *a: (calls.append(a), replace(*a)))
+    return calls
+
+
+def test_an_interval_continues_its_rhythm(boot):
+    assert boot(job={"minutes": 10}).times(14 * MINUTE) == ["09:00", "09:10"]
+    again = boot(job={"minutes": 10})
+    assert hms(again.scheduler.status("job").last_start) == "09:10"
+    assert (again.times(10 * MINUTE), again.skips) == (["09:20"], [])
+
+
+def test_restarts_cannot_starve_a_job_that_has_no_start_up_run(boot):
+    job = {"minutes": 10, "run_on_start": False}
+    assert [t for _ in range(6) for t in boot(job=job).times(4 * MINUTE)] == ["09:10", "09:20"]
+
+
+def test_a_start_up_run_that_a_crash_prevented_is_still_owed(boot, clock):
+    boot(job={"days": 1})
+    clock.advance(MINUTE)
+    assert boot(job={"days": 1}).times(0) == ["09:01"]
+
+
+def test_run_on_start_written_out_runs_at_every_start(boot):
+    job = {"minutes": 10, "run_on_start": True}
+    boot(job=job).runs(4 * MINUTE)
+    assert boot(job=job).times(10 * MINUTE) == ["09:04", "09:14"]
+
+
+@pytest.mark.parametrize("setback", [0, HOUR, 30 * DAY])
+@pytest.mark.parametrize("job", [{"once": "2027-06-08 09:05"}, {"when": ["2027-06-08 09:05"]}])
+def test_a_one_shot_is_never_repeated(boot, clock, job, setback):
+    job = {**job, "catch_up": True}
+    assert boot(job=job).times(5 * MINUTE) == ["09:05"]
+    clock.step(-setback)
+    assert boot(job=job).runs(60 * DAY) == []
+
+
+@pytest.mark.parametrize(
+    "trigger",
+    [{"hours": 2, "run_on_start": False}, {"cron": "0 */2 * * *"}, {"once": "2027-06-08 11:00"}],
+)
+def test_runs_missed_while_down_are_made_up_once_and_only_on_request(boot, clock, trigger):
+    jobs = {"asks": {**trigger, "catch_up": True}, "plain": trigger}
+    boot(**jobs).runs(MINUTE)
+    clock.advance(9.5 * HOUR)
+    again = boot(**jobs)
+    assert [run.job.name for run in again.fire()] == ["asks"]
+    assert again.scheduler.status("plain").last_skip.reason == "not_running"
+    assert boot(**jobs).fire() == []
+
+
+def test_a_splayed_run_happens_at_the_same_time_after_a_restart(boot):
+    job = {"cron": "5 9 * * *", "splay": {"start": 100, "end": 900}}
+    first = boot(job=job)
+    promised = first.scheduler.status("job").next_run
+    first.runs(6 * MINUTE)
+    assert [run.at for run in boot(job=job).runs(HOUR)] == [promised]
+
+
+@pytest.mark.parametrize(
+    "job", [{"seconds": 5}, {"seconds": 5, "catch_up": True}, {"cron": "0-59 0-23 * * * */5"}]
+)
+def test_a_five_second_job_is_saved_about_once_a_minute(boot, writes, job):
+    assert len(boot(job=job).runs(10 * MINUTE)) == 121
+    assert 9 <= len(writes) <= 13
+
+
+def test_a_frequent_job_is_not_repeated_after_a_crash_between_saves(boot):
+    job = {"seconds": 5, "catch_up": True}
+    before = boot(job=job).runs(47)
+    after = boot(job=job).runs(10)
+    assert [hms(run.slot) for run in before[-1:] + after] == ["09:00:45", "09:00:50", "09:00:55"]
+
+
+def test_after_a_clean_stop_even_a_short_gap_is_made_up(boot, clock):
+    job = {"seconds": 5, "catch_up": True}
+    first = boot(job=job)
+    first.runs(47)
+    first.scheduler.save_state()
+    clock.advance(4)
+    assert [hms(run.slot) for run in boot(job=job).fire()] == ["09:00:50"]
+
+
+def test_requests_survive_a_restart(boot):
+    jobs = {"a": {"cron": "10,50 9 * * *"}, "b": {"once": "2027-06-08 09:10"}}
+    first = boot(**jobs)
+    first.scheduler.skip_next("a")
+    first.scheduler.postpone("b", 20 * MINUTE)
+    assert boot(**jobs).times(HOUR) == ["09:30", "09:50"]
+
+
+def test_progress_waits_for_a_job_that_is_missing_for_a_while(boot):
+    boot(job={"hours": 1}).runs(MINUTE)
+    boot(other={"cron": "0 0 * * *"}).runs(MINUTE)
+    assert boot(job={"hours": 1}).times(HOUR) == ["10:00"]
+
+
+def test_a_changed_trigger_starts_afresh(boot):
+    boot(job={"hours": 1}).runs(MINUTE)
+    assert boot(job={"hours": 2}).times(0) == ["09:01"]
+
+
+def test_a_boot_in_1970_neither_stalls_nor_repeats(boot, clock):
+    jobs = {"daily": {"cron": "5 9 * * *", "catch_up": True}, "often": {"minutes": 30}}
+    boot(**jobs).runs(10 * MINUTE)
+    true_time = clock.time()
+    clock.step(-true_time)
+    again = boot(**jobs)
+    assert [run.job.name for run in again.runs(MINUTE)] == ["often"]
+    clock.step(true_time)
+    assert [run.job.name for run in again.runs(HOUR)] == ["often", "often"]
+
+
+DAMAGE = [
+    b"",
+    b"\0" * 200,
+    b"[" * 100_000,
+    b"schedule: {}",
+    b'{"format": "minionkit-run-state", "version": 2}',
+    b'{"format": "minionkit-run-state", "version": 1, "exact": true, "jobs": []}',
+    b'{"format": "minionkit-run-state", "version": 1, "exact": true,'
+    b' "jobs": {"job": {"trigger": "every 3600.0", "done": NaN}}}',
+]
+
+
+@pytest.mark.parametrize("content", DAMAGE, ids=range(len(DAMAGE)))
+def test_damage_is_reported_and_kept_and_blocks_nothing(boot, path, content, caplog):
+    path.parent.mkdir()
+    path.write_bytes(content)
+    rig = boot(job={"hours": 1})
+    assert rig.times(0) == ["09:00"]
+    assert "damaged" in rig.scheduler.state_problem
+    assert "damaged" in caplog.text
+    assert [kept.read_bytes() for kept in path.parent.glob("*.damaged-*")] == [content]
+    assert boot(job={"hours": 1}).scheduler.state_problem is None
+
+
+def test_a_full_disk_is_reported_until_it_passes(boot, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(_files, "replace_file", full)
+    rig = boot(job={"hours": 1})
+    assert rig.times(0) == ["09:00"]
+    assert "cannot be written" in rig.scheduler.state_problem
+    monkeypatch.undo()
+    rig.runs(HOUR)
+    assert rig.scheduler.state_problem is None
+
+
+SAMPLE_JOBS = {
+    "every": {"minutes": 25},
+    "cron": {"cron": "10,30 9 * * *", "catch_up": True},
+    "once": {"once": "2027-06-08 09:20"},
+    "when": {"when": ["9:15am", "Tuesday 9:45am"]},
+}
+
+
+def test_format_1_still_opens(boot, path, clock):
+    path.parent.mkdir()
+    shutil.copy(DATA / "run-state-v1.json", path)
+    clock.advance(12 * MINUTE)
+    rig = boot(**SAMPLE_JOBS)
+    assert rig.scheduler.state_problem is None
+    assert [(run.job.name, hms(run.at)) for run in rig.runs(35 * MINUTE)] == [
+        ("cron", "09:12"),
+        ("every", "09:25"),
+        ("cron", "09:30"),
+        ("once", "09:35"),
+        ("when", "09:45"),
+    ]
