@@ -155,15 +155,13 @@ class Cache:
         try:
             reply = self._upstream.look_up(flight.question, last)
         except Exception as error:
-            log.exception("looking up %s failed unexpectedly", flight.question.name)
-            reply = Reply(failure=printable(f"{type(error).__name__}: {error}"))
+            reply = Reply(failure=printable(f"{type(error).__name__}: {error}"), crash=error)
         finally:
             self._land(flight, reply, asked)
 
     def _land(self, flight: _Flight, reply: Reply, asked: float) -> None:
         now = self._clock.monotonic()
         entry = updated(flight.old, flight.question, reply, self._limits, asked, now)
-        _log_change(flight.question.name, flight.old, entry)
         with self._lock:
             self._entries[flight.question] = entry
             if len(self._entries) > MAX_NAMES:
@@ -173,12 +171,14 @@ class Cache:
         flight.landed.set()
         for wake in flight.wakers.copy():
             wake()
+        # Last of all, since a handler that logs over the network may itself ask for this name.
+        _log_change(flight.question.name, flight.old, reply)
 
 
-def _log_change(name: str, old: Entry | None, new: Entry) -> None:
+def _log_change(name: str, old: Entry | None, new: Reply) -> None:
     """An outage is logged when it begins and ends, not at every retry."""
     was_failing = old is not None and old.failure is not None
     if new.failure and not was_failing:
-        log.warning("looking up %s is failing: %s", name, new.failure)
+        log.warning("looking up %s is failing: %s", name, new.failure, exc_info=new.crash)
     elif was_failing and not new.failure:
         log.info("looking up %s works again", name)

@@ -28,7 +28,7 @@ from minionkit.resolver._tcp import TcpQuery
 NEXT_SERVER = 0.2  # the head start that each server has on the next
 RESEND = 0.5  # between rounds of all servers, so one that comes back is soon heard
 OTHER_FAMILY = 0.2  # how long addresses wait for those of the other family
-# How long "no such name" waits for a better word from an earlier server, which may know names
+# How long "no such record" waits for a better word from an earlier server, which may know names
 # that the later ones do not, or for the other family.
 SECOND_OPINION = 1.0
 
@@ -97,9 +97,8 @@ class Exchange:
             for kind in missing[:1]
             for server in self._servers
         )
-        if missing and records:
-            failure += f" when asked for {missing[0]}"
-        return Reply(records, Origin("dns", self._name), failure or None)
+        asked = f"asked for {' and '.join(missing)} of {self._name}, {failure}"
+        return Reply(records, Origin("dns", self._name), asked if missing else None)
 
     def _ask_next_server(self, now: float) -> None:
         server = self._servers[self._turn % len(self._servers)]
@@ -170,9 +169,9 @@ class Exchange:
         if not self._has_values(kind):
             self._records[kind] = records
         self._no_such_name |= code == dns.rcode.NXDOMAIN and kind == "A"
-        if records.values:
+        if records.values or (self._no_such_name and self._settled("A")):
             self._stop_within(OTHER_FAMILY)
-        elif self._no_such_name or len(self._records) == len(self._queries):
+        elif kind == "A" or len(self._records) == len(self._queries):
             self._stop_within(SECOND_OPINION)
 
     def _stop_within(self, seconds: float) -> None:

@@ -36,6 +36,7 @@ class Reply:
     records: Mapping[str, Records] = attrs.Factory(dict)
     origin: Origin | None = None
     failure: str | None = None
+    crash: Exception | None = None  # for the log, if the failure was not foreseen
 
     @property
     def found(self) -> bool:

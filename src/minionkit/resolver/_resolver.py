@@ -16,8 +16,9 @@ from minionkit.resolver._cache import Cache
 from minionkit.resolver._config import Server, parse_server
 from minionkit.resolver._entry import Limits, View
 from minionkit.resolver._hosts import HostsFile, default_hosts_file
-from minionkit.resolver._network import Network, getaddrinfo
+from minionkit.resolver._network import Network
 from minionkit.resolver._reply import Question, Upstream
+from minionkit.resolver._system import SystemCalls, getaddrinfo
 
 Family = Literal["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
 
@@ -28,7 +29,11 @@ _TYPES = {
     "ipv4": ("A",),
     "ipv6": ("AAAA",),
 }
-_WANTED = {("A",): "IPv4 address", ("AAAA",): "IPv6 address", ("SRV",): "SRV target"}
+_WANTED: dict[object, str] = {
+    ("A",): "IPv4 address",
+    ("AAAA",): "IPv6 address",
+    ("SRV",): "SRV target",
+}
 
 
 class Resolver:
@@ -75,7 +80,7 @@ class Resolver:
             servers=None if nameservers is None else _servers(nameservers),
             search=None if search is None else _domains(search),
             resolv_conf=_path("resolv_conf", resolv_conf),
-            system_lookup=system_lookup,
+            system=None if system_lookup is None else SystemCalls(system_lookup),
             assumed_ttl=seconds("assumed_ttl", assumed_ttl),
             timeout=seconds("timeout", timeout),
         )

@@ -84,7 +84,9 @@ class DnsServer(Zone):
             limit = max(512, response.request_payload)
             udp.sendto(_to_wire(response, limit), client)
 
-    def _serve_stream(self, client: Any, buffer: bytearray, selector: selectors.BaseSelector) -> None:
+    def _serve_stream(
+        self, client: Any, buffer: bytearray, selector: selectors.BaseSelector
+    ) -> None:
         with contextlib.suppress(OSError):
             if data := client.recv(65535):
                 buffer += data
@@ -136,7 +138,7 @@ def _text(kind: str, value: Any) -> str:
 
 
 def _bind(port: int) -> tuple[socket.socket, socket.socket]:
-    """A UDP and a TCP socket on one port. A port that is free for one may be taken for the other."""
+    """A UDP and a TCP socket on one port. One that is free for TCP may be taken for UDP."""
     for _ in range(1 if port else 50):
         try:
             with contextlib.ExitStack() as stack:

@@ -59,6 +59,7 @@ class _Script:
     def release(self) -> None:
         restored, self._restored = self._restored, new_event(self._clock)
         restored.set()
+        new_event(self._clock).wait(0)  # on a FakeClock, until the released lookups have landed
 
     def look_up(self, question: Question, last: Origin | None) -> Reply:
         self._zone._count(len(question.types))
