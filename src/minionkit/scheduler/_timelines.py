@@ -47,7 +47,7 @@ class Timelines:
         return skips
 
     def _begin(self, job: Job, old: Timeline | None, now: float, skips: list[Skip]) -> Timeline:
-        history = old.history if old else self._departed.pop(job.name, None) or History()
+        history = old.history if old else self._departed.pop(job.name, History())
         zone = find_zone(job.timezone) if job.timezone else self._zone
         timeline = Timeline.begin(job, zone, self._context, history, now)
         missed = self._state.restore(timeline, self._settings, now) if self._state else None
