@@ -154,6 +154,13 @@ slow master is not given up on:
     - {reach: [A], within: 1.9}
     - {stay: [A], for: 10}
 
+a master that refuses dials keeps its links:
+  masters: [A, B]
+  steps:
+    - {reach: [A], within: 0.05}
+    - {refuse: A}
+    - {stay: [A], for: 5}
+
 two misses are forgiven:
   masters: [A, B]
   steps:

@@ -12,6 +12,7 @@ from minionkit.masters._events import (
     Reason,
 )
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, Shuffled
+from minionkit.masters._salt import SaltSetup, from_salt
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._status import ConnectTimeout, State, Status, Target
 from minionkit.masters._values import Endpoint, Master
@@ -38,8 +39,10 @@ __all__ = [
     "PingMissed",
     "Policy",
     "Reason",
+    "SaltSetup",
     "Shuffled",
     "State",
     "Status",
     "Target",
+    "from_salt",
 ]

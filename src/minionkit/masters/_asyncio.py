@@ -12,6 +12,7 @@ from minionkit.masters._actions import Call, Cancel, Close, Dial, Lookup, Ping
 from minionkit.masters._events import Event
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._status import ConnectTimeout, Status
+from minionkit.masters._timings import CLOSE_TIMEOUT
 from minionkit.masters._values import Endpoint
 from minionkit.resolver import Resolver
 
@@ -38,9 +39,8 @@ class AsyncConnector(Generic[L]):
         _driver.check_functions(allow_async=True, dial=dial, ping=ping, close=close)
         if on_event is not None:
             _driver.check_functions(allow_async=False, on_event=on_event)
-        self._selector = _driver.adopt(selector)
+        self._selector, self._resolver = selector, _driver.adopt(selector, resolver)
         self._dial, self._ping, self._close, self._on_event = dial, ping, close, on_event
-        self._resolver = resolver or Resolver(clock=selector._clock)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: dict[Call, asyncio.Task[Any]] = {}
@@ -101,7 +101,7 @@ class AsyncConnector(Generic[L]):
         self._selector.stop()
         if loop := self._loop:
             self._pump(loop)
-            deadline = loop.time() + self._selector._timings.close_timeout
+            deadline = loop.time() + CLOSE_TIMEOUT
             while self._tasks and loop.time() < deadline:
                 await asyncio.wait(self._tasks.values(), timeout=deadline - loop.time())
 
@@ -116,7 +116,7 @@ class AsyncConnector(Generic[L]):
             if isinstance(step, Call):
                 self._begin(loop, step)
             elif not isinstance(step, Cancel):
-                _driver.announce(step, self._on_event)
+                _driver.announce(step, self._on_event, survive=Exception)
             elif task := self._tasks.get(step.action):
                 task.cancel()
         self._set_timer(loop)
@@ -166,6 +166,6 @@ class AsyncConnector(Generic[L]):
         if error is None:
             self._selector.finish(call, task.result())
         else:
-            _driver.log_failure(call, error)
+            _driver.note_failure(call, error)
             self._selector.finish(call, error=error)
         self._pump(task.get_loop())

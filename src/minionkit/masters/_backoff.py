@@ -18,16 +18,18 @@ class Record:
     error: BaseException | None = None
     tried: float = -math.inf
     jitter: float = 1.0
-    extra_probes: int = 0
+    least_probes: int = 0
 
     def retry_at(self, first: float, cap: float) -> float:
         """The wait counts from the start of the attempt, so a hang is not paid for twice."""
         return self.tried + self.jitter * min(first * (1 << min(self.failures, 40)) / 2, cap)
 
-    def judge_failback(self, answers: int, answers_in_use: int) -> None:
+    def judge(self, answers: int, answers_in_use: int, *, after_failback: bool) -> None:
         """A master that drew an agent back and soon died must next stay up for twice as long."""
-        flapped = answers_in_use < _STEADY_PINGS
-        self.extra_probes = min(2 * answers, _MOST_PROBES) if flapped else 0
+        if answers_in_use >= _STEADY_PINGS:
+            self.least_probes = 0
+        elif after_failback:
+            self.least_probes = min(2 * answers, _MOST_PROBES)
 
 
 class Jitter:

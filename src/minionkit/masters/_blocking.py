@@ -1,18 +1,20 @@
-"""The blocking driver: one thread keeps time, and each call to the application gets its own."""
+"""The blocking driver: one thread keeps time, and never runs the application's code itself."""
 
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from minionkit import _checks
 from minionkit._threads import new_event, start_thread
 from minionkit.masters import _driver
-from minionkit.masters._actions import Call, Cancel, Close, Dial, Lookup, Ping
-from minionkit.masters._events import Event
+from minionkit.masters._actions import Call, Close, Dial, Lookup, Ping
+from minionkit.masters._events import Disconnected, Event
 from minionkit.masters._links import Step
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._status import ConnectTimeout, Status
+from minionkit.masters._timings import CLOSE_TIMEOUT
 from minionkit.masters._values import Endpoint
 from minionkit.resolver import Resolver
 
@@ -24,7 +26,7 @@ class Connector(Generic[L]):
 
     `dial(endpoint, timeout)` returns a link, which is any object of yours. `ping(link, timeout)`
     makes a round trip: a `TimeoutError` is a miss, and any other error means a broken link.
-    `close(link)` is called once for each link. `on_event` gets events in order, in one thread.
+    `close(link)` is called once for each link. `on_event` gets events in order, one at a time.
     """
 
     def __init__(
@@ -40,14 +42,14 @@ class Connector(Generic[L]):
         _driver.check_functions(allow_async=False, dial=dial, ping=ping, close=close)
         if on_event is not None:
             _driver.check_functions(allow_async=False, on_event=on_event)
-        self._selector = _driver.adopt(selector)
+        self._selector, self._resolver = selector, _driver.adopt(selector, resolver)
         self._dial, self._ping, self._close, self._on_event = dial, ping, close, on_event
         self._clock = selector._clock
-        self._resolver = resolver or Resolver(clock=self._clock)
         self._lock = threading.Lock()  # guards the selector and all below
-        self._started = self._stopping = self._abandoned = False
-        self._supervisor: threading.Thread | None = None
-        self._closing = 0
+        self._started = self._stopping = self._unsupervised = False
+        self._news: deque[Event | Close] = deque()  # the first is being delivered
+        self._messenger: threading.Thread | None = None
+        self._unfinished = 0  # events and closes, which stop() waits for
         self._waiters: list[threading.Event] = []
         self._wake, self._ended = new_event(self._clock), new_event(self._clock)
 
@@ -87,7 +89,7 @@ class Connector(Generic[L]):
                     raise _driver.not_running()
                 if timeout is not None and left is not None and left <= 0:
                     raise ConnectTimeout(timeout, self._selector.status())
-                if threading.current_thread() is self._supervisor:
+                if threading.current_thread() is self._messenger:
                     raise _driver.waiting_in_on_event()
                 self._waiters.append(waiter := new_event(self._clock))
             try:
@@ -114,42 +116,62 @@ class Connector(Generic[L]):
             self._selector.stop()
         self._wake.set()
         self._wake_waiters()
-        if self._started and threading.current_thread() is not self._supervisor:
-            self._ended.wait(self._selector._timings.close_timeout)
+        if self._started and threading.current_thread() is not self._messenger:
+            self._ended.wait(CLOSE_TIMEOUT)
 
     def _supervise(self) -> None:
-        self._supervisor = threading.current_thread()
-        while not self._abandoned:
+        while not self._unsupervised:
             self._wake.clear()
             with self._lock:
                 steps = self._selector.due()
                 delay = self._selector.next_wakeup()
-                self._abandoned = self._stopping and not steps
+                self._unsupervised = self._stopping and not steps
             self._perform(steps)
-            if not steps and not self._abandoned:
+            if not self._unsupervised and not (steps and self._stopping):
                 self._wake.wait(delay)
-        self._count_closing(0)
+        self._count_unfinished(0)
 
     def _perform(self, steps: list[Step]) -> None:
+        # A link that was in use is closed only once the application has heard. A Cancel is
+        # ignored, since a thread cannot be interrupted.
+        was_in_use = any(isinstance(step, Disconnected) for step in steps)
         for step in steps:
-            if isinstance(step, Event):
-                _driver.announce(step, self._on_event)
-            elif not isinstance(step, Cancel):  # a thread cannot be interrupted
+            if isinstance(step, Event | Close):
+                self._count_unfinished(+1)
+            if isinstance(step, Event) or (was_in_use and isinstance(step, Close)):
+                self._send_news(step)
+            elif isinstance(step, Call):
                 self._begin(step)
-        if steps and self.links:
-            self._wake_waiters()
+
+    def _send_news(self, news: Event | Close) -> None:
+        with self._lock:
+            self._news.append(news)
+            idle = len(self._news) == 1
+        if idle:
+            self._spawn(self._deliver_news, "events")
+
+    def _deliver_news(self) -> None:
+        more = True
+        while more:
+            self._messenger, news = threading.current_thread(), self._news[0]
+            if isinstance(news, Close):
+                self._begin(news)
+            else:
+                _driver.announce(news, self._on_event, survive=BaseException)
+                self._wake_waiters()
+                self._count_unfinished(-1)
+            with self._lock:
+                self._news.popleft()
+                more = bool(self._news)
 
     def _begin(self, call: Call) -> None:
-        if isinstance(call, Close):
-            self._count_closing(+1)
-        work = functools.partial(self._work, call)
+        self._spawn(functools.partial(self._work, call), type(call).__name__.lower())
+
+    def _spawn(self, work: Callable[[], None], name: str) -> None:
         try:
-            start_thread(self._clock, work, name=f"minionkit-{type(call).__name__.lower()}")
-        except RuntimeError as error:  # out of threads: that can pass, so carry on
-            if isinstance(call, Close):
-                work()
-            else:
-                self._finish(call, None, error)
+            start_thread(self._clock, work, name=f"minionkit-{name}")
+        except RuntimeError:  # the process is out of threads, and late is better than never
+            work()
 
     def _work(self, call: Call) -> None:
         try:
@@ -173,19 +195,19 @@ class Connector(Generic[L]):
 
     def _finish(self, call: Call, result: Any, error: BaseException | None) -> None:
         if error is not None:
-            _driver.log_failure(call, error)
+            _driver.note_failure(call, error)
         with self._lock:
             self._selector.finish(call, result, error=error)
-            leftovers = self._selector.due() if self._abandoned else []
+            leftovers = self._selector.due() if self._unsupervised else []
         self._wake.set()
         self._perform(leftovers)
         if isinstance(call, Close):
-            self._count_closing(-1)
+            self._count_unfinished(-1)
 
-    def _count_closing(self, change: int) -> None:
+    def _count_unfinished(self, change: int) -> None:
         with self._lock:
-            self._closing += change
-            if self._abandoned and not self._closing:
+            self._unfinished += change
+            if self._unsupervised and not self._unfinished:
                 self._ended.set()
 
     def _wake_waiters(self) -> None:

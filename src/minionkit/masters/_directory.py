@@ -36,7 +36,7 @@ class Directory:
     """Keeps every name fresh, standbys too, so that a failover waits for no lookup."""
 
     def __init__(self, listed: str | Iterable[str], port: int, agent_id: str) -> None:
-        self._entries = _parse(listed, port)
+        self._entries = parse_masters(listed, check_port("port", port))
         self._agent_id = agent_id
         self.names: dict[str, Name] = {}
         self.masters: list[Master] = []
@@ -127,9 +127,16 @@ def _host(text: str) -> Name:
     return Name(text, addresses=(text,), refresh_at=math.inf) if literal(text) else Name(text)
 
 
-def _parse(listed: str | Iterable[str], port: int) -> list[Master | str]:
-    if not isinstance(port, int) or isinstance(port, bool) or not 0 < port < 65536:
-        raise UsageError(f"port must be a whole number from 1 to 65535, not {quoted(port)}")
+def check_port(option: str, port: object) -> int:
+    if isinstance(port, int) and not isinstance(port, bool) and 0 < port < 65536:
+        return port
+    raise UsageError(f"{option} must be a whole number from 1 to 65535, not {quoted(port)}")
+
+
+def parse_masters(listed: str | Iterable[str], port: int) -> list[Master | str]:
+    """Each entry as a master or, if it is an SRV name, as text."""
+    if isinstance(listed, set | frozenset):
+        raise UsageError("masters must be a list, since a set has no order")
     texts = listed if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
     entries = [_parse_entry(text, port) for text in texts]
     if not entries:

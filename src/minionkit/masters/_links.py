@@ -19,7 +19,7 @@ from minionkit.masters._events import (
     PingMissed,
     Reason,
 )
-from minionkit.masters._timings import Timings
+from minionkit.masters._timings import CLOSE_TIMEOUT, Timings
 from minionkit.masters._values import Endpoint, Master, Socket, socket_of
 
 # Three distinct classes before Python 3.11.
@@ -97,9 +97,10 @@ class Links:
         record.jitter = self._jitter.after(record.failures)
         if link.answers:
             record.tried = now
-        if link.reason is Reason.FAILBACK:
-            record.judge_failback(link.answers, link.answers - link.answers_on_trial)
-        if not link.reason:
+        if link.reason:
+            in_use = link.answers - link.answers_on_trial
+            record.judge(link.answers, in_use, after_failback=link.reason is Reason.FAILBACK)
+        else:
             self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
         self.drop(link, reason, error)
 
@@ -183,7 +184,7 @@ class Links:
         self.steps.append(call)
 
     def _close(self, link: Link) -> None:
-        close = Close(link.endpoint, link.handle, self._timings.close_timeout)
+        close = Close(link.endpoint, link.handle, CLOSE_TIMEOUT)
         self._running[close] = None
         self.steps.append(close)
 

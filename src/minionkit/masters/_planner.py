@@ -114,7 +114,9 @@ class Planner:
             better = self._endpoints([master])
             if master == link.master or socket in better:
                 break
-            races.append(Race(better, Reason.FAILBACK, self.timings.probes))
+            # An address runs in one race only, or one would dial what another has withdrawn.
+            fresh = {s: e for s, e in better.items() if not any(s in r.endpoints for r in races)}
+            races.append(Race(fresh, Reason.FAILBACK, self.timings.probes))
         return races
 
     def _is_redundant(self, seat: Seat, link: Link) -> bool:
@@ -138,8 +140,8 @@ class Planner:
             if trial is not leader and not trial.answers:
                 self._withdraw(seat, trial)
         socket = socket_of(leader.endpoint)
-        extra = self.links.records[socket].extra_probes if race.reason is Reason.FAILBACK else 0
-        if leader.answers < max(race.probes, extra):
+        least = self.links.records[socket].least_probes if race.reason is Reason.FAILBACK else 0
+        if leader.answers < max(race.probes, least):
             return False
         seat.trials.remove(leader)
         old, seat.link = seat.link, leader
@@ -178,7 +180,8 @@ class Planner:
             # The longest untried goes first, or a few that hang could starve the rest.
             socket = min(ready, key=lambda socket: records[socket].tried)
             seat.trials.append(self.links.dial(race.endpoints[socket], now))
-            self.links.changed = True
+            if len(ready) > 1:
+                self.links.changed = True  # to give the others their turn
 
     def _outranked_until(self, seat: Seat, master: Master) -> float:
         """Give better masters' first lookups a head start, or the quickest lookup would choose."""

@@ -51,8 +51,6 @@ class Distributed(Policy):
         self, masters: Sequence[Master], agent_id: str, rng: random.Random
     ) -> Sequence[Master]:
         """Score each master by itself, so that removing one moves only its own agents."""
-        if not agent_id:
-            raise UsageError("Distributed chooses by the agent's id, so pass agent_id=...")
         return sorted(masters, key=lambda master: draw(agent_id, master))
 
 

@@ -17,7 +17,7 @@ from minionkit.masters._directory import Directory, Name
 from minionkit.masters._events import AttemptFailed, Connected, Reason
 from minionkit.masters._links import Links, Step
 from minionkit.masters._planner import Planner
-from minionkit.masters._policies import AllActive, Failover, Policy, flag
+from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, flag
 from minionkit.masters._status import State, Status, Target
 from minionkit.masters._timings import Timings
 from minionkit.masters._values import Endpoint, Master, socket_of
@@ -55,10 +55,7 @@ class MasterSelector:
         clock: Clock = time,
         rng: random.Random | None = None,
     ) -> None:
-        if not isinstance(agent_id, str):
-            raise UsageError(f"agent_id must be text, not {quoted(agent_id)}")
-        if policy is not None and not isinstance(policy, Policy):
-            raise UsageError(f"policy must be a Policy, such as Failover(), not {quoted(policy)}")
+        _check(agent_id, policy, rng)
         self._timings = Timings.derive(
             heartbeat=heartbeat,
             misses=misses,
@@ -187,8 +184,10 @@ class MasterSelector:
             changed = self._directory.answered(name, answer, now)
         else:
             retry_in = getattr(error, "retry_after", self._timings.heartbeat)
+            # A standby's name can be missing for months. Only a new kind of failure is news.
+            if repr(error) != repr(name.error):
+                self._links.steps.append(AttemptFailed(name.text, None, error))
             changed = self._directory.failed(name, error, now, retry_in)
-            self._links.steps.append(AttemptFailed(name.text, None, error))
         if self._directory.masters is not masters:
             try:
                 self._order = self._ask_policy()
@@ -200,12 +199,25 @@ class MasterSelector:
 
     def _ask_policy(self) -> Sequence[Master]:
         masters = self._directory.masters
+        if not masters:
+            return []
         order = self._policy.order(list(masters), self._agent_id, self._rng)
         order = list(order) if isinstance(order, Iterable) else []
-        if (masters and not order) or any(master not in masters for master in order):
+        if not order or any(master not in masters for master in order):
             name = type(self._policy).__name__
             raise UsageError(f"{name}.order must return one or more of the masters it was given")
         return list(dict.fromkeys(order))
+
+
+def _check(agent_id: object, policy: object, rng: object) -> None:
+    if not isinstance(agent_id, str):
+        raise UsageError(f"agent_id must be text, not {quoted(agent_id)}")
+    if not isinstance(policy, Policy | None):
+        raise UsageError(f"policy must be a Policy, such as Failover(), not {quoted(policy)}")
+    if isinstance(policy, Distributed) and not agent_id:
+        raise UsageError("Distributed chooses by the agent's id, so pass agent_id=...")
+    if not isinstance(rng, random.Random | None):
+        raise UsageError(f"rng must be a random.Random, not {quoted(rng)}")
 
 
 def _describe_name(name: Name, now: float) -> Target:

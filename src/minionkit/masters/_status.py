@@ -79,8 +79,11 @@ class ConnectTimeout(MinionkitError, TimeoutError):
     """No master answered in the time allowed. `status` holds the details; trying goes on."""
 
     def __init__(self, timeout: float, status: Status) -> None:
-        lines = [f"no master answered within {timeout:g} s:", *map(str, status.targets)]
-        if status.attempts:
-            lines += ["attempts, oldest first:", *(f"  {a}" for a in status.attempts)]
-        super().__init__("\n  ".join(lines))
-        self.status = status
+        super().__init__()
+        self.args, self.status = (timeout, status), status
+
+    def __str__(self) -> str:
+        lines = [f"no master answered within {self.args[0]:g} s:", *map(str, self.status.targets)]
+        if self.status.attempts:
+            lines += ["attempts, oldest first:", *(f"  {a}" for a in self.status.attempts)]
+        return "\n  ".join(lines)

@@ -4,6 +4,8 @@ import attrs
 
 from minionkit import _checks
 
+CLOSE_TIMEOUT = 2.0
+
 
 @attrs.frozen(kw_only=True)
 class Timings:
@@ -53,7 +55,3 @@ class Timings:
     def head_start(self) -> float:
         """How long an address may keep the next one waiting. RFC 8305 advises 2 s at most."""
         return min(self.heartbeat / 4, 2.0)
-
-    @property
-    def close_timeout(self) -> float:
-        return min(self.heartbeat, 2.0)

@@ -14,6 +14,8 @@ from minionkit._threads import new_event
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters import AsyncConnector, Connector, Endpoint, MasterSelector
+from minionkit.resolver._address import literal
+from minionkit.testing._resolver import ScriptedResolver
 
 T = TypeVar("T")
 # A call is written once, as a generator of the waits in it. A change to any master ends a wait.
@@ -44,13 +46,17 @@ class ScriptedMasters:
         self.dials: list[Endpoint] = []
         self.links: list[ScriptedLink] = []
         self._clock = clock
-        self._states = dict.fromkeys(addresses, "up")
+        self._states = dict.fromkeys(map(_address, addresses), "up")
         self._latency: dict[str, float] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._sleepers: list[Callable[[], object]] = []
 
     def connector(self, selector: MasterSelector, **options: Any) -> Connector[ScriptedLink]:
-        """A `Connector` to these masters, which hears of a crash at once as a reader would."""
+        """A `Connector` to these masters, which hears of a crash at once as a reader would.
+
+        `options` are `on_event` and `resolver`; without one, no name resolves.
+        """
+        options = self._complete(selector, options)
 
         def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
             return self._play(self._dial(endpoint, timeout, connector.report_broken))
@@ -62,6 +68,7 @@ class ScriptedMasters:
         self, selector: MasterSelector, **options: Any
     ) -> AsyncConnector[ScriptedLink]:
         """The same as `connector`, for asyncio."""
+        options = self._complete(selector, options)
 
         async def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
             return await self._play_async(self._dial(endpoint, timeout, connector.report_broken))
@@ -73,16 +80,18 @@ class ScriptedMasters:
 
     def start(self, address: str, *, latency: float = 0) -> None:
         """Bring a master up, or back. It takes `latency` seconds over each dial and ping."""
+        address = _address(address)
         self._latency[address] = _checks.seconds("latency", latency, allow_zero=True)
         self._states[address] = "up"
         self._become(address, "up")
 
     def crash(self, address: str) -> None:
         """Kill a master: its links break, and dials are refused."""
-        severed = [link for link in self.links[:] if link.address == address]
-        for link in severed:
-            link.severed = True
-        self._become(address, "refusing")
+        with self._lock:
+            severed = [link for link in self.links if link.address == literal(address)]
+            for link in severed:
+                link.severed = True
+            self._become(address, "refusing")
         for link in severed:
             if link.report_broken:
                 link.report_broken(link)
@@ -117,13 +126,20 @@ class ScriptedMasters:
 
     def close(self, link: ScriptedLink) -> None:
         """The `close` of either connector. Closing a link twice is an error."""
-        if link not in self.links:
-            raise AssertionError(f"the link to {link.endpoint} was closed twice")
-        self.links.remove(link)
+        with self._lock:
+            if link not in self.links:
+                raise AssertionError(f"the link to {link.endpoint} was closed twice")
+            self.links.remove(link)
         link.severed = True
         self._wake_sleepers()
 
+    def _complete(self, selector: MasterSelector, options: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(selector, MasterSelector) and selector._clock is not self._clock:
+            raise UsageError("the selector must have the same clock as the masters: pass clock=...")
+        return {"resolver": ScriptedResolver(clock=self._clock), **options}
+
     def _become(self, address: str, state: str) -> None:
+        address = _address(address)
         if address not in self._states:
             raise UsageError(f"no master is at {_checks.quoted(address)}: start() one there first")
         self._states[address] = state
@@ -135,10 +151,10 @@ class ScriptedMasters:
         address = endpoint.address
         self.dials.append(endpoint)
         yield from self._until(lambda: self._states.get(address) != "unplugged", address, timeout)
-        if self._states.get(address, "refusing") == "refusing":
-            raise ConnectionRefusedError("connection refused")
-        link = ScriptedLink(endpoint, report_broken=report)
-        self.links.append(link)
+        with self._lock:
+            if self._states.get(address, "refusing") == "refusing":
+                raise ConnectionRefusedError("connection refused")
+            self.links.append(link := ScriptedLink(endpoint, report_broken=report))
         return link
 
     def _ping(self, link: ScriptedLink, timeout: float) -> Script[None]:
@@ -198,3 +214,9 @@ class ScriptedMasters:
             sleepers = self._sleepers[:]
         for wake in sleepers:
             wake()
+
+
+def _address(text: str) -> str:
+    if isinstance(text, str) and (address := literal(text)):
+        return address
+    raise UsageError(f"a scripted master is named by its IP address, not {_checks.quoted(text)}")

@@ -1,0 +1,76 @@
+"""A third driver, with no threads, loop or fakes: the pure core against a table of masters."""
+
+import heapq
+import itertools
+
+from minionkit.masters import Close, Dial, Lookup, MasterSelector, Ping
+from minionkit.resolver import Answer, ResolveError
+
+
+class Agent:
+    """One selector in a world of its own. It is its own clock."""
+
+    def __init__(self, masters, world, **options):
+        self.now, self.world = 0.0, world  # world: address -> up, dead, hung or unplugged
+        self.dns = {}
+        self.selector = MasterSelector(masters, clock=self, **options)
+        self.dials, self.events, self.open = [], [], []
+        self.latency = lambda: 0
+        self._replies, self._order, self._pinging = [], itertools.count(), set()
+
+    def monotonic(self):
+        return self.now
+
+    def run(self, until):
+        selector, replies = self.selector, self._replies
+        while True:
+            for step in selector.due():
+                self._take(step)
+            if not replies or replies[0][0] > self.now:
+                delay = selector.next_wakeup()
+                at = until + 1 if delay is None else self.now + max(delay, 1e-9)
+                self.now = min(at, replies[0][0]) if replies else at
+                if self.now > until:
+                    self.now = until
+                    return
+            while replies and replies[0][0] <= self.now:
+                _, _, action, result, error = heapq.heappop(replies)
+                if isinstance(action, Ping):
+                    self._pinging.remove(action.link)
+                selector.finish(action, result, error=error)
+
+    def _take(self, step):
+        if isinstance(step, Dial):
+            self.dials.append((self.now, step.endpoint.address))
+            self._contact(step)
+        elif isinstance(step, Ping):
+            assert step.link in self.open
+            assert step.link not in self._pinging
+            self._pinging.add(step.link)
+            self._contact(step)
+        elif isinstance(step, Close):
+            self.open.remove(step.link)
+            self._reply(step)
+        elif isinstance(step, Lookup):
+            if addresses := self.dns.get(step.name):
+                self._reply(step, Answer(tuple(addresses), ttl=2))
+            else:
+                self._reply(step, error=ResolveError("no such name"))
+        else:
+            self.events.append(step)
+
+    def _contact(self, action):
+        state = self.world[action.endpoint.address]
+        if state == "dead":
+            self._reply(action, error=ConnectionRefusedError())
+        elif state == "unplugged" or (state == "hung" and isinstance(action, Ping)):
+            self._reply(action, error=TimeoutError(), after=action.timeout)
+        elif isinstance(action, Dial):
+            self.open.append(action)
+            self._reply(action, action)
+        else:
+            self._reply(action)
+
+    def _reply(self, action, result=None, *, error=None, after=0):
+        at = self.now + after + self.latency()
+        heapq.heappush(self._replies, (at, next(self._order), action, result, error))

@@ -1,0 +1,155 @@
+"""Random faults and whole fleets, on the pure core."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from minionkit.masters import (
+    AllActive,
+    Connected,
+    Disconnected,
+    Distributed,
+    Failover,
+    Reason,
+    Shuffled,
+)
+from tests.masters.simulation import Agent
+
+ADDRESSES = [f"192.0.2.{n}" for n in range(1, 41)]
+A, B, C, D = ADDRESSES[:4]
+POLICIES = [
+    Failover(),
+    Failover(failback=True),
+    Shuffled(),
+    Distributed(failback=True),
+    AllActive(),
+]
+
+
+def in_use(agent):
+    return [endpoint.address for endpoint in agent.selector.status().connected]
+
+
+def upset(agent, rng, addresses, names):
+    """One random fault or repair, among `addresses` and `names` only."""
+    kind = rng.random()
+    if kind < 0.55:
+        agent.world[rng.choice(addresses)] = rng.choice(["up", "up", "dead", "hung", "unplugged"])
+    elif kind < 0.9:
+        agent.dns[rng.choice(names)] = rng.sample(ADDRESSES[:6], rng.randint(0, 3))
+    elif links := [link for link in agent.open if link.endpoint.address in addresses]:
+        agent.selector.report_broken(rng.choice(links))
+
+
+def assert_events_pair_up(events, most):
+    current = []
+    for event in events:
+        if isinstance(event, Connected):
+            current.append(event.link)
+            assert len(current) <= most + (event.reason in (Reason.DNS, Reason.FAILBACK))
+        elif isinstance(event, Disconnected):
+            current.remove(event.link)
+            assert current or event.reason not in (Reason.DNS, Reason.FAILBACK), "a move left a gap"
+    assert current == []
+
+
+@pytest.mark.parametrize("policy", POLICIES, ids=repr)
+def test_an_agent_ends_up_connected_whenever_some_master_stays_reachable(policy):
+    for seed in range(40):
+        rng, addresses, names = random.Random(seed), ADDRESSES[:6], ["a.test", "b.test", "c.test"]
+        world = dict.fromkeys(addresses, "up")
+        agent = Agent(names, world, agent_id=f"id-{seed}", policy=policy, heartbeat=1, rng=rng)
+        # Some calls return long after their deadline.
+        agent.latency = lambda rng=rng: rng.choice([0, 0, 0.01, 0.1, 0.3, 0.3, 2.5])
+        for _ in range(60):
+            upset(agent, rng, addresses, names)
+            agent.run(agent.now + rng.expovariate(1))
+
+        agent.latency = lambda rng=rng: rng.uniform(0, 0.1)
+        steady, name = rng.choice(addresses), rng.choice(names)
+        addresses.remove(steady)
+        names.remove(name)
+        world |= {address: rng.choice(["dead", "hung", "unplugged"]) for address in addresses}
+        world[steady], agent.dns[name] = "up", [*rng.sample(addresses, 2), steady]
+        for _ in range(15):
+            agent.dns[rng.choice(names)] = rng.sample(addresses, rng.randint(0, 3))
+            world[rng.choice(addresses)] = rng.choice(["dead", "hung", "unplugged"])
+            agent.run(agent.now + 1)
+        assert in_use(agent) == [steady], f"seed {seed}\n{agent.selector.status()}"
+
+        agent.selector.stop()
+        agent.run(agent.now + 10)
+        assert agent.open == []
+        assert_events_pair_up(agent.events, most=3 if isinstance(policy, AllActive) else 1)
+
+
+def test_many_hanging_addresses_do_not_starve_the_last():
+    world = dict.fromkeys(ADDRESSES, "hung")
+    agent = Agent(ADDRESSES, world, heartbeat=1)
+    agent.run(100)
+    world[ADDRESSES[-1]] = "up"
+    agent.run(111)
+    assert in_use(agent) == ADDRESSES[-1:]
+
+
+def test_a_master_that_answers_once_and_dies_is_backed_off_from():
+    agent = Agent([A], {A: "up"}, heartbeat=1)
+    for tenth in range(600):
+        agent.run(tenth / 10)
+        for link in agent.selector.links:
+            agent.selector.report_broken(link)
+    assert len(agent.dials) < 25
+
+
+def dials_by_second(size, masters, fault, *, until=670, **options):
+    """How many agents dial in each second, when all masters fail at 0 and return at 600."""
+    rng, seconds = random.Random(0), Counter()
+    for _ in range(size):
+        agent = Agent(masters, dict.fromkeys(masters, "up"), rng=rng, **options)
+        agent.run(0)
+        agent.dials.clear()
+        agent.world |= dict.fromkeys(masters, fault)
+        for link in agent.selector.links:
+            agent.selector.report_broken(link)
+        agent.run(600)
+        agent.world |= dict.fromkeys(masters, "up")
+        while not agent.selector.links:
+            assert agent.now < until
+            agent.run(agent.now + 20)
+        seconds.update({int(at) for at, _ in agent.dials})
+    return seconds
+
+
+def test_no_second_after_a_ten_minute_outage_sees_5_percent_of_10000_agents_dial():
+    seconds = dials_by_second(10_000, [A], "dead", until=661)
+    assert sum(seconds[second] for second in range(600, 661)) == 10_000
+    assert max(seconds[second] for second in range(300, 661)) <= 500
+
+
+@pytest.mark.parametrize(
+    ("masters", "fault", "policy"),
+    [
+        ([A, B, C], "dead", Failover(failback=True)),
+        ([A, B], "dead", AllActive()),
+        ([A], "unplugged", Failover()),
+    ],
+)
+def test_the_same_holds_for_more_masters_and_for_silence(masters, fault, policy):
+    seconds = dials_by_second(500, masters, fault, policy=policy)
+    assert max(seconds[second] for second in range(600, 661)) <= 25
+
+
+@pytest.mark.parametrize(("spread", "most"), [(0, 10_000), (30, 500)])
+def test_spread_staggers_even_the_first_failover(spread, most):
+    rng, seconds = random.Random(0), Counter()
+    for _ in range(10_000 if spread else 100):
+        agent = Agent([A, B], {A: "up", B: "up"}, spread=spread, heartbeat=60, rng=rng)
+        agent.run(0)
+        agent.world[A] = "dead"
+        agent.selector.report_broken(agent.selector.links[0])
+        agent.run(spread)
+        assert agent.dials[1][1] == B
+        seconds[int(agent.dials[1][0])] += 1
+    assert len(seconds) == max(spread, 1)
+    assert max(seconds.values()) <= most
