@@ -1,19 +1,19 @@
 """Fakes for testing agents in milliseconds, and a real DNS server on loopback."""
 
-import importlib
+from minionkit.testing._clock import FakeClock
+from minionkit.testing._dns_server import DnsServer
+from minionkit.testing._masters import ScriptedLink, ScriptedMasters
+from minionkit.testing._resolver import ScriptedResolver
+from minionkit.testing._simulate import Simulation, simulate
+from minionkit.testing._store import FaultyStore
 
-_HOMES = {
-    "DnsServer": "_dns_server",
-    "FakeClock": "_clock",
-    "FaultyStore": "_store",
-    "ScriptedMasters": "_masters",
-    "ScriptedResolver": "_resolver",
-    "simulate": "_simulate",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__all__ = [
+    "DnsServer",
+    "FakeClock",
+    "FaultyStore",
+    "ScriptedLink",
+    "ScriptedMasters",
+    "ScriptedResolver",
+    "Simulation",
+    "simulate",
+]

@@ -1,0 +1,79 @@
+"""`nox` runs lint, types and tests. `nox -l` lists the other sessions."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent.resolve()
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+TEST_TOOLS = nox.project.dependency_groups(PROJECT, "tests")
+FLOORS = [need.replace(">=", "==") for need in PROJECT["project"]["dependencies"]]
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.error_on_missing_interpreters = True
+
+
+def run_tests(session: nox.Session, *needs: str, only: str | None = None) -> None:
+    session.install("-q", *needs, *TEST_TOOLS)
+    session.run("pytest", "-q", *(["-m", only] if only else []), *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check all code with ruff."""
+    session.install("-q", "ruff")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the source with mypy --strict."""
+    session.install("-q", ".[etcd]", *nox.project.dependency_groups(PROJECT, "types"))
+    session.run("mypy", "--strict", "src")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests that need nothing but Python."""
+    run_tests(session, "-e.")
+
+
+@nox.session(python="3.10")
+def oldest(session: nox.Session) -> None:
+    """Run the tests on the oldest Python, with each dependency at its floor."""
+    run_tests(session, "-e.", *FLOORS)
+
+
+@nox.session(python="3.13")
+def newest(session: nox.Session) -> None:
+    """Run the tests on a recent Python, with the newest releases."""
+    run_tests(session, "-e.")
+
+
+@nox.session
+def salt(session: nox.Session) -> None:
+    """Exchange files with a real salt-minion."""
+    run_tests(session, "-e.", "salt", only="salt")
+
+
+@nox.session
+def servers(session: nox.Session) -> None:
+    """Test against real dnsmasq and etcd, which must be installed."""
+    run_tests(session, "-e.[etcd]", only="servers")
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Build the wheel and sdist; use the wheel, and the last commit, outside the checkout."""
+    session.install("-q", "build")
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("python", "-m", "build", "--outdir", "dist", ROOT, silent=True)
+        shutil.copytree(ROOT / "examples", "examples")
+        for source in (*Path("dist").glob("*.whl"), f"git+{ROOT.as_uri()}"):
+            session.install("-q", str(source))
+            session.run("minionkit", "check", "--strict", "examples/before-failover.conf")
+            session.run("python", "examples/demo.py")
+            session.run("python", "-m", "pip", "uninstall", "-qy", "minionkit")
