@@ -169,8 +169,7 @@ def test_a_forked_child_does_not_wait_for_its_parents_lookup():
 def test_dnspython_and_asyncio_are_not_imported_until_needed():
     code = (
         "import sys; from minionkit.resolver import Resolver;"
-        "from minionkit.testing import ScriptedResolver as S;"
-        "Resolver().resolve('::1'); s = S(); s.set('m', '::1'); s.resolve('m');"
+        "Resolver().resolve('::1'); Resolver().resolve('localhost');"
         "print({'dns', 'asyncio'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
