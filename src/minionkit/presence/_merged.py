@@ -201,7 +201,7 @@ class MergedPresence:
     def _work_out(self) -> dict[str, State]:
         sources = list(self._sources.values())
         live = [source for source in sources if source.live]
-        states = {
+        states: dict[str, State] = {
             agent_id: wanted
             for wanted in (State.SUSPECT, State.PRESENT)  # the better word is written last
             for source in live

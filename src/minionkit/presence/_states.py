@@ -3,13 +3,15 @@
 import enum
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import attrs
 
 from minionkit import _checks
 from minionkit.errors import UsageError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class State(str, enum.Enum):
@@ -127,7 +129,8 @@ def salt_events(change: Change, present: Iterable[str]) -> list[dict[str, Any]]:
 
 
 def utc(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(timestamp, timezone.utc)
+    # Not fromtimestamp, which on Windows refuses the times before 1970 that a clock step can give.
+    return _EPOCH + timedelta(seconds=timestamp)
 
 
 def as_state(value: object) -> State:

@@ -127,7 +127,7 @@ class PresenceTracker:
     def present(self) -> frozenset[str]:
         """The ids of the agents that are present or suspect."""
         with self._lock:
-            return frozenset(dict.keys(self._ledger.fresh)).union(self._ledger.suspect)
+            return frozenset(self._ledger.fresh).union(self._ledger.suspect)
 
     def absent(self) -> frozenset[str]:
         """The ids of the agents that are lost, have left, or are expected and never seen."""

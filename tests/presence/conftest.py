@@ -1,0 +1,14 @@
+import pytest
+
+from minionkit.presence import PresenceTracker
+from minionkit.testing import FakeClock
+
+
+@pytest.fixture
+def clock():
+    return FakeClock("2030-01-01T00:00:00+00:00")
+
+
+@pytest.fixture
+def tracker(clock):
+    return PresenceTracker(interval=10, clock=clock)
