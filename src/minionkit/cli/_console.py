@@ -1,0 +1,100 @@
+"""All output passes through here, so that none of it can harm a terminal or raise."""
+
+import errno
+import json
+import os
+import sys
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TextIO
+
+from minionkit._checks import printable
+
+# Text, alone or with the name of a style.
+Piece = str | tuple[str, str]
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_WIDEST_COLUMN = 48  # a longer cell pushes its own row aside, not the whole table
+
+
+class Console:
+    """An output stream. Once its reader has gone, the rest is dropped and the verdict stands."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self._colour = stream is not None and _wants_colour(stream)
+        self.encoding = getattr(stream, "encoding", None) or "utf-8"
+        self.failure: str | None = None
+
+    def line(self, *pieces: Piece) -> None:
+        """Print one line. Control characters, and any that the stream lacks, become escapes."""
+        self._write("".join(map(self._styled, pieces)).rstrip(" ") + "\n")
+
+    def table(self, rows: Sequence[Sequence[Piece]]) -> None:
+        """Print rows in columns."""
+        sizes = [[self._width(cell) for cell in row] for row in rows]
+        widths = [min(max(column), _WIDEST_COLUMN) for column in zip(*sizes, strict=True)]
+        for row, size in zip(rows, sizes, strict=True):
+            pieces: list[Piece] = []
+            for cell, used, width in zip(row, size, widths, strict=True):
+                pieces += [cell, " " * (max(width - used, 0) + 2)]
+            self.line(*pieces)
+
+    def json(self, value: object) -> None:
+        """Print a JSON document, in ASCII."""
+        self._write(json.dumps(value, indent=2) + "\n")
+
+    def flush(self) -> None:
+        """Send what is buffered."""
+        try:
+            if self._stream:
+                self._stream.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def _write(self, text: str) -> None:
+        try:
+            if self._stream:
+                self._stream.write(text)
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # a closed pipe is EINVAL on Windows
+            self.failure = error.strerror or str(error)
+        stream, self._stream = self._stream, None
+        # Python flushes the stream again at exit, and would print that failure.
+        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+            if stream:
+                os.dup2(nowhere.fileno(), stream.fileno())
+
+    def _safe(self, piece: Piece) -> str:
+        text = printable(piece if isinstance(piece, str) else piece[0])
+        return text.encode(self.encoding, "backslashreplace").decode(self.encoding)
+
+    def _styled(self, piece: Piece) -> str:
+        text = self._safe(piece)
+        if self._colour and text and not isinstance(piece, str) and piece[1]:
+            return f"\x1b[{_STYLES[piece[1]]}m{text}\x1b[0m"
+        return text
+
+    def _width(self, piece: Piece) -> int:
+        text = self._safe(piece)
+        if text.isascii():
+            return len(text)
+        spacing = [char for char in text if not unicodedata.combining(char)]
+        return len(spacing) + sum(unicodedata.east_asian_width(char) in "WF" for char in spacing)
+
+
+def _wants_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    # The old Windows console prints the codes as they are; terminals that don't say who they are.
+    understood = sys.platform != "win32" or "WT_SESSION" in os.environ or "TERM" in os.environ
+    return understood and stream.isatty()
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 job" or "2 jobs"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

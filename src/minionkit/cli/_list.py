@@ -1,0 +1,101 @@
+"""`minionkit list`: one row for each job, those that cannot run included."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import datetime
+
+import attrs
+
+from minionkit.cli._console import Console, Piece, counted
+from minionkit.cli._view import Agent, View, open_view
+from minionkit.jobs import Job, Settings
+from minionkit.scheduler import Scheduler
+
+_STYLES = {"active": "green", "invalid": "red"}
+
+
+@attrs.frozen
+class _Row:
+    name: str
+    source: str
+    state: str
+    function: str | None = None
+    schedule: str | None = None
+    next_run: datetime | None = None
+    why_idle: str | None = None
+
+
+def run(options: Namespace, out: Console, err: Console) -> bool:
+    """List the jobs, and tell whether all of them are valid."""
+    view = open_view(options)
+    rows = [row for agent in view.agents for row in _rows(view, agent)]
+    if options.json:
+        jobs = [attrs.asdict(row) | {"next_run": view.iso(row.next_run)} for row in rows]
+        out.json({**view.as_json(), "jobs": jobs})
+        return view.ok
+    if rows:
+        titles = ("JOB", "SOURCE", "STATE", "FUNCTION", "NEXT RUN", "SCHEDULE")
+        out.table([[(title, "bold") for title in titles], *(_cells(view, row) for row in rows)])
+        out.line()
+    out.line((f"{counted(len(rows), 'job')}. {view.heading() if rows else ''}", "dim"))
+    view.show_problems(out, err)
+    return view.ok
+
+
+def _cells(view: View, row: _Row) -> list[Piece]:
+    words = row.schedule or row.why_idle or ""
+    if row.state == "idle":
+        words += f" ({row.why_idle})"
+    next_run = view.text(row.next_run) if row.next_run else "-"
+    state = row.state, _STYLES.get(row.state, "yellow")
+    return [row.name, row.source, state, row.function or "-", next_run, words]
+
+
+def _rows(view: View, agent: Agent) -> Iterator[_Row]:
+    schedule, scheduler = agent.schedule, view.scheduler(agent)
+    # The problems of a hidden job belong to its own row, not to the job that hides it.
+    problems = (view.input.stored or schedule).problems
+    refused = {p.job: p.message for p in reversed(problems) if p.severity == "error" and p.job}
+    for name in sorted({*schedule.jobs, *refused}):
+        source, *hidden = _sources(view, agent, name)
+        if job := schedule.jobs.get(name):
+            yield _row(job, source, schedule.settings, scheduler)
+        else:
+            yield _Row(name, source, "invalid", why_idle=refused[name])
+        for other in hidden:
+            yield _Row(name, other, "shadowed", why_idle=f"hidden by the job from {source}")
+
+
+def _sources(view: View, agent: Agent, name: str) -> tuple[str, ...]:
+    if view.input.stored:
+        return view.input.stored.sources(name) or (agent.source,)
+    return ("internal" if agent.source == "local" and name.startswith("__") else agent.source,)
+
+
+def _row(job: Job, source: str, settings: Settings, scheduler: Scheduler) -> _Row:
+    status = scheduler.status(job.name)
+    if not (job.enabled and settings.enabled):
+        state = "disabled"
+    else:
+        state = "dry-run" if job.dry_run else "active" if status.next_run else "idle"
+    words = ", ".join(_in_words(job, settings))
+    return _Row(job.name, source, state, job.function, words, status.next_run, status.why_idle)
+
+
+def _in_words(job: Job, settings: Settings) -> Iterator[str]:
+    yield str(job.trigger) + (f" ({job.timezone})" if job.timezone else "")
+    if job.run_on_start:
+        yield "and at start"
+    if job.run_explicit:
+        yield f"and at {counted(len(job.run_explicit), 'extra time')}"
+    if job.range:
+        yield f"only {job.range}"
+    if window := job.skip_during_range or settings.skip_during_range:
+        yield f"not {window}"
+    if job.skip_explicit:
+        yield f"not at {counted(len(job.skip_explicit), 'listed time')}"
+    for word, moment in (("after", job.after), ("until", job.until)):
+        if moment:
+            yield f"{word} {str(moment).removesuffix('T00:00:00')}"
+    if (splay := job.splay or settings.splay) and splay.end:
+        yield f"splay {splay.start:g}-{splay.end:g} s"

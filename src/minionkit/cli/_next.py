@@ -1,0 +1,123 @@
+"""`minionkit next`: the coming runs and skips, from the same code that fires them."""
+
+import heapq
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from minionkit._checks import quoted
+from minionkit.cli._console import Console, Piece
+from minionkit.cli._timeline import Event, build_timeline, show_timeline
+from minionkit.cli._view import Agent, View, open_view
+from minionkit.errors import UsageError
+from minionkit.scheduler import Scheduler, Skip, SkipReason
+
+_DEFAULT_COUNT, _DEFAULT_COUNT_IN_SPAN = 20, 1000
+_DEFAULT_SPAN = 86400
+_NOTHING_AHEAD = (SkipReason.DISABLED, SkipReason.PAST)
+
+
+def run(options: Namespace, out: Console, err: Console) -> bool:
+    """Show what is ahead, and tell whether all the jobs are valid."""
+    view = open_view(options)
+    _check_names(view, options.jobs or ())
+    schedulers = [(agent, view.scheduler(agent, options.jobs)) for agent in view.agents]
+    span = options.span or _DEFAULT_SPAN
+    count = options.count or (_DEFAULT_COUNT_IN_SPAN if options.span else _DEFAULT_COUNT)
+    end = view.local(view.start + span)
+    idle: list[Event] = []
+    events = list(islice(_ahead(schedulers, end if options.span else None, idle), count + 1))
+    events, more = events[:count], len(events) > count
+    timeline = build_timeline(_ahead(schedulers, end, []), view.start, span)
+    if options.json:
+        out.json(
+            {
+                **view.as_json(),
+                "events": [_as_json(view, event) for event in events],
+                "more": more,
+                "idle": [_as_json(view, event) for event in idle],
+                "timeline": timeline.as_json(view),
+            }
+        )
+        return view.ok
+    out.line((view.heading(), "dim"))
+    out.line()
+    _show_events(out, view, events, more)
+    _show_idle(out, idle, count)
+    show_timeline(out, view, timeline)
+    view.show_problems(out, err)
+    return view.ok
+
+
+def _check_names(view: View, names: Any) -> None:
+    known = {problem.job for problem in view.input.schedule.problems}
+    for agent in view.agents:
+        known.update(agent.schedule.jobs, (agent.prefix + name for name in agent.schedule.jobs))
+    for name in names:
+        if name not in known:
+            raise UsageError(f"there is no job {quoted(name)}; 'minionkit list' shows their names")
+
+
+def _ahead(
+    schedulers: list[tuple[Agent, Scheduler]], until: datetime | None, idle: list[Event]
+) -> Iterator[Event]:
+    """Yield every agent's events in order. Jobs with nothing ahead go to `idle`."""
+
+    def of_one(agent: Agent, scheduler: Scheduler) -> Iterator[Event]:
+        for what in scheduler.preview(until=until):
+            event = Event(what.at.timestamp(), agent.prefix + what.job.name, what)
+            if isinstance(what, Skip) and what.reason in _NOTHING_AHEAD:
+                idle.append(event)
+            else:
+                yield event
+
+    return heapq.merge(*(of_one(*pair) for pair in schedulers), key=lambda event: event.instant)
+
+
+def _why(skip: Skip) -> str:
+    return str(skip).rpartition(": ")[2]
+
+
+def _show_events(out: Console, view: View, events: list[Event], more: bool) -> None:
+    if not events:
+        out.line("Nothing will run.")
+        return
+    titles: list[Piece] = [(title, "bold") for title in ("TIME", "JOB", "WHAT HAPPENS")]
+    out.table([titles, *([view.text(e.what.at), e.name, _what(view, e)] for e in events)])
+    if more:
+        out.line(("... and more, which --count shows", "dim"))
+
+
+def _what(view: View, event: Event) -> Piece:
+    what = event.what
+    if isinstance(what, Skip):
+        until = f" until {view.text(what.until)}" if what.until else ""
+        return f"skipped{until}: {_why(what)}", "yellow"
+    delay = event.instant - what.slot.timestamp()
+    return f"runs {what.job.function}" + (f", {delay:,.0f} s after its slot" if delay >= 1 else "")
+
+
+def _show_idle(out: Console, idle: list[Event], count: int) -> None:
+    if idle:
+        out.line()
+    for _, name, skip in idle[:count]:
+        if isinstance(skip, Skip):
+            out.line((f"{name} will not run: {_why(skip)}", "yellow"))
+    if len(idle) > count:
+        out.line((f"... and {len(idle) - count:,} more that will not", "dim"))
+
+
+def _as_json(view: View, event: Event) -> dict[str, Any]:
+    what = event.what
+    fields = {
+        "event": "skip" if isinstance(what, Skip) else "run",
+        "job": event.name,
+        "function": what.job.function,
+        "at": view.iso(what.at),
+        "slot": view.iso(what.slot),
+    }
+    if isinstance(what, Skip):
+        fields |= {"reason": what.reason.value, "why": _why(what), "until": view.iso(what.until)}
+    return fields

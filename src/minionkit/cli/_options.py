@@ -1,0 +1,154 @@
+"""The command line's grammar."""
+
+import argparse
+import re
+from typing import NoReturn
+
+from minionkit import __version__
+from minionkit._checks import printable, quoted
+
+MAX_COUNT = 100_000
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_FILE = "_schedule.conf, minion config, pillar, states or schedule.list output; - is standard input"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser. A command named X is run by `run` in `_X.py`."""
+    parser = _Parser(
+        prog="minionkit",
+        description="Check and preview Salt-style schedules, with no agent running.",
+        epilog="Exit codes: 0 fine, 1 problems found, 2 misuse.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"minionkit {__version__}")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary, add_options in (
+        ("check", "report each problem, with its line and the corrected job", _check),
+        ("list", "show each job's source, state, schedule and next run", _view),
+        ("next", "show the coming runs and skips, and where jobs pile up", _next),
+        ("resolve", "show a name's addresses, their TTL and where they came from", _resolve),
+        ("recover", "restore a store's damaged file from its last good copy", _recover),
+    ):
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        add_options(command)
+        command.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object"
+        )
+    return parser
+
+
+def _check(command: argparse.ArgumentParser) -> None:
+    command.add_argument("files", nargs="+", metavar="FILE", help=_FILE)
+    command.add_argument("--strict", action="store_true", help="fail on warnings too")
+    command.add_argument(
+        "--salt", action="store_true", help="warn of what Salt 3008 would refuse or run differently"
+    )
+    _aliases(command)
+
+
+def _view(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", help=_FILE)
+    command.add_argument(
+        "--at",
+        metavar="TIME",
+        help="when the agent starts, as in '2027-06-08 09:00' (default: now)",
+    )
+    command.add_argument(
+        "--timezone", metavar="ZONE", help="the agent's, as in Europe/Berlin (default: this host's)"
+    )
+    command.add_argument("--agent-id", metavar="ID", help="decides splay, and H in cron")
+    _aliases(command)
+
+
+def _next(command: argparse.ArgumentParser) -> None:
+    _view(command)
+    command.add_argument(
+        "--for",
+        dest="span",
+        type=_duration,
+        metavar="SPAN",
+        help="look this far ahead, as in 90m, 12h or 7d (default: 24h for the timeline)",
+    )
+    command.add_argument(
+        "-n",
+        "--count",
+        type=_count,
+        metavar="N",
+        help="list at most N runs and skips (default: 20, or 1000 with --for)",
+    )
+    command.add_argument(
+        "--job", dest="jobs", action="append", metavar="NAME", help="only this job; repeatable"
+    )
+
+
+def _resolve(command: argparse.ArgumentParser) -> None:
+    command.add_argument("name", metavar="NAME", help="a host name or an address")
+    command.add_argument(
+        "--nameserver",
+        dest="nameservers",
+        action="append",
+        metavar="IP[:PORT]",
+        help="ask this server in place of the host's; repeatable",
+    )
+    command.add_argument("--srv", action="store_true", help="look up a service's SRV records")
+    command.add_argument(
+        "--family",
+        choices=["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"],
+        default="any",
+        help="order or limit the addresses",
+    )
+    command.add_argument(
+        "--timeout",
+        type=float,
+        default=5.0,
+        metavar="SECONDS",
+        help="how long to wait (default: 5)",
+    )
+
+
+def _recover(command: argparse.ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", help="a file that a ScheduleStore wrote")
+
+
+def _aliases(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--when",
+        dest="whens",
+        type=_alias,
+        action="append",
+        default=[],
+        metavar="ALIAS=TIME",
+        help="an alias that Salt would find under 'whens' in grains or pillar; repeatable",
+    )
+
+
+def _alias(text: str) -> tuple[str, str]:
+    alias, _, time = text.partition("=")
+    if not (alias and time):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not like 'tea time=Friday 4pm'")
+    return alias, time
+
+
+def _count(text: str) -> int:
+    if not (re.fullmatch("[0-9]{1,9}", text) and 0 < int(text) <= MAX_COUNT):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a number from 1 to {MAX_COUNT}")
+    return int(text)
+
+
+def _duration(text: str) -> int:
+    parts = re.findall("([0-9]{1,9})([smhdw])", text)
+    seconds = sum(int(number) * _UNITS[unit] for number, unit in parts)
+    if "".join(map("".join, parts)) != text or not 0 < seconds <= 36_600 * 86400:
+        raise argparse.ArgumentTypeError(
+            f"{quoted(text)} is not a span like 90m, 1h30m or 7d, of up to 100 years"
+        )
+    return seconds

@@ -1,0 +1,34 @@
+"""Shows problems, as `file:line:` text that editors can follow, or as JSON."""
+
+from typing import Any
+
+import attrs
+
+from minionkit._checks import quoted
+from minionkit.cli._console import Console
+from minionkit.jobs import Problem
+
+
+def show(console: Console, label: str, problem: Problem) -> None:
+    """Print a problem, and its hint below."""
+    place = f"{label}:{problem.line}" if problem.line else label
+    subject = [] if problem.job is None else [f"job {quoted(problem.job)}"]
+    if problem.key is not None:
+        subject.append(f"{'key' if subject else 'setting'} {quoted(problem.key)}")
+    console.line(
+        (f"{place}: ", "bold"),
+        (f"{problem.severity}: ", "red" if problem.severity == "error" else "yellow"),
+        f"{', '.join(subject)}: " if subject else "",
+        problem.message,
+        (f" [{problem.code}]", "dim"),
+    )
+    if problem.hint:
+        console.line(("  hint: ", "dim"), problem.hint)
+
+
+def as_json(problem: Problem, *, with_suggestion: bool = False) -> dict[str, Any]:
+    """Return a problem's fields. The suggestion holds arguments, so only `check` gives it."""
+    fields = attrs.asdict(problem, recurse=False)
+    if not with_suggestion:
+        del fields["suggestion"]
+    return fields
