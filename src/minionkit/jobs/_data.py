@@ -11,7 +11,7 @@ from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import FrozenDict, FrozenList, thaw
 from minionkit.jobs._problems import Doubt, kind
 
-MAX_DEPTH = 32
+MAX_DEPTH = 64
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 16_000_000
 MAX_INT_BITS = 2048  # under 640 digits, which is the least that Python can be set to print
@@ -71,11 +71,13 @@ def has_surrogate(text: str) -> bool:
 
 
 def _too_large(what: str) -> BadValue:
-    return BadValue("data-too-large", f"holds {what}", "keep big data in a file and pass its path")
+    return BadValue(
+        "data-too-large", f"this holds {what}", "keep big data in a file and pass its path"
+    )
 
 
 def _unstorable(what: str, hint: str, fix: object = None) -> BadValue:
-    return BadValue("unstorable-data", f"holds {what}, which cannot be stored", hint, fix=fix)
+    return BadValue("unstorable-data", f"this holds {what}, which cannot be stored", hint, fix=fix)
 
 
 class _Walk:
@@ -95,7 +97,7 @@ class _Walk:
             fix = thaw(_Walk(restore_paths=True).visit(value, 0)) if self.broken_path else None
             raise Doubt(
                 "control-character",
-                "holds a control character, as a backslash between double quotes leaves behind",
+                "this holds a control character, such as a backslash in double quotes makes",
                 "if it is a Windows path, use single quotes or double each backslash",
                 value=frozen,
                 fix=fix,
@@ -115,7 +117,7 @@ class _Walk:
         if depth == MAX_DEPTH:
             raise BadValue(
                 "data-too-deep",
-                f"contains itself, or is nested more than {MAX_DEPTH} deep",
+                f"this contains itself, or is nested more than {MAX_DEPTH} deep",
                 "flatten it, or pass the path of a file that holds it",
             )
         if isinstance(value, Mapping):

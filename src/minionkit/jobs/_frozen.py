@@ -66,6 +66,6 @@ def exact(value: Any) -> object:
     if sort is FrozenList:
         return tuple(map(exact, value))
     if sort is FrozenDict:
-        return frozenset(zip(value, map(exact, value.values()), strict=True))
+        return frozenset([(key, exact(item)) for key, item in value.items()]) if value else b"{}"
     # Bytes cannot occur in frozen data, so these stand-ins equal nothing else.
     return repr(value).encode() if sort is bool or sort is float else value

@@ -1,9 +1,10 @@
 """Checks on a function's name, and on a call against the application's functions."""
 
 import functools
+import inspect  # attrs has loaded it already
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from minionkit._checks import printable, quoted
 from minionkit.jobs._bad_value import BadValue
@@ -53,18 +54,33 @@ def _checked_name(text: str) -> str:
 
 def unknown_function(key: str, name: str, functions: Functions) -> Finding:
     """Say that the application lacks `name`, and what was probably meant."""
-    names = [each for each in functions if isinstance(each, str)]
-    near = nearest(name, names)
+    near, slip = _nearest_function(name, tuple(each for each in functions if isinstance(each, str)))
     hint = f"did you mean {quoted(near)}?" if near else "use a function that the application offers"
-    # A name that is merely similar may do something else, so only a slip is corrected.
-    patch = {key: near} if near and nearest(name, [near], 0.8) else None
+    patch = {key: near} if slip else None
     return Finding("unknown-function", key, f"there is no function {quoted(name)}", hint, patch)
 
 
+@functools.lru_cache(maxsize=64)
+def _nearest_function(name: str, names: tuple[str, ...]) -> tuple[str | None, bool]:
+    """Return the nearest name, and whether it is a mere slip away. Others may do other things."""
+    near = nearest(name, names)
+    return near, bool(near and nearest(name, [near], 0.8))
+
+
+class Misfit(NamedTuple):
+    """Why a call cannot work: the field at fault, and the keywords that are merely misspelt."""
+
+    field: str
+    message: str
+    hint: str
+    renames: Mapping[str, str]
+
+
 def check_call(
-    name: str, function: object, args: Sequence[object], kwargs: Mapping[str, object]
-) -> tuple[str, BadValue] | None:
-    """Return the field at fault and the fault, if the arguments do not fit `function`."""
+    name: str, functions: Functions, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Misfit | None:
+    """Check arguments against the signature of the function `name`, if that is known."""
+    function = functions[name] if isinstance(functions, Mapping) else None
     if not callable(function):
         return None
     # Only the count and the names matter, so jobs that differ in values share one verdict.
@@ -76,40 +92,43 @@ def check_call(
 
 def _misfit(
     name: str, function: Callable[..., Any], count: int, keywords: tuple[str, ...]
-) -> tuple[str, BadValue] | None:
-    import inspect
-
+) -> Misfit | None:
     try:
-        # A wrapper may supply arguments itself, so what it wraps says nothing certain.
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = inspect.signature(function)
     except (TypeError, ValueError):  # some built-ins have no signature, and then anything may fit
         return None
-    parameters = signature.parameters.values()
-    # Defaults may be secrets too, so they are left out.
-    bare = [
-        each.replace(
-            annotation=each.empty, default=each.empty if each.default is each.empty else ...
-        )
-        for each in parameters
-    ]
-    hint = f"it is called as {name}{inspect.Signature(bare)}".replace("=Ellipsis", "=...")
-    field = "args"
-    try:
-        signature.bind_partial(*range(count))
-        field = "kwargs"
-        signature.bind_partial(*range(count), **dict.fromkeys(keywords))
-        field = "args"
-        signature.bind(*range(count), **dict.fromkeys(keywords))
-    except TypeError as error:
-        message = f"the arguments do not fit {name}: {printable(str(error)[:200])}"
-        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        free = [each for each in named if each not in keywords]
-        strays = [each for each in keywords if each not in named] if field == "kwargs" else []
-        renames = {each: near for each in strays[:10] if (near := nearest(each, free, 0.75))}
-        if renames:
-            hint = f"did you mean {', '.join(map(quoted, renames.values()))}? {hint}"
-        return field, BadValue("bad-arguments", message, hint, fix=renames or None)
+    args, kwargs = range(count), dict.fromkeys(keywords)
+    for field, bind, given in (
+        ("args", signature.bind_partial, {}),
+        ("kwargs", signature.bind_partial, kwargs),
+        ("args", signature.bind, kwargs),
+    ):
+        try:
+            bind(*args, **given)
+        except TypeError as error:
+            renames = _renames(signature, keywords) if field == "kwargs" else {}
+            hint = f"it is called as {name}{_outline(signature)}"
+            if renames:
+                hint = f"did you mean {', '.join(map(quoted, renames.values()))}? {hint}"
+            message = f"the arguments do not fit {name}: {printable(str(error)[:200])}"
+            return Misfit(field, message, hint, renames)
     return None
+
+
+def _renames(signature: inspect.Signature, keywords: tuple[str, ...]) -> dict[str, str]:
+    free = [each for each in signature.parameters if each not in keywords]
+    strays = [each for each in keywords if each not in signature.parameters]
+    renames = {each: near for each in strays[:10] if (near := nearest(each, free, 0.75))}
+    return renames if len(set(renames.values())) == len(renames) else {}
+
+
+def _outline(signature: inspect.Signature) -> str:
+    """Show a signature without its types, and without its defaults, which may be secret."""
+    parameters = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else 0)
+        for each in signature.parameters.values()
+    ]
+    return str(inspect.Signature(parameters)).replace("=0", "=...")
 
 
 _shared_misfit = functools.lru_cache(maxsize=1024)(_misfit)

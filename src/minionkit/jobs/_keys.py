@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from minionkit.jobs import _timing, _values
 from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
 from minionkit.jobs._functions import function_name
-from minionkit.jobs._moments import Moment
 
 
 class Key(NamedTuple):
@@ -35,8 +34,8 @@ KEYS = {
     "range": Key("range", _timing.window),
     "skip_during_range": Key("skip_during_range", _timing.window),
     "run_after_skip_range": Key("run_after_skip_range", _values.flag, False),
-    "after": Key("after", Moment.parse),
-    "until": Key("until", Moment.parse),
+    "after": Key("after", _timing.bound),
+    "until": Key("until", _timing.bound),
     "run_explicit": Key("run_explicit", _timing.explicit_times, ()),
     "skip_explicit": Key("skip_explicit", _timing.explicit_times, ()),
     "timezone": Key("timezone", _timing.timezone),

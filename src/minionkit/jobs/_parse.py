@@ -7,7 +7,7 @@ from minionkit.errors import UsageError
 from minionkit.jobs import _timing, _values
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import FrozenDict
-from minionkit.jobs._functions import Functions, function_name, unknown_function
+from minionkit.jobs._functions import Functions, check_call, function_name, unknown_function
 from minionkit.jobs._job import Job, assemble
 from minionkit.jobs._problems import Doubt, Finding, InvalidJob, Problem, kind
 from minionkit.jobs._review import SETTINGS, check_name, review
@@ -19,6 +19,7 @@ __all__ = [
     "check_job",
     "check_options",
     "check_settings",
+    "in_context",
     "parse_job",
     "parse_schedule",
 ]
@@ -77,7 +78,14 @@ def parse_schedule(
         problems += found
         if job is not None:
             jobs[job.name] = job
-    return Schedule(FrozenDict(jobs), settings, problems)
+    return Schedule(FrozenDict(jobs), settings, in_context(problems, settings))
+
+
+def in_context(problems: list[Problem], settings: Settings) -> list[Problem]:
+    """Drop the warnings about jobs that the schedule's settings answer."""
+    if settings.skip_during_range is None:
+        return problems
+    return [each for each in problems if each.code != "no-skip-range"]
 
 
 def check_options(functions: object, whens: object) -> None:
@@ -158,7 +166,11 @@ def _read_setting(
         return None, Finding.of(key, bad)
     if key != "skip_function" or functions is None:
         return read, finding
-    return (read, None) if read in functions else (None, unknown_function(key, read, functions))
+    if read not in functions:
+        return None, unknown_function(key, read, functions)
+    if misfit := check_call(read, functions, (), {}):
+        return None, Finding("bad-arguments", key, misfit.message, "name one that needs none")
+    return read, None
 
 
 def _corrected_setting(

@@ -58,15 +58,16 @@ def _any_trigger(
 def _once_format(given: dict[str, Any], findings: list[Finding]) -> str | None:
     if "once_fmt" not in given:
         return None
-    if "once" not in given:
-        message, patch = "it has no effect without `once`", {"once_fmt": None}
-        findings.append(Finding("unused-key", "once_fmt", message, "remove it", patch, "warning"))
-        return None
     try:
-        return _timing.time_format(given["once_fmt"])
+        fmt = _timing.time_format(given["once_fmt"])
     except BadValue as bad:
         findings.append(Finding.of("once_fmt", bad))
         return None
+    if "once" not in given:
+        message, patch = "this has no effect without `once`", {"once_fmt": None}
+        findings.append(Finding("unused-key", "once_fmt", message, "remove it", patch, "warning"))
+        return None
+    return fmt
 
 
 def _interval(units: dict[str, Any], findings: list[Finding]) -> Every | None:
@@ -93,7 +94,9 @@ def _bad_amount(key: str, value: object, bad: BadValue, *, alone: bool) -> Findi
         fixed = _timing.in_largest_unit(seconds) if alone else {key: seconds / UNITS[key]}
         ((unit, amount),) = fixed.items()
         return finding._replace(hint=f"write `{unit}: {amount}`", patch={key: None} | fixed)
-    return _misplaced(finding, value) if alone else finding
+    # `hours: '1:30'` may be a length of time or a time of day, but cron can only be cron.
+    patch = trigger_patch(value) if alone else None
+    return _misplaced(finding, value) if patch and "cron" in patch else finding
 
 
 def _calendar(
@@ -109,7 +112,8 @@ def _calendar(
         return _timing.when(value, whens) if key == "when" else _timing.once(value, fmt)
     except BadValue as bad:
         finding = Finding.of(key, bad)
-        findings.append(finding if finding.patch or fmt else _misplaced(finding, value))
+        # Moving `once` to another key would turn one run into many.
+        findings.append(finding if finding.patch or key == "once" else _misplaced(finding, value))
         return None
 
 
@@ -121,17 +125,15 @@ def _misplaced(finding: Finding, value: object) -> Finding:
     if finding.key is None or patch is None or finding.key in patch:
         return finding
     hint = f"this belongs under `{next(iter(patch))}`"
-    if finding.key == "once":  # a suggestion must not turn one run into many
-        return finding._replace(hint=f"{finding.hint}; to repeat, {hint}")
     return finding._replace(hint=hint, patch={finding.key: None} | patch)
 
 
 def trigger_patch(value: object) -> dict[str, Any] | None:
     """Return the trigger key that would take this text, with its value, or None."""
-    if not isinstance(value, str):
-        return None
     if seconds := _timing.spelt_seconds(value):
         return _timing.in_largest_unit(seconds)
+    if not isinstance(value, str):
+        return None
     for key, read in (("cron", _timing.cron), ("when", lambda text: _timing.when(text, None))):
         try:
             read(value)

@@ -1,35 +1,20 @@
 """One pass over a spec: the fields of its job, and everything wrong with it."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-from minionkit._checks import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._data import fits_as_key, freeze, has_surrogate
-from minionkit.jobs._frozen import FrozenDict, exact
+from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._functions import Functions, check_call, unknown_function
 from minionkit.jobs._idle import FILTERS, check_filters
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, TRIGGER_KEYS
-from minionkit.jobs._problems import Doubt, Finding, Severity, kind, nearest
-from minionkit.jobs._read_trigger import read_trigger, trigger_patch
+from minionkit.jobs._problems import Doubt, Finding, Severity, kind
+from minionkit.jobs._read_trigger import read_trigger
 from minionkit.jobs._triggers import When
+from minionkit.jobs._unknown_keys import unknown_key
 
 MAX_KEYS = 200
-_SUGGESTED = (*KEY_OF_FIELD.values(), *TRIGGER_KEYS, "job_args", "job_kwargs")
-# What other schedulers call our keys, which spelling alone would not find.
-_SYNONYMS = {
-    "arguments": "args",
-    "params": "args",
-    "task": "function",
-    "tz": "timezone",
-    "at": "when",
-    "start_date": "after",
-    "end_date": "until",
-    "jitter": "splay",
-    "max_instances": "maxrunning",
-}
-_TRIGGER_SYNONYMS = ("every", "interval", "period", "frequency", "schedule", "time", "trigger")
 
 
 class Reading:
@@ -83,7 +68,7 @@ class Reading:
             try:
                 value = read(value)
             except BadValue as bad:
-                self.findings.append(Finding.of(key, bad))
+                self.findings.append(self._complaint(key, value, bad))
                 if not isinstance(bad, Doubt):
                     continue
                 value = bad.value
@@ -141,26 +126,11 @@ class Reading:
             self.findings.append(Finding.of(key, bad))
             frozen = None
         self.fields["extra"] = FrozenDict({**self.fields.get("extra", {}), key: frozen})
-        if key == "skip_function":
-            message = "it has no effect inside a job"
-            self._add("warning", "unused-key", key, message, "move it up, beside the jobs")
-            return
-        near, certain = _nearest_key(key)
-        patch = {near: value} if near and certain else None
-        if key.lower() in _TRIGGER_SYNONYMS and TRIGGER_KEYS.isdisjoint(self.spec):
-            patch = trigger_patch(value)
-            near = next(iter(patch or ()), None)
-        elif key.lower() in ("disabled", "disable", "paused") and isinstance(value, bool):
-            near, patch = "enabled", {"enabled": not value}
-        if patch and any(self.spec.get(each) is not None for each in patch):
-            patch = None
-        hint = (
-            f"did you mean {quoted(near)}?"
-            if near
-            else "remove it, unless the application reads it"
-        )
-        message = "this is not a known key; it is kept, but has no effect on the schedule"
-        self._add("warning", "unknown-key", key, message, hint, patch and {key: None} | patch)
+        self.findings.append(unknown_key(key, self.spec))
+
+    def _arguments_are_sound(self) -> bool:
+        faulty = {finding.key for finding in self.findings if finding.severity == "error"}
+        return not faulty or faulty.isdisjoint(self._written("args") + self._written("kwargs"))
 
     def _explain_function(self) -> None:
         """Report a missing function, or offer to take a mangled one apart."""
@@ -170,28 +140,26 @@ class Reading:
             self._add("error", "no-function", "function", "the job names no function", hint)
             return
         text = self.spec[keys[0]]
-        faulty = {finding.key for finding in self.findings if finding.severity == "error"}
         # Arguments can be merged once those already there are sound, which may take a round.
-        if isinstance(text, str) and faulty.isdisjoint(
-            self._written("args") + self._written("kwargs")
-        ):
-            index = next(i for i, finding in enumerate(self.findings) if finding.key == keys[0])
-            self.findings[index] = self.findings[index]._replace(
-                patch=self._unmangle(keys[0], text)
-            )
+        if isinstance(text, str) and self._arguments_are_sound():
+            patch = self._unmangle(keys, text)
+            self.findings = [
+                each._replace(patch=patch) if each.key == keys[0] else each
+                for each in self.findings
+            ]
 
-    def _unmangle(self, key: str, text: str) -> dict[str, Any] | None:
+    def _unmangle(self, keys: list[str], text: str) -> dict[str, Any] | None:
         from minionkit.jobs._mangled import repair
 
         call = repair(text)
-        merged = call and call.merged(self.fields.get("args", []), self.fields.get("kwargs", {}))
-        if not merged:
+        call = call and call.merged(self.fields.get("args", []), self.fields.get("kwargs", {}))
+        if not call or any(self.spec.get(key) is not None for key in call.keys):
             return None
-        patch: dict[str, Any] = {key: merged.function}
-        if merged.args:
-            patch[self._key("args")] = merged.args
-        if merged.kwargs:
-            patch[self._key("kwargs")] = merged.kwargs
+        patch = {keys[0]: call.function, **call.keys}
+        if call.args:
+            patch[self._key("args")] = call.args
+        if call.kwargs:
+            patch[self._key("kwargs")] = call.kwargs
         return patch
 
     def _check_call(self, functions: Functions) -> None:
@@ -202,23 +170,18 @@ class Reading:
         if self.findings:
             # The application has this function, so its name is beyond doubt.
             self.findings = [each for each in self.findings if each.code != "unusual-function"]
-            faulty = {each.key for each in self.findings if each.severity == "error"}
-            if not faulty.isdisjoint(self._written("args") + self._written("kwargs")):
+            if not self._arguments_are_sound():
                 return
-        if not isinstance(functions, Mapping):
-            return
-        kwargs = self.fields.get("kwargs", {})
-        if misfit := check_call(name, functions[name], self.fields.get("args", ()), kwargs):
-            field, bad = misfit
-            key, renames = self._key(field), bad.fix
-            patch = renames and {key: {renames.get(old, old): kwargs[old] for old in kwargs}}
-            self._add("error", bad.code, key, bad.message, bad.hint, patch)
+        kwargs = self.fields.get("kwargs", EMPTY_DICT)
+        if misfit := check_call(name, functions, self.fields.get("args", ()), kwargs):
+            key = self._key(misfit.field)
+            renamed = {misfit.renames.get(old, old): value for old, value in kwargs.items()}
+            patch = {key: renamed} if misfit.renames else None
+            self._add("error", "bad-arguments", key, misfit.message, misfit.hint, patch)
 
-
-@functools.lru_cache(maxsize=256)
-def _nearest_key(key: str) -> tuple[str | None, bool]:
-    """Return the known key most like `key`, and whether it is close enough to be a slip."""
-    if synonym := _SYNONYMS.get(key.lower()):
-        return synonym, True
-    near = nearest(key, _SUGGESTED)
-    return near, bool(near and nearest(key, [near], 0.75))
+    def _complaint(self, key: str, value: object, bad: BadValue) -> Finding:
+        finding = Finding.of(key, bad)
+        named = bad.code == "not-a-list" and isinstance(value, Mapping) and value
+        if named and not self._written("kwargs"):
+            return finding._replace(patch={key: None, "kwargs": value})
+        return finding

@@ -21,38 +21,27 @@ def review(
     name: object, spec: object, functions: Functions | None, whens: Mapping[str, Any] | None
 ) -> tuple[dict[str, Any] | None, tuple[Problem, ...]]:
     """Return the fields of the job, or None if it is refused, and all of its problems."""
-    plain_name = type(name) is str and 0 < len(name) < 80 and name.isprintable()
-    if plain_name and name not in SETTINGS and name[0] != " ":  # type: ignore[index]
-        findings = []
-    else:
-        findings = check_name(name)
-    fields, mapping = None, spec
+    findings = check_name(name)
+    fields = suggestion = None
     if (type(spec) is dict or isinstance(spec, Mapping)) and len(spec) <= MAX_KEYS:
         reading = Reading(name, spec, functions, whens)
         fields = reading.fields
         if not findings and not reading.findings:
             return fields, ()
         findings += reading.findings
+        if any(finding.patch for finding in findings):
+            suggestion = _correct(name, spec, functions, whens)
     else:
         findings.append(_not_a_job(name, spec))
-        mapping = None if isinstance(spec, Mapping) else as_mapping(spec)
-    suggestion = None
-    if isinstance(mapping, Mapping) and len(mapping) <= MAX_KEYS:
-        if mapping is not spec or any(finding.patch for finding in findings):
+        if (mapping := as_mapping(spec)) and len(mapping) <= MAX_KEYS:
             suggestion = _correct(name, mapping, functions, whens)
     findings.sort(key=lambda finding: finding.severity != "error")
-    label = str.__str__(name) if isinstance(name, str) else _label(name)
+    label = str.__str__(name) if isinstance(name, str) else quoted(name)
     problems = tuple(
         each.problem(label, suggestion if each.patch or each.severity == "error" else None)
         for each in findings
     )
     return (None if findings[0].severity == "error" else fields), problems
-
-
-def _label(name: object) -> str:
-    import datetime
-
-    return name.isoformat() if isinstance(name, datetime.date) else quoted(name)
 
 
 def check_name(name: object) -> list[Finding]:
@@ -63,6 +52,8 @@ def check_name(name: object) -> list[Finding]:
     if name in SETTINGS:
         message = f"{name} is a setting of the schedule, so it cannot name a job"
         return [Finding("reserved-name", None, message, "give the job another name")]
+    if 0 < len(name) < 80 and name.isprintable() and name[0] != " ":
+        return []
     if not name.strip() or not fits_as_key(name) or has_surrogate(name):
         message = f"the name is blank, is broken text, or takes over {MAX_KEY} characters to write"
         return [Finding("bad-name", None, message, "give the job a short name")]
@@ -76,7 +67,7 @@ def _not_a_job(name: object, spec: object) -> Finding:
     if isinstance(spec, Mapping):
         return Finding("not-a-job", None, f"it has over {MAX_KEYS} keys", "check the indentation")
     hint = "write its keys, such as function and minutes, indented under its name"
-    if spec and as_mapping(spec) is not None:
+    if as_mapping(spec):
         hint = "remove the dash before each of its keys"
     elif isinstance(name, str):
         if name in KNOWN:
@@ -97,18 +88,16 @@ def _correct(
     """Apply every fix that is known, and return the result only if it is a valid job."""
     # A guess at an unknown key may itself break the job, and is then left out.
     for severities in (("error", "warning"), ("error",)):
-        fixed, changed = dict(spec), False
+        fixed = dict(spec)
         for _ in range(_ROUNDS):
             findings = Reading(name, fixed, functions, whens).findings
             patch = _combined([each for each in findings if each.severity in severities])
             if not patch:
                 break
             fixed = {k: v for k, v in (fixed | patch).items() if v is not None or k not in patch}
-            changed = True
-        else:
-            continue
-        if all(each.severity != "error" for each in findings) and (changed or len(severities) == 2):
-            return plain_spec(fixed)
+        unchanged = fixed.keys() == spec.keys() and all(fixed[key] is spec[key] for key in spec)
+        if not patch and all(each.severity != "error" for each in findings):
+            return None if unchanged and len(severities) == 1 else plain_spec(fixed)
     return None
 
 

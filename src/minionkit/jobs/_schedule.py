@@ -1,6 +1,6 @@
 """A whole schedule: its valid jobs, its settings, and what was wrong with the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -15,19 +15,23 @@ from minionkit.jobs._splay import Splay
 from minionkit.jobs._windows import Window
 
 
-def _splay(value: Splay | float | None) -> Splay | None:
-    return None if value is None else _timing.splay(value)
-
-
-def _window(value: Window | None) -> Window | None:
-    return None if value is None else _timing.window(value)
-
-
-def _function(value: str | None) -> str | None:
+def _optional(read: Callable[[object], Any], value: object) -> Any:
     try:
-        return None if value is None else function_name(value)
-    except Doubt:
-        return value
+        return None if value is None else read(value)
+    except Doubt as doubt:
+        return doubt.value
+
+
+def _splay(value: Splay | float | None) -> Any:
+    return _optional(_timing.splay, value)
+
+
+def _window(value: Window | None) -> Any:
+    return _optional(_timing.window, value)
+
+
+def _function(value: str | None) -> Any:
+    return _optional(function_name, value)
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +50,7 @@ def _jobs(jobs: Mapping[str, Job]) -> Mapping[str, Job]:
     return jobs if type(jobs) is FrozenDict else FrozenDict(jobs)
 
 
-def _problems(problems: Any) -> tuple[Problem, ...]:
+def _problems(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     return tuple(problems)
 
 

@@ -48,6 +48,8 @@ def plain(value: Any) -> Any:
         if value.start == (1 if value.end >= 1 else 0):
             return value.end
         return {"start": value.start, "end": value.end}
+    if isinstance(value, datetime.date | datetime.time):
+        return str(Moment.parse(value))
     if isinstance(value, Moment | datetime.tzinfo):
         return str(value)
     return value

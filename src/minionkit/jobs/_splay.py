@@ -16,7 +16,7 @@ class Splay:
     end: float
 
     def __attrs_post_init__(self) -> None:
-        for value in (self.start, self.end):
+        for field, value in (("start", self.start), ("end", self.end)):
             number = isinstance(value, int | float) and not isinstance(value, bool)
             if not number or not 0 <= value <= MAX_SPLAY:
                 raise BadValue(
@@ -24,6 +24,8 @@ class Splay:
                     f"a splay is a number of seconds from 0 to a year, not {quoted(value)}",
                     "write the longest delay in seconds, such as 30",
                 )
+            if value == int(value):  # Salt raises on a splay of 5.0
+                object.__setattr__(self, field, int(value))
         if self.start > self.end:
             raise BadValue(
                 "bad-splay",

@@ -1,4 +1,4 @@
-"""Readers for the keys about time: from the spellings in a spec to triggers, windows and moments."""
+"""Readers for the keys about time, which give triggers, windows and moments."""
 
 import datetime
 import functools
@@ -10,16 +10,17 @@ from minionkit._checks import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._cron import Cron
 from minionkit.jobs._moments import Moment
-from minionkit.jobs._problems import kind, nearest
+from minionkit.jobs._problems import Doubt, kind, nearest
 from minionkit.jobs._splay import Splay
 from minionkit.jobs._triggers import Every, Once, When
 from minionkit.jobs._values import as_mapping, flag, number
-from minionkit.jobs._windows import Window
+from minionkit.jobs._windows import Window, doubt
 from minionkit.jobs._zones import find_zone
 
 UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 MAX_TIMES = 10_000
 _UNIT_WORDS = {
+    "ms": 0.001,
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
@@ -30,6 +31,8 @@ _UNIT_WORDS = {
 
 def spelt_seconds(value: object) -> float | None:
     """Return the seconds in text such as `5m`, `1h 30m` or `every hour`, or None."""
+    if isinstance(value, datetime.timedelta):
+        return number(value.total_seconds())
     if not isinstance(value, str) or len(value) > 80:
         return None
     text = re.sub(r"^every (?=[a-z])", "1", value.strip().lower()).removeprefix("every ")
@@ -103,7 +106,7 @@ def once(value: Any, fmt: str | None) -> Once:
         hint = "write one time, or list several under `when`"
         fix = value[0] if len(value) == 1 else None
         raise BadValue("bad-time", "this must be one time, not a list", hint, fix=fix)
-    return Once(Moment.parse(value, fmt if isinstance(value, str) else None))
+    return Once(Moment.parse(value, fmt))
 
 
 def explicit_times(value: object) -> tuple[Moment, ...]:
@@ -114,8 +117,8 @@ def explicit_times(value: object) -> tuple[Moment, ...]:
 def _explicit_time(item: Any) -> Moment:
     if isinstance(item, Mapping):
         parts = _parts(item, "bad-time", required=("time",), optional=("time_fmt",))
-        time, fmt = parts["time"], parts.get("time_fmt")
-        found = Moment.parse(time, time_format(fmt) if fmt and isinstance(time, str) else None)
+        fmt = time_format(parts["time_fmt"]) if "time_fmt" in parts else None
+        found = Moment.parse(parts["time"], fmt)
     else:
         found = Moment.parse(item)
     if not found.dated:
@@ -126,7 +129,7 @@ def _explicit_time(item: Any) -> Moment:
 
 def time_format(value: object) -> str:
     """Read a strptime format."""
-    if isinstance(value, str) and "%" in value:
+    if isinstance(value, str) and "%" in value and len(value) <= 100 and value.isprintable():
         return value
     message = f"{quoted(value)} is not a time format"
     raise BadValue("bad-time-format", message, "write a strptime format, such as '%Y-%m-%d %H:%M'")
@@ -185,7 +188,7 @@ def _respelt(parts: dict[Any, Any], known: tuple[str, ...]) -> dict[str, Any] | 
         synonyms.get(key) or nearest(key, known) if isinstance(key, str) else None for key in parts
     ]
     fixed = {name: item for name, item in zip(names, parts.values(), strict=True) if name in known}
-    return fixed if len(fixed) == len(parts) else None  # type: ignore[return-value]
+    return fixed if len(fixed) == len(parts) else None
 
 
 def _pair(value: object) -> dict[str, Any] | None:
@@ -219,7 +222,17 @@ def window(value: object) -> Window:
     except BadValue as bad:
         ends = _pair(bad.fix)
         raise BadValue(bad.code, bad.message, bad.hint, fix=ends and parts | ends) from None
-    return Window(start, end, invert=invert)
+    found = Window(start, end, invert=invert)
+    if warning := doubt(found):
+        raise Doubt(warning.code, warning.message, warning.hint, value=found)
+    return found
+
+
+def bound(value: object) -> Moment:
+    """Read `after` or `until`, each of which acts as a window with one end."""
+    moment = Moment.parse(value)
+    Window(moment, None)  # which refuses a day that does not come in every month
+    return moment
 
 
 def splay(value: object) -> Splay:

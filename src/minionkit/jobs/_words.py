@@ -6,14 +6,25 @@ from typing import Any
 
 from minionkit.jobs._data import MAX_DEPTH
 
-MAX_LINE = 10_000
-QUOTES = {"'": "'", '"': '"', "\u201c": "\u201d", "\u2018": "\u2019", "\u201e": "\u201c"}
+QUOTES = {
+    "'": "'",
+    '"': '"',
+    "\u201c": "\u201d",
+    "\u2018": "\u2019",
+    "\u201e": "\u201c",
+    "\u201d": "\u201d",
+}
 _KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
 _CONSTANTS = {
     **dict.fromkeys(("yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"), True),
     **dict.fromkeys(("no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"), False),
     **dict.fromkeys(("None", "null", "Null", "NULL", "~")),
 }
+
+
+def is_modest(line: str) -> bool:
+    """Whether a line is worth taking apart. Each quote or bracket may cost a pass over it."""
+    return len(line) <= 10_000 and sum(map(line.count, "'\"[{")) <= 300
 
 
 def split(line: str) -> list[str] | None:
@@ -104,9 +115,10 @@ def _collection(text: str) -> Any:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
                 return text
-        root = yaml.compose(text, yaml.BaseLoader)
         # `{print $1}` is a mapping to YAML, but without a colon it was not meant as one.
-        return text if text[0] == "{" and ":" not in text and root.value else build(root)
+        if text[0] == "{" and ":" not in text and text != "{}":
+            return text
+        return build(yaml.compose(text, yaml.BaseLoader))
     except (yaml.YAMLError, TypeError, ValueError):  # TypeError: a list used as a key
         return text
 
@@ -124,13 +136,13 @@ def arguments(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
 
 def keywords(value: object) -> dict[str, Any] | None:
     """Return the mapping that `a=1 b=2`, `[a=1, b=2]` or `'{a: 1}'` stands for, or None."""
-    if isinstance(value, str) and len(value) <= MAX_LINE:
+    if isinstance(value, str) and is_modest(value):
         if isinstance(mapping := typed(value), dict):
             return mapping
         value = split(re.sub(r",(?=\s+\w+=)", "", value))
     if not isinstance(value, list | tuple) or len(value) > 100:
         return None
-    if not all(isinstance(word, str) and len(word) <= MAX_LINE for word in value):
+    if not all(isinstance(word, str) and is_modest(word) for word in value):
         return None
     args, kwargs = arguments(list(value))
     return None if args else kwargs
