@@ -43,9 +43,15 @@ class DnsServer(Zone):
         with contextlib.ExitStack() as stack:
             udp, tcp = map(stack.enter_context, _bind(self._port))
             stop, stopped = map(stack.enter_context, socket.socketpair())
+            selector = stack.enter_context(selectors.DefaultSelector())
+            for sock in (udp, tcp, stopped):
+                sock.setblocking(False)
+                selector.register(sock, selectors.EVENT_READ)
             self._port = udp.getsockname()[1]
             thread = threading.Thread(
-                target=self._serve, args=(udp, tcp, stopped), name="minionkit-dns", daemon=True
+                target=lambda: self._serve(selector, udp, tcp, stopped),
+                name="minionkit-dns",
+                daemon=True,
             )
             thread.start()
             stack.callback(thread.join)
@@ -58,25 +64,27 @@ class DnsServer(Zone):
         if running:
             running.close()
 
-    def _serve(self, udp: socket.socket, tcp: socket.socket, stopped: socket.socket) -> None:
-        with selectors.DefaultSelector() as selector:
-            for sock in (udp, tcp, stopped):
-                sock.setblocking(False)
-                selector.register(sock, selectors.EVENT_READ)
-            try:
-                while stopped not in (ready := {k.fileobj: k for k, _ in selector.select()}):
-                    for key in ready.values():
-                        with contextlib.suppress(OSError):  # a client that has gone away
-                            if key.fileobj is udp:
-                                self._serve_datagram(udp)
-                            elif key.fileobj is tcp:
-                                _accept(tcp, selector)
-                            else:
-                                self._serve_stream(key.fileobj, key.data, selector)
-            finally:
-                for key in selector.get_map().values():
-                    if key.data is not None:
-                        key.fileobj.close()  # type: ignore[union-attr]
+    def _serve(
+        self,
+        selector: selectors.BaseSelector,
+        udp: socket.socket,
+        tcp: socket.socket,
+        stopped: socket.socket,
+    ) -> None:
+        try:
+            while stopped not in (ready := {k.fileobj: k for k, _ in selector.select()}):
+                for key in ready.values():
+                    with contextlib.suppress(OSError):  # a client that has gone away
+                        if key.fileobj is udp:
+                            self._serve_datagram(udp)
+                        elif key.fileobj is tcp:
+                            _accept(tcp, selector)
+                        else:
+                            self._serve_stream(key.fileobj, key.data, selector)
+        finally:
+            for key in selector.get_map().values():
+                if key.data is not None:
+                    key.fileobj.close()  # type: ignore[union-attr]
 
     def _serve_datagram(self, udp: socket.socket) -> None:
         wire, client = udp.recvfrom(65535)
