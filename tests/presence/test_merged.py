@@ -108,12 +108,14 @@ def test_an_agent_that_leaves_for_good_has_left(grace, seconds):
     assert fleet.log[-2:] == ["lost", "left"]
 
 
-def test_a_slow_report_does_not_bring_a_lost_agent_back(fleet):
+def test_a_slow_report_does_not_bring_a_departed_agent_back(fleet):
     fleet.run(20, "m1")
-    assert fleet.run(70) == "lost"
-    fleet.delays["m1"] = 29
-    fleet.run(100)
-    assert fleet.log == ["new", "suspect", "lost"]
+    fleet.masters["m1"].leave("a")
+    assert fleet.run(30) == "left"
+    slow = fleet.masters["m1"].report("m1")
+    fleet.clock.advance(29)
+    assert fleet.view.merge(slow)
+    assert fleet.view.status("a").state == "left"
 
 
 def test_a_silent_observers_agents_are_unknown_until_it_is_forgotten():

@@ -47,6 +47,12 @@ def test_a_suspect_is_still_present_and_recovers_without_being_new(clock, tracke
     assert events(tracker.poll()) == {"recovered": ["a"]}
 
 
+def test_a_beating_agent_does_not_hide_a_silent_one_that_came_later(clock, tracker):
+    tracker.heard("beats")
+    tracker.heard("silent")
+    assert run(clock, tracker, 41, beating=["beats"])[41] == {"lost": ["silent"]}
+
+
 def test_a_lost_agent_returns_as_new(clock, tracker):
     tracker.heard("a")
     run(clock, tracker, 41)
