@@ -11,6 +11,7 @@ from minionkit.formats._states import holds_states, read_states
 from minionkit.formats._tree import Path
 from minionkit.formats._yaml import Document, read_text
 from minionkit.jobs import Problem
+from minionkit.jobs._keys import KNOWN
 
 _WHERE_JOBS_GO = "put jobs under a top-level 'schedule:' key, or in schedule.present states"
 _LISTING_TEXT = re.compile(r"schedule:(\s|$)")
@@ -170,9 +171,7 @@ def _left_outside(document: Document, top: dict[Any, Any]) -> Iterator[Problem]:
         if key == "minionkit" and isinstance(value, dict):
             yield from _other_sources(document, value)
         elif key != "schedule" or not _is_config(top):
-            # Next to a schedule, a function alone gives a job away.
-            stray = names_function(value) and "schedule" in top
-            for path in [(key,)] if stray else _jobs_within(value, (key,)):
+            for path in _jobs_within(document, value, (key,)):
                 under = f", under {quoted(':'.join(map(str, path[:-1])))}" if path[1:] else ""
                 yield problem(
                     "error",
@@ -184,12 +183,15 @@ def _left_outside(document: Document, top: dict[Any, Any]) -> Iterator[Problem]:
                 )
 
 
-def _jobs_within(value: Any, path: Path) -> Iterator[Path]:
-    if is_job(value):
+def _jobs_within(document: Document, value: Any, path: Path) -> Iterator[Path]:
+    """Find what looks like a job, unless it is a state or a template that aliases use."""
+    if not isinstance(value, dict) or document.is_aliased(value) or path[-1] == "schedule.present":
+        return
+    if is_job(value) or (len(path) == 1 and names_function(value) and value.keys() <= KNOWN):
         yield path
-    elif isinstance(value, dict):
+    else:
         for key, item in value.items():
-            yield from _jobs_within(item, (*path, key))
+            yield from _jobs_within(document, item, (*path, key))
 
 
 def _other_sources(document: Document, extras: dict[Any, Any]) -> Iterator[Problem]:

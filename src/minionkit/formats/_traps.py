@@ -5,14 +5,15 @@ import re
 import yaml
 
 from minionkit.formats._errors import FormatError
+from minionkit.formats._tree import too_deep
 
 RENDER_HINT = (
     "render it first, for example with 'salt-call --local slsutil.renderer FILE --out=json'"
 )
 
-# A statement, comment or expression that opens a line or a value. Quoted text never does.
-_JINJA = re.compile(r"(?:^[ \t]*|[:,-] +|\[ *)\{(?:%|#|\{)", re.MULTILINE)
-_JINJA_ANYWHERE = re.compile(r"\{[{%]")
+# A statement or a comment can break the lines after it; an expression only its own.
+_JINJA = re.compile(r"(?:^[ \t]*|[:,-] +|\[ *)\{[%#]")
+_JINJA_ANYWHERE = re.compile(r"\{[{%#]")
 _NESTED_OUTPUT = re.compile(r"^ +-{10}$", re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 _UNPRINTABLE = re.compile("[^\t\n -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -45,17 +46,18 @@ def explain(error: yaml.YAMLError, text: str) -> FormatError:
     character = lines[line - 1][mark.column :][:1] if mark else ""
     return (
         _foreign_text(text)
-        or find_jinja(text, line)
+        or find_jinja(text, first, line)
         or _bad_character(problem, context, character, lines[line - 1], line)
+        or _bad_punctuation(lines, first, line)
         or _bad_structure(problem, context, first, line)
     )
 
 
-def find_jinja(text: str, line: int) -> FormatError | None:
-    """Blame Jinja for a failure on `line`, if there is any on that line or leading up to it."""
+def find_jinja(text: str, first: int, line: int) -> FormatError | None:
+    """Blame Jinja, if there is any, for a failure on `line` in what began on line `first`."""
     lines = text.split("\n", line)[:line]
     for number, content in enumerate(lines, 1):
-        pattern = _JINJA_ANYWHERE if number == line else _JINJA
+        pattern = _JINJA_ANYWHERE if number in (first, line) else _JINJA
         if "{" in content and pattern.search(_without_quotes(content)):
             return FormatError(
                 "the file is a Jinja template that has not been rendered",
@@ -76,6 +78,8 @@ def _foreign_text(text: str) -> FormatError | None:
     elif found := _NESTED_OUTPUT.search(text):
         message = "this is Salt's output for people, which is not YAML"
         hint = "run the command again with --out=json or --out=yaml"
+    elif found := re.match(r"\s*```", text):
+        message, hint = "the text is in a Markdown code fence", "remove the lines of backticks"
     elif (found := re.match(r"#!\s*(py|mako|wempy|genshi|cheetah)", text)) is not None:
         message, hint = "the file is written for another of Salt's renderers", RENDER_HINT
     else:
@@ -104,6 +108,20 @@ def _bad_character(
     return FormatError(message, hint, code=code, line=line)
 
 
+def _bad_punctuation(lines: list[str], first: int, line: int) -> FormatError | None:
+    """These make a line read as running text, so the parser may stop only on the next."""
+    for number in (first, line, max(line - 1, 1)):
+        if re.match(r"[ -]*[\w.-]+(:[\xa0\u2000-\u200b\u3000]|\uff1a)", lines[number - 1]):
+            message = "a key is followed by a no-break space, or by a full-width colon"
+            hint = "retype the colon and the space"
+        elif re.match(r"\s*(//|/\*)", lines[number - 1]):
+            message, hint = "neither YAML nor JSON has comments that start with '/'", "remove it"
+        else:
+            continue
+        return FormatError(message, hint, code="bad-yaml", line=number)
+    return None
+
+
 def odd_indent(line: int) -> FormatError:
     """Return the refusal of a line that was indented by a web page or a word processor."""
     return FormatError(
@@ -115,6 +133,8 @@ def odd_indent(line: int) -> FormatError:
 
 
 def _bad_structure(problem: str, context: str, first: int, line: int) -> FormatError:
+    if re.search("depth|nest", problem):  # newer releases of PyYAML may reach their own limit first
+        return too_deep(line)
     if "quoted scalar" in context:
         message, line = "a quote opened here is never closed", first
         hint = "close it, or restore the file if it was cut short"

@@ -39,6 +39,7 @@ class Marks:
 
     lines: dict[int, dict[Any, int]] = attrs.Factory(dict)
     oddities: dict[int, dict[Any, Oddity]] = attrs.Factory(dict)
+    aliased: set[int] = attrs.Factory(set)  # the containers that an alias refers to
 
     def line(self, value: Any, path: Path) -> int | None:
         """Return the line of the deepest key of `path` that exists under `value`."""
@@ -95,6 +96,11 @@ class Builder:
         self._values = 0
         self._size = 0  # roughly in characters, as if every alias were written out
         self._alias_room = min(max(ALIAS_ALLOWANCE, ALIAS_RATIO * text_size), MAX_BYTES)
+
+    @property
+    def wants_key(self) -> bool:
+        """Whether the next scalar will be a key."""
+        return self._open[-1].key is _NO_KEY and type(self._open[-1].value) is dict
 
     def documents(self) -> list[tuple[Any, int]]:
         """Return each finished document that is not empty, with its first line."""
@@ -154,6 +160,7 @@ class Builder:
         if len(self._open) + target.height - 1 > MAX_DEPTH:
             raise too_deep(line)
         if target.height:
+            self.marks.aliased.add(id(target.value))
             self._add_container(target.value, line, target.height)
         else:
             self._add(target.value, line, target.oddity)
@@ -168,7 +175,7 @@ class Builder:
 
     def _add_container(self, value: Any, line: int, height: int) -> None:
         parent = self._open[-1]
-        if parent.key is _NO_KEY and type(parent.value) is dict:
+        if self.wants_key:
             raise FormatError(
                 "a mapping or a list stands where a key belongs",
                 "if it is text, put it in single quotes",

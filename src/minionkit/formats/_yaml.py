@@ -33,6 +33,10 @@ class Document:
         """Return the line (from 1) of the deepest key or list index of `path` that exists."""
         return self._marks.line(self.value, path)
 
+    def is_aliased(self, container: object) -> bool:
+        """Tell whether an alias refers to this mapping or list."""
+        return id(container) in self._marks.aliased
+
     @cached_property
     def oddities(self) -> dict[Path, Oddity]:
         """The oddly written scalars, by path."""
@@ -81,7 +85,7 @@ def _build_yaml(text: str, builder: Builder) -> int:
         # `{{ name }}` is valid YAML, a mapping whose key is a mapping, and both branches of an
         # `{% if %}` may give the same key.
         suspect = error.code in ("bad-yaml", "duplicate-key")
-        refusal = (suspect and _traps.find_jinja(text, error.line or 1)) or error
+        refusal = (suspect and _traps.find_jinja(text, error.line or 1, error.line or 1)) or error
     # Raised out here so that PyYAML's error, which quotes the file, is not even its context.
     raise refusal
 
@@ -97,7 +101,7 @@ def _feed(text: str, builder: Builder) -> int:
             word = event.value
             reading = None if event.style or event.tag else plain.get(word)
             if reading is None:
-                reading = _read(event, line)
+                reading = _read(event, line, builder)
                 hashes += word.count("#")
                 if not (event.style or event.tag or "#" in word):
                     plain[word] = reading
@@ -112,8 +116,8 @@ def _feed(text: str, builder: Builder) -> int:
     return hashes
 
 
-def _read(event: Any, line: int) -> Reading:
-    if not event.style and event.value.startswith(_ODD_SPACES) and not event.start_mark.column:
+def _read(event: Any, line: int, builder: Builder) -> Reading:
+    if not event.style and event.value.startswith(_ODD_SPACES) and builder.wants_key:
         raise _traps.odd_indent(line)
     return read_scalar(event.value, event.tag, event.style, line)
 
