@@ -464,6 +464,20 @@ all active, with two names for one address:
     - {reach: [A], within: 2.1}
     - dials: {A: [1, 1], B: [1, 1]}
 
+all active, and a link passes to the name that still leads there:
+  masters: [a.test, b.test]
+  policy: all
+  dns: {b.test: [A]}
+  steps:
+    - {reach: [A], within: 0.05}
+    - {dns: {a.test: [A]}}
+    - {stay: [A], for: 3}
+    - {dns: {b.test: [B]}}
+    - {reach: [A, B], within: 2.1}
+    - events: [connected A start, connected B dns]
+    - {dns: {a.test: [C]}}
+    - {reach: [B, C], within: 2.1}
+
 all active, and two names swap addresses:
   masters: [a.test, b.test]
   policy: all

@@ -4,7 +4,7 @@ import heapq
 import itertools
 
 from minionkit.masters import Close, Dial, Lookup, MasterSelector, Ping
-from minionkit.resolver import Answer, ResolveError
+from minionkit.resolver import Answer, ResolveError, SrvAnswer
 
 
 class Agent:
@@ -52,8 +52,8 @@ class Agent:
             self.open.remove(step.link)
             self._reply(step)
         elif isinstance(step, Lookup):
-            if addresses := self.dns.get(step.name):
-                self._reply(step, Answer(tuple(addresses), ttl=2))
+            if records := self.dns.get(step.name):
+                self._reply(step, (SrvAnswer if step.srv else Answer)(tuple(records), ttl=2))
             else:
                 self._reply(step, error=ResolveError("no such name"))
         else:

@@ -8,6 +8,7 @@ import pytest
 
 from minionkit import UsageError
 from minionkit.masters import (
+    AllActive,
     AttemptFailed,
     Cancel,
     Close,
@@ -86,6 +87,18 @@ def test_a_slow_lookup_of_the_first_master_keeps_the_order():
     assert selector.due() == []
     selector.finish(lookup, Answer((A,), ttl=30))
     assert [dial.endpoint.address for dial in selector.due()] == [A]
+
+
+@pytest.mark.parametrize("policy", [Failover(), AllActive()], ids=repr)
+def test_a_renamed_srv_target_keeps_its_link_while_the_new_name_is_looked_up(policy):
+    agent = Agent("_salt._tcp.test", {A: "up", B: "up"}, policy=policy)
+    agent.latency = lambda: 0.1
+    agent.dns = {"old.test": [A], "new.test": [A], "b.test": [B]}
+    for name in ("old.test", "new.test"):
+        agent.dns["_salt._tcp.test"] = [SrvTarget(name, 1, 10), SrvTarget("b.test", 1, 20)]
+        agent.run(agent.now + 30)
+    assert len(agent.dials) == len(agent.selector.links)
+    assert not any(isinstance(event, Disconnected) for event in agent.events)
 
 
 def test_backoff_doubles_up_to_a_cap_with_jitter():

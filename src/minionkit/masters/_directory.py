@@ -51,6 +51,9 @@ class Directory:
         first = self._entries[0]
         return self.names[first] if isinstance(first, str) else None
 
+    def awaits_first_answers(self) -> bool:
+        return any(name.first_asked is not None for name in self.names.values())
+
     def next_lookup(self) -> float:
         return min([name.refresh_at for name in self.names.values()])
 

@@ -97,7 +97,7 @@ class Planner:
             if self._run(seat, race, now):
                 return
         if seat.link and self._is_redundant(seat, seat.link):
-            self.links.drop(seat.link, Reason.DNS)
+            self._retire(seat.link, Reason.DNS)
             seat.link = None
 
     def _challengers(self, seat: Seat, link: Link) -> list[Race]:
@@ -123,6 +123,8 @@ class Planner:
         """Whether the link's address is no longer listed, and another seat has its successor."""
         if not (self.all_active and self.follow_dns) or socket_of(link.endpoint) in seat.endpoints:
             return False
+        if not seat.masters and self.directory.awaits_first_answers():
+            return False  # a new SRV target may turn out to be this one, renamed
         return any(
             socket_of(other.link.endpoint) in (seat if seat.masters else other).endpoints
             for other in self.seats.values()
@@ -149,8 +151,17 @@ class Planner:
         leader.master = leader.endpoint.master
         self.links.use(leader, race.reason)
         if old:
-            self.links.drop(old, race.reason)
+            self._retire(old, race.reason)
         return True
+
+    def _retire(self, link: Link, reason: Reason) -> None:
+        """Close a link that its seat is done with, unless an empty seat wants that very address."""
+        socket = socket_of(link.endpoint)
+        for heir in self.seats.values():
+            if heir.link is None and socket in heir.endpoints:
+                heir.link, self.links.changed = link, True
+                return
+        self.links.drop(link, reason)
 
     def _withdraw(self, seat: Seat, trial: Link) -> None:
         seat.trials.remove(trial)
@@ -169,7 +180,7 @@ class Planner:
                 continue
             record = records[socket]
             at = max(turn, record.retry_at(timings.first_backoff, cap))
-            if seat.reason is Reason.START and seat.link is None:
+            if race.reason in (Reason.START, Reason.DNS):
                 at = max(at, self._outranked_until(seat, endpoint.master))
             self.waiting[socket] = at
             if at <= now:
