@@ -9,7 +9,7 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,7 +27,8 @@ def replace_file(path: Path, data: bytes) -> None:
     Mode, owner and symlinks are kept, and a new file is private.
     """
     target = resolve(path)
-    with staged(f"{target}.{os.urandom(4).hex()}.tmp", data, like=target) as temporary:
+    temporary = f"{target}.{os.urandom(4).hex()}.tmp"
+    with staged(data, temporary, like=target):
         rename(temporary, target)
     sync_folder(os.path.dirname(target))
 
@@ -60,27 +61,51 @@ def read_file(path: _Path) -> bytes | None:
 
 
 @contextmanager
-def staged(temporary: str, data: bytes, *, like: _Path) -> Iterator[str]:
-    """Put `data` on disk, with the access rights of `like`, for the caller to rename.
+def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[None]:
+    """Put `data` on disk under each name, with the access rights of `like`, to be renamed.
 
-    The name must be the caller's alone. It is removed if the block leaves it there.
+    The names must be the caller's alone. They are removed if anything fails.
     """
     try:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)  # left by a writer that was killed
-        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL | _PLAIN, _PRIVATE)
-        try:
-            _copy_access(like, descriptor)
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.write(descriptor, rest) :]
-            _sync(descriptor)
-        finally:
-            os.close(descriptor)
-        yield temporary
-    finally:
-        with suppress(OSError):  # gone already, or the first error is the one to report
-            os.unlink(temporary)
+        with ExitStack() as stack:
+            descriptors = []
+            for temporary in temporaries:
+                descriptors.append(descriptor := _create(temporary))
+                stack.callback(os.close, descriptor)
+                _copy_access(like, descriptor)
+                _write(descriptor, data)
+            for descriptor in descriptors:
+                _sync(descriptor)
+        yield
+    except BaseException:
+        discard(*temporaries)
+        raise
+
+
+def discard(*paths: str) -> None:
+    """Remove leftovers quietly: they may be gone, and the error in hand is the one to report."""
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def _create(path: str) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _PLAIN
+    try:
+        return os.open(path, flags, _PRIVATE)
+    except FileExistsError:  # left by a writer that was killed
+        os.unlink(path)
+        return os.open(path, flags, _PRIVATE)
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+    if sys.platform == "linux":
+        # This hint starts the disk at once, so that the syncs of several files overlap.
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def rename(source: str, target: str, *, timeout: float = 10.0) -> None:

@@ -6,7 +6,7 @@ An entry keeps its text, so a change costs one line of serialising and one line 
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -16,9 +16,9 @@ _WORDS = frozenset({"minionkit", "version", "paused", "sources", "schedule"})
 # YAML refuses these or folds them into spaces, although JSON leaves them raw.
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 # YAML 1.1 looks no further than 1024 characters for the colon after a key.
-_LONGEST_KEY = 1000
+_LONGEST_KEY = 1010
 # Together with the blocks around it, a value stays within the YAML reader's limit.
-DEEPEST = 64
+_DEEPEST = 64
 _WIDEST_INDENT = 6
 _OPENS_BLOCK = object()
 
@@ -82,23 +82,33 @@ def _float(number: float) -> str:
 
 def write_lines(block: Block) -> bytes:
     """The text of `block`, each line ended."""
-    pieces: list[bytes] = []
-    _write(block, b"\n", pieces)
-    return b"".join([*pieces[1:], b"\n"])
+    return b"\n".join([*_pieces(block, b""), b""])
 
 
-def _write(block: Block, newline: bytes, pieces: list[bytes]) -> None:
+def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
+    """The text of `block`, in pieces of one or more lines."""
+    if text := _all_at_once(block, indent):
+        yield text
+        return
     for key, node in block.items():
-        pieces.append(newline)
         if isinstance(node, Line):
-            text = node.text
-            pieces.append(text.replace(b"\n", newline) if text[0] == 0x3F else text)  # "? key"
-            continue
-        pieces.append(_pair(Bare(key) if key in _WORDS else key, Bare()).rstrip().encode())
-        if node:
-            _write(node, newline + b"  ", pieces)
+            yield indent + node.text.replace(b"\n", b"\n" + indent)  # a long key takes two lines
         else:
-            pieces.append(b" {}")
+            heading = (key if key in _WORDS else _string(key)).encode()
+            yield indent + heading + (b":" if node else b": {}")
+            yield from _pieces(node, indent + b"  ")
+
+
+def _all_at_once(block: Mapping[Any, Any], indent: bytes) -> bytes | None:
+    """The fast way, for a block of ordinary lines, as every big block is."""
+    try:
+        rows = [line.text for line in block.values()]
+    except AttributeError:
+        return None
+    if not rows or max(rows) >= b"?":  # a long key starts with "?", which sorts after a quote
+        return None
+    rows[0] = indent + rows[0]
+    return (b"\n" + indent).join(rows)
 
 
 def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
@@ -116,7 +126,7 @@ def read_lines(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
     """
     try:
         return _read(data, known)
-    except (ValueError, RecursionError):
+    except (ValueError, StopIteration, RecursionError):  # the JSON scanner raises all three
         return None
 
 
@@ -161,14 +171,20 @@ def _parse(raw: bytes) -> Line:
         return Line(str(key), _OPENS_BLOCK, raw)
     else:
         raise ValueError("no value")
+    if end != len(text):
+        raise ValueError("text after the value")
     # JSON and YAML part ways only over escapes, odd characters, long keys and deep nesting.
-    # A line that could hold any of them must be exactly what the writer makes of its value.
-    doubtful = "\\u" in text or not text.isprintable() or len(text) > _LONGEST_KEY
-    if end != len(text) or (doubtful and _pair(key, value) != text):
-        raise ValueError("not as the writer writes it")
-    if text.count("[") + text.count("{") > DEEPEST and _depth(value) > DEEPEST:
-        raise ValueError("nested too deeply")
+    if end > 2 * _DEEPEST or "\\u" in text or not text.isprintable():
+        _check_closely(key, value, text)
     return Line(str(key), value, raw)
+
+
+def _check_closely(key: str, value: object, text: str) -> None:
+    if text.count("[") + text.count("{") > _DEEPEST and _depth(value) > _DEEPEST:
+        raise ValueError("nested too deeply")
+    is_odd = len(text) > _LONGEST_KEY or "\\u" in text or not text.isprintable()
+    if is_odd and _pair(key, value) != text:
+        raise ValueError("not exactly as the writer writes it")
 
 
 def _depth(value: object) -> int:
@@ -190,6 +206,7 @@ def _yaml_float(text: str) -> float:
     return float(text)
 
 
-_scan = json.JSONDecoder(
+# Given a text and an offset, returns the value that starts there and the offset of its end.
+_scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder(  # type: ignore[attr-defined]
     object_pairs_hook=_without_repeats, parse_float=_yaml_float, parse_constant=_yaml_float
-).raw_decode
+).scan_once

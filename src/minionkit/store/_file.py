@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from minionkit import _files
 from minionkit._checks import printable
@@ -48,14 +48,14 @@ class FileBackend(Backend):
             return None
         target = self._target()
         copy = target + _COPY
+        new, new_copy = target + _TEMPORARY, copy + _TEMPORARY
         like = copy if stored.data is None else target
-        with self._writing(), ExitStack() as stack:
-            # Both are on disk before either is renamed, so a full disk changes nothing. The
-            # copy is no hard link, which would share any damage done to the file in place.
-            new = stack.enter_context(_files.staged(target + _TEMPORARY, data, like=like))
-            new_copy = stack.enter_context(_files.staged(copy + _TEMPORARY, data, like=like))
-            if self.load().revision != expected:
-                return None  # an editor, which takes no lock
+        # Both are on disk before either is renamed, so a full disk changes nothing. The copy is
+        # no hard link, which would share any damage done to the file in place.
+        with self._writing(), _files.staged(data, new, new_copy, like=like):
+            if self.load().revision != expected:  # an editor, which takes no lock
+                _files.discard(new, new_copy)
+                return None
             _files.rename(new, target, timeout=self._timeout)
             with self._finishing():
                 if stored.data is None:  # a copy that outlived a power cut alone means "deleted"
@@ -93,8 +93,7 @@ class FileBackend(Backend):
             yield printable(kept)
         except StoreError as error:
             if not isinstance(error, UnconfirmedWrite) and self._read(target) == data:
-                with suppress(OSError):  # the error in hand says more
-                    os.unlink(kept)
+                _files.discard(kept)
             raise
 
     def _settle(self, data: bytes) -> None:
@@ -107,7 +106,8 @@ class FileBackend(Backend):
                 self._put(self._target() + _COPY, data, like=self._path)
 
     def _put(self, path: str, data: bytes, *, like: str) -> None:
-        with _files.staged(self._target() + _TEMPORARY, data, like=like) as temporary:
+        temporary = self._target() + _TEMPORARY
+        with _files.staged(data, temporary, like=like):
             _files.rename(temporary, path, timeout=self._timeout)
         _files.sync_folder(os.path.dirname(path))
 

@@ -1,0 +1,122 @@
+"""The one-entry-a-line writer and its fast reader, against PyYAML."""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from minionkit.formats import _yaml
+from minionkit.formats._lines import Line, make_line, read_lines, write_lines
+from minionkit.store import ScheduleStore
+from tests.store import strategies
+from tests.store.helpers import job
+
+LOADERS = {yaml.SafeLoader, getattr(yaml, "CSafeLoader", yaml.SafeLoader)}
+
+
+def plain(block):
+    return {k: node.value if isinstance(node, Line) else plain(node) for k, node in block.items()}
+
+
+def assert_yaml_reads(text, value):
+    """By repr, so that 1, 1.0 and True differ, and NaN equals itself."""
+    for loader in LOADERS:
+        assert repr(yaml.load(text, loader)) == repr(value)
+    assert repr(_yaml.read_document(text, "test").value) == repr(value)
+
+
+def layout(mapping):
+    lines = {key: make_line(key, value) for key, value in mapping.items()}
+    return {"minionkit": {"sources": {"pillar": lines}}, "schedule": lines}
+
+
+mappings = st.dictionaries(strategies.texts, strategies.data, max_size=3)
+
+
+@given(mappings)
+def test_what_is_written_is_read_fast_and_alike(mapping):
+    text = write_lines(layout(mapping))
+    assert repr(plain(read_lines(text, {}))) == repr(plain(layout(mapping)))
+    assert_yaml_reads(text, plain(layout(mapping)))
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        {1: {None: True, 2.5: []}},
+        {"a": [float("inf"), float("-inf"), float("nan")]},
+        {"k" * 2000: {"j" * 2000: 1}, "b": 2},
+    ],
+)
+def test_what_json_cannot_say_is_written_as_yaml(mapping):
+    text = write_lines(layout(mapping))
+    assert read_lines(text, {}) is None
+    assert_yaml_reads(text, plain(layout(mapping)))
+
+
+SPLINTERS = [
+    *'"\\:,{}[] \t\n\r#-.e01\x85\u2028\x00',
+    "\\ud83d\\ude00",
+    "\\/",
+    "  ",
+    "NaN",
+    '"a": 1, ',
+]
+
+
+@settings(max_examples=400)
+@given(mappings, st.data())
+def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, data):
+    text = write_lines(layout(mapping)).decode()
+    for _ in range(data.draw(st.integers(1, 2))):
+        start = len(text) - data.draw(st.integers(0, len(text)))
+        end = start + data.draw(st.integers(0, 2))
+        text = text[:start] + data.draw(st.sampled_from(["", *SPLINTERS])) + text[end:]
+    block = read_lines(text.encode(), {})
+    if block is not None:
+        assert_yaml_reads(text.encode(), plain(block))
+
+
+@given(strategies.data, st.booleans(), st.sampled_from([(",", ":"), (" , ", " : ")]))
+def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape, separators):
+    text = f'"a": {json.dumps(value, ensure_ascii=escape, separators=separators)}\n'.encode()
+    block = read_lines(text, {})
+    if block is not None:
+        assert_yaml_reads(text, plain(block))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"a": 1e5\n',
+        '"a": NaN\n',
+        '"a": {"b": 1, "b": 2}\n',
+        '"a": 1\n"a": 2\n',
+        '"a": "\\ud83d\\ude00"\n',
+        '"a": "\\ud800"\n',
+        '"a": "\x85"\n',
+        '"a": 1 # note\n',
+        '"a":1\n',
+        "yes: 1\n",
+        '"a":\n',
+        '"a":\n"b": 1\n',
+        '"a": 1\n  "b": 2\n',
+        '"a": 1',
+        '"a": ' + "[" * 200 + "]" * 200 + "\n",
+        '"a": {"' + "k" * 1100 + '": 1}\n',
+    ],
+    ids=lambda text: ascii(text[:24]),
+)
+def test_the_fast_reader_declines(text):
+    assert read_lines(text.encode(), {}) is None
+
+
+@given(name=strategies.names, value=strategies.data)
+def test_values_read_back_identically_from_a_store(tmp_path_factory, name, value):
+    path = tmp_path_factory.mktemp("values") / "s.conf"
+    spec = job(args=[value], kwargs={name: value})
+    ScheduleStore(path).put(name, spec)
+    assert repr(ScheduleStore(path).read().jobs[name].args) == repr([value])
+    assert_yaml_reads(path.read_bytes(), {"minionkit": {"version": 1}, "schedule": {name: spec}})
