@@ -133,6 +133,8 @@ def test_a_bad_value_is_refused_by_name(key, value, code):
         ({"when": ["0 3 * * *"]}, {"cron": "0 3 * * *"}),
         ({"when": 1020}, {"when": "17:00"}),
         ({"when": ["9am", 1020]}, {"when": ["9am", "17:00"]}),
+        ({"cron": "daily"}, {"cron": "@daily"}),
+        ({"seconds": 0, "cron": "@daily"}, {"cron": "@daily"}),
         ({"cron": "5:00pm"}, {"when": "5:00pm"}),
         ({"once": ["2030-01-01"]}, {"once": "2030-01-01"}),
     ],
@@ -145,6 +147,8 @@ def test_a_trigger_is_corrected(keys, fixed):
     ("keys", "fixed"),
     [
         ({"args": "webserver"}, {"args": ["webserver"]}),
+        ({"args": "['a', 1]"}, {"args": ["a", 1]}),
+        ({"args": "[ -f /x ]"}, {"args": ["[ -f /x ]"]}),
         ({"args": {"a": 1}}, {"kwargs": {"a": 1}}),
         ({"kwargs": "a=1, b=on"}, {"kwargs": {"a": 1, "b": True}}),
         ({"kwargs": ["a=1"]}, {"kwargs": {"a": 1}}),

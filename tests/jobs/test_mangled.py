@@ -110,6 +110,8 @@ def test_only_the_name_is_kept(text):
         ("cmd.run 'LANG=C make all'", ["LANG=C make all"], {}),
         ("cmd.run cmd='ls -l'", [], {"cmd": "ls -l"}),
         ("cmd.run cwd='/a b' ls", ["ls"], {"cwd": "/a b"}),
+        ("cmd.run'ls'", ["ls"], {}),
+        ("cmd.run 'ls' /tmp shell = bash", ["ls", "/tmp"], {"shell": "bash"}),
         ("cmd.run true", ["true"], {}),
         ("sudo salt '*' cmd.run 'df -h' --out json", ["df -h"], {}),
         ("function=cmd.run 'uptime'", ["uptime"], {}),

@@ -92,8 +92,12 @@ def repair(text: str) -> Call | None:
 
 
 def _read(text: str) -> Call | None:
+    # Salt would join the two parts of cmd.run'ls', but here a space has been lost.
+    text = re.sub(r"""^(\w+\.[\w.]+)(?=(['"]).+\2)""", r"\1 ", text)
+    quoted = re.search(rf"{_TAKES_A_COMMAND}\W?\s+[{''.join(QUOTES)}]", text) is not None
     if program := re.match(_PROGRAM, text):
-        return _from_words(_without_options(split(text[program.end() :]), program[2].lower()))
+        words = _without_options(split(text[program.end() :]), program[2].lower())
+        return _from_words(words, quoted_command=quoted)
     if is_name(name := _clean_name(text)):
         return Call(name, [], {})
     if "(" not in text:
@@ -104,7 +108,7 @@ def _read(text: str) -> Call | None:
         return Call(name, *found) if found else None
     if len(re.findall(rf"(?m)^[ \t]*\w+\.{NAME}(\s|$)", text)) > 1:
         return None  # one call on each line
-    return _from_words(split(text))
+    return _from_words(split(text), quoted_command=quoted)
 
 
 def _lift_keys(call: Call) -> Call | None:
@@ -171,7 +175,7 @@ def _without_options(words: list[str] | None, program: str) -> list[str]:
     return kept[1:] if targeted and "." in kept[1] and is_name(_clean_name(kept[1])) else kept
 
 
-def _from_words(words: list[str] | None) -> Call | None:
+def _from_words(words: list[str] | None, *, quoted_command: bool) -> Call | None:
     if not words:
         return None
     name, rest = _clean_name(words[0]), words[1:]
@@ -181,25 +185,25 @@ def _from_words(words: list[str] | None) -> Call | None:
         if rest and "." in rest[0] and is_name(rest[0].rstrip(",;")):
             return None  # a list of functions
         rest = [word.removesuffix(",") for word in rest]
-    if re.fullmatch(_TAKES_A_COMMAND, name):
-        return _shell_call(name, rest)
-    args, kwargs = arguments(rest)
+    if not quoted_command and re.fullmatch(_TAKES_A_COMMAND, name):
+        return _unquoted_command(name, rest)
+    while "=" in rest[1:-1]:  # shell = bash
+        at = rest.index("=", 1)
+        rest[at - 1 : at + 2] = ["".join(rest[at - 1 : at + 2])]
+    # A command is text, even if it is 'true' or 'LANG=C make'.
+    command = rest[:1] if quoted_command and not "".join(rest).startswith("cmd=") else []
+    args, kwargs = arguments(rest[len(command) :])
     # `ls -l` and `backup.sh --full` are shell commands, not calls of functions with those names.
     if not is_name(name) or name.endswith(SCRIPT_ENDINGS) or ("." not in name and args):
         return None
-    return Call(name, args, kwargs) if _OPERATORS.isdisjoint(rest) else None
+    return Call(name, command + args, kwargs) if _OPERATORS.isdisjoint(rest) else None
 
 
-def _shell_call(name: str, words: list[str]) -> Call | None:
-    """Read the words after cmd.run, whose command is text and may have lost its quotes."""
-    args, kwargs = arguments(words)
+def _unquoted_command(name: str, words: list[str]) -> Call | None:
+    """Read `cmd.run ls -l /tmp runas=web`, where the command has lost its quotes."""
     positional = [word for word in words if arguments([word])[0]]
-    if not words or "cmd" in kwargs:
-        return Call(name, args, kwargs)
-    if not positional and " " in words[0]:  # 'LANG=C make'
-        return Call(name, words[:1], arguments(words[1:])[1])
-    if len(positional) < 2 or " " in positional[0]:
-        return Call(name, positional[:1] + args[1:], kwargs)
+    if len(positional) < 2:
+        return Call(name, positional, arguments(words)[1])
     end = len(words) - words[::-1].index(positional[-1])
     if any(" " in word for word in words[:end]):
         return None  # which quotes the shell should see is anyone's guess

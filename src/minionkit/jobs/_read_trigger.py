@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from minionkit._checks import quoted
 from minionkit.jobs import _timing
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._problems import Finding
 from minionkit.jobs._timing import UNITS
 from minionkit.jobs._triggers import Every, Trigger
+from minionkit.jobs._values import number
 
 NO_TRIGGER = Finding(
     "no-trigger",
@@ -49,7 +51,9 @@ def _any_trigger(
     if found:
         message = f"{' and '.join(found)} each say when to run, and a job has one trigger"
         hint = "keep one, or write a job for each; `range`, `after` and `until` limit a trigger"
-        findings.append(Finding("conflicting-triggers", [*found][-1], message, hint))
+        # A template that fills in every unit with 0 means no interval.
+        patch = dict.fromkeys(units) if all(number(each) == 0 for each in units.values()) else None
+        findings.append(Finding("conflicting-triggers", [*found][-1], message, hint, patch))
     else:
         findings.append(NO_TRIGGER)
     return None
@@ -122,9 +126,10 @@ def _misplaced(finding: Finding, value: object) -> Finding:
     if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]
     patch = trigger_patch(value)
-    if finding.key is None or patch is None or finding.key in patch:
+    if finding.key is None or patch is None:
         return finding
-    hint = f"this belongs under `{next(iter(patch))}`"
+    ((key, fixed),) = patch.items()
+    hint = f"write `{key}: {quoted(fixed)}`"
     return finding._replace(hint=hint, patch={finding.key: None} | patch)
 
 
@@ -134,6 +139,8 @@ def trigger_patch(value: object) -> dict[str, Any] | None:
         return _timing.in_largest_unit(seconds)
     if not isinstance(value, str):
         return None
+    if value.lower() in ("hourly", "daily", "weekly", "monthly", "yearly"):
+        return {"cron": "@" + value.lower()}
     for key, read in (("cron", _timing.cron), ("when", lambda text: _timing.when(text, None))):
         try:
             read(value)

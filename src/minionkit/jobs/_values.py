@@ -101,11 +101,13 @@ def data_list(value: object) -> Any:
     """Read positional arguments."""
     if isinstance(value, list | tuple):
         return freeze(value) if value else EMPTY_LIST
+    from minionkit.jobs._words import listed
+
     raise BadValue(
         "not-a-list",
         f"this must be a list, not {kind(value)}",
         "put square brackets around the arguments; named ones go under kwargs",
-        fix=[] if isinstance(value, str | Mapping) and not value else [value],
+        fix=[] if isinstance(value, str | Mapping) and not value else listed(value),
     )
 
 

@@ -146,3 +146,10 @@ def keywords(value: object) -> dict[str, Any] | None:
         return None
     args, kwargs = arguments(list(value))
     return None if args else kwargs
+
+
+def listed(value: object) -> list[Any]:
+    """Return the list that `'[a, b]'` stands for, or else a list that holds `value` alone."""
+    found = typed(value) if isinstance(value, str) and is_modest(value) else None
+    # With a space after the bracket, it is the shell's test command.
+    return found if isinstance(found, list) and not str(value).startswith("[ ") else [value]
