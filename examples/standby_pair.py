@@ -1,0 +1,132 @@
+"""One replica of an agent whose schedule is in etcd. It prints one JSON object a line.
+
+Start it several times with the same --id: each occurrence of a job runs on one of them.
+"""
+
+import argparse
+import contextlib
+import json
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+
+from minionkit import MinionkitError
+from minionkit.formats import load_schedule
+from minionkit.jobs import Problem
+from minionkit.scheduler import Outcome, Run, Runner, Scheduler, Skip
+from minionkit.store import ScheduleStore
+
+try:
+    from minionkit.etcd import Etcd, EtcdBackend, EtcdClaims
+except ImportError as error:
+    sys.exit(str(error))  # it says what to install
+
+FUNCTIONS = {
+    "test.ping": lambda: True,
+    "test.echo": lambda text: text,
+    "test.sleep": lambda length: time.sleep(float(length)),
+}
+SOURCE = "file"  # a source of its own, so that a sync leaves other writers' jobs alone
+PRINTING = threading.Lock()
+
+
+def emit(event: str, **fields: object) -> None:
+    with PRINTING:
+        sys.stdout.write(json.dumps({"event": event, **fields}) + "\n")
+        sys.stdout.flush()
+
+
+def on_skip(skip: Skip) -> None:
+    emit("skip", job=skip.job.name, slot=skip.slot.isoformat(), reason=skip.reason, why=str(skip))
+
+
+def on_outcome(outcome: Outcome) -> None:
+    if outcome.error:  # only the type, since a message may quote the job's arguments
+        emit("failed", job=outcome.run.job.name, error=type(outcome.error).__name__)
+
+
+def describe(problems: tuple[Problem, ...]) -> dict[str, str | None]:
+    return {str(problem): problem.job for problem in problems}
+
+
+def read_file(path: str) -> dict[str, object]:
+    """The file's valid jobs and its settings, as a store takes them."""
+    schedule = load_schedule(path, functions=FUNCTIONS)
+    for problem, job in describe(schedule.problems).items():
+        emit("problem", job=job, problem=problem)
+    settings = attrs.asdict(schedule.settings, recurse=False)
+    entries = {key: value for key, value in settings.items() if value is not None}
+    for name, job in schedule.jobs.items():
+        if job.internal:
+            emit("problem", job=name, problem="left out: an internal job belongs to one process")
+        else:
+            entries[name] = job
+    return entries
+
+
+class Replica:
+    """Wires the modules together. The agent's id names both its schedule and its claims."""
+
+    def __init__(self, etcd: Etcd, agent_id: str, path: str) -> None:
+        self.entries, self.synced = read_file(path), False
+        self.store = ScheduleStore(EtcdBackend(etcd, agent_id), functions=FUNCTIONS)
+        self.claims = EtcdClaims(etcd, agent_id)
+        self.scheduler = Scheduler(agent_id=agent_id, aligned=True, on_skip=on_skip)
+        self.thread = threading.local()
+
+    def run(self) -> None:
+        functions = {name: partial(self.call, function) for name, function in FUNCTIONS.items()}
+        with Runner(self.scheduler, functions, claim=self.claim, on_outcome=on_outcome, grace=2):
+            reported: dict[str, str | None] = {}
+            while True:
+                problems = self.load_schedule()
+                for problem, job in problems.items():
+                    if problem not in reported:
+                        emit("problem", job=job, problem=problem)
+                reported = problems
+                time.sleep(0.25)
+
+    def load_schedule(self) -> dict[str, str | None]:
+        try:
+            if not self.synced:
+                emit("synced", revision=self.store.sync(SOURCE, self.entries).revision)
+                self.synced = True
+            schedule = self.store.read()  # cheap while nothing changes
+        except MinionkitError as error:
+            return {str(error): None}  # the last schedule stays loaded
+        if schedule.revision == "0":  # etcd has lost everything, or was built anew
+            self.synced = False
+        else:
+            self.scheduler.update(schedule)
+        return describe(schedule.problems)
+
+    def claim(self, run: Run) -> bool:
+        self.thread.run = run  # the runner calls the function in this same thread
+        return self.claims(run)
+
+    def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        emit("ran", job=self.thread.run.job.name, slot=self.thread.run.slot.isoformat())
+        return function(*args, **kwargs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--etcd", required=True, action="append", metavar="URL")
+    parser.add_argument("--id", required=True, help="the agent's id, the same for all its replicas")
+    parser.add_argument("--schedule", required=True, metavar="FILE")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with contextlib.suppress(KeyboardInterrupt), Etcd(options.etcd) as etcd:
+            Replica(etcd, options.id, options.schedule).run()
+    except MinionkitError as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+"""What can go wrong on the way to etcd."""
+
+from minionkit.errors import MinionkitError
+
+
+class EtcdError(MinionkitError):
+    """etcd did not answer or refused a request, or a claim cannot be judged."""
+
+
+class NoAnswer(EtcdError):
+    """A request failed, but may have been carried out or may yet be."""
+
+
+class MissingExtra(MinionkitError, ImportError):
+    """The etcd client is not installed."""

@@ -1,0 +1,170 @@
+"""Real etcd clusters on loopback, and a relay that spoils the way to one."""
+
+import base64
+import contextlib
+import http.client
+import http.server
+import json
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def wait_until(condition, what, timeout=40):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def post(port, path, body, tls=None):
+    """One request by a client that shares no code with the one under test."""
+    kind = http.client.HTTPSConnection if tls else http.client.HTTPConnection
+    options = {"context": tls} if tls else {}
+    with contextlib.closing(kind("127.0.0.1", port, timeout=5, **options)) as connection:
+        connection.request("POST", path, body)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def encode(data):
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+
+
+class Cluster:
+    def __init__(self, folder, size=1, *, flags=(), tls=None):
+        self.folder, self.flags, self.tls = folder, flags, tls
+        ports = free_ports(2 * size)
+        self.ports = ports[:size]
+        self.peers = [f"http://127.0.0.1:{port}" for port in ports[size:]]
+        self.urls = [f"{'https' if tls else 'http'}://127.0.0.1:{port}" for port in self.ports]
+        self.processes = {}
+
+    def __enter__(self):
+        try:
+            self.start(*range(len(self.urls)))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.kill(*self.processes)
+
+    def start(self, *members):
+        program = shutil.which("etcd")
+        assert program, "etcd is needed: install Debian's etcd-server"
+        everyone = ",".join(f"m{index}={peer}" for index, peer in enumerate(self.peers))
+        for index in members:
+            url, peer = self.urls[index], self.peers[index]
+            command = [
+                *(program, f"--name=m{index}", f"--data-dir={self.folder / f'm{index}'}"),
+                *(f"--listen-client-urls={url}", f"--advertise-client-urls={url}"),
+                *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
+                *(f"--initial-cluster={everyone}", *self.flags),
+            ]
+            with (self.folder / f"m{index}.log").open("ab") as log:
+                self.processes[index] = subprocess.Popen(command, stdout=log, stderr=log)
+        for index in members:
+            wait_until(lambda index=index: self._serves(index), f"etcd; see {self.folder}")
+
+    def kill(self, *members):
+        for index in members:
+            process = self.processes.pop(index)
+            process.kill()
+            process.wait()
+
+    def rebuild(self):
+        """Begin again with no data."""
+        members = list(self.processes)
+        self.kill(*members)
+        for index in members:
+            shutil.rmtree(self.folder / f"m{index}")
+        self.start(*members)
+
+    @contextlib.contextmanager
+    def frozen(self, index):
+        self.processes[index].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.processes[index].send_signal(signal.SIGCONT)
+
+    def leader(self):
+        def leaders():
+            statuses = {each: self.ask("maintenance/status", on=each) for each in self.processes}
+            return [
+                each for each, s in statuses.items() if s.get("leader") == s["header"]["member_id"]
+            ]
+
+        return wait_until(leaders, "a leader")[0]
+
+    def ask(self, path, *, on=None, **body):
+        port = self.ports[min(self.processes) if on is None else on]
+        status, answer = post(port, f"/v3/{path}", json.dumps(body), self.tls)
+        assert status == 200, answer
+        return json.loads(answer)
+
+    def keys(self, folder):
+        """The lease of each key in a folder, by the rest of its name."""
+        found = self.ask("kv/range", key=encode(folder), range_end=encode(folder[:-1] + "0"))
+        return {
+            base64.b64decode(each["key"]).decode().removeprefix(folder): each.get("lease")
+            for each in found.get("kvs", ())
+        }
+
+    def _serves(self, index):
+        with contextlib.suppress(OSError, AssertionError):
+            return self.ask("kv/range", on=index, key=encode("any"))
+
+
+class Relay(http.server.ThreadingHTTPServer):
+    """Passes requests on to a member. `spoil(request, forward)` may deal with the writes."""
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.port, self.url = port, f"http://127.0.0.1:{self.server_port}"
+        self.spoil = lambda request, forward: forward()
+        self.answers = []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def lose_answers(self, then=lambda: None):
+        def spoil(request, forward):
+            forward()
+            then()
+
+        self.spoil = spoil
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+
+        def forward():
+            return post(self.server.port, self.path, request)
+
+        answer = self.server.spoil(request, forward) if b"request_put" in request else forward()
+        if answer:
+            self.server.answers.append(answer[1])
+            self.send_response(answer[0])
+            self.end_headers()
+            self.wfile.write(answer[1])
+
+    def log_message(self, *arguments):
+        pass

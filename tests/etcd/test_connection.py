@@ -1,0 +1,167 @@
+import socket
+import ssl
+import subprocess
+import threading
+import traceback
+
+import pytest
+
+from minionkit import UsageError
+from minionkit.store import StoreError
+from tests.etcd.cluster import Cluster, free_ports
+from tests.store.helpers import job, periods
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.mark.parametrize(
+    "endpoints",
+    [
+        [],
+        None,
+        "",
+        "127.0.0.1:2379",
+        "ftp://127.0.0.1",
+        "http://127.0.0.1:0",
+        "http://127.0.0.1:99999",
+        "http://[::1",
+        "http://127.0.0.1/v3",
+        "http://127.0.0.1:1,http://127.0.0.1:2",
+        "http://root:hunter2@127.0.0.1",
+        "http://root:hunter2",
+        "http://127.0.0.1?token=hunter2",
+        "http://127.0.0.1\n",
+    ],
+)
+def test_bad_endpoints_are_refused_without_being_repeated(kit, endpoints):
+    with pytest.raises(UsageError, match="endpoint") as refusal:
+        kit.Etcd(endpoints)
+    assert "hunter2" not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_other_misuse_is_refused(kit, etcd):
+    for option in ("timeout", "max_request_bytes", "ca", "cert", "key"):
+        for value in (0, "/no/such/hunter2" if option in ("ca", "cert", "key") else None):
+            with pytest.raises(UsageError, match=option) as refusal:
+                kit.Etcd("https://127.0.0.1", **{option: value})
+            assert "hunter2" not in str(refusal.value)
+    for adapter in (kit.EtcdBackend, kit.EtcdClaims, kit.EtcdPresence):
+        with pytest.raises(UsageError, match="namespace"):
+            adapter(etcd, "")
+        with pytest.raises(UsageError, match="must be an Etcd"):
+            adapter("http://127.0.0.1", "web-1")
+    with pytest.raises(UsageError, match="tolerance"):
+        kit.EtcdClaims(etcd, "web-1", tolerance=0)
+
+
+def test_a_silent_endpoint_is_waited_for_once(store_at, server):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        store = store_at([f"http://127.0.0.1:{silent.getsockname()[1]}", *server.urls], timeout=1)
+        for seconds in range(1, 6):
+            store.put("a", job(seconds))
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+
+
+def test_an_answer_that_trickles_in_times_out(store_at):
+    done = threading.Event()
+
+    def trickle():
+        with listener.accept()[0] as peer:
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n")
+            while not done.wait(0.05):
+                peer.sendall(b" ")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=trickle)).start()
+        try:
+            with pytest.raises(StoreError, match="timed out"):
+                store_at(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=0.5).read()
+        finally:
+            done.set()
+            thread.join()
+
+
+def test_every_members_fault_is_named(store_at):
+    urls = [f"http://127.0.0.1:{port}" for port in sorted(free_ports(2))]
+    with pytest.raises(StoreError, match=f"{urls[0]}: .*refused; {urls[1]}: .*refused"):
+        store_at(urls).read()
+
+
+@pytest.mark.parametrize("status", [200, 307, 400, 502])
+@pytest.mark.parametrize("shape", [b'"hunter2"', b"<p>hunter2", b'{"code":3,"message":"hunter2"}'])
+def test_a_server_that_is_not_etcd_is_passed_over_and_not_quoted(
+    store_at, relay, server, status, shape
+):
+    relay.spoil = lambda request, forward: (status, shape)
+    with pytest.raises(StoreError, match="no usable answer") as failure:
+        store_at(relay.url).put("a", job(args=["hunter2"]))
+    told = "".join(traceback.format_exception(failure.value.with_traceback(None)))
+    assert "hunter2" not in told
+    assert store_at([relay.url, *server.urls]).put("a", job()).added == ("a",)
+
+
+def test_a_proxy_in_the_environment_is_not_used(store_at, server, relay, monkeypatch):
+    for variable in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
+    for variable in ("http_proxy", "HTTP_PROXY", "ALL_PROXY"):
+        monkeypatch.setenv(variable, relay.url)
+    assert store_at(server.urls).put("a", job())
+    assert relay.answers == []
+
+
+def make_certificate(folder, name, signer=None):
+    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
+    command = [
+        *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+        *("-nodes", "-days", "2", "-subj", f"/CN={name}", "-out", cert, "-keyout", key),
+    ]
+    if signer:
+        command += ["-CA", signer["cert"], "-CAkey", signer["key"]]
+        command += ["-addext", "subjectAltName=IP:127.0.0.1"]
+        command += ["-addext", "basicConstraints=CA:FALSE"]
+    else:
+        command += ["-addext", "keyUsage=critical,keyCertSign"]
+    subprocess.run(command, check=True, capture_output=True)
+    return {"cert": cert, "key": key}
+
+
+def test_tls_with_client_certificates(store_at, tmp_path):
+    authority, other = (make_certificate(tmp_path, name) for name in ("ca", "other-ca"))
+    member, client = (make_certificate(tmp_path, name, authority) for name in ("member", "client"))
+    stranger, ca = make_certificate(tmp_path, "stranger", other), authority["cert"]
+    context = ssl.create_default_context(cafile=ca)
+    context.load_cert_chain(client["cert"], client["key"])
+    flags = [f"--cert-file={member['cert']}", f"--key-file={member['key']}"]
+    flags += ["--client-cert-auth", f"--trusted-ca-file={ca}"]
+    with Cluster(tmp_path, flags=flags, tls=context) as cluster:
+        store_at(cluster.urls, ca=ca, **client).put("a", job())
+        both = tmp_path / "both.pem"
+        both.write_bytes(client["cert"].read_bytes() + client["key"].read_bytes())
+        assert periods(store_at(cluster.urls, ca=ca, cert=both)) == {"a": 60}
+        for options in ({}, stranger):
+            with pytest.raises(StoreError, match="unavailable"):
+                store_at(cluster.urls, ca=ca, **options).read()
+        for options in ({}, {"ca": other["cert"]}):
+            with pytest.raises(StoreError, match="certificate verify failed"):
+                store_at(cluster.urls, **client, **options).read()
+    with pytest.raises(UsageError, match="https"):
+        store_at("http://127.0.0.1", ca=ca, **client)
+    locked = tmp_path / "locked.key"
+    lock = [
+        "openssl",
+        "pkey",
+        "-in",
+        client["key"],
+        "-out",
+        locked,
+        "-aes128",
+        "-passout",
+        "pass:test",
+    ]
+    subprocess.run(lock, check=True)
+    for key in (stranger["key"], locked):
+        with pytest.raises(UsageError, match="must match the certificate and have no passphrase"):
+            store_at(cluster.urls, cert=client["cert"], key=key)
