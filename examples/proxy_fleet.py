@@ -1,0 +1,324 @@
+"""One asyncio process hosts a fleet of devices, each linked to two masters, and one is killed.
+
+`Link` and `Device` are the part to copy. `Drill` puts them to the test and checks the outcome.
+"""
+
+import argparse
+import asyncio
+import logging
+import math
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from proxy_master import MasterProcess
+
+from minionkit.masters import AllActive, AsyncConnector, Endpoint, MasterSelector
+from minionkit.presence import MergedPresence
+from minionkit.resolver import Resolver
+from minionkit.scheduler import AsyncRunner, Outcome, RunTimeout, Scheduler
+from minionkit.store import ScheduleStore
+
+KEEPALIVE = "__proxy_keepalive"
+
+# What Salt leaves in proxy.d/<id>/_schedule.conf, with the setting `enabled` among the jobs.
+SCHEDULE = """\
+schedule:
+  enabled: true
+  poll: {function: device.poll, seconds: PERIOD}
+"""
+BAD_JOBS = """\
+  invalid: {function: device.poll, seconds: often}
+  raises: {function: device.fail, seconds: PERIOD}
+"""
+HANGING_JOB = """\
+  hangs: {function: device.hang, seconds: PERIOD}
+"""
+
+
+class Link:
+    """The transport, which minionkit leaves to you. See proxy_master.py for the other end."""
+
+    def __init__(
+        self, device: "Device", reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self.device, self.writer, self.pong = device, writer, asyncio.Event()
+        self.listener = asyncio.create_task(self.listen(reader))
+
+    async def listen(self, reader: asyncio.StreamReader) -> None:
+        try:
+            while await reader.readline() == b"PONG\n":
+                self.pong.set()
+            raise ConnectionError("the connection was closed, or the peer is not a master")
+        except (OSError, ValueError) as error:
+            self.device.connector.report_broken(self, error)  # sooner than the next heartbeat
+
+    async def ping(self, timeout: float) -> None:
+        self.pong.clear()
+        self.writer.write(f"PING {self.device.id}\n".encode())
+        await self.pong.wait()  # the connector cancels this at its deadline
+
+    def close(self) -> None:
+        self.listener.cancel()
+        self.writer.close()
+
+
+class Device:
+    """One identity, one schedule and a link to each master. It has no thread."""
+
+    def __init__(
+        self, path: Path, masters: list[str], resolver: Resolver, heartbeat: float, period: float
+    ) -> None:
+        self.id = path.parent.name
+        self.outcomes: dict[str, list[Outcome]] = defaultdict(list)
+        functions = {
+            "device.poll": self.poll,
+            "status.proxy_reconnect": self.reconnect,
+            "device.fail": self.fail,
+            "device.hang": lambda: threading.Event().wait(),  # not async, so it is given a thread
+        }
+        self.store = ScheduleStore(path, functions=functions)
+        keepalive = {"function": "status.proxy_reconnect", "kwargs": {"proxy_name": self.id}}
+        self.store.sync("internal", {KEEPALIVE: {**keepalive, "seconds": period}})
+        # One scheduler, however many masters: that is why a job fires once.
+        self.scheduler = Scheduler(agent_id=self.id)
+        self.runner = AsyncRunner(self.scheduler, functions, on_outcome=self.record, timeout=period)
+        self.connector = AsyncConnector(
+            MasterSelector(masters, agent_id=self.id, policy=AllActive(), heartbeat=heartbeat),
+            dial=self.dial,
+            ping=Link.ping,
+            close=Link.close,
+            resolver=resolver,
+        )
+
+    async def start(self) -> None:
+        schedule = self.store.read()
+        self.started = time.time()
+        self.scheduler.update(schedule)
+        await self.runner.start()
+        await self.connector.start()
+
+    async def stop(self) -> None:
+        await self.runner.stop()
+        await self.connector.stop()
+
+    async def dial(self, endpoint: Endpoint, timeout: float) -> Link:
+        return Link(self, *await asyncio.open_connection(endpoint.address, endpoint.port))
+
+    def record(self, outcome: Outcome) -> None:
+        """A real proxy would send the result on one of `self.connector.links`."""
+        self.outcomes[outcome.run.job.name].append(outcome)
+
+    async def poll(self) -> str:
+        await asyncio.sleep(0.01)  # the device's round trip
+        return self.id
+
+    async def reconnect(self, proxy_name: str) -> str:
+        return proxy_name
+
+    async def fail(self) -> None:
+        raise RuntimeError("the device refused the command")
+
+
+class Drill:
+    """Starts the fleet, kills a master, brings it back, and says what happened."""
+
+    def __init__(self, size: int, heartbeat: float) -> None:
+        self.size, self.heartbeat, self.period = size, heartbeat, 2 * heartbeat
+        self.view = MergedPresence()
+        self.masters = [MasterProcess(name, heartbeat, self.merge) for name in ("east", "west")]
+        self.devices: list[Device] = []
+        self.began = self.shown = time.monotonic()
+        self.presence: set[int] = set()  # every count seen since the fleet was complete
+        self.threads = 0
+
+    async def run(self, folder: Path) -> bool:
+        try:
+            await asyncio.gather(*(master.start() for master in self.masters))
+            idle_threads, idle_memory = threading.active_count(), resident_mib()
+            await self.start_fleet(folder)
+            measured = await self.kill_and_restart(self.masters[0])
+            memory, ended = resident_mib(), time.time()
+            await asyncio.sleep(self.heartbeat / 4)  # every run due by `ended` has now started
+        finally:
+            await asyncio.gather(*(device.stop() for device in self.devices))
+            await asyncio.gather(*(master.kill() for master in self.masters))
+        each = (memory - idle_memory) * 1024 / self.size
+        if math.isfinite(memory):
+            measured["Memory"] = (
+                f"{memory:.0f} MiB",
+                f"resident at the end; {each:.0f} KiB a device",
+            )
+        checks = self.judge(ended, self.threads - idle_threads)
+        print("", *(f"{'ok' if ok else 'WRONG':7}{claim}" for claim, ok in checks), "", sep="\n")
+        for name, (value, meaning) in measured.items():
+            print(f"{name:10}{value:>8}  {meaning}")
+        return all(ok for _, ok in checks)
+
+    async def start_fleet(self, folder: Path) -> None:
+        self.say(f"storing {self.size} schedules")
+        masters, resolver = [f"127.0.0.1:{master.port}" for master in self.masters], Resolver()
+        for number in range(self.size):
+            text = SCHEDULE + {0: BAD_JOBS, 1: HANGING_JOB}.get(number, "")
+            path = folder / "proxy.d" / f"device-{number:04}" / "_schedule.conf"
+            path.parent.mkdir(parents=True)
+            path.write_text(text.replace("PERIOD", f"{self.period:f}"))
+            # Store writes wait for the disk, so all are made before any device is running.
+            self.devices.append(Device(path, masters, resolver, self.heartbeat, self.period))
+            await asyncio.sleep(0)
+        self.say("starting the devices")
+        first = time.monotonic()
+        for number, device in enumerate(self.devices):  # spread out, or all would beat as one
+            await asyncio.sleep(first + self.heartbeat * number / self.size - time.monotonic())
+            await device.start()
+        ids = {device.id for device in self.devices}
+        await self.until("all are present", lambda: self.linked(2) and self.view.present() == ids)
+        self.presence.add(self.size)
+
+    async def kill_and_restart(self, master: MasterProcess) -> dict[str, tuple[str, str]]:
+        cpu, first = time.process_time(), time.monotonic()
+        await self.until("the fleet is steady", lambda: time.monotonic() > first + self.period)
+        load = (time.process_time() - cpu) / (time.monotonic() - first)
+        self.say(f"killing {master.name}")
+        killed = time.monotonic()
+        await master.kill()
+        noticed = await self.until("all have dropped the dead link", lambda: self.linked(1))
+        # Until then its last report still counts, and presence would prove nothing.
+        await self.until("its reports have expired", lambda: not self.view.observers()[master.name])
+        await master.start()
+        self.say(f"restarted {master.name}")
+        listening = time.monotonic()
+        relinked = await self.until("all have both masters again", lambda: self.linked(2))
+        return {
+            "Detection": (f"{noticed - killed:.2f} s", "from the kill until no device uses it"),
+            "Recovery": (
+                f"{relinked - listening:.2f} s",
+                "from its restart until all use it again",
+            ),
+            "CPU": (f"{load:.0%}", "of one core, in the period before the kill; masters apart"),
+        }
+
+    def judge(self, ended: float, threads: int) -> list[tuple[str, bool]]:
+        def once(job: str) -> bool:
+            return all(
+                each_slot_once(device.outcomes[job], device.started, ended, self.period)
+                and all(outcome.result == device.id for outcome in device.outcomes[job])
+                for device in self.devices
+            )
+
+        bad, hung = self.devices[:2]
+        raised = bad.outcomes["raises"]
+        return [
+            (f"every slot of every job ran exactly once ({self.runs()} runs)", once("poll")),
+            ("every device's keepalive ran, once in each slot", once(KEEPALIVE)),
+            (
+                f"{bad.id}: the invalid job was set aside, and the bad one failed in each slot",
+                bad.scheduler.status("invalid").why_idle is not None
+                and each_slot_once(raised, bad.started, ended, self.period)
+                and all(isinstance(outcome.error, RuntimeError) for outcome in raised),
+            ),
+            (
+                f"{hung.id}: the hanging job timed out, and was not started again",
+                [type(outcome.error) for outcome in hung.outcomes["hangs"]] == [RunTimeout],
+            ),
+            (
+                f"merged presence stayed at {self.size} (lowest: {min(self.presence)})",
+                self.presence == {self.size},
+            ),
+            (f"no thread per device ({threads} started; the hanging job holds 1)", threads <= 1),
+        ]
+
+    def merge(self, report: dict[str, object]) -> None:
+        self.view.merge(report)
+        self.sample()
+
+    def sample(self) -> None:
+        self.threads = max(self.threads, threading.active_count())
+        if self.presence:
+            self.presence.add(len(self.view.present()))
+
+    def linked(self, count: int) -> bool:
+        return all(len(device.connector.links) == count for device in self.devices)
+
+    def runs(self) -> int:
+        return sum(len(runs) for device in self.devices for runs in device.outcomes.values())
+
+    async def until(self, what: str, condition: Callable[[], bool]) -> float:
+        deadline = time.monotonic() + 30 + 10 * self.heartbeat
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"gave up waiting until {what}")
+            if time.monotonic() > self.shown + 3:
+                self.say("...")
+            await asyncio.sleep(0.05)
+            self.sample()
+        self.say(what)
+        return self.shown
+
+    def say(self, what: str) -> None:
+        self.shown = time.monotonic()
+        links = sum(len(device.connector.links) for device in self.devices)
+        counts = f"{links:5} links {len(self.view.present()):5} present {self.runs():6} runs"
+        print(f"{self.shown - self.began:5.1f} s {counts}  {what}", flush=True)
+
+
+def each_slot_once(outcomes: list[Outcome], started: float, ended: float, period: float) -> bool:
+    """Whether the runs are slots 0, 1, 2 and so on up to `ended`, with no gap and no repeat."""
+    slots = sorted(round((each.run.slot.timestamp() - started) / period) for each in outcomes)
+    return slots == list(range(len(slots))) and started + len(slots) * period > ended
+
+
+def resident_mib() -> float:
+    if sys.platform != "linux":
+        return math.nan
+    return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
+def allow_open_files(needed: int) -> None:
+    """Raise this process's soft limit, which the masters inherit. Windows has none on sockets."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+        except (OSError, ValueError):
+            sys.exit(
+                f"This needs {needed} open files, two a device, and the hard limit is {hard}. "
+                "Pass a smaller --devices, or have the limit (ulimit -Hn) raised."
+            )
+
+
+async def main(size: int, heartbeat: float) -> int | str:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: task.done() or loop.call_soon_threadsafe(task.cancel))
+    try:
+        with tempfile.TemporaryDirectory(prefix="proxy-fleet-") as folder:
+            return 0 if await Drill(size, heartbeat).run(Path(folder)) else 1
+    except asyncio.CancelledError:
+        return "Interrupted."
+    except (TimeoutError, ChildProcessError) as error:
+        return f"WRONG: {error}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--devices", type=int, default=1000, metavar="N", help="default: 1000")
+    parser.add_argument(
+        "--heartbeat", type=float, default=2.5, metavar="S", help="default: 2.5; jobs run every two"
+    )
+    options = parser.parse_args()
+    if options.devices < 2 or not 0.1 <= options.heartbeat <= 3600:
+        parser.error("--devices must be 2 or more, and --heartbeat from 0.1 to 3600")
+    allow_open_files(2 * options.devices + 100)
+    logging.basicConfig(stream=sys.stdout, format="        log: %(message)s")
+    sys.exit(asyncio.run(main(options.devices, options.heartbeat)))
