@@ -258,6 +258,17 @@ def test_an_unreadable_file_is_neither_empty_nor_damaged(users_path):
     as_user(check)
 
 
+@posix_only
+def test_a_reader_needs_no_right_to_the_copy(users_path):
+    def check():
+        ScheduleStore(users_path).put("a", job())
+        users_path.write_text("schedule: {b: {function: test.ping, seconds: 5}}")
+        Path(f"{users_path}.last-good").chmod(0)
+        assert periods(ScheduleStore(users_path)) == {"b": 5}
+
+    as_user(check)
+
+
 root_only = pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="needs root to chown")
 
 

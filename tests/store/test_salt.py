@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from minionkit.jobs import Every, Job
 from minionkit.store import ScheduleStore
 from tests.store import strategies
-from tests.store.helpers import codes, job
+from tests.store.helpers import codes, job, python
 
-pytestmark = [pytest.mark.salt, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+pytestmark = pytest.mark.salt
 
 RETURNER = """
 import json
@@ -141,23 +141,38 @@ def test_a_minion_runs_our_file_and_we_read_the_one_that_it_saves(tmp_path_facto
     assert set(store.read().jobs) == {*saved.jobs, "hidden"}
 
 
-def salt_reads(path):
-    from salt.utils.yamlloader import safe_load
+LOADER = """
+from salt.utils.yamlloader import safe_load
+for line in sys.stdin:
+    with open(line.strip(), encoding="utf-8") as file:
+        print(ascii(safe_load(file)["schedule"]), flush=True)
+"""
 
-    with path.open(encoding="utf-8") as file:
-        return safe_load(file)
+
+@pytest.fixture(scope="module")
+def salt_reads():
+    """Salt's loader, in a process of its own: importing Salt alters imports and warnings."""
+
+    def ask(path):
+        print(path, file=loader.stdin, flush=True)
+        return loader.stdout.readline().strip()
+
+    with python(STAY_LOCAL + LOADER) as loader:
+        yield ask
 
 
 @settings(max_examples=500)
 @given(name=strategies.names, value=strategies.data)
-def test_values_read_back_identically_through_salts_loader(tmp_path_factory, name, value):
+def test_values_read_back_identically_through_salts_loader(
+    salt_reads, tmp_path_factory, name, value
+):
     path = tmp_path_factory.mktemp("values") / "s.conf"
     spec = job(args=[value], kwargs={name: value})
     ScheduleStore(path).put(name, spec)
-    assert repr(salt_reads(path)["schedule"]) == repr({name: spec})
+    assert salt_reads(path) == ascii({name: spec})
 
 
-def test_salt_reads_an_emptied_schedule_as_a_mapping(store, path):
+def test_salt_reads_an_emptied_schedule_as_a_mapping(salt_reads, store, path):
     store.put("a", job())
     store.remove("a")
-    assert salt_reads(path)["schedule"] == {}
+    assert salt_reads(path) == "{}"

@@ -47,11 +47,19 @@ class Reader:
 
     def good_copy(self) -> tuple[bytes, Document] | None:
         """The backend's copy of the last write, if it is there and whole."""
-        copy = self._backend._last_good()
+        copy = self._copy()
         try:
             return (copy, read(copy, str(self._backend)).document) if copy else None
         except Damage:
             return None
+
+    def _copy(self) -> bytes | None:
+        try:
+            return self._backend._last_good()
+        except StoreError as error:
+            if isinstance(error.__cause__, PermissionError):
+                return None  # whoever may read the file need not be let into its copy
+            raise
 
     def _open_missing(self, stored: Stored) -> State:
         if self._backend._last_good() is None:
@@ -67,7 +75,7 @@ class Reader:
     def _parse(self, data: bytes, earlier: State | None) -> Reading:
         reading = read(data, str(self._backend), earlier.reading.document if earlier else None)
         # Some editors drop the last newline, so only the copy can tell that from a cut.
-        if not data.endswith(b"\n") and self._backend._last_good() == data + b"\n":
+        if not data.endswith(b"\n") and self._copy() == data + b"\n":
             raise Damage("it is cut short (its last byte is missing)")
         return reading
 

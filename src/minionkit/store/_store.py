@@ -117,9 +117,8 @@ class ScheduleStore(Writer[Changes]):
                 while plan.changes and (saved := self._save(plan)) is None:
                     next(pause)
                     plan = self._plan(edits, expected)
-        if not saved and plan.state.stored.data and not plan.state.reading.yaml:
-            # This may repeat a write that was cut off, and returning acknowledges that one.
-            self._backend._settle(plan.state.stored.data)
+        if not saved:
+            self._settle(plan.state)
         changes = saved or plan.changes
         self._warn(changes.warnings)
         return changes
@@ -147,6 +146,12 @@ class ScheduleStore(Writer[Changes]):
             return None
         self._reader.saved(Stored(data, revision), document)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
+
+    def _settle(self, state: State) -> None:
+        """An idle write may repeat one that was cut off, and returning acknowledges that one."""
+        data = state.stored.data
+        if data and data == state.reading.document.encode():
+            self._backend._settle(data)
 
     def _set_aside(self, state: State, kept: ExitStack) -> Iterator[Problem]:
         """Keep whatever overwriting `state` would lose, and tell of it."""
