@@ -1,10 +1,12 @@
 """Runs one command, and turns whatever goes wrong into a message and an exit code."""
 
 import importlib
+import io
 import logging
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 
 from minionkit.cli._console import Console
 from minionkit.cli._options import build_parser
@@ -17,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv` (by default the process's), and return its exit code."""
     out, err = Console(sys.stdout), Console(sys.stderr)
     try:
-        code = _run(build_parser().parse_args(argv), out, err)
+        code = _run(_parse(argv, out, err), out, err)
     except SystemExit as stop:  # argparse: misuse, --help or --version
         code = MISUSE if stop.code else FINE
     except KeyboardInterrupt:
@@ -28,6 +30,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = code or PROBLEMS
     err.flush()
     return code
+
+
+def _parse(argv: Sequence[str] | None, out: Console, err: Console) -> Namespace:
+    """What argparse prints goes through the consoles too, or a closed pipe could raise."""
+    said, complained = io.StringIO(), io.StringIO()
+    try:
+        with redirect_stdout(said), redirect_stderr(complained):
+            return build_parser().parse_args(argv)
+    finally:
+        for console, text in ((out, said), (err, complained)):
+            for line in text.getvalue().split("\n")[:-1]:
+                console.line(line)
 
 
 def _run(options: Namespace, out: Console, err: Console) -> int:

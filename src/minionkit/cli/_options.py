@@ -2,24 +2,18 @@
 
 import argparse
 import re
-from typing import NoReturn
 
 from minionkit import __version__
-from minionkit._checks import printable, quoted
+from minionkit._checks import quoted
 
 MAX_COUNT = 100_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _FILE = "_schedule.conf, minion config, pillar, states or schedule.list output; - is standard input"
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        super().error(printable(message))
-
-
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser. A command named X is run by `run` in `_X.py`."""
-    parser = _Parser(
+    parser = argparse.ArgumentParser(
         prog="minionkit",
         description="Check and preview Salt-style schedules, with no agent running.",
         epilog="Exit codes: 0 fine, 1 problems found, 2 misuse.",

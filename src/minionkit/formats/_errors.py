@@ -16,7 +16,7 @@ class FormatError(MinionkitError):
         message: str,
         hint: str = "",
         *,
-        code: str = "bad-file",
+        code: str = "bad-yaml",
         label: str | None = None,
         line: int | None = None,
     ) -> None:

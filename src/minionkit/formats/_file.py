@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from typing import IO, Any, TypeAlias
 
 from minionkit._checks import quoted
@@ -107,7 +108,11 @@ class ScheduleFile:
 
         if problem.suggestion is None:
             return None
-        return snippet(problem, [*self._sections, *self._hidden], self._text, encoding)
+        return snippet(problem, [*self._sections, *self._hidden], self._lines, encoding)
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._text.split("\n")
 
     def _section(self, source: str) -> Section:
         for section in (*self._sections, *self._hidden):

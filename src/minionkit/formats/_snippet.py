@@ -20,8 +20,8 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, indentless=False)  # indent lists, as Salt's manual does
 
 
-def snippet(problem: Problem, sections: list[Section], text: str, encoding: str) -> str:
-    """Return the problem's suggestion, indented as the job is in `text`."""
+def snippet(problem: Problem, sections: list[Section], lines: list[str], encoding: str) -> str:
+    """Return the problem's suggestion, indented as the job is among the file's `lines`."""
     spec = dict(problem.suggestion or {})
     section, name = _home(problem, sections)
     if problem.job is None:
@@ -39,7 +39,7 @@ def snippet(problem: Problem, sections: list[Section], text: str, encoding: str)
         width=sys.maxsize,
         allow_unicode=all(_shows_as_is(word, encoding) for word in texts_in(data)),
     )
-    return textwrap.indent(written, _indent(section, name, text))
+    return textwrap.indent(written, _indent(section, name, lines))
 
 
 def _home(problem: Problem, sections: list[Section]) -> tuple[Section | None, Any]:
@@ -55,13 +55,12 @@ def _home(problem: Problem, sections: list[Section]) -> tuple[Section | None, An
     return (on_its_line or candidates or [(None, written)])[0]  # type: ignore[list-item]
 
 
-def _indent(section: Section | None, name: Any, text: str) -> str:
+def _indent(section: Section | None, name: Any, lines: list[str]) -> str:
     if section is None or section.shape is Shape.LISTING:
         return "  "
     if section.shape is Shape.STATES:
         return ""
-    number = section.line(name) or 1
-    line = text.split("\n", number)[:number][-1]
+    line = lines[min(section.line(name) or 1, len(lines)) - 1]
     return " " * (len(line) - len(line.lstrip(" ")) or 2)
 
 
