@@ -5,6 +5,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import math
 import signal
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from minionkit.scheduler import AsyncRunner, Outcome, RunTimeout, Scheduler
 from minionkit.store import ScheduleStore
 
 KEEPALIVE = "__proxy_keepalive"
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # What Salt leaves in proxy.d/<id>/_schedule.conf, with the setting `enabled` among the jobs.
 SCHEDULE = """\
@@ -75,8 +77,9 @@ class Device:
         self, path: Path, masters: list[str], resolver: Resolver, heartbeat: float, period: float
     ) -> None:
         self.id = path.parent.name
+        self.calls: Counter[str] = Counter()  # these two are only for the drill's checks
         self.outcomes: dict[str, list[Outcome]] = defaultdict(list)
-        functions = {
+        functions: dict[str, Callable[..., object]] = {
             "device.poll": self.poll,
             "status.proxy_reconnect": self.reconnect,
             "device.fail": self.fail,
@@ -87,13 +90,15 @@ class Device:
         self.store.sync("internal", {KEEPALIVE: {**keepalive, "seconds": period}})
         # One scheduler, however many masters: that is why a job fires once.
         self.scheduler = Scheduler(agent_id=self.id)
-        self.runner = AsyncRunner(self.scheduler, functions, on_outcome=self.record, timeout=period)
+        self.runner = AsyncRunner(
+            self.scheduler, functions, on_outcome=self.record, timeout=period, grace=period
+        )
+        # With `spread`, the devices do not all dial again in the moment that a master dies.
+        selector = MasterSelector(
+            masters, agent_id=self.id, policy=AllActive(), heartbeat=heartbeat, spread=heartbeat
+        )
         self.connector = AsyncConnector(
-            MasterSelector(masters, agent_id=self.id, policy=AllActive(), heartbeat=heartbeat),
-            dial=self.dial,
-            ping=Link.ping,
-            close=Link.close,
-            resolver=resolver,
+            selector, dial=self.dial, ping=Link.ping, close=Link.close, resolver=resolver
         )
 
     async def start(self) -> None:
@@ -115,10 +120,12 @@ class Device:
         self.outcomes[outcome.run.job.name].append(outcome)
 
     async def poll(self) -> str:
+        self.calls["poll"] += 1
         await asyncio.sleep(0.01)  # the device's round trip
         return self.id
 
     async def reconnect(self, proxy_name: str) -> str:
+        self.calls[KEEPALIVE] += 1
         return proxy_name
 
     async def fail(self) -> None:
@@ -152,7 +159,7 @@ class Drill:
         if math.isfinite(memory):
             measured["Memory"] = (
                 f"{memory:.0f} MiB",
-                f"resident at the end; {each:.0f} KiB a device",
+                f"resident at the end; it grew by {each:.0f} KiB a device",
             )
         checks = self.judge(ended, self.threads - idle_threads)
         print("", *(f"{'ok' if ok else 'WRONG':7}{claim}" for claim, ok in checks), "", sep="\n")
@@ -170,11 +177,11 @@ class Drill:
             path.write_text(text.replace("PERIOD", f"{self.period:f}"))
             # Store writes wait for the disk, so all are made before any device is running.
             self.devices.append(Device(path, masters, resolver, self.heartbeat, self.period))
-            await asyncio.sleep(0)
-        self.say("starting the devices")
+            await self.pause(0)
+        self.say("starting; the log lines are from the bad and hanging jobs")
         first = time.monotonic()
         for number, device in enumerate(self.devices):  # spread out, or all would beat as one
-            await asyncio.sleep(first + self.heartbeat * number / self.size - time.monotonic())
+            await self.pause(first + self.heartbeat * number / self.size - time.monotonic())
             await device.start()
         ids = {device.id for device in self.devices}
         await self.until("all are present", lambda: self.linked(2) and self.view.present() == ids)
@@ -195,32 +202,42 @@ class Drill:
         listening = time.monotonic()
         relinked = await self.until("all have both masters again", lambda: self.linked(2))
         return {
-            "Detection": (f"{noticed - killed:.2f} s", "from the kill until no device uses it"),
+            "Detection": (
+                f"{noticed - killed:.2f} s",
+                "from the kill until the last device drops the link",
+            ),
             "Recovery": (
                 f"{relinked - listening:.2f} s",
-                "from its restart until all use it again",
+                "from the restart until the last is linked again",
             ),
-            "CPU": (f"{load:.0%}", "of one core, in the period before the kill; masters apart"),
+            "CPU": (
+                f"{load:.0%}",
+                f"of one core, this process, in the {self.period:g} s before the kill",
+            ),
         }
 
     def judge(self, ended: float, threads: int) -> list[tuple[str, bool]]:
+        def on_time(device: Device, job: str) -> bool:
+            slots = [outcome.run.slot.timestamp() for outcome in device.outcomes[job]]
+            return each_slot_once(slots, device.started, ended, self.period)
+
         def once(job: str) -> bool:
             return all(
-                each_slot_once(device.outcomes[job], device.started, ended, self.period)
-                and all(outcome.result == device.id for outcome in device.outcomes[job])
-                for device in self.devices
+                on_time(each, job)
+                and [outcome.result for outcome in each.outcomes[job]]
+                == [each.id] * each.calls[job]
+                for each in self.devices
             )
 
         bad, hung = self.devices[:2]
-        raised = bad.outcomes["raises"]
         return [
             (f"every slot of every job ran exactly once ({self.runs()} runs)", once("poll")),
             ("every device's keepalive ran, once in each slot", once(KEEPALIVE)),
             (
                 f"{bad.id}: the invalid job was set aside, and the bad one failed in each slot",
                 bad.scheduler.status("invalid").why_idle is not None
-                and each_slot_once(raised, bad.started, ended, self.period)
-                and all(isinstance(outcome.error, RuntimeError) for outcome in raised),
+                and on_time(bad, "raises")
+                and all(isinstance(each.error, RuntimeError) for each in bad.outcomes["raises"]),
             ),
             (
                 f"{hung.id}: the hanging job timed out, and was not started again",
@@ -253,12 +270,15 @@ class Drill:
         while not condition():
             if time.monotonic() > deadline:
                 raise TimeoutError(f"gave up waiting until {what}")
-            if time.monotonic() > self.shown + 3:
-                self.say("...")
-            await asyncio.sleep(0.05)
-            self.sample()
+            await self.pause(0.05)
         self.say(what)
         return self.shown
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        self.sample()
+        if time.monotonic() > self.shown + 3:
+            self.say("...")
 
     def say(self, what: str) -> None:
         self.shown = time.monotonic()
@@ -267,9 +287,9 @@ class Drill:
         print(f"{self.shown - self.began:5.1f} s {counts}  {what}", flush=True)
 
 
-def each_slot_once(outcomes: list[Outcome], started: float, ended: float, period: float) -> bool:
+def each_slot_once(times: list[float], started: float, ended: float, period: float) -> bool:
     """Whether the runs are slots 0, 1, 2 and so on up to `ended`, with no gap and no repeat."""
-    slots = sorted(round((each.run.slot.timestamp() - started) / period) for each in outcomes)
+    slots = sorted(round((each - started) / period) for each in times)
     return slots == list(range(len(slots))) and started + len(slots) * period > ended
 
 
@@ -299,8 +319,15 @@ def allow_open_files(needed: int) -> None:
 async def main(size: int, heartbeat: float) -> int | str:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: task.done() or loop.call_soon_threadsafe(task.cancel))
+
+    def interrupt(*_: object) -> None:
+        for number in STOP_SIGNALS:  # a second one must not cut the cleaning up short
+            signal.signal(number, signal.SIG_IGN)
+        if not task.done():
+            loop.call_soon_threadsafe(task.cancel)
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt)
     try:
         with tempfile.TemporaryDirectory(prefix="proxy-fleet-") as folder:
             return 0 if await Drill(size, heartbeat).run(Path(folder)) else 1
@@ -320,5 +347,6 @@ if __name__ == "__main__":
     if options.devices < 2 or not 0.1 <= options.heartbeat <= 3600:
         parser.error("--devices must be 2 or more, and --heartbeat from 0.1 to 3600")
     allow_open_files(2 * options.devices + 100)
+    gc.set_threshold(20_000)  # or the collector keeps walking a thousand devices' live objects
     logging.basicConfig(stream=sys.stdout, format="        log: %(message)s")
     sys.exit(asyncio.run(main(options.devices, options.heartbeat)))

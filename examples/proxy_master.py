@@ -6,6 +6,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -29,8 +30,10 @@ async def serve(name: str, port: int, heartbeat: float) -> None:
     print(server.sockets[0].getsockname()[1], flush=True)
     while True:
         tracker.poll()
-        # If the parent is killed, this write fails, and that ends the master too.
-        print(json.dumps(tracker.report(name)), flush=True)
+        try:
+            print(json.dumps(tracker.report(name)), flush=True)
+        except OSError:  # the parent was killed, and a master must not outlive it
+            os._exit(1)
         await asyncio.sleep(heartbeat / 2)
 
 
