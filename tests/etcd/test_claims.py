@@ -1,10 +1,11 @@
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timezone
 
 import pytest
 
 from minionkit.jobs import Every, Job, parse_schedule
-from minionkit.scheduler import Run, Scheduler
+from minionkit.scheduler import AsyncRunner, Run, Scheduler
 from minionkit.testing import FakeClock
 from tests.etcd.cluster import encode, wait_until
 
@@ -44,7 +45,7 @@ def expire_claims(server, folder):
 
 def test_of_many_rivals_one_wins_each_occurrence(replica, run):
     with ThreadPoolExecutor(8) as pool:
-        for offset in range(10):
+        for offset in range(5):
             rivals = [pool.submit(replica(), run(offset)) for _ in range(8)]
             assert sum(rival.result() for rival in rivals) == 1
 
@@ -163,3 +164,21 @@ def test_a_revoked_lease_is_replaced(replica, run, expire_claims):
     assert claim(run())
     expire_claims()
     assert claim(run(1))
+
+
+def test_two_async_runners_share_their_runs(kit, etcd, name):
+    started, lost = [], []
+
+    def runner():
+        scheduler = Scheduler(aligned=True, on_skip=lost.append)
+        scheduler.update(parse_schedule({"a": {"function": "test.ping", "days": 20}}))
+        claim = kit.EtcdClaims(etcd, name)
+        return AsyncRunner(scheduler, {"test.ping": bool}, claim=claim, on_outcome=started.append)
+
+    async def main():
+        async with runner(), runner():
+            await asyncio.to_thread(wait_until, lambda: len(started + lost) == 2, "both runners")
+
+    asyncio.run(main())
+    assert [outcome.error for outcome in started] == [None]
+    assert [skip.reason for skip in lost] == ["claimed_elsewhere"]

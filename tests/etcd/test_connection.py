@@ -9,7 +9,7 @@ import pytest
 from minionkit import UsageError
 from minionkit.store import StoreError
 from tests.etcd.cluster import Cluster, free_ports
-from tests.store.helpers import job, periods
+from tests.store.helpers import job, periods, python
 
 pytestmark = pytest.mark.servers
 
@@ -110,6 +110,25 @@ def test_a_proxy_in_the_environment_is_not_used(store_at, server, relay, monkeyp
         monkeypatch.setenv(variable, relay.url)
     assert store_at(server.urls).put("a", job())
     assert relay.answers == []
+
+
+FORKING = """
+import os, sys
+from minionkit.etcd import Etcd, EtcdBackend
+backend = EtcdBackend(Etcd(sys.argv[1], timeout=10), "forking")
+backend.load()
+opened = []
+sys.addaudithook(lambda event, args: event == "socket.connect" and opened.append(args))
+if child := os.fork():
+    os.waitpid(child, 0)
+backend.load()
+print("parent" if child else "child", len(opened))
+"""
+
+
+def test_a_forked_child_opens_its_own_connection(server):
+    printed, _ = python(FORKING, server.urls[0]).communicate()
+    assert printed.splitlines() == ["child 1", "parent 0"]
 
 
 def make_certificate(folder, name, signer=None):

@@ -59,7 +59,7 @@ def test_three_replicas_and_two_writers_outlive_the_leader_a_replica_and_the_quo
     def write(writer):
         store = store_at(cluster.urls[writer:] + cluster.urls[:writer], timeout=2)
         for number in itertools.count():
-            if stop.wait(0.1):
+            if stop.wait(0.3):
                 return
             with contextlib.suppress(StoreError):
                 added = store.put(f"w{writer}-{number}", job(3600)).added

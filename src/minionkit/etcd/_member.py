@@ -53,9 +53,13 @@ class Member:
             host, port, scheme, timeout=timeout, api_path="/v3/", session=session
         )
         self.url = self._client.base_url
+        self._process = os.getpid()
 
     def post(self, path: str, body: object, timeout: float) -> dict[str, Any]:
         """etcd's answer, or Failure. A socket's timeout would not cover DNS or a slow trickle."""
+        if self._process != os.getpid():  # on an inherited socket, we might read another's answer
+            self.session.close()
+            self._process = os.getpid()
         call = call_in_thread(time, lambda: self._post(path, body), name="minionkit-etcd")
         if not futures.wait([call], timeout).done:
             raise Failure("timed out")
@@ -103,6 +107,7 @@ def _split(url: object) -> tuple[str, str, int]:
 
 
 def _explain(error: BaseException) -> Failure:
+    """The root cause tells more than the layers of wrapping, and whether anything was sent."""
     unsent = False
     cause = error
     while earlier := cause.__cause__ or cause.__context__:

@@ -48,6 +48,6 @@ class EtcdPresence:
             for entry in entries(self._etcd._call("kv/range", span(changed.key))):
                 try:
                     view.merge(json.loads(gzip.decompress(entry.value)))
-                except (ValueError, OSError, EOFError, zlib.error) as error:
+                except (ValueError, OSError, EOFError, RecursionError, zlib.error) as error:
                     _log.warning("cannot read the report at %s: %s", quoted(entry.key), error)
         self._merged[view] = listed
