@@ -12,6 +12,7 @@ from minionkit._checks import quoted
 from minionkit.jobs import _wall
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._cron_fields import FIELDS, YEAR, Values, read_field
+from minionkit.jobs._cron_words import in_words
 from minionkit.jobs._days import ALL_DAYS, ALL_WEEKDAYS, Days
 from minionkit.jobs._wall import DAY
 
@@ -46,7 +47,9 @@ class Cron:
         object.__setattr__(self, "_rule", _read(expression))
 
     def __str__(self) -> str:
-        return f"on cron '{' '.join(self.expression.split())}'"
+        table = self._rule.timetable
+        words = table and in_words(table.days, table.hours, table.minutes, table.seconds)
+        return words or f"on cron '{' '.join(self.expression.split())}'"
 
     @property
     def fixed_time(self) -> bool:

@@ -90,6 +90,14 @@ class Moment:
             return "dated" if year else "yearly" if month else "monthly"
         return "daily" if weekday is None else "weekly"
 
+    def _rolled_over(self) -> "Moment":
+        """Spell a daily or weekly 24:00 as 00:00 of the next day."""
+        _, _, day, weekday, seconds, offset = self._parts
+        if day or seconds != DAY:
+            return self
+        weekday = None if weekday is None else (weekday + 1) % 7
+        return _build(Parts(weekday=weekday, seconds=0, offset=offset))
+
     def _zone(self, zone: tzinfo) -> tzinfo:
         return zone if self._offset is None else timezone(timedelta(seconds=self._offset))
 
@@ -97,16 +105,19 @@ class Moment:
         if self._offset is not None:
             return self._seconds
         second = math.floor(self._seconds)
-        return _wall.instant_of(second, zone) + (self._seconds - second)
+        instant = _wall.instant_of(second, zone)
+        if second != self._seconds and instant + _wall.offset_at(instant, zone) == second:
+            return instant + (self._seconds - second)
+        return float(instant)
 
     def _first_from(self, wall: int) -> int | None:
         seconds = int(self._seconds)
-        day = self._days and self._days.first_from(-((seconds - wall) // DAY))
+        day = self._days.first_from(-((seconds - wall) // DAY)) if self._days else None
         return None if day is None else day * DAY + seconds
 
     def _last_until(self, wall: int) -> int | None:
         seconds = int(self._seconds)
-        day = self._days and self._days.last_until((wall - seconds) // DAY)
+        day = self._days.last_until((wall - seconds) // DAY) if self._days else None
         return None if day is None else day * DAY + seconds
 
 
@@ -138,10 +149,14 @@ def _from_text(text: str, fmt: str | None) -> Moment:
     if stated := _in_format(text, fmt):
         return _build(_parts_of(stated))
     try:
-        return _build(read_time(text))
+        parts = read_time(text)
     except BadValue as error:
         message = f"{error.message}, and the format {quoted(fmt)} gives no date for it"
         raise BadValue(error.code, message, error.hint) from None
+    if re.search("%Y.?%d.?%m", fmt):
+        message = f"{quoted(text)} is not in the format {quoted(fmt)}, which puts the day first"
+        raise BadValue("ambiguous-date", message, "make the two agree")
+    return _build(parts)
 
 
 def _in_format(text: str, fmt: str) -> datetime | None:

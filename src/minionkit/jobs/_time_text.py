@@ -22,13 +22,14 @@ _CLOCK = re.compile(
         (?P<hour>\d\d?) (?:[:.h](?P<minute>\d\d) (?::(?P<second>\d\d(?:[.,]\d+)?))? )?
         (?:[ ]?(?P<half>[ap])\.?m\.?)?
     )
-    (?:[ ]?(?P<utc>z|utc|gmt))?
-    (?P<offset>[ ]?[+-]\d\d?(?::?\d\d)?)?
-    (?![\w:])""",
+    (?:[ ]?(?P<utc>z|utc|gmt)(?![a-z]))?
+    (?P<offset>[ ]?[+-]\d\d?(?::?\d\d)?(?![ ]?[ap]\.?m))?
+    (?![\d:])""",
     re.VERBOSE | re.ASCII,
 )
 _COMPACT_ISO = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)?"
 _CRON = r"@[a-z]+|(?:[\d*?h][\d*?h,/()-]* ){2}[\d*?hl]\S*(?: \S+){2,4}"
+_LEAP_YEAR = "2000"  # Stands in for a missing year, so that 29 February passes.
 _FILLERS = {"at", "on", "of", "the", "every"}
 _RELATIVE = {"now", "today", "tonight", "tomorrow", "yesterday", "next", "last", "in", "ago"}
 _WEEKDAYS = {
@@ -153,7 +154,11 @@ def _kind(word: str, written: str) -> str:
         return "Y" if word.isdigit() and len(word) == 4 else "n"
     if word in _RELATIVE:
         raise _Refused("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
-    if re.fullmatch("[a-z]{1,3}[sd]t|[cew]et|msk", word) and word not in ("first", "past", "just"):
+    if re.fullmatch("[a-z]{1,3}[sd]t|[cew]et|[cemp]t|msk", word) and word not in (
+        "first",
+        "past",
+        "just",
+    ):
         hint = "use the job's 'timezone' key, as in 'America/New_York', or an offset like '-05:00'"
         reason = f"has the zone abbreviation {word.upper()}, which can mean several offsets"
         raise _Refused(reason, hint, "ambiguous-timezone")
@@ -181,9 +186,6 @@ def _read_date(words: list[str], shape: str, text: str) -> date:
         return _named_date(words, shape)
     except (ValueError, ArithmeticError):
         raise _Refused("is not a date on the calendar", "check the day, month and year") from None
-
-
-_LEAP_YEAR = "2000"
 
 
 def _named_date(words: list[str], shape: str) -> date:

@@ -17,6 +17,10 @@ _CYCLE_STARTS = {"daily": "00:00", "weekly": "Monday", "monthly": "1st", "yearly
 _ENDS_TO_TRY = 13
 
 
+def _meaning(end: Moment | None) -> Moment | None:
+    return end and end._rolled_over()
+
+
 @attrs.frozen(init=False)
 class Window:
     """The time from `start` up to, but not including, `end`: `Window("10pm", "6am")`.
@@ -26,8 +30,8 @@ class Window:
     month or year. `invert` takes all other time instead.
     """
 
-    start: Moment | None
-    end: Moment | None
+    start: Moment | None = attrs.field(eq=_meaning)
+    end: Moment | None = attrs.field(eq=_meaning)
     invert: bool
     _span: "_Dated | _Repeating" = attrs.field(eq=False, repr=False)
 
@@ -139,7 +143,7 @@ def _check_pair(start: Moment, end: Moment) -> None:
     def refuse(reason: str, hint: str) -> BadValue:
         return BadValue("bad-window", f"the window from '{start}' to '{end}' {reason}", hint)
 
-    if start == end:
+    if end in (start, start._rolled_over()):
         raise refuse("is empty", "its end is left out; a whole day is '00:00' to '24:00'")
     # 'Friday 6pm' to '11pm' has one meaning. Other mixtures have none or several.
     if start._cycle != end._cycle and (start.dated or end._cycle != "daily"):

@@ -98,7 +98,11 @@ def _from_file(path: str) -> tzinfo:
     if linked and (zone := _named(name)):
         return zone
     with open(path, "rb") as file:
-        return ZoneInfo.from_file(file, key="localtime")
+        data = file.read(2**20)
+    # zoneinfo would wait for ever for the newline that ends a file of version 2 or later.
+    if data[4:5] != b"\0" and not data.endswith(b"\n"):
+        raise ValueError(path)
+    return ZoneInfo.from_file(io.BytesIO(data), key="localtime")
 
 
 def _from_text(setting: str) -> tzinfo:
