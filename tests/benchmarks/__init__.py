@@ -1,0 +1,1 @@
+"""minionkit beside its peers. docs/performance.md gives the method and the figures."""

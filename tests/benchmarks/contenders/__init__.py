@@ -1,0 +1,22 @@
+"""One adapter for each library, imported only in the process that measures it.
+
+An adapter has those of these that its library can do:
+
+- `Core(jobs, clock)`: the scheduler without threads. `turn()` is one pass of its loop: run what is
+  due, inline, and work out how long to sleep.
+- `Threaded(jobs, body, at_once=)`: the real runner. `start()`, `stop()` and `slot(name)`.
+- `Store(folder)`: durable jobs. `fill(jobs)`, `add(job)` and `names()`, which loads every job.
+"""
+
+import importlib
+
+MINIONKIT = "minionkit"
+APSCHEDULER = "APScheduler"
+APSCHEDULER_WAL = "APScheduler WAL"
+SALT = "Salt"
+CELERY = "Celery"
+SCHEDULE = "schedule"
+
+
+def adapter(contender):
+    return importlib.import_module(f"{__name__}.with_{contender.lower().replace(' ', '_')}")
