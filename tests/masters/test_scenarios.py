@@ -58,6 +58,7 @@ class Stage:
             return sorted(LETTERS[link.address] for link in connector.links)
 
         for step in self.steps:
+            yield 0  # threads finish what the last step set off
             began = self.clock.monotonic()
             if "wait" in step:
                 yield step["wait"] + self.phase
