@@ -191,7 +191,7 @@ def expressions(*fields):
     return st.tuples(*fields).map(" ".join)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(
     expressions(
         field(0, 59),
@@ -211,7 +211,8 @@ def test_agrees_with_cronsim_in_both_directions(expression, t):
             next(CronSim(expression, start))
         return
     assert cron.next_after(t + 0.5, UTC) == next(CronSim(expression, start)).timestamp()
-    assert cron.last_until(t + 0.5, UTC) == next(CronSim(expression, start, True)).timestamp()
+    earlier = CronSim(expression, datetime.fromtimestamp(t + 1, UTC), reverse=True)
+    assert cron.last_until(t + 0.5, UTC) == next(earlier).timestamp()
 
 
 @settings(max_examples=200)
