@@ -1,10 +1,11 @@
 """The one-entry-a-line writer and its fast reader, against PyYAML."""
 
 import json
+import random
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit.formats import _yaml
@@ -66,17 +67,16 @@ SPLINTERS = [
 ]
 
 
-@settings(max_examples=400)
-@given(mappings, st.data())
-def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, data):
-    text = write_lines(layout(mapping)).decode()
-    for _ in range(data.draw(st.integers(1, 2))):
-        start = len(text) - data.draw(st.integers(0, len(text)))
-        end = start + data.draw(st.integers(0, 2))
-        text = text[:start] + data.draw(st.sampled_from(["", *SPLINTERS])) + text[end:]
-    block = read_lines(text.encode(), {})
-    if block is not None:
-        assert_yaml_reads(text.encode(), plain(block))
+@given(mappings, st.integers())
+def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, seed):
+    chance, original = random.Random(seed), write_lines(layout(mapping)).decode()
+    for _ in range(30):
+        start = chance.randrange(len(original))
+        end = start + chance.randrange(3)
+        text = (original[:start] + chance.choice(["", *SPLINTERS]) + original[end:]).encode()
+        block = read_lines(text, {})
+        if block is not None:
+            assert_yaml_reads(text, plain(block))
 
 
 @given(strategies.data, st.booleans(), st.sampled_from([(",", ":"), (" , ", " : ")]))

@@ -35,10 +35,10 @@ for turn in range(int(count)):
 """
 
 
-def go(writer):
-    assert writer.stdout.readline() == "ready\n"
-    writer.stdin.write("\n")
-    writer.stdin.flush()
+def go(*writers):
+    assert {writer.stdout.readline() for writer in writers} == {"ready\n"}
+    for writer in writers:
+        print(file=writer.stdin, flush=True)
 
 
 def test_8_processes_and_8_threads_lose_nothing(path):
@@ -52,8 +52,7 @@ def test_8_processes_and_8_threads_lose_nothing(path):
 
     with ExitStack() as stack, ThreadPoolExecutor(8) as pool:
         writers = [stack.enter_context(python(WRITER, path, f"p{n}", 25)) for n in range(8)]
-        for writer in writers:
-            go(writer)
+        go(*writers)
         list(pool.map(write, range(8)))
         assert [writer.wait() for writer in writers] == [0] * 8
     assert len(ScheduleStore(path).read().jobs) == 400

@@ -208,7 +208,7 @@ class Draft:
         return sources[0]
 
     def _warn(self, code: str, name: str, message: str, hint: str) -> None:
-        self._warnings.append(problem("warning", code, name, message, hint))
+        self._warnings.append(problem("warning", code, _label(name), message, hint))
 
 
 def _label(key: object) -> str:

@@ -5,7 +5,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import attrs
@@ -183,13 +183,13 @@ class ScheduleStore(Writer[Changes]):
             _log.warning("%s: %s", self._backend, warning)
 
 
-def _backend_for(path: object, timeout: float) -> Backend:
+def _backend_for(path: str | os.PathLike[str] | Backend, timeout: float) -> Backend:
     if isinstance(path, Backend):
         return path
-    name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
-    if not name or "\0" in name:
-        raise UsageError(f"a store needs the path of a file, or a Backend, not {quoted(path)}")
-    return FileBackend(name, timeout)
+    with suppress(TypeError, UnicodeError):
+        if (name := os.fsencode(path)) and b"\0" not in name:
+            return FileBackend(os.fsdecode(name), timeout)
+    raise UsageError(f"a store needs the path of a file, or a Backend, not {quoted(path)}")
 
 
 def _sources_dropped(state: State, where: str | None) -> Problem:
