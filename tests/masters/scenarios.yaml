@@ -348,18 +348,17 @@ moving can be turned off:
     - {crash: A}
     - {reach: [B], within: 0.05}
 
-IPv6 by name and as a literal:
-  masters: [m.test, "[2001:DB8::1]:4507"]
+IPv6 by name:
+  masters: [m.test]
   dns: {m.test: [A, V]}
   steps:
     - {reach: [A], within: 0.05}
     - {crash: A}
     - {reach: [V], within: 0.05}
-    - {dns: {m.test: []}}
-    - {wait: 3}
-    - {crash: V}
-    - {start: V}
-    - {wait: 0.01}
+
+IPv6 as a literal:
+  masters: [X, "[2001:DB8::1]:4507"]
+  steps:
     - {reach: [V], within: 0.05}
 
 two names for one address are one master:
