@@ -258,6 +258,13 @@ def test_an_argument_may_hold_a_template(argument, codes):
     assert [p.code for p in schedule.problems] == codes
 
 
+def test_a_hundred_thousand_jobs_fit():
+    jobs = "".join(f"  j{n}: *job\n" for n in range(100_000))
+    schedule = load(f"job: &job {PING}\nschedule:\n{jobs}  last: 1".encode())
+    assert len(schedule.jobs) == 100_000
+    assert found(schedule) == [("error", "not-a-job", "last", None, 100_003)]
+
+
 def corrected(text, **options):
     given = file(text)
     return given.correction(given.load().problems[0], **options)

@@ -210,6 +210,16 @@ def test_every_job_of_a_large_file_may_share_defaults():
     assert len(load(defaults + "".join(f"  j{n}: {{<<: *d}}\n" for n in range(2000))).jobs) == 2000
 
 
+def test_names_cannot_multiply_a_state():
+    arguments = f"[names: {list(range(10_000))}, job_args: [{'x' * 10_000}]]"
+    assert refusal(f"a: {{schedule.present: {arguments}}}").code == "too-large"
+
+
+def test_listings_cannot_each_use_up_the_allowance_of_a_file():
+    listing = f"schedule:\n  a: &a [{'x, ' * 50}]\n  b: [{'*a, ' * 50}]"
+    assert refusal(json.dumps({"minion": listing})).code == "too-large"
+
+
 def test_too_many_values_are_refused(monkeypatch):
     monkeypatch.setattr(_tree, "MAX_VALUES", 10)
     assert refusal(str([1] * 11)).code == "too-large"

@@ -156,7 +156,7 @@ def _is_listing_text(value: Any) -> bool:
 def _from_text(text: str, minion: Any, line: int | None) -> Section:
     """By default `schedule.list` returns YAML in a string."""
     try:
-        inner = read_text(text)
+        inner = read_text(text, embedded=True)
         section = _under_key(inner, inner.value, (), Shape.LISTING, [])
     except FormatError as error:
         whose = "the listing" if minion is None else f"the listing of {quoted(minion)}"

@@ -7,7 +7,9 @@ from typing import Any
 import attrs
 
 from minionkit._checks import quoted
+from minionkit.formats._errors import FormatError
 from minionkit.formats._section import Section, Shape, problem
+from minionkit.formats._text import MAX_BYTES
 from minionkit.formats._tree import Path
 from minionkit.formats._yaml import Document
 from minionkit.jobs import Problem
@@ -49,6 +51,7 @@ def read_states(
     states = [s for key, body in value.items() for s in _declarations(body, (*path, key))]
     if isinstance(value.get("extend"), dict):
         problems += _extend(states, value["extend"], (*path, "extend"), document)
+    _limit_names(states, document)
     for state in states:
         for name, named in _by_name(state):
             problems += _apply(section, name, named)
@@ -104,6 +107,25 @@ def _extend(
                     job=key,
                     line=document.line(*extension.path),
                 )
+
+
+def _limit_names(states: list[_State], document: Document) -> None:
+    """`names` repeats a state's arguments, and so can multiply a file as aliases do."""
+    size = 0
+    for state in states:
+        names = state.arguments.get("names", (None,))[0]
+        if isinstance(names, list):
+            repeated = [
+                (key, value) for key, (value, _) in state.arguments.items() if key != "names"
+            ]
+            size += len(names) * (len(repr(repeated)) + 50 * len(state.faults))
+        if size > MAX_BYTES:
+            raise FormatError(
+                f"'names' repeats the state's arguments past the limit of {MAX_BYTES >> 20} MiB",
+                "split the schedule, or move large arguments out of it",
+                code="too-large",
+                line=document.line(*state.path),
+            )
 
 
 def _by_name(state: _State) -> Iterator[tuple[Any, _State]]:

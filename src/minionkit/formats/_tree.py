@@ -73,7 +73,7 @@ class _Open:
     lines: dict[Any, int] = attrs.Factory(dict)
     key: Any = _NO_KEY
     height: int = 1
-    merges: tuple[Any, ...] = ()
+    merges: list[Any] = attrs.Factory(list)
 
 
 @attrs.frozen
@@ -87,7 +87,7 @@ class _Anchored:
 class Builder:
     """Takes the starts, scalars, aliases and ends of documents, in order."""
 
-    def __init__(self, text_size: int) -> None:
+    def __init__(self, alias_room: int) -> None:
         self.marks = Marks()
         self.salt_refuses: dict[tuple[str, str, int], None] = {}  # cause, hint, line
         self._open = [_Open([], 1, None, 0)]
@@ -95,7 +95,7 @@ class Builder:
         self._merged: list[Any] = []  # kept alive, so that the ids in `marks` stay theirs
         self._values = 0
         self._size = 0  # roughly in characters, as if every alias were written out
-        self._alias_room = min(max(ALIAS_ALLOWANCE, ALIAS_RATIO * text_size), MAX_BYTES)
+        self._alias_room = alias_room
 
     @property
     def wants_key(self) -> bool:
@@ -208,7 +208,7 @@ class Builder:
             parent.lines[key] = line
             parent.value.append(value)
         elif key is MERGE:
-            parent.merges += tuple(value) if isinstance(value, list) else (value,)
+            parent.merges += value if isinstance(value, list) else [value]
             return
         else:
             parent.value[key] = value
@@ -249,6 +249,11 @@ class Builder:
                 elif key not in own:
                     cause = f"two mappings merged here both have the key {quoted(key)}"
                     self.salt_refuses[cause, "set that key here too", target.line] = None
+
+
+def alias_room(text: str) -> int:
+    """Return how many characters the aliases in a file may add to it."""
+    return min(max(ALIAS_ALLOWANCE, ALIAS_RATIO * len(text)), MAX_BYTES)
 
 
 def too_deep(line: int | None) -> FormatError:

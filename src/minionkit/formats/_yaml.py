@@ -12,7 +12,7 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._json import build_json, is_json
 from minionkit.formats._scalars import Reading, check_container_tag, read_scalar
 from minionkit.formats._text import decode
-from minionkit.formats._tree import Builder, Marks, Oddity, Path
+from minionkit.formats._tree import Builder, Marks, Oddity, Path, alias_room
 
 _ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
 
@@ -57,9 +57,9 @@ def read_document(data: bytes, label: str) -> Document:
         raise
 
 
-def read_text(text: str) -> Document:
-    """Parse text that is already decoded."""
-    builder = Builder(len(text))
+def read_text(text: str, *, embedded: bool = False) -> Document:
+    """Parse decoded text. A file can embed many documents, so each may only double by aliases."""
+    builder = Builder(len(text) if embedded else alias_room(text))
     if is_json(text):
         build_json(text, builder)
         value, has_comments = _join(builder), False
