@@ -4,7 +4,18 @@ import argparse
 import os
 import tempfile
 
-from tests.benchmarks import imports, presence, report, runners, scheduling, storage
+from tests import ROOT
+from tests.benchmarks import (
+    chart,
+    faults,
+    imports,
+    presence,
+    recovery,
+    report,
+    runners,
+    scheduling,
+    storage,
+)
 from tests.benchmarks.measure import measure
 
 GROUPS = {
@@ -17,6 +28,8 @@ GROUPS = {
     "import": ("Importing the scheduler", imports.IMPORT),
     "presence": ("Presence, with 1,000,000 agents", presence.PRESENCE),
     "growth": ("Growth", scheduling.GROWTH),
+    "recovery": ("Time to be back on a master", recovery.RECOVERY),
+    "faults": ("Stores under faults", faults.FAULTS),
 }
 
 
@@ -42,6 +55,9 @@ def main():
             title, rows = GROUPS[name]
             results |= measure(rows, options.only, options.rounds)
             print(f"{title}\n{report.table(rows, results)}\n", flush=True)
+    if not (options.groups or options.only or options.rounds):
+        report.rewrite(ROOT / "docs/performance.md", GROUPS.values(), results)
+        (ROOT / "docs/performance.svg").write_text(chart.draw(results), encoding="utf-8")
 
 
 if __name__ == "__main__":

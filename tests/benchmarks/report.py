@@ -70,6 +70,8 @@ def peer_wins(groups, results):
     lines = []
     for heading, rows in groups:
         for row in rows:
+            if row.figure == "refused":  # fewer is not better: a refusal may be the right answer
+                continue
             figures = results[row]
             peers = [name for name in figures if name.split()[0] in PACKAGES]
             if ahead := [name for name in peers if figures[name] < figures[MINIONKIT]]:

@@ -15,7 +15,7 @@ class Target(NamedTuple):
 
 class Row(NamedTuple):
     """`trial` is a function and its arguments. It gets a contender first, and returns figures by
-    name, of which the row shows one. Rows with the same trial share it. Less is always better.
+    name, of which the row shows one. Rows with the same trial share it. Less is better.
     """
 
     title: str

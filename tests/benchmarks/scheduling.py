@@ -124,7 +124,15 @@ FIRE = [
 ]
 NO_MORE = (beats(APSCHEDULER),)
 MEMORY = [
-    Row("Memory per interval job", "B", (memory, "interval", JOBS), ALL, NO_MORE, rounds=1),
+    Row(
+        "Memory per interval job",
+        "B",
+        (memory, "interval", JOBS),
+        ALL,
+        NO_MORE,
+        rounds=1,
+        chart="Memory per interval job",
+    ),
     Row("Memory per cron job", "B", (memory, "cron", JOBS), WITH_CRON, NO_MORE, rounds=1),
 ]
 GROWTH = [

@@ -32,15 +32,14 @@ def filled(contender, count, parent=None):
     if not original.exists():
         original.mkdir()
         isolated(fill, contender, count, str(original))
-    folder = shutil.copytree(original, Path(tempfile.mkdtemp(dir=parent), "store"))
-    os.sync()  # or the first write would pay for the copy
-    return folder
+    return shutil.copytree(original, Path(tempfile.mkdtemp(dir=parent), "store"))
 
 
 def write(contender, count):
     folder, open_store = filled(contender, count), adapter(contender).Store
     store = open_store(folder)
     store.names()  # an agent has read its schedule
+    os.sync()  # or the first write would pay for the copy
     times = []
     while len(times) < WRITES and sum(times) < BUDGET:
         job = work.Job(f"new-{len(times)}", seconds=300)

@@ -1,5 +1,6 @@
 """Salt's scheduler and its saving code, without a minion around them."""
 
+import logging
 import socket
 import tempfile
 from datetime import datetime
@@ -18,6 +19,8 @@ def refuse(*arguments):
 
 socket.getaddrinfo = socket.gethostbyname = socket.gethostbyaddr = refuse
 socket.socket.connect = socket.socket.sendto = refuse
+# A minion's default. Until its logging is set up, Salt records every trace message.
+logging.getLogger().setLevel(logging.WARNING)
 
 
 class Inline(salt.utils.schedule.Schedule):
