@@ -5,13 +5,13 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 
-from minionkit import _checks
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
 from minionkit.scheduler._dispatch import Dispatcher, Functions
-from minionkit.scheduler._hooks import log_hook_failure, notify
 from minionkit.scheduler._records import Outcome, Run
 from minionkit.scheduler._scheduler import Scheduler
+
+_CLEAN_UP = 1.0  # seconds that a cancelled job gets at the least
 
 
 class AsyncRunner:
@@ -33,10 +33,14 @@ class AsyncRunner:
         claim: Callable[[Run], bool | Awaitable[bool]] | None = None,
     ) -> None:
         self._dispatcher = Dispatcher(
-            scheduler, functions, max_running=max_running, timeout=timeout, claims=bool(claim)
+            scheduler,
+            functions,
+            max_running=max_running,
+            timeout=timeout,
+            grace=grace,
+            claims=claim is not None,
         )
         self._on_outcome = on_outcome
-        self._grace = _checks.seconds("grace", grace, allow_zero=True)
         self._claim = claim
         self._timer: asyncio.Handle | None = None  # set while the runner is running
         self._tasks: set[asyncio.Task[None]] = set()
@@ -66,18 +70,21 @@ class AsyncRunner:
         self._timer = None
         self._dispatcher.detach()
         try:
-            await self._wait_for_tasks()
-        finally:
+            while (tasks := self._stoppable()) and not self._dispatcher.idle:
+                await asyncio.wait(tasks, timeout=self._dispatcher.until_deadline())
+                self._abandon(self._dispatcher.give_up())
+        except asyncio.CancelledError:
             self._abandon(self._dispatcher.give_up(on_all=True))
-        await self._wait_for_tasks()  # cancelled jobs clean up, and the hook hears of them
+            raise
+        if tasks := self._stoppable():  # cancelled jobs clean up, and the hook hears of them
+            await asyncio.wait(tasks, timeout=max(self._dispatcher.grace, _CLEAN_UP))
         for task in self._tasks - {asyncio.current_task()}:
             task.cancel()
 
-    async def _wait_for_tasks(self) -> None:
-        # Nothing can hurry a thread that was given up on, so there is no point in waiting.
+    def _stoppable(self) -> "set[asyncio.Task[None]]":
+        """The tasks worth waiting for: nothing can hurry a thread that was given up on."""
         stuck = {self._work[run] for run in self._in_thread if not self._dispatcher.holds(run)}
-        if tasks := self._tasks - stuck - {asyncio.current_task()}:
-            await asyncio.wait(tasks, timeout=self._grace)
+        return self._tasks - stuck - {asyncio.current_task()}
 
     def _tick(self) -> None:
         if not self._timer:
@@ -143,9 +150,9 @@ class AsyncRunner:
             self._in_thread.discard(run)
 
     async def _report(self, outcome: Outcome) -> None:
-        pending = notify(self._on_outcome, outcome)
+        pending = self._dispatcher.reporter.notify(self._on_outcome, outcome)
         if inspect.isawaitable(pending):
             try:
                 await pending
             except Exception as error:
-                log_hook_failure(error)
+                self._dispatcher.reporter.hook_failed(error)

@@ -12,7 +12,6 @@ from minionkit import _checks
 from minionkit._checks import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs._frozen import thaw
-from minionkit.scheduler._hooks import log_failure
 from minionkit.scheduler._records import Outcome, Run, RunTimeout, SkipReason
 from minionkit.scheduler._scheduler import STEP_CHECK, Scheduler
 
@@ -40,6 +39,7 @@ class Dispatcher:
         *,
         max_running: int,
         timeout: float | None,
+        grace: float,
         claims: bool,
     ) -> None:
         if not isinstance(functions, Mapping):
@@ -47,23 +47,26 @@ class Dispatcher:
         if claims and not scheduler._aligned:
             raise UsageError("replicas must agree on their runs: use Scheduler(aligned=True)")
         self.clock = scheduler._clock
+        self.reporter = scheduler._reporter
         self._scheduler = scheduler
         self._functions = functions
         self._claims = claims
         self._max_running = _checks.count("max_running", max_running)
         self._timeout = math.inf if timeout is None else _checks.seconds("timeout", timeout)
+        self.grace = _checks.seconds("grace", grace, allow_zero=True)
+        self._stop_by = math.inf
         self._waiting: deque[Run] = deque()
         self._active: dict[Run, _Active] = {}
         self._given_up: dict[Run, RunTimeout] = {}
         self._lock = threading.Lock()
 
     @property
-    def idle(self) -> bool:
-        return not self._active
-
-    @property
     def has_queue(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def idle(self) -> bool:
+        return not self._active
 
     def holds(self, run: Run) -> bool:
         return run in self._active
@@ -72,9 +75,11 @@ class Dispatcher:
         if self._scheduler._wake_runner:
             raise UsageError("this scheduler already has a runner; stop that one first")
         self._scheduler._wake_runner = wake
+        self._stop_by = math.inf
 
     def detach(self) -> None:
-        """Start nothing more, and account for the runs that were waiting."""
+        """Start nothing more, and give the runs under way no longer than the grace."""
+        self._stop_by = self.clock.monotonic() + self.grace
         self._scheduler._wake_runner = None
         while self._waiting:
             self._scheduler._withdraw(self._waiting.popleft(), SkipReason.SHUTDOWN)
@@ -99,19 +104,19 @@ class Dispatcher:
             for run in starting:
                 deadline = now + (run.job.timeout or self._timeout)
                 self._active[run] = _Active(now, deadline, self._claims)
+                if self._claims and run._history:
+                    run._history.claiming += 1
         return starting
 
     def pause(self) -> float:
         """How long to sleep if nothing wakes the runner."""
         wakeup = self._scheduler.next_wakeup()
+        return min(STEP_CHECK if wakeup is None else wakeup, STEP_CHECK, self.until_deadline())
+
+    def until_deadline(self) -> float:
         with self._lock:
-            deadline = min((active.deadline for active in self._active.values()), default=math.inf)
-        waits = (
-            STEP_CHECK,
-            STEP_CHECK if wakeup is None else wakeup,
-            deadline - self.clock.monotonic(),
-        )
-        return max(min(waits), 0.0)
+            deadline = min([self._stop_by, *(active.deadline for active in self._active.values())])
+        return max(deadline - self.clock.monotonic(), 0.0)
 
     def bind(self, run: Run) -> "functools.partial[object]":
         """The call that a run stands for, with its own copy of the arguments."""
@@ -128,6 +133,8 @@ class Dispatcher:
     def confirm(self, run: Run, claimed: object, error: BaseException | None) -> bool:
         """Whether a run may go on after its claim. If not, it is recorded as skipped."""
         with self._lock:
+            if run._history:
+                run._history.claiming -= 1
             error = self._given_up.pop(run, None) or error
             if claimed and error is None:
                 self._active[run].claiming = False
@@ -143,18 +150,18 @@ class Dispatcher:
             active, timeout = self._active.pop(run, None), self._given_up.pop(run, None)
         self._scheduler.finish(run, error=timeout or error)
         if error and isinstance(error, Exception) and not active:
-            log_failure(run, error)
+            self.reporter.failed(run, error)
         return self._outcome(run, active, result, error) if active else None
 
     def give_up(self, *, on_all: bool = False) -> list[Outcome]:
-        """Time out the runs that are overdue, or all of them at shutdown."""
+        """Time out the runs that are past their timeout or the grace, or else all of them."""
         now = self.clock.monotonic()
+        on_all = on_all or now >= self._stop_by
         cause = "the runner stopped" if on_all else "its timeout passed"
         failed = []
         with self._lock:
-            for run in [
-                r for r, active in self._active.items() if on_all or active.deadline <= now
-            ]:
+            overdue = [run for run, it in self._active.items() if on_all or it.deadline <= now]
+            for run in overdue:
                 active = self._active.pop(run)
                 error = RunTimeout(f"still going after {now - active.started:g} s, when {cause}")
                 self._given_up[run] = error
@@ -168,6 +175,6 @@ class Dispatcher:
         self, run: Run, active: _Active, result: object, error: BaseException | None
     ) -> Outcome:
         if error:
-            log_failure(run, error)
+            self.reporter.failed(run, error)
         seconds = self.clock.monotonic() - active.started
         return Outcome(run=run, seconds=seconds, result=result, error=error)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from minionkit._checks import printable, quoted
 from minionkit.errors import MinionkitError
+from minionkit.jobs import Problem
 from minionkit.scheduler._records import Run, Skip, SkipReason
 
 T = TypeVar("T")
@@ -22,31 +23,37 @@ _UNPLANNED = {
 }
 
 
-def notify(hook: Callable[[T], object] | None, event: T) -> object:
-    try:
-        return hook(event) if hook else None
-    except Exception as error:
-        log_hook_failure(error)
-        return None
+class Reporter:
+    """Each line names the agent, since one process may host a thousand."""
 
+    def __init__(self, agent_id: str) -> None:
+        self._prefix = f"{printable(agent_id)}: " if agent_id else ""
 
-def log_hook_failure(error: BaseException) -> None:
-    _log.error("a hook raised %s", _describe(error))
+    def notify(self, hook: Callable[[T], object] | None, event: T) -> object:
+        try:
+            return hook(event) if hook else None
+        except Exception as error:
+            self.hook_failed(error)
+            return None
 
+    def hook_failed(self, error: BaseException) -> None:
+        _log.error("%sa hook raised %s", self._prefix, _describe(error))
 
-def log_skip(skip: Skip) -> None:
-    _log.log(logging.WARNING if skip.reason in _UNPLANNED else logging.INFO, "%s", skip)
+    def set_aside(self, problem: Problem) -> None:
+        _log.warning("%sset aside: %s", self._prefix, problem)
 
+    def skipped(self, skip: Skip) -> None:
+        level = logging.WARNING if skip.reason in _UNPLANNED else logging.INFO
+        _log.log(level, "%sjob %s", self._prefix, skip)
 
-def log_failure(run: Run, error: BaseException) -> None:
-    _log.error("job %s failed with %s", quoted(run.job.name), _describe(error))
+    def failed(self, run: Run, error: BaseException) -> None:
+        _log.error("%sjob %s failed with %s", self._prefix, quoted(run.job.name), _describe(error))
 
 
 def _describe(error: BaseException) -> str:
     """The type and the place. Others' messages are left out: they often quote arguments."""
     if isinstance(error, MinionkitError):
         return f"{type(error).__name__}: {error}"
-    places = [
-        f"{frame.f_code.co_filename}:{n}" for frame, n in traceback.walk_tb(error.__traceback__)
-    ]
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
     return printable(" at ".join([type(error).__name__, *places[-1:]]))

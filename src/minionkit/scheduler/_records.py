@@ -155,6 +155,7 @@ class History:
     """What has happened to the job of one name. It outlives changes to the job."""
 
     running: int = 0
+    claiming: int = 0  # how many of those have not started, since their claim is unanswered
     last_start: float | None = None
     previous_start: float | None = None  # in case the last run is withdrawn before it starts
     has_ended: bool = False
