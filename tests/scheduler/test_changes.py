@@ -161,6 +161,21 @@ def test_status_tells_the_next_run_with_filters_and_splay():
     assert promised.minute in range(20, 24)
 
 
+def test_status_sees_past_stand_ins_and_shows_a_requested_run():
+    job = {"seconds": 1, "skip_during_range": {"start": "9am", "end": "12pm"}}
+    scheduler = Rig(schedule(skip_function="test.true", job=job)).scheduler
+    assert hms(scheduler.status("job").next_run) == "12:00"
+    scheduler.run_now("job")
+    assert hms(scheduler.status("job").next_run) == "09:00"
+
+
+def test_skip_next_drops_a_run_that_two_rules_ask_for():
+    rig = Rig(schedule(job={"cron": "10-30/10 * * * *"}))
+    rig.scheduler.postpone("job", 10 * MINUTE)
+    rig.scheduler.skip_next("job")
+    assert rig.times(50 * MINUTE) == ["09:30"]
+
+
 def test_status_tells_the_past():
     rig = Rig(schedule(job={"minutes": 1}))
     (run,) = rig.scheduler.due()

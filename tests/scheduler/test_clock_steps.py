@@ -33,6 +33,63 @@ def test_a_wildcard_follows_a_step_back():
     assert rig.times(HOUR) == ["08:40", "09:00", "09:20"]
 
 
+def test_a_nudge_after_a_step_back_does_not_stall_a_wildcard():
+    rig = Rig(schedule(job={"cron": "* * * * *"}))
+    rig.runs(30)
+    rig.clock.step(-HOUR)
+    rig.runs(2 * MINUTE)
+    rig.clock.step(0.5)
+    assert len(rig.runs(30 * MINUTE)) == 30
+
+
+def test_a_step_keeps_the_splay_that_an_interval_drew():
+    rig = Rig(schedule(job={"hours": 1, "splay": 1800, "run_on_start": False}))
+    wait = rig.scheduler.next_wakeup()
+    rig.clock.step(1.3)
+    assert rig.scheduler.next_wakeup() == pytest.approx(wait)
+
+
+@pytest.mark.parametrize("step", [0.3, -0.3, 7200.5, -7200.7, 400 * DAY + 0.1])
+def test_a_step_right_after_a_run_does_not_repeat_it(step):
+    for start in range(1_800_000_000, 1_800_000_020):
+        rig = Rig(schedule(job={"hours": 1}), start=start * 1.0000001)
+        assert rig.fire()
+        rig.clock.step(step)
+        assert rig.fire() == []
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"when": ["2027-06-08 09:10", "11pm"]},
+        {"days": 1, "run_on_start": False, "run_explicit": ["2027-06-08 09:10"]},
+    ],
+)
+def test_no_dated_time_comes_twice(job):
+    rig = Rig(schedule(job=job))
+    assert rig.times(20 * MINUTE) == ["09:10"]
+    rig.clock.step(-4 * HOUR)
+    rig.scheduler.update(schedule(job={**job, "args": [1]}))
+    assert rig.times(5 * HOUR) == []
+
+
+def test_a_nudge_disturbs_no_wait_for_a_range():
+    job = {"days": 1, "range": {"start": "1pm", "end": "5pm"}}
+    rig = Rig(schedule(skip_function="test.true", job=job))
+    assert len(rig.fire()) == 1
+    rig.scheduler.skip_next("job")
+    rig.clock.step(0.5)
+    rig.scheduler.update(schedule(skip_function="test.true", job={**job, "args": [1]}))
+    assert rig.runs(8 * HOUR) == []
+
+
+def test_a_filtered_interval_watches_for_the_clock_to_be_set():
+    rig = Rig(schedule(job={"minutes": 1, "after": "2020-01-01"}), start=EPOCH)
+    assert (rig.fire(), rig.scheduler.next_wakeup()) == ([], 10)
+    rig.clock.step(YEARS)
+    assert len(rig.runs(10 * MINUTE - 1)) in (9, 10)
+
+
 def test_a_tiny_step_back_repeats_not_even_a_wildcard():
     rig = Rig(schedule(job={"cron": "* * * * *"}))
     rig.fire()

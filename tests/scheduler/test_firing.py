@@ -69,6 +69,47 @@ def test_missed_runs_become_one(trigger, extra):
     assert rig.runs(2 * (DAY if "when" in trigger else MINUTE))
 
 
+def test_an_interval_restarts_after_a_stall_but_not_when_merely_late():
+    rig = Rig(schedule(job={"hours": 1}))
+    rig.fire()
+    rig.clock.suspend(HOUR + 20 * MINUTE)
+    assert rig.times(HOUR) == ["10:20", "11:00"]
+    rig.clock.suspend(2 * HOUR + 39 * MINUTE)
+    assert rig.times(HOUR) == ["13:59", "14:59"]
+
+
+def test_the_late_run_is_the_real_function_if_a_real_run_was_missed():
+    job = {"cron": "*/10 * * * *", "skip_during_range": {"start": "9:05", "end": "9:15"}}
+    rig = Rig(schedule(skip_function="test.true", job=job))
+    rig.fire()
+    rig.clock.suspend(HOUR)
+    assert [run.job.function for run in rig.fire()] == ["test.ping"]
+
+
+@pytest.mark.parametrize(("minutes", "first"), [(1440, "09:25"), (10, "09:30")])
+def test_a_range_that_opens_in_a_skip_window_still_gets_runs(minutes, first):
+    quiet = {"start": "9:00", "end": "9:25"}
+    rig = Rig(schedule(skip_during_range=quiet, job={"minutes": minutes, "range": MORNING}))
+    assert rig.times(DAY + HOUR) == [first, first]
+
+
+def test_an_explicit_run_at_the_start_fires():
+    job = {"hours": 1, "run_on_start": False, "run_explicit": ["2027-06-08 09:00"]}
+    assert Rig(schedule(job=job)).times(HOUR) == ["09:00", "10:00"]
+
+
+def test_a_splay_wider_than_the_period_misses_no_run():
+    rig = Rig(schedule(splay=30, job={"seconds": 10}))
+    slots = [run.slot for run in rig.runs(HOUR)]
+    assert slots[:360] == [slots[0] + timedelta(seconds=10 * n) for n in range(360)]
+    assert rig.skips == []
+
+
+def test_a_fixed_splay_may_be_longer_than_the_period():
+    rig = Rig(schedule(job={"cron": "* * * * *", "splay": {"start": 90, "end": 90}}))
+    assert rig.times(4 * MINUTE) == ["09:01:30", "09:02:30", "09:03:30"]
+
+
 def test_a_one_shot_that_is_slept_through_runs_late():
     rig = Rig(schedule(job={"once": "2027-06-08 10:00"}))
     rig.clock.suspend(5 * HOUR)
@@ -172,12 +213,6 @@ def test_splay_follows_the_wait_for_a_window():
     assert Rig(schedule(job=job)).times(HOUR) == ["09:20:30"]
 
 
-def test_a_splay_longer_than_the_period_loses_no_slot():
-    rig = Rig(schedule(job={"cron": "* * * * *", "splay": {"start": 0.5, "end": 600}}))
-    slots = sorted(hms(run.slot) for run in rig.runs(70 * MINUTE))
-    assert slots[:60] == [f"09:{minute:02}" for minute in range(60)]
-
-
 def test_h_differs_between_agents_and_holds_for_each():
     def minutes(agent):
         jobs = schedule(job={"cron": "H * * * *"})
@@ -196,6 +231,12 @@ def test_aligned_replicas_agree_whenever_they_start():
     assert hms(early[0].slot) == "09:20"
     assert len(slots) > 1
     assert slots == [run.slot for run in early][-len(slots) :]
+
+
+@pytest.mark.parametrize("option", ["agent_id", "timezone", "clock", "state_file", "on_skip"])
+def test_a_bad_option_is_refused(option):
+    with pytest.raises(UsageError, match=option.replace("timezone", "time zone")):
+        Scheduler(**{option: 5})
 
 
 def test_update_names_what_it_needs():

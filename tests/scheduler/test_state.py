@@ -104,6 +104,43 @@ def test_a_frequent_job_is_not_repeated_after_a_crash_between_saves(boot):
     assert [hms(run.slot) for run in before[-1:] + after] == ["09:00:45", "09:00:50", "09:00:55"]
 
 
+@pytest.mark.parametrize("splay", [0, 30, {"start": 45, "end": 45}])
+@pytest.mark.parametrize("trigger", [{"cron": "* * * * *"}, {"seconds": 30}])
+def test_no_crash_repeats_a_slot(boot, clock, trigger, splay):
+    slots = []
+    for alive in range(5, 200, 13):
+        job = {**trigger, "splay": splay, "catch_up": True}
+        slots += [run.slot for run in boot(job=job).runs(alive)]
+        clock.advance(1)
+    assert len(slots) == len(set(slots)) > 20
+
+
+def test_refreshing_an_unchanged_schedule_does_not_save(boot, writes):
+    job = {"seconds": 5, "run_explicit": ["2020-01-01", "2030-01-01"]}
+    rig = boot(job=job)
+    for _ in range(120):
+        rig.scheduler.update(schedule(job=job))
+        rig.runs(5)
+    assert len(writes) <= 13
+
+
+def test_a_made_up_interval_run_keeps_the_rhythm(boot, clock):
+    job = {"minutes": 10, "catch_up": True}
+    boot(job=job).fire()
+    clock.advance(34 * MINUTE)
+    assert boot(job=job).times(10 * MINUTE) == ["09:34", "09:40"]
+
+
+def test_a_run_owed_after_a_skip_window_survives_a_restart_and_happens_once(boot):
+    quiet = {"start": "9:05", "end": "9:30"}
+    job = {"when": "9:10", "splay": 600, "skip_during_range": quiet, "run_after_skip_range": True}
+    first = boot(job=job)
+    first.runs(15 * MINUTE)
+    promised = first.scheduler.status("job").next_run
+    assert [run.at for run in boot(job=job).runs(HOUR)] == [promised]
+    assert boot(job={**job, "catch_up": True}).fire() == []
+
+
 def test_after_a_clean_stop_even_a_short_gap_is_made_up(boot, clock):
     job = {"seconds": 5, "catch_up": True}
     first = boot(job=job)
@@ -147,7 +184,7 @@ DAMAGE = [
     b"",
     b"\0" * 200,
     b"[" * 100_000,
-    b"schedule: {}",
+    b"\xff\xfe garbage",
     b'{"format": "minionkit-run-state", "version": 2}',
     b'{"format": "minionkit-run-state", "version": 1, "exact": true, "jobs": []}',
     b'{"format": "minionkit-run-state", "version": 1, "exact": true,'
@@ -165,6 +202,15 @@ def test_damage_is_reported_and_kept_and_blocks_nothing(boot, path, content, cap
     assert "damaged" in caplog.text
     assert [kept.read_bytes() for kept in path.parent.glob("*.damaged-*")] == [content]
     assert boot(job={"hours": 1}).scheduler.state_problem is None
+
+
+def test_a_schedule_given_as_the_state_file_is_left_alone(boot, path):
+    path.parent.mkdir()
+    path.write_text("schedule: {}")
+    rig = boot(job={"hours": 1})
+    assert rig.times(0) == ["09:00"]
+    assert "looks like a schedule" in rig.scheduler.state_problem
+    assert path.read_text() == "schedule: {}"
 
 
 def test_a_full_disk_is_reported_until_it_passes(boot, monkeypatch):

@@ -21,6 +21,12 @@ def test_the_zone_and_the_start_apply():
     ]
 
 
+def test_a_stand_in_is_not_a_launch_of_the_job():
+    job = {"function": "a.b", "when": "10am", "skip_during_range": {"start": "9am", "end": "11am"}}
+    days = simulate({"skip_function": "a.c", "job": job}, days=2)
+    assert (days.times("job"), len(days.runs)) == ([], 2)
+
+
 def test_mistakes_do_not_pass_for_a_job_that_never_ran():
     with pytest.raises(InvalidJob, match="seconds"):
         simulate({"job": {"function": "a.b", "seconds": "5m"}}, days=1)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from minionkit.scheduler._timeline import NEVER, Timeline
+from minionkit.scheduler._rules import NEVER
+from minionkit.scheduler._timeline import Timeline
 
 
 class Agenda:

@@ -4,12 +4,14 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
 from minionkit.scheduler._dispatch import Dispatcher, Functions
+from minionkit.scheduler._hooks import checked_hook
 from minionkit.scheduler._records import Outcome, Run
-from minionkit.scheduler._scheduler import Scheduler
+from minionkit.scheduler._scheduler import RunnerPort, Scheduler
 
 _CLEAN_UP = 1.0  # seconds that a cancelled job gets at the least
 
@@ -40,8 +42,8 @@ class AsyncRunner:
             grace=grace,
             claims=claim is not None,
         )
-        self._on_outcome = on_outcome
-        self._claim = claim
+        self._on_outcome = checked_hook("on_outcome", on_outcome)
+        self._claim = checked_hook("claim", claim)
         self._timer: asyncio.Handle | None = None  # set while the runner is running
         self._tasks: set[asyncio.Task[None]] = set()
         self._work: dict[Run, asyncio.Task[None]] = {}
@@ -59,7 +61,11 @@ class AsyncRunner:
         if self._timer:
             raise UsageError("this runner is running already")
         loop = asyncio.get_running_loop()
-        self._dispatcher.attach(lambda: loop.call_soon_threadsafe(self._tick))
+        port = RunnerPort(
+            wake=lambda: loop.call_soon_threadsafe(self._tick),
+            call_hook=lambda hook, skip: loop.call_soon_threadsafe(self._post, hook, skip),
+        )
+        self._dispatcher.attach(port)
         self._timer = loop.call_soon(self._tick)
 
     async def stop(self) -> None:
@@ -68,16 +74,20 @@ class AsyncRunner:
             return
         self._timer.cancel()
         self._timer = None
-        self._dispatcher.detach()
+        self._dispatcher.wind_down()
         try:
-            while (tasks := self._stoppable()) and not self._dispatcher.idle:
-                await asyncio.wait(tasks, timeout=self._dispatcher.until_deadline())
-                self._abandon(self._dispatcher.give_up())
-        except asyncio.CancelledError:
-            self._abandon(self._dispatcher.give_up(on_all=True))
-            raise
-        if tasks := self._stoppable():  # cancelled jobs clean up, and the hook hears of them
-            await asyncio.wait(tasks, timeout=max(self._dispatcher.grace, _CLEAN_UP))
+            await self._drain()
+        finally:
+            self._abandon(self._dispatcher.give_up(on_all=True))  # if stop() itself is cancelled
+            self._dispatcher.detach()
+
+    async def _drain(self) -> None:
+        while (tasks := self._stoppable()) and not self._dispatcher.idle:
+            await asyncio.wait(tasks, timeout=self._dispatcher.until_deadline())
+            self._abandon(self._dispatcher.give_up())
+        await asyncio.sleep(0)  # for the skips that are on their way to the hook
+        if tasks := self._stoppable():  # cancelled jobs clean up, and hooks finish
+            await asyncio.wait(tasks, timeout=max(self._dispatcher.until_deadline(), _CLEAN_UP))
         for task in self._tasks - {asyncio.current_task()}:
             task.cancel()
 
@@ -95,12 +105,16 @@ class AsyncRunner:
             self._work[run] = self._spawn(self._execute(run))
         self._timer = asyncio.get_running_loop().call_later(self._dispatcher.pause(), self._tick)
 
-    def _abandon(self, outcomes: list[Outcome]) -> None:
-        for outcome in outcomes:
-            if outcome.run not in self._in_thread:
+    def _abandon(self, overdue: dict[Run, Outcome | None]) -> None:
+        for run, outcome in overdue.items():
+            if run not in self._in_thread and self._work[run] is not asyncio.current_task():
                 # Deferred, since a task that is cancelled before its first step never runs.
-                asyncio.get_running_loop().call_soon(self._work[outcome.run].cancel)
-            self._spawn(self._report(outcome))
+                asyncio.get_running_loop().call_soon(self._work[run].cancel)
+            if outcome and self._on_outcome:
+                self._post(self._on_outcome, outcome)
+
+    def _post(self, hook: Callable[[Any], object], event: object) -> None:
+        self._spawn(self._notify(hook, event))
 
     def _spawn(self, coroutine: Coroutine[object, object, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(coroutine)
@@ -116,8 +130,8 @@ class AsyncRunner:
         del self._work[run]
         if self._dispatcher.has_queue:
             self._tick()
-        if outcome:
-            await self._report(outcome)
+        if outcome and self._on_outcome:
+            await self._notify(self._on_outcome, outcome)
 
     async def _is_claimed(self, run: Run) -> bool:
         if (claim := self._claim) is None:
@@ -132,7 +146,9 @@ class AsyncRunner:
             call = bind(run)
             result = call() if inspect.iscoroutinefunction(call) else await self._thread(run, call)
             return (await result if inspect.isawaitable(result) else result), None
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             return None, error  # this task ends next, so a cancellation has had its effect
 
     async def _thread(self, run: Run, call: Callable[[], object]) -> object:
@@ -149,10 +165,9 @@ class AsyncRunner:
         finally:
             self._in_thread.discard(run)
 
-    async def _report(self, outcome: Outcome) -> None:
-        pending = self._dispatcher.reporter.notify(self._on_outcome, outcome)
-        if inspect.isawaitable(pending):
-            try:
+    async def _notify(self, hook: Callable[[Any], object], event: object) -> None:
+        try:
+            if inspect.isawaitable(pending := hook(event)):
                 await pending
-            except Exception as error:
-                self._dispatcher.reporter.hook_failed(error)
+        except (Exception, SystemExit) as error:
+            self._dispatcher.reporter.hook_failed(error)

@@ -13,7 +13,7 @@ from minionkit._checks import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs._frozen import thaw
 from minionkit.scheduler._records import Outcome, Run, RunTimeout, SkipReason
-from minionkit.scheduler._scheduler import STEP_CHECK, Scheduler
+from minionkit.scheduler._scheduler import STEP_CHECK, RunnerPort, Scheduler
 
 Functions = Mapping[str, Callable[..., object]]
 
@@ -42,6 +42,8 @@ class Dispatcher:
         grace: float,
         claims: bool,
     ) -> None:
+        if not isinstance(scheduler, Scheduler):
+            raise UsageError(f"a runner needs a Scheduler, not {quoted(scheduler)}")
         if not isinstance(functions, Mapping):
             raise UsageError("functions must map names to callables: {'test.ping': ping}")
         if claims and not scheduler._aligned:
@@ -53,7 +55,7 @@ class Dispatcher:
         self._claims = claims
         self._max_running = _checks.count("max_running", max_running)
         self._timeout = math.inf if timeout is None else _checks.seconds("timeout", timeout)
-        self.grace = _checks.seconds("grace", grace, allow_zero=True)
+        self._grace = _checks.seconds("grace", grace, allow_zero=True)
         self._stop_by = math.inf
         self._waiting: deque[Run] = deque()
         self._active: dict[Run, _Active] = {}
@@ -71,19 +73,21 @@ class Dispatcher:
     def holds(self, run: Run) -> bool:
         return run in self._active
 
-    def attach(self, wake: Callable[[], object]) -> None:
-        if self._scheduler._wake_runner:
+    def attach(self, port: RunnerPort) -> None:
+        if self._scheduler._runner:
             raise UsageError("this scheduler already has a runner; stop that one first")
-        self._scheduler._wake_runner = wake
+        self._scheduler._runner = port
         self._stop_by = math.inf
 
     def detach(self) -> None:
+        self._scheduler._runner = None
+        self._scheduler.save_state()
+
+    def wind_down(self) -> None:
         """Start nothing more, and give the runs under way no longer than the grace."""
-        self._stop_by = self.clock.monotonic() + self.grace
-        self._scheduler._wake_runner = None
+        self._stop_by = self.clock.monotonic() + self._grace
         while self._waiting:
             self._scheduler._withdraw(self._waiting.popleft(), SkipReason.SHUTDOWN)
-        self._scheduler.save_state()
 
     def admit(self) -> list[Run]:
         """The runs to start now. Internal jobs never wait for a place."""
@@ -106,6 +110,8 @@ class Dispatcher:
                 self._active[run] = _Active(now, deadline, self._claims)
                 if self._claims and run._history:
                     run._history.claiming += 1
+                else:
+                    self._note_start(run)
         return starting
 
     def pause(self) -> float:
@@ -138,6 +144,7 @@ class Dispatcher:
             error = self._given_up.pop(run, None) or error
             if claimed and error is None:
                 self._active[run].claiming = False
+                self._note_start(run)
                 return True
             self._active.pop(run, None)
         reason = SkipReason.CLAIMED_ELSEWHERE if error is None else SkipReason.UNCLAIMED
@@ -153,7 +160,7 @@ class Dispatcher:
             self.reporter.failed(run, error)
         return self._outcome(run, active, result, error) if active else None
 
-    def give_up(self, *, on_all: bool = False) -> list[Outcome]:
+    def give_up(self, *, on_all: bool = False) -> dict[Run, Outcome | None]:
         """Time out the runs that are past their timeout or the grace, or else all of them."""
         now = self.clock.monotonic()
         on_all = on_all or now >= self._stop_by
@@ -169,7 +176,12 @@ class Dispatcher:
                 if not active.claiming and run._history:
                     run._history.last_error = error
                     failed.append((run, active, error))
-        return [self._outcome(run, active, None, error) for run, active, error in failed]
+        outcomes = {run: self._outcome(run, active, None, error) for run, active, error in failed}
+        return {run: outcomes.get(run) for run in overdue}
+
+    def _note_start(self, run: Run) -> None:
+        if run._history:
+            run._history.last_start = self.clock.time()
 
     def _outcome(
         self, run: Run, active: _Active, result: object, error: BaseException | None

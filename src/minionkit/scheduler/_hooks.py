@@ -2,11 +2,11 @@
 
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import TypeVar
 
 from minionkit._checks import printable, quoted
-from minionkit.errors import MinionkitError
+from minionkit.errors import MinionkitError, UsageError
 from minionkit.jobs import Problem
 from minionkit.scheduler._records import Run, Skip, SkipReason
 
@@ -23,18 +23,31 @@ _UNPLANNED = {
 }
 
 
+def checked_hook(option: str, hook: T) -> T:
+    if hook is not None and not callable(hook):
+        raise UsageError(f"{option} must be a function, not {quoted(hook)}")
+    return hook
+
+
+def refuse_coroutine(result: object) -> object:
+    """An async function that nobody awaits would seem to have succeeded."""
+    if isinstance(result, Coroutine):
+        result.close()
+        raise UsageError("an async function needs an AsyncRunner that is running")
+    return result
+
+
 class Reporter:
     """Each line names the agent, since one process may host a thousand."""
 
     def __init__(self, agent_id: str) -> None:
         self._prefix = f"{printable(agent_id)}: " if agent_id else ""
 
-    def notify(self, hook: Callable[[T], object] | None, event: T) -> object:
+    def notify(self, hook: Callable[[T], object], event: T) -> None:
         try:
-            return hook(event) if hook else None
-        except Exception as error:
+            refuse_coroutine(hook(event))
+        except (Exception, SystemExit) as error:
             self.hook_failed(error)
-            return None
 
     def hook_failed(self, error: BaseException) -> None:
         _log.error("%sa hook raised %s", self._prefix, _describe(error))

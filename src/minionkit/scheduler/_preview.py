@@ -4,8 +4,11 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 
-from minionkit.scheduler._records import Run, Skip, SkipReason, in_words, skip_of
-from minionkit.scheduler._timeline import NEVER, Timeline
+import attrs
+
+from minionkit.scheduler._records import Run, Skip, SkipReason, skip_of
+from minionkit.scheduler._rules import NEVER
+from minionkit.scheduler._timeline import Timeline
 
 _SEARCH = 2000  # skips in a row after which a job is taken never to run
 
@@ -41,14 +44,15 @@ def upcoming(copies: Iterable[Timeline], now: float, until: float) -> Iterator[R
 def next_run(copy: Timeline, now: float) -> Run | str:
     """The job's next launch of its own function, or else why there is none."""
     if copy.job.dry_run and copy.enabled:
-        return in_words(SkipReason.DRY_RUN)
-    skips = []
+        return SkipReason.DRY_RUN.text
+    if copy.rules.stand_in:
+        copy.rules = attrs.evolve(copy.rules, stand_in=None)
+    last = None
     for event in itertools.islice(upcoming([copy], now, NEVER), _SEARCH):
-        if isinstance(event, Skip):
-            skips.append(event)
-        elif event.job is copy.job:
+        if isinstance(event, Run):
             return event
-    if skips and copy.enabled and copy.at < NEVER:
-        return f"no run is allowed before {skips[-1].at.date()}: {in_words(skips[-1].reason)}"
-    block = copy.rules.block(now) if copy.rules else None
-    return in_words(skips[-1].reason if skips else block.reason if block else SkipReason.PAST)
+        last = event
+    if last and copy.enabled and copy.at < NEVER:
+        return f"no run is allowed before {last.at.date()}: {last.reason.text}"
+    cause = last or copy.rules.block(now)
+    return (cause.reason if cause else SkipReason.PAST).text

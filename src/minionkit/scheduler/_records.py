@@ -47,6 +47,11 @@ class SkipReason(str, enum.Enum):
     def __str__(self) -> str:
         return self.value
 
+    @property
+    def text(self) -> str:
+        """The reason in words."""
+        return _IN_WORDS[self]
+
 
 _IN_WORDS = {
     SkipReason.DISABLED: "the job or the whole schedule is disabled",
@@ -67,10 +72,6 @@ _IN_WORDS = {
     SkipReason.CLAIMED_ELSEWHERE: "another replica claimed it",
     SkipReason.UNCLAIMED: "its claim could not be confirmed",
 }
-
-
-def in_words(reason: SkipReason) -> str:
-    return _IN_WORDS[reason]
 
 
 class Run:
@@ -120,7 +121,7 @@ class Skip:
         span = self.slot.isoformat(" ", "seconds")
         span = f"from {span} to {self.until.isoformat(' ', 'seconds')}" if self.until else span
         cause = f" ({self.error})" if self.error else ""
-        return f"{quoted(self.job.name)} skipped {span}: {in_words(self.reason)}{cause}"
+        return f"{quoted(self.job.name)} skipped {span}: {self.reason.text}{cause}"
 
 
 def skip_of(run: Run, reason: SkipReason, error: BaseException | None = None) -> Skip:
@@ -157,7 +158,6 @@ class History:
     running: int = 0
     claiming: int = 0  # how many of those have not started, since their claim is unanswered
     last_start: float | None = None
-    previous_start: float | None = None  # in case the last run is withdrawn before it starts
     has_ended: bool = False
     last_error: BaseException | None = None
     last_skip: Skip | None = None

@@ -10,11 +10,13 @@ from typing import Any
 import attrs
 
 from minionkit import _files
-from minionkit._checks import printable
-from minionkit.jobs import Cron, Every, Once, Settings
-from minionkit.scheduler._records import LAST_INSTANT, Skip, SkipReason
-from minionkit.scheduler._rules import INSTANT
-from minionkit.scheduler._timeline import NEVER, Grid, Timeline
+from minionkit._checks import printable, quoted
+from minionkit.errors import UsageError
+from minionkit.scheduler._progress import Progress, progress_of
+from minionkit.scheduler._records import Skip
+from minionkit.scheduler._rules import NEVER
+from minionkit.scheduler._steps import is_fixed_time
+from minionkit.scheduler._timeline import Timeline
 
 _log = logging.getLogger("minionkit.scheduler")
 
@@ -25,61 +27,25 @@ _SAVE_EVERY = 60.0
 _KEEP_ABSENT = 90 * 86400  # a job may be missing from the schedule for a while and come back
 
 
-def _instant(value: object) -> float:
-    if isinstance(value, int | float) and abs(value) < LAST_INSTANT:
-        return float(value)
-    raise ValueError("a time is not a timestamp")
-
-
-def _instants(values: Iterable[object]) -> tuple[float, ...]:
-    return tuple(map(_instant, values))
-
-
-@attrs.frozen(kw_only=True)
-class _Progress:
-    trigger: str
-    done: float = attrs.field(converter=_instant)
-    origin: float | None = attrs.field(default=None, converter=attrs.converters.optional(_instant))
-    last_start: float | None = attrs.field(
-        default=None, converter=attrs.converters.optional(_instant)
-    )
-    skip: tuple[float, ...] = attrs.field(default=(), converter=_instants)
-    extra: tuple[float, ...] = attrs.field(default=(), converter=_instants)
-
-
 class RunState:
     """The file, and the decision when to write it. Its faults are reported and never raised."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise UsageError(f"state_file must be a path, not {quoted(path)}")
         self.problem: str | None = None
         self._path = Path(path).absolute()
-        self._absent: dict[str, _Progress] = {}  # loaded, but not yet matched with a job
+        self._absent: dict[str, Progress] = {}  # loaded, but not yet matched with a job
         self._in_doubt = 0.0
-        self._saved_done: dict[str, float] = {}
+        self._saved: dict[str, dict[str, Any]] = {}
         self._saved_at = -NEVER
-        self._failing = False
+        self._failing = self._is_a_schedule = False
         self._load()
 
-    def restore(self, timeline: Timeline, settings: Settings, now: float) -> list[Skip] | None:
-        """Continue a job from its saved progress. None if there is none that still applies."""
-        job = timeline.job
-        saved = self._absent.pop(job.name, None)
-        if saved is None:
-            return None
-        timeline.history.last_start = saved.last_start
-        if saved.trigger != _trigger_key(timeline):
-            return None
-        # A clock that is behind the saved time says nothing about how much has elapsed.
-        if timeline.floats and (job.run_on_start or saved.done > now + _SAVE_EVERY):
-            return None
-        timeline.resume(saved.done, saved.origin, settings, now)
-        timeline.dropped = saved.skip
-        for slot in saved.extra:
-            timeline.add_postponed_run(slot)
-        limit = now - 2 * INSTANT
-        if job.catch_up:
-            limit = min(limit, saved.done + self._in_doubt)
-        return timeline.skip_through(limit, now, SkipReason.NOT_RUNNING)
+    def restore(self, timeline: Timeline, now: float) -> list[Skip]:
+        """Continue a new timeline from its job's saved progress, if any."""
+        saved = self._absent.pop(timeline.job.name, None)
+        return saved.resume(timeline, now, self._in_doubt) if saved else []
 
     def is_due(self, advanced: Iterable[Timeline], now: float) -> bool:
         """Whether to save before the runs of these timelines may start."""
@@ -89,14 +55,15 @@ class RunState:
 
     def save(self, timelines: Iterable[Timeline], now: float, *, exact: bool = False) -> None:
         """Write the file. `exact` promises that the next run of any job saves it again."""
-        jobs = {
+        if self._is_a_schedule:
+            return
+        self._saved = {
             name: attrs.asdict(saved)
             for name, saved in self._absent.items()
-            if saved.done > now - _KEEP_ABSENT
+            if saved.latest > now - _KEEP_ABSENT
         }
-        jobs.update((t.job.name, saved) for t in timelines if (saved := _progress(t)))
-        document = {"format": _FORMAT, "version": _VERSION, "exact": exact, "jobs": jobs}
-        self._saved_done = {name: saved["done"] for name, saved in jobs.items()}
+        self._saved.update((timeline.job.name, progress_of(timeline)) for timeline in timelines)
+        document = {"format": _FORMAT, "version": _VERSION, "exact": exact, "jobs": self._saved}
         self._saved_at = -NEVER if exact else now
         try:
             _files.make_folder(str(self._path.parent))
@@ -109,17 +76,24 @@ class RunState:
                 self._failing, self.problem = False, None
 
     def _could_repeat(self, timeline: Timeline) -> bool:
-        saved = self._saved_done.get(timeline.job.name, -NEVER)
-        if timeline.dated or timeline.job.run_explicit or saved == -NEVER:
+        saved, done = self._saved.get(timeline.job.name, {}), timeline.regular.done
+        if timeline.shots and timeline.shots.done != saved.get("shot", -NEVER):
             return True
+        if "extra" in saved and len(saved["extra"]) != len(timeline.extras):
+            return True
+        if "done" not in saved:
+            return done > -NEVER
         # Any other job goes on from the time of the restart, so it cannot repeat a run.
-        guarded = timeline.job.catch_up or timeline.fixed_time
-        return guarded and not saved <= timeline.done <= saved + _SAVE_EVERY
+        guarded = timeline.job.catch_up or is_fixed_time(timeline)
+        return guarded and not saved["done"] <= done <= saved["done"] + _SAVE_EVERY
 
     def _load(self) -> None:
         try:
             data = _files.read_file(self._path)
-            if data is not None:
+            if data and b"schedule" in data and _FORMAT.encode() not in data:
+                self._is_a_schedule = True
+                self._report("looks like a schedule, and is left alone; give state_file a new path")
+            elif data is not None:
                 self._read(json.loads(data))
         except OSError as error:
             self._report(f"cannot be read ({error.strerror}); jobs start afresh")
@@ -132,7 +106,7 @@ class RunState:
         if document["version"] != _VERSION:
             raise ValueError("it is from a newer version of minionkit")
         self._in_doubt = 0.0 if document["exact"] else _SAVE_EVERY
-        self._absent = {name: _Progress(**saved) for name, saved in document["jobs"].items()}
+        self._absent = {name: Progress(**saved) for name, saved in document["jobs"].items()}
 
     def _set_aside(self) -> str:
         aside = self._path.with_name(f"{self._path.name}.damaged-{os.urandom(3).hex()}")
@@ -147,31 +121,3 @@ class RunState:
         if problem != self.problem:
             _log.error("%s", problem)
         self.problem = problem
-
-
-def _progress(timeline: Timeline) -> dict[str, Any] | None:
-    done = timeline.done
-    if done == -NEVER:
-        if isinstance(timeline.slots, Grid) or timeline.began == -NEVER:
-            return None  # it still owes its start-up run
-        done = timeline.began - 2 * INSTANT
-    saved: dict[str, Any] = {"trigger": _trigger_key(timeline), "done": done}
-    if isinstance(timeline.slots, Grid):
-        saved["origin"] = timeline.slots.origin
-    optional = {
-        "last_start": timeline.history.last_start,
-        "skip": timeline.dropped,
-        "extra": timeline.owed,
-    }
-    return saved | {key: value for key, value in optional.items() if value}
-
-
-def _trigger_key(timeline: Timeline) -> str:
-    """Progress applies only to the trigger that made it."""
-    trigger = timeline.job.trigger
-    if isinstance(trigger, Every):
-        return f"{'every' if timeline.floats else 'aligned'} {float(trigger.seconds)!r}"
-    if isinstance(trigger, Cron):
-        return f"cron {trigger.expression}"
-    moments = [trigger.moment] if isinstance(trigger, Once) else trigger.moments
-    return "at " + ", ".join(sorted(map(str, moments)))

@@ -1,362 +1,255 @@
 """One job's future. Real firing and previews both consume it, so they cannot disagree."""
 
 import copy
-import enum
-import math
-from datetime import tzinfo
-from heapq import heappop, heappush
+from typing import NamedTuple
 
 import attrs
 
-from minionkit.jobs import Cron, Every, Job, Once, Settings, When
-from minionkit.scheduler._records import LAST_INSTANT, History, Run, Skip, SkipReason, to_datetime
-from minionkit.scheduler._rules import INSTANT, Block, Rules, instants, rules_for
+from minionkit.jobs import Cron, Every, Job, Once, When
+from minionkit.scheduler._records import History, Run, Skip, SkipReason, to_datetime
+from minionkit.scheduler._rules import INSTANT, NEVER, Block, Rules, instants
+from minionkit.scheduler._track import Grid, Shots, Slots, Track
 
-NEVER = math.inf
-CORRECTION = 3 * 3600  # Debian cron takes a step this large as a correction of the clock
-_JITTER = 60  # a smaller step back repeats nothing, not even `* * * * *`
-_UNSET_CLOCK = 365 * 86400  # a step this large means that the clock had never been set
-_LOOKAHEAD = 64  # slots planned at a time, where splay lets a run overtake earlier ones
 _OVERDUE_SKIPS = 16  # after a stall, the search for a run to make up gives up here
+_SAME_SLOT = 1e-3  # steps of the clock round an interval's slots a little
 
 
-class _Kind(enum.IntEnum):
-    REGULAR = enum.auto()
-    START = enum.auto()
-    POSTPONED = enum.auto()
-    EXPLICIT = enum.auto()
-    MAKE_UP = enum.auto()
+class Extra(NamedTuple):
+    """A start-up, postponed or make-up run."""
 
-
-_RELATIVE = (_Kind.START, _Kind.POSTPONED)  # counted from a moment, not read off the calendar
-
-
-@attrs.frozen(weakref_slot=False)
-class Grid:
-    """An interval's slots, computed from the origin so that rounding never adds up."""
-
-    period: float
-    origin: float
-
-    def next_after(self, instant: float, zone: tzinfo, seed: str) -> float | None:
-        passed = (instant - self.origin + INSTANT) // self.period
-        slot = self.origin + (passed + 1) * self.period if passed >= 0 else self.origin
-        return slot if slot < LAST_INSTANT else None
-
-    def last_until(self, instant: float, zone: tzinfo, seed: str) -> float | None:
-        return self.origin + (instant - self.origin + INSTANT) // self.period * self.period
-
-
-@attrs.frozen
-class Context:
-    """What all of a scheduler's timelines have in common."""
-
-    agent_id: str
-    aligned: bool
+    at: float
+    slot: float
+    is_relative: bool  # counted from a moment, and not read off the calendar
 
 
 @attrs.define(eq=False, weakref_slot=False)
 class Timeline:
-    """A cursor over a trigger's slots, and the launches planned from them.
+    """A job's runs come from three places: slots that repeat, slots with a date, and extras.
 
-    A slot is when the trigger says to run; its launch may be later, by splay. All times are on
-    the wall clock, and `clock_stepped` keeps intervals true when that clock jumps.
+    All times are on the wall clock. `_steps` keeps them true when that clock jumps.
     """
 
     job: Job
-    zone: tzinfo
-    context: Context
+    rules: Rules
     history: History
-    slots: Grid | Cron | When | Once
+    regular: Track
     began: float
-    rules: Rules | None = None
-    seed: str = ""
+    floats: bool  # the regular slots count elapsed time, and do not stand on the calendar
+    shots: Track | None = None
+    extras: tuple[Extra, ...] = ()
+    dropped: tuple[float, ...] = ()  # slots to skip on request
     enabled: bool = True
     at: float = NEVER  # when `take` next has something to do
-    done: float = -NEVER  # the latest slot that was launched or skipped
-    _forgotten: float = -NEVER  # `done` before the clock went back, in case it returns
-    _cursor: float = NEVER  # the first slot that is not planned yet
-    _planned: list[tuple[float, float, _Kind]] | None = None  # a heap of (launch, slot, kind)
-    dropped: tuple[float, ...] = ()  # slots to skip on request
+    is_plain: bool = False  # the regular slots are all there is, and each simply fires
+    seen_ahead: float | None = None  # how far things had got before the clock went back
 
     @classmethod
     def begin(
-        cls, job: Job, zone: tzinfo, context: Context, history: History, now: float
+        cls, job: Job, rules: Rules, history: History, now: float, *, aligned: bool
     ) -> "Timeline":
         """A timeline with no past. It has no future either, until `configure` is called."""
         if not isinstance(job.trigger, Every):
-            return cls(job, zone, context, history, job.trigger, now)
+            return cls(job, rules, history, Track(_repeating(job.trigger), rules), now, False)
         period = job.trigger.seconds
-        grid = Grid(period, 0.0 if context.aligned else now)
         # Replicas share the start-up run: it is the occurrence that is under way.
-        began = now // period * period if context.aligned else now
-        timeline = cls(job, zone, context, history, grid, began)
+        began = now // period * period if aligned else now
+        track = Track(Grid(period, 0.0 if aligned else now), rules, start_up=began)
         if job.run_on_start is False:
-            timeline.done = began
-        return timeline
+            track.done = began
+        return cls(job, rules, history, track, began, not aligned)
 
     @property
-    def floats(self) -> bool:
-        """Whether the slots count elapsed time, instead of standing on the calendar."""
-        return isinstance(self.slots, Grid) and not self.context.aligned
+    def tracks(self) -> tuple[Track, ...]:
+        return (self.regular, self.shots) if self.shots else (self.regular,)
 
     @property
-    def dated(self) -> bool:
-        """Whether each slot is a one-shot."""
-        if isinstance(self.slots, When):
-            return all(moment.dated for moment in self.slots.moments)
-        return isinstance(self.slots, Once)
-
-    @property
-    def fixed_time(self) -> bool:
-        """Whether a slot must not repeat when the clock is set back a little."""
-        return self.context.aligned if isinstance(self.slots, Grid) else self.slots.fixed_time
-
-    @property
-    def owed(self) -> list[float]:
-        """The postponed and make-up runs, which the job's spec alone does not show."""
-        kinds = (_Kind.POSTPONED, _Kind.MAKE_UP)
-        return sorted(slot for _, slot, kind in self._planned or () if kind in kinds)
+    def done(self) -> float:
+        return max(self.regular.done, self.shots.done) if self.shots else self.regular.done
 
     def copy(self) -> "Timeline":
         twin = copy.copy(self)
-        twin._planned = copy.copy(self._planned)
+        twin.regular, twin.shots = copy.copy(self.regular), copy.copy(self.shots)
         return twin
 
-    def configure(self, job: Job, settings: Settings, since: float) -> None:
+    def configure(self, job: Job, rules: Rules, since: float) -> None:
         """Take a job with the same trigger, and plan what is not done from `since` on."""
-        self.job = job
-        self.enabled = job.enabled and settings.enabled
-        self.rules = rules_for(job, settings, self.zone)
-        if self.rules or (isinstance(self.slots, Cron) and self.slots.hashed):
-            self.seed = f"{self.context.agent_id}\0{job.name}"
-        extras = [extra for extra in self._extras() if extra[1] is not _Kind.EXPLICIT]
-        if job.run_explicit:
-            floor = max(since - 2 * INSTANT, self.done)
-            times = instants(job.run_explicit, self.zone)
-            extras += [(slot, _Kind.EXPLICIT) for slot in times if slot > floor]
-        self._replan(since, extras)
+        self.job, self.rules = job, rules
+        if (dated := _dated(job, rules)) or self.shots:
+            self.shots = Track(Shots(dated), rules, self.shots.done if self.shots else -NEVER)
+        for track in self.tracks:
+            track.rules = rules
+            track.seek(since)
+        self.refresh()
 
-    def reconfigure(self, job: Job, settings: Settings, now: float) -> None:
-        """Change the job, but neither its rhythm nor a run that is already due."""
-        self.configure(job, settings, self._reopen(now, self._first_open_slot()))
+    def first_open_slot(self, now: float) -> float:
+        """Where to plan from, so as not to lose a run that is due or held by splay."""
+        return min(now, *(track.slot for track in self.tracks))
 
-    def resume(self, done: float, origin: float | None, settings: Settings, now: float) -> None:
-        """Configure a new timeline to go on from an earlier process's progress."""
-        self.done = done
-        if isinstance(self.slots, Grid) and origin is not None:
-            self.slots = Grid(self.slots.period, origin)
-        self.began = -NEVER
-        self.forget_future(now, setback=done - now)
-        since = done if done <= now else now
-        self.configure(self.job, settings, self._reopen(now, since))
+    def is_waiting(self, now: float) -> bool:
+        """Whether this is an interval that is due, and waits for its range to open."""
+        grid = self.regular.slots
+        return isinstance(grid, Grid) and grid.origin - INSTANT > max(now, self.regular.done)
 
-    def succeed(self, old: "Timeline", now: float) -> None:
-        """A time that the job's old and new calendars share is neither repeated nor lost."""
-        if not isinstance(self.slots, Grid) and not isinstance(old.slots, Grid):
-            self.began = min(old._first_open_slot(), now)
-            if abs(old.done - now) <= INSTANT:
-                self.began = now + 4 * INSTANT
+    def wait_anew(self, now: float) -> None:
+        """Look again at what an interval waits for, after its range or the clock has changed."""
+        block = self.rules.block(now)
+        waits = block and block.reason is SkipReason.OUTSIDE_RANGE and block.until != NEVER
+        self._wait_for_range(block.until or now if block and waits else now)
+        self.refresh()
 
-    def add_start_run(self, now: float) -> None:
-        self._add(now, _Kind.START)
+    def add_extra(self, slot: float, *, is_relative: bool) -> None:
+        """A relative run keeps its exact time. Any other is splayed."""
+        if slot < NEVER and all(extra.slot != slot for extra in self.extras):
+            at = slot if is_relative else slot + self.rules.delay(slot, key=slot, gap=NEVER)
+            self.extras = tuple(sorted([*self.extras, Extra(at, slot, is_relative)]))
+            self.refresh()
 
-    def add_postponed_run(self, slot: float) -> None:
-        self._add(slot, _Kind.POSTPONED)
+    def drop(self, slot: float) -> None:
+        self.dropped += (slot,)
+        self.refresh()
 
-    def take_plain(self, now: float) -> float | None:
-        """The fast way to take a slot that is due: None unless it is the only thing to do."""
-        if self.rules or self._planned or self.dropped:
-            return None
-        slot = self._cursor
-        following = self.slots.next_after(slot, self.zone, self.seed)
+    def refresh(self) -> None:
+        """Bring `at` and `is_plain` up to date."""
+        shot = self.shots.at if self.shots else NEVER
+        self.at = min(self.regular.at, shot, self.extras[0].at if self.extras else NEVER)
+        self.is_plain = shot == NEVER and not (self.extras or self.dropped) and self.rules.are_plain
+
+    def take_plain(self, now: float) -> Run | None:
+        """The fast way to `take` a plain timeline's run. None if more than one is due."""
+        track, rules = self.regular, self.rules
+        slot = track.slot
+        following = track.slots.next_after(slot, rules.zone, rules.seed)
         if following is None or following <= now:
             return None
-        self.done = slot
-        self.at = self._cursor = following
-        return slot
+        track.done = slot
+        self.at = track.at = track.slot = following
+        return Run(self.job, slot, now, rules.zone)
 
     def take(self, now: float) -> list[Run | Skip]:
         """Deal with all that is due by `now`: at most one run, and skips for the rest."""
         events: list[Run | Skip] = []
-        while self.at <= now:
-            if not self._planned or self._planned[0][0] > now:
-                self._plan_cursor()
-            elif len(events) >= _OVERDUE_SKIPS:
-                events += self.skip_through(now, now, SkipReason.MISSED)
-            else:
-                _, slot, kind = heappop(self._planned)
-                events += self._decide(slot, kind, now)
-            self._look_ahead()
-        return events
+        stand_in = None
+        while self.at <= now and len(events) < _OVERDUE_SKIPS:
+            slot, is_regular = self._pop()
+            block = self._block(slot, now)
+            if block is None:
+                return events + self._launch(slot, now, is_regular=is_regular)
+            if job := self.rules.stand_in_for(block.reason):
+                stand_in = Run(job, slot, now, self.rules.zone)
+            until = self._sit_out(block, now, is_regular=is_regular)
+            events.append(self.skip(block.reason, slot, now, until))
+            self.refresh()
+        events += self.skip_through(now, now, SkipReason.MISSED)
+        return [*events, stand_in] if stand_in else events
 
     def skip_through(self, limit: float, now: float, reason: SkipReason) -> list[Skip]:
-        """Give up every launch that is due by `limit`, without walking through them."""
+        """Give up every launch that is due by `limit`."""
         slots = self._drop_through(limit)
-        if not slots:
-            return []
-        return [self.skip(reason, min(slots), now, max(slots))]
+        return [self.skip(reason, min(slots), now, max(slots))] if slots else []
 
-    def skip(self, reason: SkipReason, slot: float, now: float, until: float | None = None) -> Skip:
-        spans = until is not None and slot + INSTANT < until < NEVER
+    def skip(self, reason: SkipReason, slot: float, now: float, until: float = NEVER) -> Skip:
+        zone = self.rules.zone
         return Skip(
             job=self.job,
             reason=reason,
-            slot=to_datetime(slot, self.zone),
-            at=to_datetime(now, self.zone),
-            until=to_datetime(until, self.zone) if until and spans else None,
+            slot=to_datetime(slot, zone),
+            at=to_datetime(now, zone),
+            until=to_datetime(until, zone) if slot + INSTANT < until < NEVER else None,
         )
 
-    def clock_stepped(self, step: float, now: float) -> list[Skip]:
-        """The wall clock jumped by `step` seconds, while no time passed."""
-        was_unset = step >= _UNSET_CLOCK
-        extras = [
-            (slot + step if kind in _RELATIVE else slot, kind)
-            for slot, kind in self._extras()
-            if kind in _RELATIVE or slot >= now or not was_unset
-        ]
-        since = self._first_open_slot()
-        if isinstance(self.slots, Grid) and self.floats:
-            self.slots = Grid(self.slots.period, self.slots.origin + step)
-            self.began += step
-            self.done += step
-            self.dropped = tuple(slot + step for slot in self.dropped)
-            self._replan(self._reopen(now, since + step), extras)
-            return []
-        self.forget_future(now, setback=-step)
-        came_back = -NEVER < self._forgotten < now + CORRECTION and step > 0
-        if came_back:
-            self.done, self._forgotten = max(self.done, self._forgotten), -NEVER
-        since = self._slot_after(max(min(since, now) - 2 * INSTANT, self.done))
-        makes_up = (self.job.catch_up and came_back) or (
-            (self.job.catch_up or self.dated) and not was_unset
-        )
-        passed_over = step >= CORRECTION and since < now and not makes_up
-        self._replan(now if passed_over else since, extras)
-        return [self.skip(SkipReason.CLOCK_STEP, since, now, now)] if passed_over else []
-
-    def forget_future(self, now: float, *, setback: float) -> None:
-        """After the clock went back, let slots come again unless that would repeat a run."""
-        tolerated = CORRECTION if self.fixed_time else _JITTER
-        if self.done > now and setback >= tolerated and not self.dated:
-            self._forgotten, self.done = self.done, -NEVER
-
-    def _decide(self, slot: float, kind: _Kind, now: float) -> list[Run | Skip]:
-        self.done = max(self.done, slot)
-        block = self._block(slot, now)
-        if block is None:
-            if kind is not _Kind.REGULAR:
-                self._restart_at(slot)
-            return self._launch(self.job, slot, now)
-        stand_in = self.rules.stand_in_for(block.reason) if self.rules else None
-        until = None
-        if block.until is not None:
-            if block.reason is SkipReason.IN_SKIP_RANGE and self.job.run_after_skip_range:
-                self._add(block.until + 1, _Kind.MAKE_UP)  # a second later, as in Salt
-            if kind is _Kind.REGULAR:
-                until = self._wait_out(block.reason, block.until, each_run=stand_in is not None)
-        skip = self.skip(block.reason, slot, now, until)
-        return [skip, *self._launch(stand_in, slot, now)] if stand_in else [skip]
+    def _pop(self) -> tuple[float, bool]:
+        """The next slot, and whether it is only a regular one. All that name it get one run."""
+        slot = next((t.slot for t in self.tracks if t.at == self.at), None)
+        slot = self.extras[0].slot if slot is None else slot
+        popped = [track for track in self.tracks if abs(track.slot - slot) <= INSTANT]
+        for track in popped:
+            track.pop()
+        if self.extras:
+            self.extras = tuple(e for e in self.extras if abs(e.slot - slot) > INSTANT)
+        return slot, self.regular in popped
 
     def _block(self, slot: float, now: float) -> Block | None:
-        if any(abs(slot - dropped) < 100 * INSTANT for dropped in self.dropped):
-            self.dropped = tuple(other for other in self.dropped if other > slot + 100 * INSTANT)
+        if any(abs(slot - dropped) < _SAME_SLOT for dropped in self.dropped):
+            self.dropped = tuple(later for later in self.dropped if later > slot + _SAME_SLOT)
             return Block(SkipReason.REQUESTED)
-        if self.rules is None:
-            return None
         if self.rules.is_listed(slot):
             return Block(SkipReason.SKIP_EXPLICIT)
         return self.rules.block(slot) or self.rules.block(now)
 
-    def _wait_out(self, reason: SkipReason, until: float, *, each_run: bool) -> float | None:
-        """Pass over the slots that a window blocks, unless each needs a stand-in."""
-        if isinstance(self.slots, Grid) and reason is SkipReason.OUTSIDE_RANGE and until < NEVER:
-            if self.floats:
-                self.slots = Grid(self.slots.period, until)
-            else:
-                self._add(until, _Kind.MAKE_UP)
-        elif each_run:
-            return None
-        self._replan(until, self._extras())
+    def _sit_out(self, block: Block, now: float, *, is_regular: bool) -> float:
+        """Pass over the slots that a window blocks. Returns the end of that stretch."""
+        reason, until = block
+        if until is None:
+            return NEVER
+        if reason is SkipReason.IN_SKIP_RANGE and self.job.run_after_skip_range:
+            self.add_extra(until + 1, is_relative=False)  # a second later, as in Salt
+        if not is_regular:
+            return NEVER
+        is_interval = isinstance(self.regular.slots, Grid)
+        if is_interval and reason is SkipReason.OUTSIDE_RANGE and until < NEVER:
+            return self._wait_for_range(until)
+        if self.rules.stand_in_for(reason) and until > now:  # each slot ahead needs a stand-in
+            self.regular.seek(now)
+            return NEVER
+        self.regular.seek(until)
         return until
 
-    def _launch(self, job: Job, slot: float, now: float) -> list[Run | Skip]:
+    def _wait_for_range(self, opens: float) -> float:
+        grid = self.regular.slots
+        if isinstance(grid, Grid) and self.job.range:
+            opens = self.rules.restart_in(self.job.range, opens, grid.period)
+        if isinstance(grid, Grid) and self.floats:
+            self.regular.slots = Grid(grid.period, opens)
+            self.regular.done = min(self.regular.done, opens - 4 * INSTANT)
+        else:  # replicas cannot move their grid, so they agree on one more run
+            self.add_extra(opens, is_relative=False)
+        self.regular.seek(opens)
+        return opens
+
+    def _launch(self, slot: float, now: float, *, is_regular: bool) -> list[Run | Skip]:
         """One run for `slot` and all else that is overdue, named after the latest of them."""
-        missed = sorted({slot, *self._drop_through(now)})
-        if missed[-1] - missed[0] <= INSTANT:
-            return [Run(job, slot, now, self.zone)]
-        latest = slot if self._block(missed[-1], now) else missed[-1]
-        skip = self.skip(SkipReason.MISSED, missed[0], now, missed[-1])
-        return [skip, Run(job, latest, now, self.zone)]
+        missed = [slot, *self._drop_through(now)]
+        first, latest = min(missed), max(missed)
+        if first == latest:
+            if not is_regular:
+                self._restart(slot, now)
+            return [Run(self.job, slot, now, self.rules.zone)]
+        self._restart(now, now)
+        run = Run(self.job, slot if self._block(latest, now) else latest, now, self.rules.zone)
+        return [self.skip(SkipReason.MISSED, first, now, latest), run]
+
+    def _restart(self, slot: float, now: float) -> None:
+        """As in Salt, an interval starts again from an extra run, and from one after a stall."""
+        track = self.regular
+        if isinstance(track.slots, Grid) and self.floats:
+            track.slots, track.done = Grid(track.slots.period, slot), slot
+            track.seek(slot)
+            track.drop_through(now)
+            self.refresh()
 
     def _drop_through(self, limit: float) -> list[float]:
-        """Discard the launches due by `limit`. Their first and last slots are in the result."""
-        slots = []
-        surely_due = limit - (self.rules.splay.end if self.rules and self.rules.splay else 0)
-        if self._cursor <= surely_due:
-            last = self.slots.last_until(surely_due, self.zone, self.seed) or self._cursor
-            slots += [self._cursor, last]
-            self._cursor = self._slot_after(max(last, surely_due))
-        while self._cursor <= limit:
-            self._plan_cursor()
-        while self._planned and self._planned[0][0] <= limit:
-            slots.append(heappop(self._planned)[1])
-        self.done = max([self.done, *slots])
-        self._look_ahead()
+        slots = [slot for track in self.tracks for slot in track.drop_through(limit)]
+        if self.extras:
+            slots += [extra.slot for extra in self.extras if extra.at <= limit]
+            self.extras = tuple(extra for extra in self.extras if extra.at > limit)
+        self.refresh()
         return slots
 
-    def _restart_at(self, slot: float) -> None:
-        """As in Salt, an interval starts again from an extra run."""
-        if isinstance(self.slots, Grid) and self.floats:
-            self.slots = Grid(self.slots.period, slot)
-            self._replan(slot, self._extras())
 
-    def _reopen(self, now: float, since: float) -> float:
-        """Undo any waiting for a window, which may have moved. Returns where to plan from."""
-        if isinstance(self.slots, Grid) and self.slots.origin > now:
-            self.slots = Grid(self.slots.period, now)
-            self.done = min(self.done, now - 2 * INSTANT)
-        return min(since, now)
+_NO_SLOTS = Shots(())
 
-    def _first_open_slot(self) -> float:
-        return min([self._cursor, *(slot for _, slot, _ in self._planned or ())])
 
-    def _extras(self) -> list[tuple[float, _Kind]]:
-        return [(slot, kind) for _, slot, kind in self._planned or () if kind is not _Kind.REGULAR]
+def _repeating(trigger: Cron | When | Once) -> Slots:
+    if isinstance(trigger, When):
+        moments = [moment for moment in trigger.moments if not moment.dated]
+        return When(*moments) if moments else _NO_SLOTS
+    return trigger if isinstance(trigger, Cron) else _NO_SLOTS
 
-    def _replan(self, since: float, extras: list[tuple[float, _Kind]]) -> None:
-        self._planned = None
-        for slot, kind in extras:
-            self._plan(slot, kind)
-        after = max(since - 2 * INSTANT, self.done)
-        self._cursor = self._slot_after(after) if after < NEVER else NEVER
-        self._look_ahead()
 
-    def _add(self, slot: float, kind: _Kind) -> None:
-        if slot < NEVER and (slot, kind) not in self._extras():
-            self._plan(slot, kind)
-            self._look_ahead()
-
-    def _look_ahead(self) -> None:
-        """Plan splayed slots until the earliest launch is known, and set `at`."""
-        if self.rules and self.rules.splay:
-            for _ in range(_LOOKAHEAD):
-                if self._cursor >= (self._planned[0][0] if self._planned else NEVER):
-                    break
-                self._plan_cursor()
-        self.at = min(self._cursor, self._planned[0][0]) if self._planned else self._cursor
-
-    def _plan_cursor(self) -> None:
-        self._plan(self._cursor, _Kind.REGULAR)
-        self._cursor = self._slot_after(self._cursor)
-
-    def _plan(self, slot: float, kind: _Kind) -> None:
-        starts_interval = slot == self.began and isinstance(self.slots, Grid)
-        exact = starts_interval or kind in _RELATIVE
-        delay = self.rules.delay(slot, self.seed) if self.rules and not exact else 0.0
-        self._planned = self._planned or []
-        heappush(self._planned, (slot + delay, slot, kind))
-
-    def _slot_after(self, instant: float) -> float:
-        slot = self.slots.next_after(instant, self.zone, self.seed)
-        return NEVER if slot is None else slot
+def _dated(job: Job, rules: Rules) -> tuple[float, ...]:
+    moments = job.run_explicit
+    if isinstance(job.trigger, When):
+        moments += tuple(moment for moment in job.trigger.moments if moment.dated)
+    elif isinstance(job.trigger, Once):
+        moments += (job.trigger.moment,)
+    return instants(moments, rules.zone) if moments else ()

@@ -7,7 +7,7 @@ import attrs
 
 from minionkit import _checks
 from minionkit.errors import UsageError
-from minionkit.jobs import InvalidJob, Schedule, parse_schedule
+from minionkit.jobs import InvalidJob, Job, Schedule, parse_schedule
 from minionkit.scheduler import Run, Scheduler, Skip
 from minionkit.testing._clock import DEFAULT_START, FakeClock
 
@@ -20,13 +20,13 @@ class Simulation:
 
     runs: tuple[Run, ...]
     skips: tuple[Skip, ...]
-    _names: frozenset[str] = attrs.field(repr=False)
+    _jobs: Mapping[str, Job] = attrs.field(repr=False)
 
     def times(self, name: str) -> list[datetime]:
-        """When the job `name` was launched."""
-        if name not in self._names:
+        """When the job `name` launched its own function, and not the schedule's skip_function."""
+        if name not in self._jobs:
             raise UsageError(f"the schedule has no valid job {_checks.quoted(name)}")
-        return [run.at for run in self.runs if run.job.name == name]
+        return [run.at for run in self.runs if run.job is self._jobs[name]]
 
 
 def simulate(
@@ -41,6 +41,8 @@ def simulate(
 
     A mapping of specs is parsed first, and a bad job in it raises `InvalidJob`.
     """
+    if not isinstance(days, int | float) or not 0 < days < 1e6:
+        raise UsageError(f"days must be a number above 0, not {_checks.quoted(days)}")
     if not isinstance(schedule, Schedule):
         schedule = parse_schedule(schedule)
         if errors := [problem for problem in schedule.problems if problem.severity == "error"]:
@@ -48,12 +50,10 @@ def simulate(
     clock = FakeClock(start)
     scheduler = Scheduler(agent_id=agent_id, timezone=timezone, clock=clock)
     scheduler.update(schedule)
-    if not isinstance(days, int | float) or not 0 < days < 1e6:
-        raise UsageError(f"days must be a number above 0, not {_checks.quoted(days)}")
     end = datetime.fromtimestamp(clock.time(), _UTC) + timedelta(days=days)
     events = list(scheduler.preview(until=end))
     return Simulation(
         tuple(event for event in events if isinstance(event, Run)),
         tuple(event for event in events if isinstance(event, Skip)),
-        frozenset(schedule.jobs),
+        schedule.jobs,
     )
