@@ -14,12 +14,14 @@ from minionkit.jobs._parse import SETTINGS
 LIKELY = [
     *(None, True, False, 0, 1, 5, 1020, -1, 0.5, 1e308, float("nan"), 10**5000, "", "5", "5m"),
     *("a.b", "a.c x y=1", "a.b(1)", "ping", "c:\tmp", "\ud800", "yes", "a=1", "UTC", "Berlin"),
+    *("None", "9am, 5pm", "1-9", "'* * * * *'", 1893456000, ("a.b", 1), {"a.b": [{1: 1}]}),
     *("9am", "5pm", "Friday", "31st", "Feb 29", "2030-01-01", "2031-01-01T09:00:00+02:00", "tea"),
     *("0001-01-01", "9999-12-31 23:59", "9am-5pm", "0 3 * * *", "H * * * *", "%Y-%m-%d", b"x"),
     *(datetime.datetime.max, datetime.date(2030, 1, 1), datetime.time(9), datetime.timedelta(1)),
     *(datetime.timezone.utc, Splay(1, 2), Window("9am", "5pm"), object(), frozenset([1]), 1j),
 ]
 scalars = st.integers(0, len(LIKELY) - 1).map(lambda at: LIKELY[at]) | st.text(max_size=6)
+names = scalars.filter(lambda each: not isinstance(each, dict))
 inner_keys = st.sampled_from(["start", "end", "invert", "time", "time_fmt", "from", "y", 1, None])
 values = st.one_of(
     scalars,
@@ -30,8 +32,9 @@ values = st.one_of(
         max_leaves=4,
     ),
 )
+MISPLACED = ("start", "end", "invert", "a.b", "hour", "minute", "interval")
 keys = st.sampled_from(
-    [*sorted(KNOWN), "minuets", "every", "owner", "_x", "tz", "skip_function", 1]
+    [*sorted(KNOWN), "minuets", "every", "owner", "_x", "tz", "skip_function", 1, *MISPLACED]
 )
 bases = st.sampled_from([{}, {"minutes": 5}, {"cron": "0 3 * * *"}, {"when": "5pm"}])
 specs = st.builds(
@@ -70,7 +73,7 @@ def test_a_spec_gives_a_job_that_round_trips_or_errors_whose_suggestion_parses(s
 
 
 @settings(max_examples=200)
-@given(st.dictionaries(st.sampled_from(SETTINGS) | scalars, values | specs, max_size=3), options)
+@given(st.dictionaries(st.sampled_from(SETTINGS) | names, values | specs, max_size=3), options)
 def test_no_entry_affects_its_neighbour(entries, options):
     schedule = parse_schedule(entries | {"neighbour": {"function": "a.b", "days": 1}}, **options)
     assert "neighbour" in schedule.jobs

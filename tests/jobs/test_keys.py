@@ -27,6 +27,9 @@ DAY = {"start": "9am", "end": "5pm"}
         ({"when": ["5:00pm", "Monday 9am"]}, When("Mon 09:00", "17:00")),
         ({"when": datetime.datetime(2030, 1, 2, 3, 4)}, When("2030-01-02 03:04")),
         ({"once": "02.01.2030 03h04", "once_fmt": "%d.%m.%Y %Hh%M"}, Once("2030-01-02 03:04")),
+        ({"once": 20300102, "once_fmt": "%Y%m%d"}, Once("2030-01-02")),
+        ({"when": "Weds 3pm"}, When("Wednesday 15:00")),
+        ({"seconds": 10**9}, Every(seconds=1e9)),
         ({"run_explicit": ["2030-01-02 03:04"]}, When("2030-01-02 03:04")),
     ],
 )
@@ -41,6 +44,7 @@ def test_triggers(keys, trigger):
         ({"func": "test.ping", "fun": None}, "function", "test.ping"),
         ({"job_args": ("a",), "args": []}, "args", ["a"]),
         ({"job_kwargs": [{"a": 1}, {"b": 2}]}, "kwargs", {"a": 1, "b": 2}),
+        ({"args": {}}, "args", []),
         ({"name": "backups"}, "group", "backups"),
         ({"enabled": "False"}, "enabled", False),
         ({"dry_run": 1}, "dry_run", True),
@@ -79,7 +83,7 @@ def test_what_salt_adds_changes_nothing():
     [
         *[
             ("minutes", bad, "bad-interval")
-            for bad in (0, -1, True, "", [5], "nan", 10**400, "1:30")
+            for bad in (0, -1, True, "", [5], "nan", 10**400, 10**9, "1:30")
         ],
         ("function", None, "no-function"),
         ("function", ["a.b", "c.d"], "bad-function"),
@@ -133,6 +137,13 @@ def test_a_bad_value_is_refused_by_name(key, value, code):
         ({"when": ["0 3 * * *"]}, {"cron": "0 3 * * *"}),
         ({"when": 1020}, {"when": "17:00"}),
         ({"when": ["9am", 1020]}, {"when": ["9am", "17:00"]}),
+        ({"when": "6am, 6:30pm"}, {"when": ["6am", "6:30pm"]}),
+        ({"when": "Mon 6am and Fri 6pm"}, {"when": ["Mon 6am", "Fri 6pm"]}),
+        ({"once": 1893456000}, {"once": "2030-01-01T00:00:00+00:00"}),
+        ({"when": "None", "hours": 1}, {"hours": 1}),
+        ({"cron": "@every 5m"}, {"minutes": 5}),
+        ({"cron": "'\\*/5 * * * *'"}, {"cron": "*/5 * * * *"}),
+        ({"cron": "0, 30 * * * *"}, {"cron": "0,30 * * * *"}),
         ({"cron": "daily"}, {"cron": "@daily"}),
         ({"seconds": 0, "cron": "@daily"}, {"cron": "@daily"}),
         ({"cron": "5:00pm"}, {"when": "5:00pm"}),
@@ -165,7 +176,8 @@ def test_a_trigger_is_corrected(keys, fixed):
         ({"range": {"start": 540, "end": 1020}}, {"range": {"start": "09:00", "end": "17:00"}}),
         ({"after": "10pm", "until": "6am"}, {"range": {"start": "22:00", "end": "06:00"}}),
         ({"splay": "2m"}, {"splay": 120}),
-        ({"splay": "10-15"}, {"splay": {"start": "10", "end": "15"}}),
+        ({"splay": "10-15"}, {"splay": {"start": 10, "end": 15}}),
+        ({"splay": "None", "args": "None"}, {}),
         ({"splay": {"start": 9, "end": 5}}, {"splay": {"start": 5, "end": 9}}),
         ({"splay": {"start": 0, "end": "1m"}}, {"splay": {"start": 0, "end": 60}}),
         ({"timeout": "1h"}, {"timeout": 3600}),
@@ -194,6 +206,64 @@ def test_a_guess_at_a_key_is_left_out_if_it_would_break_the_job():
     problems = refusal(BASE | {"args": "x", "ranges": "all"})
     assert problems[0].suggestion == BASE | {"args": ["x"], "ranges": "all"}
     assert job(ranges="all").warnings[0].suggestion is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"when": "Monday, Friday 5pm"}, "list each time"),
+        ({"when": "Monday 9am, 5pm"}, "list each time"),
+        ({"when": "tea time"}, "`whens`"),
+        ({"cron": "0 0 12 * * ?"}, "Quartz"),
+        ({"cron": "0 3 * * * root /bin/backup --password hunter2"}, "crontab"),
+        ({"hour": 3, "minute": 30}, "time of day"),
+        ({"interval": 60}, "'seconds'"),
+        ({"hours": 1, "skip_during_range": [DAY, DAY]}, "several windows"),
+    ],
+)
+def test_a_time_with_no_plain_fix_gets_a_hint_for_its_kind(keys, said):
+    problems = refusal(PING | keys)
+    assert said in str(problems[-1])
+    assert "hunter2" not in str(problems[-1])
+    assert problems[0].suggestion is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "fixed"),
+    [
+        (DAY, {"range": DAY}),
+        ({"skip_during_range": None, **DAY}, {"skip_during_range": DAY}),
+        ({"splay": None, "start": 1, "end": 9}, {"splay": {"start": 1, "end": 9}}),
+        ({"range": DAY, "invert": True}, {"range": DAY | {"invert": True}}),
+    ],
+)
+def test_the_parts_of_a_window_that_lost_their_indent_are_put_back(keys, fixed):
+    assert job(**keys).warnings[0].suggestion == BASE | fixed
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"test": True}, "under kwargs"),
+        ({"saltenv": "base"}, "under kwargs"),
+        ({"kwargs": None, "name_of": "x"}, "`kwargs` is empty"),
+        ({"whens": {"tea": "4pm"}}, "beside `schedule`"),
+        ({"other": BASE}, "job of its own"),
+    ],
+)
+def test_a_key_at_the_wrong_level_is_told_where_it_belongs(keys, said):
+    assert said in job(**keys).warnings[0].hint
+
+
+def test_a_function_written_as_a_key_is_moved():
+    problems = refusal({"cmd.run": ["ls"], "hours": 1})
+    assert problems[0].suggestion == {"function": "cmd.run", "args": ["ls"], "hours": 1}
+
+
+def test_a_missing_argument_is_reported_at_a_key_that_the_job_has():
+    functions = {"test.ping": lambda needed, other=0: None}
+    problems = refusal(BASE | {"job_kwargs": {"other": 1}}, functions=functions)
+    assert codes(problems) == [("bad-arguments", "job_kwargs")]
 
 
 def test_one_run_is_never_corrected_into_many():

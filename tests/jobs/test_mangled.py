@@ -78,6 +78,7 @@ def call(text, **keys):
         "sudo -u root salt '*' test.ping",
         "salt-call --local -l debug test.ping",
         "/usr/bin/salt-call test.ping",
+        "/usr/bin/salt-call test.ping >/dev/null 2>&1",
         "C:\\salt\\salt-call.bat test.ping",
         "salt-run test.ping",
         "$ sudo salt-call test.ping",
@@ -113,6 +114,21 @@ def test_only_the_name_is_kept(text):
         ("cmd.run'ls'", ["ls"], {}),
         ("cmd.run 'ls' /tmp shell = bash", ["ls", "/tmp"], {"shell": "bash"}),
         ("cmd.run true", ["true"], {}),
+        ("cmd.run grep \"a b\" '#' x cwd=/srv", ["grep \"a b\" '#' x"], {"cwd": "/srv"}),
+        ("cmd.run LANG=C make", ["LANG=C make"], {}),
+        ("cmd.run dd if=/dev/zero of=/x bg=true", ["dd if=/dev/zero of=/x"], {"bg": True}),
+        ("cmd.run mine=1 'ls -l'", ["ls -l"], {"mine": 1}),
+        (r"cmd.run 'echo it'\''s'", ["echo it's"], {}),
+        ("cmd.run \u2019ls -l\u2019", ["ls -l"], {}),
+        ("cmd.run 'ls' '#' '|' '='", ["ls", "#", "|", "="], {}),
+        ("salt '*' cmd.run '-l' -l debug", ["-l"], {}),
+        ("cmd.run job_args=\"['uptime']\"", ["uptime"], {}),
+        ("cmd.run(ls -l /tmp)", ["ls -l /tmp"], {}),
+        ("cmd.run['ls', 1]", ["ls", 1], {}),
+        (["cmd.run", "ls -l"], ["ls -l"], {}),
+        ({"cmd.run": ["ls -l"]}, ["ls -l"], {}),
+        ({"cmd.run": [{"cmd": "ls"}, {"cwd": "/"}]}, [], {"cmd": "ls", "cwd": "/"}),
+        ({"cmd.run": None}, [], {}),
         ("sudo salt '*' cmd.run 'df -h' --out json", ["df -h"], {}),
         ("function=cmd.run 'uptime'", ["uptime"], {}),
         ("function=cmd.run job_args=\"['uptime']\"", ["uptime"], {}),
@@ -178,6 +194,27 @@ def test_the_keys_of_a_pasted_schedule_add_become_keys():
 )
 def test_nothing_is_guessed_where_the_intent_is_not_plain(text):
     assert suggestion(text) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (" ", "empty"),
+        ("{{ pillar['function'] }}", "Jinja"),
+        ("test.ping && test.version", "several functions"),
+        ("cmd.run 'open", "command line"),
+        ("/usr/bin/salt-call state.apply >> /var/log/x", "command line"),
+        ("/usr/local/bin/backup.sh", "path"),
+        ("backup.sh --full", "not the name"),
+    ],
+)
+def test_what_cannot_be_repaired_is_called_what_it_is(text, said):
+    assert said in refusal({"function": text, "minutes": 5})[0].message
+
+
+def test_a_name_with_its_python_package_is_shortened():
+    spec = {"function": "salt.modules.test.ping", "minutes": 5}
+    assert refusal(spec, functions=["test.ping"])[0].suggestion["function"] == "test.ping"
 
 
 def test_arguments_merge_with_those_already_there():

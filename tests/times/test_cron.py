@@ -9,8 +9,8 @@ from cronsim import CronSim, CronSimError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minionkit.jobs import Cron
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._cron import Cron
 from tests.times import BERLIN, EXTREMES, UTC, ZONES, at, runs, wall
 
 

@@ -5,8 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from cronsim import CronSim
 
-from minionkit.jobs._cron import Cron
-from minionkit.jobs._triggers import Once, When
+from minionkit.jobs import Cron, Once, When
 from tests.times import BERLIN, UTC, ZONES, at, changes, runs, wall
 
 EXPRESSIONS = [

@@ -5,8 +5,8 @@ from dateutil import parser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minionkit.jobs import Moment
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._moments import Moment
 from tests.times import BERLIN, EXTREMES, UTC, ZONES, at, runs
 
 SPELLINGS = {

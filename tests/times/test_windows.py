@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minionkit.jobs import Window
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._windows import Window, doubt
+from tests.jobs.specs import job
 from tests.times import BERLIN, EXTREMES, ZONES, at, changes, wall
 
 
@@ -115,9 +116,12 @@ def test_in_words():
 
 
 def test_a_bare_day_as_an_end_draws_a_warning():
-    assert "'Friday 24:00'" in doubt(Window("Monday", "Friday")).hint
-    assert "'2027-06-10 24:00'" in doubt(Window("2027-06-08", "2027-06-10")).hint
-    assert doubt(Window("Monday", "Friday 00:00")) is None
+    def warnings(start, end):
+        return job(range={"start": start, "end": end}).warnings
+
+    assert "'Friday 24:00'" in warnings("Monday", "Friday")[0].hint
+    assert "'2027-06-10 24:00'" in warnings("2027-06-08", "2027-06-10")[0].hint
+    assert warnings("Monday", "Friday 00:00") == ()
 
 
 @settings(max_examples=150)

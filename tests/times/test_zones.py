@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minionkit.jobs import _zones
+from minionkit.jobs import Cron, _zones
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._cron import Cron
 from minionkit.jobs._zones import find_zone, local_zone
 from tests.times import BERLIN, EXTREMES, at
 

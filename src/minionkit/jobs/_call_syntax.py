@@ -4,8 +4,8 @@ import ast
 import re
 from typing import Any
 
+from minionkit.jobs._command_line import typed
 from minionkit.jobs._functions import is_name
-from minionkit.jobs._words import typed
 
 # The second form is for a path that ends in a backslash, which Python itself would not accept.
 _STRING = (

@@ -1,6 +1,7 @@
 """The cron trigger."""
 
 import math
+import re
 from bisect import bisect_left
 from datetime import tzinfo
 from functools import lru_cache
@@ -198,6 +199,13 @@ def _split(expression: str) -> list[str]:
         message = f"{quoted(expression)} is not a cron alias"
         raise BadValue("bad-cron", message, f"use one of {', '.join(_ALIASES)}")
     texts = _ALIASES.get(text, expression).split()
+    if len(texts) > 5 and re.match(r"[~.]?/|[A-Za-z]{2}", texts[5]) and "?" not in texts:
+        # What follows may be a command with a secret in it, so it is not shown.
+        hint = "keep the five fields of a crontab's line; its command goes under function and args"
+        raise BadValue("bad-cron", "this holds words after the five fields of cron", hint)
+    if len(texts) in (6, 7) and "?" in (texts[3], texts[5]):
+        message = f"cron {quoted(expression)} is in Quartz's order, with seconds first"
+        raise BadValue("bad-cron", message, f"seconds come sixth here, or {_HINT}")
     if not 5 <= len(texts) <= 7:
         message = f"cron {quoted(expression)} needs 5 to 7 fields, and has {len(texts)}"
         raise BadValue("bad-cron", message, _HINT)

@@ -44,6 +44,9 @@ def _simple(values: Iterable[object]) -> bool:
         elif type(value) is int:
             if value.bit_length() > MAX_INT_BITS:
                 return False
+        elif type(value) is float:
+            if not math.isfinite(value):
+                return False
         elif value is not True and value is not False and value is not None:
             return False
     return True

@@ -30,7 +30,9 @@ def function_name(value: object) -> str:
     raise BadValue(
         "bad-function",
         f"this must be the name of one function, not {kind(value)}",
-        "write one job for each function" if several else "write a name such as test.ping",
+        "write one job for each function, with its arguments under args"
+        if several
+        else "write a name such as test.ping",
         fix=value[0] if isinstance(value, list | tuple) and len(value) == 1 else None,
     )
 
@@ -63,6 +65,9 @@ def unknown_function(key: str, name: str, functions: Functions) -> Finding:
 @functools.lru_cache(maxsize=64)
 def _nearest_function(name: str, names: tuple[str, ...]) -> tuple[str | None, bool]:
     """Return the nearest name, and whether it is a mere slip away. Others may do other things."""
+    for each in names:  # `salt.modules.test.ping` for test.ping
+        if name.endswith(f".{each}"):
+            return each, True
     near = nearest(name, names)
     return near, bool(near and nearest(name, [near], 0.8))
 

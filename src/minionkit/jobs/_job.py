@@ -12,10 +12,10 @@ from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST, exact
 from minionkit.jobs._keys import KEY_OF_FIELD, KEYS, KNOWN
 from minionkit.jobs._moments import Moment
 from minionkit.jobs._problems import Finding, InvalidJob, Problem, kind
-from minionkit.jobs._review import review
 from minionkit.jobs._spec import explicit_spec, plain, trigger_spec
 from minionkit.jobs._splay import Splay
 from minionkit.jobs._triggers import Every, Once, Trigger, When
+from minionkit.jobs._verdict import review
 from minionkit.jobs._windows import Window
 
 Time = str | datetime.datetime | datetime.date | datetime.time | Moment
@@ -142,16 +142,15 @@ def _as_spec(name: str, trigger: object, options: dict[str, Any], extra: object)
     return {**options, **trigger_spec(trigger), **extra}
 
 
-def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> None:
+def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
     _set(job, "name", name if type(name) is str else str.__str__(name))
     for field, value in fields.items():
         _set(job, field, value)
     if warnings:
         _set(job, "warnings", warnings)
+    return job
 
 
 def assemble(name: object, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
     """Make a job from fields that have been checked already."""
-    job = object.__new__(Job)
-    _fill(job, name, fields, warnings)
-    return job
+    return _fill(object.__new__(Job), name, fields, warnings)

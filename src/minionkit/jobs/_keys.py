@@ -1,11 +1,12 @@
 """The table of a job's keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from minionkit.jobs import _timing, _values
 from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
 from minionkit.jobs._functions import function_name
+from minionkit.jobs._triggers import UNITS
 
 
 class Key(NamedTuple):
@@ -49,9 +50,14 @@ KEYS = {
     "metadata": Key("metadata", _values.data_mapping, EMPTY_DICT),
 }
 KEY_OF_FIELD = {rule.field: key for key, rule in reversed(KEYS.items())}
-TRIGGER_KEYS = frozenset({*_timing.UNITS, "cron", "when", "once", "once_fmt"})
+TRIGGER_KEYS = frozenset({*UNITS, "cron", "when", "once", "once_fmt"})
 # Salt adds these, and keys that begin with an underscore, to the jobs that it saves or lists.
 BOOKKEEPING = frozenset({"run", "saved"})
 # Options of Salt's schedule.add, each with the value that asks for nothing special.
 CALL_OPTIONS = {"persist": True, "offline": False, "test": False}
 KNOWN = frozenset({*KEYS, *TRIGGER_KEYS, *BOOKKEEPING, *CALL_OPTIONS})
+
+
+def looks_like_job(value: object) -> bool:
+    """Whether `value` is a mapping that names a function."""
+    return isinstance(value, Mapping) and any(key in value for key in ("function", "func", "fun"))

@@ -25,18 +25,19 @@ class Moment:
     daylight saving skips happens at the end of the gap, and a repeated one on its first pass.
     """
 
-    _parts: Parts = attrs.field(eq=False)
+    _parts: Parts = attrs.field(eq=False, alias="_parts")
     # Seconds from the epoch if dated, else from the start of each of `_days`.
-    _seconds: float
-    _days: Days | None
-    _offset: int | None
+    _seconds: float = attrs.field(alias="_seconds")
+    _days: Days | None = attrs.field(alias="_days")
+    _offset: int | None = attrs.field(alias="_offset")
 
     @classmethod
     def parse(cls, value: object, fmt: str | None = None) -> "Moment":
         """Read text, a datetime, a date or a time. Text is tried in the strptime `fmt` first."""
-        if fmt is not None and not (isinstance(fmt, str) and len(fmt) <= _MAX_LENGTH):
-            hint = "write a strptime format, such as '%Y-%m-%d %H:%M'"
-            raise BadValue("bad-time-format", f"{quoted(fmt)} is not a time format", hint)
+        if fmt is not None:
+            time_format(fmt)
+            if type(value) is int and 0 < value < 10**14:  # 20270608, for '%Y%m%d'
+                value = str(value)
         if isinstance(value, str) and len(value) <= _MAX_LENGTH:
             return _from_text(value, fmt)
         if isinstance(value, Moment):
@@ -121,6 +122,19 @@ class Moment:
         return None if day is None else day * DAY + seconds
 
 
+def time_format(value: object) -> str:
+    """Read a strptime format."""
+    if (
+        isinstance(value, str)
+        and "%" in value
+        and len(value) <= _MAX_LENGTH
+        and value.isprintable()
+    ):
+        return value
+    message = f"{quoted(value)} is not a time format"
+    raise BadValue("bad-time-format", message, "write a strptime format, such as '%Y-%m-%d %H:%M'")
+
+
 def _build(parts: Parts) -> Moment:
     year, month, day, weekday, seconds, offset = parts
     if year and month and day:
@@ -201,4 +215,9 @@ def _not_a_time(value: object) -> BadValue:
         fix = _clock_text(value * 60 if value <= 1440 else value, with_seconds=False)
         message = f"{value} is a number, which is what YAML makes of an unquoted {fix}"
         return BadValue("bad-time", message, f"put the time in quotes: '{fix}'", fix=fix)
+    if type(value) is int and 10**9 <= value < 2**32:
+        fix = datetime.fromtimestamp(value, timezone.utc).isoformat()
+        return BadValue(
+            "bad-time", f"{value} is a timestamp, not a time", f"write '{fix}'", fix=fix
+        )
     return BadValue("bad-time", f"{quoted(value)} is not a time", HINT)

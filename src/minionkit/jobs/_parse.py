@@ -6,13 +6,13 @@ from typing import Any
 from minionkit.errors import UsageError
 from minionkit.jobs import _timing, _values
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._frozen import FrozenDict
 from minionkit.jobs._functions import Functions, check_call, function_name, unknown_function
 from minionkit.jobs._job import Job, assemble
+from minionkit.jobs._keys import looks_like_job
 from minionkit.jobs._problems import Doubt, Finding, InvalidJob, Problem, kind
-from minionkit.jobs._review import SETTINGS, check_name, review
 from minionkit.jobs._schedule import Schedule, Settings
 from minionkit.jobs._spec import plain
+from minionkit.jobs._verdict import SETTINGS, check_name, review
 
 __all__ = [
     "SETTINGS",
@@ -46,8 +46,7 @@ def parse_job(
     `functions` holds the names that jobs may call, or maps them to callables, whose signatures
     are then checked too. `whens` maps aliases to times. Warnings are in the job's `warnings`.
     """
-    if functions is not None or whens is not None:
-        check_options(functions, whens)
+    check_options(functions, whens)
     job, problems = check_job(name, spec, functions=functions, whens=whens)
     if job is None:
         raise InvalidJob(problems)
@@ -78,7 +77,7 @@ def parse_schedule(
         problems += found
         if job is not None:
             jobs[job.name] = job
-    return Schedule(FrozenDict(jobs), settings, in_context(problems, settings))
+    return Schedule(jobs, settings, in_context(problems, settings))
 
 
 def in_context(problems: list[Problem], settings: Settings) -> list[Problem]:
@@ -131,7 +130,7 @@ def check_settings(
     for key in SETTINGS:
         if key not in mapping or (mapping[key] is None and key != "enabled"):
             continue
-        if _is_job(mapping[key]):
+        if isinstance(mapping[key], Job) or looks_like_job(mapping[key]):
             problems.append(check_name(key)[0].problem(key))
             continue
         value, finding = _read_setting(key, mapping[key], functions)
@@ -146,12 +145,6 @@ def check_settings(
             )
         problems.append(finding.problem(None, _corrected_setting(key, finding, functions)))
     return Settings(**(values if safe else values | {"enabled": False})), tuple(problems)
-
-
-def _is_job(value: object) -> bool:
-    if isinstance(value, Mapping):
-        return any(key in value for key in ("function", "func", "fun"))
-    return isinstance(value, Job)
 
 
 def _read_setting(

@@ -6,12 +6,12 @@ from typing import Any
 from minionkit._checks import quoted
 from minionkit.jobs import _timing
 from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._moments import time_format
 from minionkit.jobs._problems import Finding
-from minionkit.jobs._timing import UNITS
-from minionkit.jobs._triggers import Every, Trigger
+from minionkit.jobs._triggers import UNITS, Every, Trigger, whole_interval
 from minionkit.jobs._values import number
 
-NO_TRIGGER = Finding(
+_NO_TRIGGER = Finding(
     "no-trigger",
     None,
     "nothing says when to run, so the job never would",
@@ -23,14 +23,11 @@ def read_trigger(
     given: dict[str, Any], whens: Mapping[str, Any] | None, findings: list[Finding]
 ) -> Trigger | None:
     """Return the trigger that the keys in `given` spell, or add the reasons why not."""
-    if len(given) == 1:
+    if len(given) == 1:  # as in most jobs, which are spared the search for conflicts
         ((key, value),) = given.items()
-        if key in UNITS and type(value) is int and 0 < value < 1_000_000:
-            try:
-                return _timing.every(value * UNITS[key])
-            except BadValue:
-                pass  # read again below, where the fault is reported
-        elif key == "cron":
+        if key in UNITS and type(value) is int and (every := whole_interval(value * UNITS[key])):
+            return every
+        if key == "cron":
             return _calendar(key, value, None, whens, findings)
     return _any_trigger(given, whens, findings)
 
@@ -55,7 +52,7 @@ def _any_trigger(
         patch = dict.fromkeys(units) if all(number(each) == 0 for each in units.values()) else None
         findings.append(Finding("conflicting-triggers", [*found][-1], message, hint, patch))
     else:
-        findings.append(NO_TRIGGER)
+        findings.append(_NO_TRIGGER)
     return None
 
 
@@ -63,7 +60,7 @@ def _once_format(given: dict[str, Any], findings: list[Finding]) -> str | None:
     if "once_fmt" not in given:
         return None
     try:
-        fmt = _timing.time_format(given["once_fmt"])
+        fmt = time_format(given["once_fmt"])
     except BadValue as bad:
         findings.append(Finding.of("once_fmt", bad))
         return None
@@ -84,7 +81,7 @@ def _interval(units: dict[str, Any], findings: list[Finding]) -> Every | None:
     if len(amounts) < len(units):
         return None
     try:
-        return _timing.every(**amounts)
+        return Every(**amounts)
     except BadValue as bad:
         findings.append(
             Finding(bad.code, max(amounts, key=amounts.__getitem__), bad.message, bad.hint)

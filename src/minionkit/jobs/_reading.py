@@ -7,14 +7,15 @@ from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._data import fits_as_key, freeze, has_surrogate
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._functions import Functions, check_call, unknown_function
-from minionkit.jobs._idle import FILTERS, check_filters
-from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, TRIGGER_KEYS
+from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
+from minionkit.jobs._never_runs import FILTERS, check_filters
 from minionkit.jobs._problems import Doubt, Finding, Severity, kind
 from minionkit.jobs._read_trigger import read_trigger
 from minionkit.jobs._triggers import When
 from minionkit.jobs._unknown_keys import unknown_key
 
 MAX_KEYS = 200
+_TEST_HINT = "put it under kwargs to pass it to the function, or use `dry_run` to launch nothing"
 
 
 class Reading:
@@ -47,6 +48,8 @@ class Reading:
             self._check_call(functions)
         if not FILTERS.isdisjoint(fields):
             self.findings += check_filters(fields)
+        if self.findings:
+            self.findings = [_spot_none(each, spec) for each in self.findings]
 
     def _read_keys(self, name: object) -> dict[str, Any]:
         """Read each key that stands alone, and return those that spell the trigger."""
@@ -61,9 +64,10 @@ class Reading:
                     self._other_key(key, value)
                 continue
             field, read, default = rule
-            if value is default or (field == "group" and type(value) is str and value == name):
+            # Salt takes a null `enabled` for false, so that one is not simply left out.
+            if value is default or (value is None and field != "enabled"):
                 continue
-            if value is None and field != "enabled":  # Salt takes a null `enabled` for false
+            if field == "group" and isinstance(value, str) and value == name:
                 continue
             try:
                 value = read(value)
@@ -76,8 +80,6 @@ class Reading:
                 self._check_repeat(key, field, value)
             elif default is None or value != default:
                 fields[field] = value
-        if "group" in fields and fields["group"] == name:
-            del fields["group"]
         return timing
 
     def _add(
@@ -112,7 +114,7 @@ class Reading:
         elif key in CALL_OPTIONS:
             if value is not None and value is not CALL_OPTIONS[key]:
                 message = "this is an option of Salt's schedule.add, and has no effect in a job"
-                hint = "remove it" + ("; `dry_run` launches nothing" if key == "test" else "")
+                hint = _TEST_HINT if key == "test" else "remove it"
                 self._add("warning", "unused-key", key, message, hint)
         elif not key.startswith("_"):
             self._keep_unknown(str.__str__(key), value)
@@ -139,23 +141,22 @@ class Reading:
             hint = "add one, such as `function: test.ping`"
             self._add("error", "no-function", "function", "the job names no function", hint)
             return
-        text = self.spec[keys[0]]
         # Arguments can be merged once those already there are sound, which may take a round.
-        if isinstance(text, str) and self._arguments_are_sound():
-            patch = self._unmangle(keys, text)
+        if self._arguments_are_sound() and (patch := self._unmangle(keys[0])):
             self.findings = [
                 each._replace(patch=patch) if each.key == keys[0] else each
                 for each in self.findings
             ]
 
-    def _unmangle(self, keys: list[str], text: str) -> dict[str, Any] | None:
-        from minionkit.jobs._mangled import repair
+    def _unmangle(self, key: str) -> dict[str, Any] | None:
+        from minionkit.jobs._mangled import repair, repair_collection
 
-        call = repair(text)
+        value = self.spec[key]
+        call = repair(value) if isinstance(value, str) else repair_collection(value)
         call = call and call.merged(self.fields.get("args", []), self.fields.get("kwargs", {}))
-        if not call or any(self.spec.get(key) is not None for key in call.keys):
+        if not call or any(self.spec.get(each) is not None for each in call.keys):
             return None
-        patch = {keys[0]: call.function, **call.keys}
+        patch = {key: call.function, **call.keys}
         if call.args:
             patch[self._key("args")] = call.args
         if call.kwargs:
@@ -174,7 +175,8 @@ class Reading:
                 return
         kwargs = self.fields.get("kwargs", EMPTY_DICT)
         if misfit := check_call(name, functions, self.fields.get("args", ()), kwargs):
-            key = self._key(misfit.field)
+            # A missing argument is a fault of whichever of the two keys the job has.
+            key = (self._written(misfit.field) or self._written("kwargs") or ["args"])[0]
             renamed = {misfit.renames.get(old, old): value for old, value in kwargs.items()}
             patch = {key: renamed} if misfit.renames else None
             self._add("error", "bad-arguments", key, misfit.message, misfit.hint, patch)
@@ -185,3 +187,12 @@ class Reading:
         if named and not self._written("kwargs"):
             return finding._replace(patch={key: None, "kwargs": value})
         return finding
+
+
+def _spot_none(finding: Finding, spec: Mapping[Any, Any]) -> Finding:
+    """Jinja writes an unset value as `None`, which is text to YAML. It was meant as null."""
+    value = spec.get(finding.key) if finding.key in KNOWN and finding.severity == "error" else None
+    if finding.key is None or not (isinstance(value, str) and value == "None"):
+        return finding
+    hint = "YAML reads None as text; write null, or leave the key out"
+    return finding._replace(hint=hint, patch={finding.key: None})

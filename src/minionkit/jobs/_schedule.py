@@ -45,7 +45,7 @@ class Settings:
 
 
 def _jobs(jobs: Mapping[str, Job]) -> Mapping[str, Job]:
-    if not isinstance(jobs, Mapping):
+    if not isinstance(jobs, Mapping) or not all(isinstance(job, Job) for job in jobs.values()):
         raise UsageError("jobs must map names to jobs; parse_schedule() builds and checks that")
     return jobs if type(jobs) is FrozenDict else FrozenDict(jobs)
 

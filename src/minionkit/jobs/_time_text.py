@@ -29,6 +29,7 @@ _CLOCK = re.compile(
 )
 _COMPACT_ISO = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)?"
 _CRON = r"@[a-z]+|(?:[\d*?h][\d*?h,/()-]* ){2}[\d*?hl]\S*(?: \S+){2,4}"
+_ZONE_ABBREVIATION = r"(?!first|past|just)[a-z]{1,3}[sd]t|[cew]et|[cemp]t|msk"
 _LEAP_YEAR = "2000"  # Stands in for a missing year, so that 29 February passes.
 _FILLERS = {"at", "on", "of", "the", "every"}
 _RELATIVE = {"now", "today", "tonight", "tomorrow", "yesterday", "next", "last", "in", "ago"}
@@ -36,7 +37,7 @@ _WEEKDAYS = {
     (name.lower() + "s")[:length]: number
     for number, name in enumerate(WEEKDAY_NAMES)
     for length in range(3, len(name) + 2)
-}
+} | {"weds": 3}
 _MONTHS = {name.lower()[:length] for name in MONTH_NAMES for length in (3, None)} | {"sept"}
 
 
@@ -86,7 +87,7 @@ def _read(written: str) -> Parts:
 
 
 def _two_times() -> _Refused:
-    hint = "give each time its own entry in a list, or use a window with 'start' and 'end'"
+    hint = "list each time apart, or use cron ('0 17 * * mon-fri'), or a window's start and end"
     return _Refused("holds more than one time", hint)
 
 
@@ -154,11 +155,7 @@ def _kind(word: str, written: str) -> str:
         return "Y" if word.isdigit() and len(word) == 4 else "n"
     if word in _RELATIVE:
         raise _Refused("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
-    if re.fullmatch("[a-z]{1,3}[sd]t|[cew]et|[cemp]t|msk", word) and word not in (
-        "first",
-        "past",
-        "just",
-    ):
+    if re.fullmatch(_ZONE_ABBREVIATION, word):
         hint = "use the job's 'timezone' key, as in 'America/New_York', or an offset like '-05:00'"
         reason = f"has the zone abbreviation {word.upper()}, which can mean several offsets"
         raise _Refused(reason, hint, "ambiguous-timezone")

@@ -9,15 +9,15 @@ from typing import Any
 from minionkit._checks import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._cron import Cron
-from minionkit.jobs._moments import Moment
+from minionkit.jobs._moments import Moment, time_format
 from minionkit.jobs._problems import Doubt, kind, nearest
 from minionkit.jobs._splay import Splay
-from minionkit.jobs._triggers import Every, Once, When
+from minionkit.jobs._time_text import HINT
+from minionkit.jobs._triggers import UNITS, Once, When
 from minionkit.jobs._values import as_mapping, flag, number
-from minionkit.jobs._windows import Window, doubt
+from minionkit.jobs._windows import Window
 from minionkit.jobs._zones import find_zone
 
-UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 MAX_TIMES = 10_000
 _UNIT_WORDS = {
     "ms": 0.001,
@@ -35,7 +35,8 @@ def spelt_seconds(value: object) -> float | None:
         return number(value.total_seconds())
     if not isinstance(value, str) or len(value) > 80:
         return None
-    text = re.sub(r"^every (?=[a-z])", "1", value.strip().lower()).removeprefix("every ")
+    text = re.sub(r"^@?every (?=[a-z])", "1", value.strip().lower())
+    text = re.sub(r"^@?every ", "", text)
     part = r"([0-9]+(?:\.[0-9]+)?) *([a-z]+)[ ,]*"
     parts = re.findall(part, text)
     if not parts or re.sub(part, "", text) or any(unit not in _UNIT_WORDS for _, unit in parts):
@@ -63,25 +64,29 @@ def amount(value: object) -> float:
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def every(seconds: float = 0, minutes: float = 0, hours: float = 0, days: float = 0) -> Every:
-    """Return the interval, shared among the jobs that have it."""
-    return Every(seconds=seconds, minutes=minutes, hours=hours, days=days)
-
-
 _shared_cron = functools.lru_cache(maxsize=1024)(Cron)
 
 
 def cron(value: Any) -> Cron:
     """Read a cron expression."""
-    return _shared_cron(value) if type(value) is str else Cron(value)
+    if not isinstance(value, str):
+        return Cron(value)  # which says what is wrong
+    try:
+        return _shared_cron(str.__str__(value))
+    except BadValue as bad:
+        # The quotes and backslashes of a shell, and spaces after commas.
+        tidied = re.sub(r"""['"`\\\u2018\u2019\u201c\u201d]|(?<=,) +""", "", value)
+        raise BadValue(
+            bad.code, bad.message, bad.hint, fix=None if tidied == value else tidied
+        ) from None
 
 
-def when(value: object, aliases: Mapping[str, Any] | None) -> When:
+def when(value: object, whens: Mapping[str, Any] | None) -> When:
     """Read a time or a list of times, any of which may be one of the caller's aliases."""
+    aliases = whens or {}
 
     def entry(item: Any) -> Moment:
-        if not (aliases and isinstance(item, str)):
+        if not isinstance(item, str):
             return Moment.parse(item)
         try:
             return Moment.parse(aliases.get(item, item))
@@ -92,12 +97,25 @@ def when(value: object, aliases: Mapping[str, Any] | None) -> When:
             if alias := nearest(item, (each for each in aliases if isinstance(each, str)), 0.8):
                 hint = f"did you mean the alias {quoted(alias)}?"
                 raise BadValue(bad.code, bad.message, hint, fix=alias) from None
+            if bad.hint == HINT and re.fullmatch(r"[A-Za-z _-]+", item):
+                raise BadValue(bad.code, bad.message, f"{HINT}, or define it in `whens`") from None
             raise
 
-    moments = _each(value, entry)
-    if not moments:
-        raise BadValue("no-trigger", "the list of times is empty", "add a time, such as '5:00pm'")
-    return When(*moments)
+    try:
+        return When(*_each(value, entry))
+    except BadValue as bad:
+        fix = bad.fix or _listed_times(value)
+        raise BadValue(bad.code, bad.message, bad.hint, fix=fix) from None
+
+
+def _listed_times(value: object) -> list[str] | None:
+    """Take `6am, 6pm` apart. Not `Monday, Friday 5pm`, where the days share the time."""
+    if not isinstance(value, str) or len(value) > 1000:
+        return None
+    times = re.split(r"\s*(?:,|;|\band\b)\s*", value.strip())
+    alike = len({bool(re.match(r"\d\d?(:| ?[ap]m)", each, re.IGNORECASE)) for each in times}) == 1
+    timed = all(re.search(r"\d(:\d\d| ?[ap]m)", each, re.IGNORECASE) for each in times)
+    return times if len(times) > 1 and alike and timed else None
 
 
 def once(value: Any, fmt: str | None) -> Once:
@@ -125,14 +143,6 @@ def _explicit_time(item: Any) -> Moment:
         message = f"{quoted(str(found))} has no date, so it does not name one run"
         raise BadValue("bad-time", message, "write a date and time, such as '2030-04-16T12:50:00'")
     return found
-
-
-def time_format(value: object) -> str:
-    """Read a strptime format."""
-    if isinstance(value, str) and "%" in value and len(value) <= 100 and value.isprintable():
-        return value
-    message = f"{quoted(value)} is not a time format"
-    raise BadValue("bad-time-format", message, "write a strptime format, such as '%Y-%m-%d %H:%M'")
 
 
 def _each(value: object, read: Callable[[Any], Moment]) -> list[Moment]:
@@ -195,7 +205,8 @@ def _pair(value: object) -> dict[str, Any] | None:
     """Find the two ends in `9am-10am`, `9am to 10am` or `[9am, 10am]`, as a suggestion."""
     if isinstance(value, str) and len(value) < 200:
         ends = re.split(r"\s+(?:-|to|until)\s+|\s*(?:\u2013|\u2014|\.\.)\s*", value.strip())
-        value = ends if len(ends) == 2 else value.strip().split("-")
+        ends = ends if len(ends) == 2 else value.strip().split("-")
+        value = [int(end) if end.isascii() and end.isdigit() else end for end in ends]
     if not isinstance(value, list | tuple) or len(value) != 2:
         return None
     scalars = all(isinstance(end, str | int | float | datetime.date) for end in value)
@@ -215,6 +226,12 @@ def window(value: object) -> Window:
         if value.start is None or value.end is None:
             raise BadValue("bad-window", "the window lacks an end", "use `after` or `until`")
         return value
+    if (
+        isinstance(value, list)
+        and sum(isinstance(each, Mapping) and len(each) > 1 for each in value) > 1
+    ):
+        hint = "keep one; `range` and `skip_during_range` combine, and cron can list hours"
+        raise BadValue("bad-window", "this lists several windows, but takes only one", hint)
     parts = _ends(value, "bad-window", optional=("invert",))
     invert = flag(parts.get("invert", False))
     try:
@@ -223,8 +240,11 @@ def window(value: object) -> Window:
         ends = _pair(bad.fix)
         raise BadValue(bad.code, bad.message, bad.hint, fix=ends and parts | ends) from None
     found = Window(start, end, invert=invert)
-    if warning := doubt(found):
-        raise Doubt(warning.code, warning.message, warning.hint, value=found)
+    if end._parts.seconds is None:  # a bare day, which its author may mean to include
+        day = str(end).removesuffix("T00:00:00").removesuffix(" 00:00")
+        message = f"the window ends as {day} begins, so it leaves that day out"
+        hint = f"write '{day} 24:00' to include the day, or '{day} 00:00' if this is what you mean"
+        raise Doubt("window-excludes-day", message, hint, value=found)
     return found
 
 

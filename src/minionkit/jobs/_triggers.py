@@ -1,7 +1,7 @@
 """The triggers besides cron: an interval, a list of times, and a single time."""
 
 from datetime import date, time, tzinfo
-from functools import lru_cache
+from typing import TypeAlias
 
 import attrs
 
@@ -10,7 +10,7 @@ from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._cron import Cron
 from minionkit.jobs._moments import Moment
 
-_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 _SHORTEST = 0.001
 _LONGEST = 1000 * 365 * 86400
 
@@ -24,27 +24,32 @@ class Every:
     def __init__(
         self, *, seconds: float = 0, minutes: float = 0, hours: float = 0, days: float = 0
     ) -> None:
-        try:
-            total = _total(days, hours, minutes, seconds)
-        except TypeError:  # Unhashable, so not a number: let the check say which.
-            total = _total.__wrapped__(days, hours, minutes, seconds)
+        total = _checked_total((seconds, minutes, hours, days))
         object.__setattr__(self, "seconds", total)
 
     def __str__(self) -> str:
         words, rest = [], self.seconds
-        for unit, size in _UNITS.items():
+        for unit, size in reversed(UNITS.items()):
             count, rest = divmod(rest, size) if size > 1 else (round(rest, 6), 0)
             if count:
-                words.append(f"{count:.10g} {unit}{'' if count == 1 else 's'}")
+                words.append(f"{count:.10g} {unit[:-1] if count == 1 else unit}")
         return "every " + (words[0].removeprefix("1 ") if len(words) == 1 else " ".join(words))
 
 
-@lru_cache(maxsize=1024, typed=True)
-def _total(*counts: object) -> float:
+def whole_interval(seconds: int) -> Every | None:
+    """Return the interval, or None if it is out of range. Quicker than checking four units."""
+    if not 0 < seconds <= _LONGEST:
+        return None
+    every = object.__new__(Every)
+    object.__setattr__(every, "seconds", float(seconds))
+    return every
+
+
+def _checked_total(counts: tuple[object, ...]) -> float:
     total = 0.0
-    for count, (unit, size) in zip(counts, _UNITS.items(), strict=True):
+    for count, (unit, size) in zip(counts, UNITS.items(), strict=True):
         if isinstance(count, bool) or not isinstance(count, int | float) or not count >= 0:
-            message = f"{unit}s must be a number, 0 or more, not {quoted(count)}"
+            message = f"{unit} must be a number, 0 or more, not {quoted(count)}"
             raise BadValue("bad-interval", message, "write a plain number, as in 'minutes: 5'")
         total += min(count, _LONGEST + 1) * size
     if total < _SHORTEST:
@@ -64,7 +69,7 @@ class When:
 
     def __init__(self, *times: str | date | time | Moment) -> None:
         if not times:
-            raise BadValue("bad-time", "the list of times is empty", "give at least one time")
+            raise BadValue("no-trigger", "the list of times is empty", "add one, such as '5:00pm'")
         object.__setattr__(self, "moments", tuple(dict.fromkeys(map(Moment.parse, times))))
 
     def __str__(self) -> str:
@@ -117,7 +122,7 @@ class Once:
         return self.moment.last_until(t, zone)
 
 
-Trigger = Every | Cron | When | Once
+Trigger: TypeAlias = Every | Cron | When | Once
 
 
 def _in_words(moment: Moment) -> str:

@@ -99,15 +99,17 @@ def return_job(value: object) -> bool | str:
 
 def data_list(value: object) -> Any:
     """Read positional arguments."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):  # quicker than a union, which is built on each call
         return freeze(value) if value else EMPTY_LIST
-    from minionkit.jobs._words import listed
+    if isinstance(value, Mapping) and not value:
+        return EMPTY_LIST
+    from minionkit.jobs._command_line import listed
 
     raise BadValue(
         "not-a-list",
         f"this must be a list, not {kind(value)}",
         "put square brackets around the arguments; named ones go under kwargs",
-        fix=[] if isinstance(value, str | Mapping) and not value else listed(value),
+        fix=[] if isinstance(value, str) and not value else listed(value),
     )
 
 
@@ -116,7 +118,7 @@ def data_mapping(value: object) -> Any:
     mapping = value if type(value) is dict else as_mapping(value)
     if mapping is not None:
         return freeze(mapping) if mapping else EMPTY_DICT
-    from minionkit.jobs._words import keywords
+    from minionkit.jobs._command_line import keywords
 
     raise BadValue(
         "not-a-mapping",

@@ -61,17 +61,6 @@ class Window:
         return self._span.next_change(t, zone)
 
 
-def doubt(window: Window) -> BadValue | None:
-    """Return a warning if the window ends on a bare day, which its author may mean to include."""
-    end = window.end
-    if window.start is None or end is None or end._parts.seconds is not None:
-        return None
-    day = str(end).removesuffix("T00:00:00").removesuffix(" 00:00")
-    message = f"the window ends as {day} begins, so it leaves that day out"
-    hint = f"write '{day} 24:00' to include the day, or '{day} 00:00' if this is what you mean"
-    return BadValue("window-excludes-day", message, hint)
-
-
 @attrs.frozen
 class _Dated:
     """Between two instants."""
@@ -135,7 +124,7 @@ def _span(start: Moment | None, end: Moment | None) -> _Dated | _Repeating:
         if day and day > 28 and month in (None, 2):
             message = f"a window cannot turn on '{each}', a day that does not always come"
             raise BadValue("bad-window", message, "use 00:00 on the first of the next month")
-    edge = attrs.evolve(Moment.parse(_CYCLE_STARTS[given._cycle]), offset=given._offset)
+    edge = attrs.evolve(Moment.parse(_CYCLE_STARTS[given._cycle]), _offset=given._offset)
     return _Repeating(start or edge, end or edge)
 
 

@@ -11,7 +11,7 @@ from minionkit.jobs._frozen import thaw
 from minionkit.jobs._keys import KEYS, TRIGGER_KEYS
 from minionkit.jobs._problems import Doubt
 from minionkit.jobs._spec import plain
-from minionkit.jobs._timing import UNITS
+from minionkit.jobs._triggers import UNITS
 
 # Salt takes these names in schedule.add, but ignores them in a file.
 RENAMED = {"job_args": "args", "job_kwargs": "kwargs"}

@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from minionkit.jobs._data import MAX_DEPTH
 
@@ -13,6 +14,7 @@ QUOTES = {
     "\u2018": "\u2019",
     "\u201e": "\u201c",
     "\u201d": "\u201d",
+    "\u2019": "\u2019",
 }
 _KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
 _CONSTANTS = {
@@ -22,12 +24,28 @@ _CONSTANTS = {
 }
 
 
+class Word(NamedTuple):
+    """A word without its quotes, and as it was written. Only a bare `#` or `|` is syntax."""
+
+    text: str
+    written: str
+
+    @property
+    def quoted(self) -> bool:
+        return self.written[0] in QUOTES
+
+    @property
+    def keyword(self) -> str | None:
+        found = re.fullmatch(_KEYWORD, self.text)
+        return found[1] if found else None
+
+
 def is_modest(line: str) -> bool:
     """Whether a line is worth taking apart. Each quote or bracket may cost a pass over it."""
     return len(line) <= 10_000 and sum(map(line.count, "'\"[{")) <= 300
 
 
-def split(line: str) -> list[str] | None:
+def split(line: str) -> list[Word] | None:
     """Split at spaces, outside quotes and brackets. Return None if a quote is left open.
 
     A shell would eat the backslashes of a Windows path, which is why shlex is not used.
@@ -37,10 +55,12 @@ def split(line: str) -> list[str] | None:
         if line[at].isspace():
             at += 1
             continue
-        word = ""
+        word, start = "", at
         while at < len(line) and not line[at].isspace():
             if line[at] in QUOTES:
                 piece = _quoted(line, at)
+            elif line.startswith("'\\''", at - 1):  # a shell's way to write 'it'\''s'
+                piece = "'", at + 2
             elif line[at] in "[{" and (not word or word.endswith("=")):
                 piece = _bracketed(line, at)
             else:
@@ -48,7 +68,7 @@ def split(line: str) -> list[str] | None:
             if piece is None:
                 return None
             word, at = word + piece[0], piece[1]
-        words.append(word)
+        words.append(Word(word, line[start:at]))
     return words
 
 
@@ -123,7 +143,7 @@ def _collection(text: str) -> Any:
         return text
 
 
-def arguments(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
+def arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
     """Sort words into positional and keyword arguments, each with its type."""
     args, kwargs = [], {}
     for word in words:
@@ -139,12 +159,13 @@ def keywords(value: object) -> dict[str, Any] | None:
     if isinstance(value, str) and is_modest(value):
         if isinstance(mapping := typed(value), dict):
             return mapping
-        value = split(re.sub(r",(?=\s+\w+=)", "", value))
+        words = split(re.sub(r",(?=\s+\w+=)", "", value))
+        value = words and [word.text for word in words]
     if not isinstance(value, list | tuple) or len(value) > 100:
         return None
     if not all(isinstance(word, str) and is_modest(word) for word in value):
         return None
-    args, kwargs = arguments(list(value))
+    args, kwargs = arguments(value)
     return None if args else kwargs
 
 
