@@ -90,6 +90,23 @@ def test_a_filtered_interval_watches_for_the_clock_to_be_set():
     assert len(rig.runs(10 * MINUTE - 1)) in (9, 10)
 
 
+@pytest.mark.parametrize("blip", [HOUR, 5 * HOUR])
+def test_a_step_back_and_forth_brings_up_nothing_from_before_the_start(blip):
+    rig = Rig(schedule(a={"cron": "*/35 * * * *"}, b={"once": "2027-06-08 08:40"}))
+    rig.clock.advance(1)
+    rig.fire()
+    for step in (-blip, blip):
+        rig.clock.step(step)
+        assert rig.fire() == []
+    assert rig.times(40 * MINUTE) == ["09:35"]
+
+
+def test_a_small_step_back_does_not_run_what_an_earlier_process_may_have():
+    rig = Rig(schedule(a={"cron": "40 8 * * *"}, b={"once": "2027-06-08 08:40"}))
+    rig.clock.step(-HOUR)
+    assert rig.runs(2 * HOUR) == []
+
+
 def test_a_tiny_step_back_repeats_not_even_a_wildcard():
     rig = Rig(schedule(job={"cron": "* * * * *"}))
     rig.fire()

@@ -21,9 +21,10 @@ def follow_step(timeline: Timeline, step: float, now: float) -> list[Skip]:
     seen = _come_back(timeline, now) if step > 0 else None
     missed = []
     for track in timeline.tracks[timeline.floats :]:
-        track.seek(min(track.slot, now))
-        if seen is not None and step >= _FIRST_SETTING:
-            track.seek(seen)
+        if -step >= (_tolerance(timeline) if track is regular else _CORRECTION):
+            track.seek(now)
+        elif seen is not None:
+            track.seek(seen if step >= _FIRST_SETTING else max(seen, track.slot))
         if not _makes_up(timeline, track, step, knows_past=seen is not None):
             missed += track.drop_through(now - 2 * INSTANT)
     timeline.extras = _moved_extras(timeline, step, now)
@@ -40,11 +41,11 @@ def is_fixed_time(timeline: Timeline) -> bool:
 def go_back(timeline: Timeline, setback: float, now: float) -> None:
     """Let regular slots come again, if the clock went back far enough. One-shots never do."""
     if setback >= _tolerance(timeline):
-        if timeline.done > now:
-            timeline.seen_ahead = max(timeline.done, timeline.seen_ahead or -NEVER)
+        seen = max(timeline.done, timeline.began - 2 * INSTANT, timeline.seen_ahead or -NEVER)
+        timeline.seen_ahead = seen if seen > now else None
         if timeline.regular.done > now and not timeline.floats:
             timeline.regular.done = -NEVER
-    timeline.began = min(timeline.began, now)
+        timeline.began = min(timeline.began, now)
 
 
 def _come_back(timeline: Timeline, now: float) -> float | None:
