@@ -96,6 +96,95 @@ preferred master is plugged in again:
     - {start: A}
     - {reach: [A], within: 5}
 
+preferred master is restarted again and again:
+  table: true
+  masters: [A, B]
+  policy: failback
+  steps:
+    - {wait: 0.1}
+    - {crash: A}
+    - {wait: 7}
+    - {start: A}
+    - {reach: [A], within: 5.05}
+    - {wait: 5}
+    - {crash: A}
+    - {wait: 7}
+    - {start: A}
+    - {reach: [A], within: 5.05}
+    - {wait: 5}
+    - {hang: A}
+    - {wait: 7}
+    - {start: A}
+    - {reach: [A], within: 5.05}
+    - {wait: 10}
+    - {crash: A}
+    - {wait: 7}
+    - {start: A}
+    - {reach: [A], within: 5.05}
+
+preferred master dies just after a failback, once:
+  table: true
+  masters: [A, B]
+  policy: failback
+  steps:
+    - {crash: A}
+    - {wait: 7}
+    - {start: A}
+    - {reach: [A], within: 5.05}
+    - {crash: A}
+    - {wait: 7}
+    - {start: A}
+    - {reach: [A], within: 6}
+
+killed as soon as reached, after a long outage:
+  table: true
+  masters: [A, B]
+  steps:
+    - {crash: A}
+    - {crash: B}
+    - {wait: 30}
+    - {start: B}
+    - {reach: [B], within: 5.05}
+    - {start: A}
+    - {crash: B}
+    - {reach: [A], within: 0.05}
+    - {start: B}
+    - {crash: A}
+    - {reach: [B], within: 0.05}
+    - {start: A}
+    - {crash: B}
+    - {reach: [A], within: 0.05}
+    - {crash: A}
+    - {wait: 0}
+    - {start: A}
+    - {reach: [A], within: 3}
+
+re-pointed back to an address that had been frozen:
+  table: true
+  masters: [m.test]
+  dns: {m.test: [A]}
+  steps:
+    - {hang: A}
+    - {wait: 42}
+    - {dns: {m.test: [B]}}
+    - {reach: [B], within: 2.3}
+    - {start: A}
+    - {crash: B}
+    - {dns: {m.test: [A]}}
+    - {reach: [A], within: 2.1}
+
+re-pointed to an address that had failed under another name:
+  table: true
+  masters: [a.test, b.test]
+  dns: {a.test: [A], b.test: [B]}
+  steps:
+    - {crash: A}
+    - {crash: B}
+    - {wait: 30}
+    - {start: B}
+    - {dns: {a.test: [B]}}
+    - {reach: [B], within: 2.1}
+
 standby that returned a moment ago:
   table: true
   masters: [A, B]
@@ -181,9 +270,9 @@ all are down and the last returns:
     - {hang: B}
     - {crash: C}
     - {stay: [], for: 60}
-    - dials: {A: [14, 22], B: [10, 18], C: [14, 22]}
+    - dials: {A: [16, 25], B: [12, 20], C: [16, 25]}
     - {start: C}
-    - {reach: [C], within: 6.3}
+    - {reach: [C], within: 5.3}
 
 backoff starts afresh once the master has answered:
   masters: [A]
@@ -191,7 +280,7 @@ backoff starts afresh once the master has answered:
     - {crash: A}
     - {wait: 30}
     - {start: A}
-    - {reach: [A], within: 6.05}
+    - {reach: [A], within: 5.05}
     - {wait: 1.5}
     - {crash: A}
     - {start: A}
@@ -205,28 +294,32 @@ accepting is not answering:
     - {stay: [], for: 30}
     - dials: {A: [1, 12]}
     - {stay: [], for: 60}
-    - dials: {A: [10, 15]}
+    - dials: {A: [12, 18]}
 
-flapping master drags the agent back only once:
+flapping master soon stops attracting the agent:
   masters: [A, B]
   policy: failback
   steps:
-    - {wait: 1}
     - {crash: A}
-    - {wait: 5}
+    - {wait: 2}
     - {start: A}
-    - {wait: 12}
-    - {reach: [A], within: 0}
+    - {reach: [A], within: 5}
+    - {wait: 1.5}
     - {crash: A}
-    - {wait: 5}
+    - {wait: 2}
     - {start: A}
-    - {stay: [B], for: 12}
+    - {stay: [B], for: 3.9}
+    - {reach: [A], within: 3}
     - {crash: A}
-    - {stay: [B], for: 5}
+    - {wait: 2}
     - {start: A}
-    - {stay: [B], for: 12}
+    - {stay: [B], for: 8}
+    - {crash: A}
+    - {stay: [B], for: 2}
+    - {start: A}
+    - {stay: [B], for: 8}
     # Once it has stayed up it is trusted, and in time forgiven.
-    - {reach: [A], within: 18}
+    - {reach: [A], within: 4}
     - {stay: [A], for: 61}
     - {crash: A}
     - {wait: 5}
@@ -365,6 +458,7 @@ two names for one address are one master:
   masters: [a.test, b.test, C]
   dns: {a.test: [A], b.test: [A]}
   steps:
+    - {reach: [A], within: 0.05}
     - {crash: A}
     - {reach: [C], within: 0.05}
     - dials: {A: [1, 1]}

@@ -52,7 +52,7 @@ class Agent:
             self.open.remove(step.link)
             self._reply(step)
         elif isinstance(step, Lookup):
-            if records := self.dns.get(step.name):
+            if records := self.dns.get(step.name.removesuffix(".")):
                 self._reply(step, (SrvAnswer if step.srv else Answer)(tuple(records), ttl=2))
             else:
                 self._reply(step, error=ResolveError("no such name"))

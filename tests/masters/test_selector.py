@@ -68,15 +68,26 @@ def test_driving_it_by_hand():
     assert selector.next_wakeup() is None
 
 
-def test_a_stalled_process_does_not_blame_its_master():
-    agent = Agent([A], {A: "up"}, heartbeat=1)
+@pytest.mark.parametrize("stall", [0.7, 3600])
+def test_a_stalled_process_does_not_blame_its_master(stall):
+    agent = Agent([A], {A: "up"}, heartbeat=1, misses=1)
     agent.run(0.5)
     agent.world[A] = "hung"
     agent.run(1.5)
     agent.world[A] = "up"
-    agent.now += 3600
-    agent.run(agent.now + 5)
-    assert not any(isinstance(event, Disconnected) for event in agent.events)
+    agent.now += stall
+    agent.run(agent.now + 10)
+    assert [type(event) for event in agent.events] == [Connected]
+
+
+def test_srv_targets_are_looked_up_without_search_domains():
+    selector = MasterSelector(["_salt._tcp.test", "listed"], clock=FakeClock())
+    srv, listed = selector.due()
+    selector.finish(srv, SrvAnswer((SrvTarget("a.test", 1),), ttl=30))
+    (target,) = selector.due()
+    assert (listed.name, target.name) == ("listed", "a.test.")
+    selector.finish(target, Answer((A,), ttl=30))
+    assert [dial.endpoint for dial in selector.due()] == [Endpoint(Master("a.test", 1), A)]
 
 
 def test_a_slow_lookup_of_the_first_master_keeps_the_order():
@@ -107,8 +118,8 @@ def test_backoff_doubles_up_to_a_cap_with_jitter():
     times = [at for at, _ in agent.dials]
     waits = [later - at for at, later in itertools.pairwise(times)]
     for n, wait in enumerate(waits):
-        assert 2 / 3 <= wait / min(2**n, 60) <= 1
-    assert max(waits[6:]) - min(waits[6:]) > 15
+        assert 2 / 3 <= wait / min(2**n, 50) <= 1
+    assert max(waits[6:]) - min(waits[6:]) > 12
 
 
 def test_status_says_which_why_and_what_next():

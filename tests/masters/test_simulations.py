@@ -93,13 +93,28 @@ def test_many_hanging_addresses_do_not_starve_the_last():
     assert in_use(agent) == ADDRESSES[-1:]
 
 
-def test_a_master_that_answers_once_and_dies_is_backed_off_from():
-    agent = Agent([A], {A: "up"}, heartbeat=1)
+@pytest.mark.parametrize("masters", [[A], [A, B]], ids=len)
+def test_masters_that_answer_once_and_die_are_backed_off_from(masters):
+    agent = Agent(masters, {A: "up", B: "up"}, heartbeat=1, rng=random.Random(0))
     for tenth in range(600):
         agent.run(tenth / 10)
         for link in agent.selector.links:
             agent.selector.report_broken(link)
-    assert len(agent.dials) < 25
+    assert len(agent.dials) < 25 * len(masters)
+
+
+@pytest.mark.parametrize("down", [1, 3, 8])
+@pytest.mark.parametrize(("up", "most"), [(2, 0), (3, 2), (5, 2), (10, 4), (30, 4)])
+def test_a_flapping_master_draws_an_agent_back_only_a_few_times(up, down, most):
+    policy, rng = Failover(failback=True), random.Random(0)
+    agent = Agent([A, B], {A: "up", B: "up"}, policy=policy, heartbeat=1, rng=rng)
+    for _ in range(30):
+        agent.run(agent.now + up)
+        agent.world[A] = "dead"
+        agent.run(agent.now + down)
+        agent.world[A] = "up"
+    moves = [e for e in agent.events if isinstance(e, Connected) and e.reason is Reason.FAILBACK]
+    assert len(moves) <= most
 
 
 def dials_by_second(size, masters, fault, *, until=670, **options):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import queue
 import socket
 import socketserver
 import threading
@@ -22,7 +23,7 @@ from minionkit.resolver import Resolver
 from minionkit.testing import ScriptedMasters
 from tests.resolver.dnsmasq import dnsmasq  # noqa: F401
 
-HEARTBEAT = 0.3
+HEARTBEAT = 0.2
 OLD, NEW = "127.0.0.2", "127.0.0.3"
 
 
@@ -80,6 +81,44 @@ def with_threads(selector, **options):
 
 
 @contextlib.contextmanager
+def with_reader_threads(selector, **options):
+    def dial(endpoint, timeout):
+        return socket.create_connection((endpoint.address, endpoint.port)), queue.Queue()
+
+    def watch(link):
+        while data := link[0].recv(1):
+            link[1].put(data)
+
+    def ping(link, timeout):
+        link[0].sendall(b"?")
+        try:
+            link[1].get(timeout=timeout)
+        except queue.Empty:
+            raise TimeoutError from None
+
+    def close(link):
+        with link[0], contextlib.suppress(OSError):
+            link[0].shutdown(socket.SHUT_RDWR)
+
+    with Connector(selector, dial=dial, ping=ping, close=close, watch=watch, **options):
+        yield
+
+
+def with_reader_tasks(selector, **options):
+    async def watch(link):
+        while await link[0].read(1):
+            pong.set()
+
+    async def ping(link, timeout):
+        pong.clear()
+        link[1].write(b"?")
+        await pong.wait()
+
+    pong = asyncio.Event()
+    return with_asyncio(selector, ping=ping, watch=watch, **options)
+
+
+@contextlib.contextmanager
 def with_asyncio(selector, **options):
     async def dial(endpoint, timeout):
         return await asyncio.open_connection(endpoint.address, endpoint.port)
@@ -93,7 +132,7 @@ def with_asyncio(selector, **options):
         await link[1].wait_closed()
 
     async def main():
-        async with AsyncConnector(selector, dial=dial, ping=ping, close=close, **options):
+        async with AsyncConnector(selector, dial=dial, close=close, **{"ping": ping} | options):
             await asyncio.to_thread(done.wait)
 
     done = threading.Event()
@@ -139,6 +178,23 @@ def test_freeze_failback_and_kill_leave_no_socket(drive, caplog):
         wait_until(lambda: not second.peers)
     reasons = {event.reason for event in events if isinstance(event, Disconnected)}
     assert reasons >= {Reason.SILENT, Reason.FAILBACK, Reason.BROKEN}
+    assert "ERROR" not in caplog.text
+
+
+@pytest.mark.parametrize("drive", [with_reader_threads, with_reader_tasks])
+def test_watch_notices_a_kill_without_a_ping(drive, caplog):
+    events = Watcher()
+    with Echo() as first, Echo() as second:
+        with drive(
+            MasterSelector([first.name, second.name], heartbeat=3600), on_event=events.append
+        ):
+            wait_until(lambda: events)
+            used, standby = (
+                (first, second) if events[0].endpoint.port == first.port else (second, first)
+            )
+            used.kill()
+            events.reach(standby)
+        wait_until(lambda: not standby.peers)
     assert "ERROR" not in caplog.text
 
 

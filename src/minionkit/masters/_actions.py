@@ -34,11 +34,10 @@ class Ping:
 
 @attrs.frozen(eq=False)
 class Close:
-    """Close `link`, giving up after `timeout` seconds."""
+    """Close `link`."""
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False)
-    timeout: float
 
 
 Call = Lookup | Dial | Ping | Close

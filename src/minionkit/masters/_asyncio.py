@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 from minionkit import _checks
+from minionkit.errors import UsageError
 from minionkit.masters import _driver
 from minionkit.masters._actions import Call, Cancel, Close, Dial, Lookup, Ping
+from minionkit.masters._driver import CLOSE_TIMEOUT, Watch
 from minionkit.masters._events import Event
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._status import ConnectTimeout, Status
-from minionkit.masters._timings import CLOSE_TIMEOUT
 from minionkit.masters._values import Endpoint
 from minionkit.resolver import Resolver
 
@@ -20,10 +21,10 @@ L = TypeVar("L")
 
 
 class AsyncConnector(Generic[L]):
-    """`Connector` for asyncio: `dial` and `ping` are async, and `close` may be.
+    """`Connector` for asyncio: `dial`, `ping` and `watch` are async, and `close` may be.
 
-    A call that outlasts its timeout is cancelled. `on_event` is a plain function. Of the
-    methods, only `report_broken` may be called from other threads.
+    A call that outlasts its timeout is cancelled, and so is `watch` when its link is closed.
+    `on_event` is a plain function. Only `report_broken` may be called from other threads.
     """
 
     def __init__(
@@ -33,17 +34,19 @@ class AsyncConnector(Generic[L]):
         dial: Callable[[Endpoint, float], Awaitable[L]],
         ping: Callable[[L, float], Awaitable[object]],
         close: Callable[[L], object],
+        watch: Callable[[L], Awaitable[object]] | None = None,
         resolver: Resolver | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
-        _driver.check_functions(allow_async=True, dial=dial, ping=ping, close=close)
-        if on_event is not None:
-            _driver.check_functions(allow_async=False, on_event=on_event)
+        _driver.check_functions(
+            allow_async=True, dial=dial, ping=ping, close=close, watch=watch, on_event=on_event
+        )
         self._selector, self._resolver = selector, _driver.adopt(selector, resolver)
-        self._dial, self._ping, self._close, self._on_event = dial, ping, close, on_event
+        self._dial, self._ping, self._close, self._watch = dial, ping, close, watch
+        self._on_event = on_event
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._tasks: dict[Call, asyncio.Task[Any]] = {}
+        self._tasks: dict[Call | Watch, asyncio.Task[Any]] = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._stopping = False
 
@@ -62,7 +65,7 @@ class AsyncConnector(Generic[L]):
     async def start(self) -> None:
         """Begin connecting, and return at once."""
         if self._loop or self._stopping:
-            raise _driver.already_started()
+            raise UsageError(_driver.ALREADY_STARTED)
         self._loop = asyncio.get_running_loop()
         self._loop.call_soon(self._pump, self._loop)
 
@@ -73,7 +76,7 @@ class AsyncConnector(Generic[L]):
         began, expired = asyncio.get_running_loop().time(), False
         while not self.links:
             if self._stopping or not self._loop:
-                raise _driver.not_running()
+                raise UsageError(_driver.NOT_RUNNING)
             if timeout is not None and expired:
                 raise ConnectTimeout(timeout, self.status())
             left = None if timeout is None else began + timeout - self._loop.time()
@@ -116,7 +119,7 @@ class AsyncConnector(Generic[L]):
             if isinstance(step, Call):
                 self._begin(loop, step)
             elif not isinstance(step, Cancel):
-                _driver.announce(step, self._on_event, survive=Exception)
+                _driver.announce(self._selector, step, self._on_event, survive=Exception)
             elif task := self._tasks.get(step.action):
                 task.cancel()
         self._set_timer(loop)
@@ -139,19 +142,25 @@ class AsyncConnector(Generic[L]):
         self._timer = None
         self._pump(loop)
 
-    def _begin(self, loop: asyncio.AbstractEventLoop, call: Call) -> None:
+    def _begin(self, loop: asyncio.AbstractEventLoop, call: Call | Watch) -> None:
+        if isinstance(call, Close):
+            for running, task in self._tasks.items():
+                if isinstance(running, Watch) and running.link is call.link:
+                    task.cancel()
         task = self._tasks[call] = loop.create_task(self._call(call))
         task.add_done_callback(lambda task: self._finish(call, task))
         if isinstance(call, Close):
-            limit = loop.call_later(call.timeout, task.cancel)
+            limit = loop.call_later(CLOSE_TIMEOUT, task.cancel)
             task.add_done_callback(lambda _: limit.cancel())
 
-    async def _call(self, call: Call) -> Any:
+    async def _call(self, call: Call | Watch) -> Any:
         match call:
             case Ping():
                 return await self._ping(call.link, call.timeout)
             case Dial():
                 return await self._dial(call.endpoint, call.timeout)
+            case Watch() if self._watch:
+                return await self._watch(call.link)
             case Close():
                 closing = self._close(call.link)
                 return await closing if inspect.isawaitable(closing) else None
@@ -160,12 +169,16 @@ class AsyncConnector(Generic[L]):
             case Lookup():
                 return await self._resolver.resolve_async(call.name)
 
-    def _finish(self, call: Call, task: "asyncio.Task[Any]") -> None:
+    def _finish(self, call: Call | Watch, task: "asyncio.Task[Any]") -> None:
         del self._tasks[call]
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if error is None:
-            self._selector.finish(call, task.result())
-        else:
-            _driver.note_failure(call, error)
-            self._selector.finish(call, error=error)
+        if error is not None:
+            _driver.note_failure(self._selector, call, error)
+        result = task.result() if error is None else None
+        if not isinstance(call, Watch):
+            self._selector.finish(call, result, error=error)
+        elif not task.cancelled():
+            self._selector.report_broken(call.link, error)
+        if isinstance(call, Dial) and error is None and self._watch:
+            self._begin(task.get_loop(), Watch(call.endpoint, result))
         self._pump(task.get_loop())

@@ -5,8 +5,11 @@ import random
 
 import attrs
 
-# A master that stays up for this many pings after a failback was not flapping.
-_STEADY_PINGS = 60
+# A relapse is the loss of a master that the agent had failed back to. One that comes at once is
+# flapping. Later ones may be ordinary restarts, so only a run of them is.
+_AT_ONCE = 4  # pings answered since the failback
+_STEADY = 60  # the same; after this many, all is forgiven
+_RUN_OF_RELAPSES = 4
 _MOST_PROBES = 360
 
 
@@ -18,18 +21,29 @@ class Record:
     error: BaseException | None = None
     tried: float = -math.inf
     jitter: float = 1.0
+    false_starts: int = 0  # links in a row that died after a single answer
+    relapses: int = 0
     least_probes: int = 0
 
     def retry_at(self, first: float, cap: float) -> float:
         """The wait counts from the start of the attempt, so a hang is not paid for twice."""
         return self.tried + self.jitter * min(first * (1 << min(self.failures, 40)) / 2, cap)
 
+    def answered(self, answers: int) -> None:
+        """One answer ends an outage. It takes two to clear a master that answers and then dies."""
+        if answers > 1:
+            self.false_starts = 0
+        self.failures, self.error = self.false_starts, None
+
     def judge(self, answers: int, answers_in_use: int, *, after_failback: bool) -> None:
-        """A master that drew an agent back and soon died must next stay up for twice as long."""
-        if answers_in_use >= _STEADY_PINGS:
-            self.least_probes = 0
+        """Note the loss of a link in use. A master that flaps must next outlast this life."""
+        if answers_in_use >= _STEADY:
+            self.relapses = self.least_probes = 0
         elif after_failback:
-            self.least_probes = min(2 * answers, _MOST_PROBES)
+            self.relapses += 1
+            if answers_in_use < _AT_ONCE or self.relapses >= _RUN_OF_RELAPSES:
+                longer = answers + 1 if self.relapses == 1 else 2 * answers
+                self.least_probes = min(longer, _MOST_PROBES)
 
 
 class Jitter:

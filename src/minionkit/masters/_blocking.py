@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 
 from minionkit import _checks
 from minionkit._threads import new_event, start_thread
+from minionkit.errors import UsageError
 from minionkit.masters import _driver
 from minionkit.masters._actions import Call, Close, Dial, Lookup, Ping
+from minionkit.masters._driver import CLOSE_TIMEOUT, Watch
 from minionkit.masters._events import Disconnected, Event
 from minionkit.masters._links import Step
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._status import ConnectTimeout, Status
-from minionkit.masters._timings import CLOSE_TIMEOUT
 from minionkit.masters._values import Endpoint
 from minionkit.resolver import Resolver
 
@@ -26,7 +27,9 @@ class Connector(Generic[L]):
 
     `dial(endpoint, timeout)` returns a link, which is any object of yours. `ping(link, timeout)`
     makes a round trip: a `TimeoutError` is a miss, and any other error means a broken link.
-    `close(link)` is called once for each link. `on_event` gets events in order, one at a time.
+    `close(link)` is called once for each link. `watch(link)`, if given, runs in a thread for
+    each link and reads from it: when it ends, the link is broken, and `close` must make it end.
+    `on_event` gets events in order, one at a time.
     """
 
     def __init__(
@@ -36,15 +39,16 @@ class Connector(Generic[L]):
         dial: Callable[[Endpoint, float], L],
         ping: Callable[[L, float], object],
         close: Callable[[L], object],
+        watch: Callable[[L], object] | None = None,
         resolver: Resolver | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
-        _driver.check_functions(allow_async=False, dial=dial, ping=ping, close=close)
-        if on_event is not None:
-            _driver.check_functions(allow_async=False, on_event=on_event)
+        _driver.check_functions(
+            allow_async=False, dial=dial, ping=ping, close=close, watch=watch, on_event=on_event
+        )
         self._selector, self._resolver = selector, _driver.adopt(selector, resolver)
-        self._dial, self._ping, self._close, self._on_event = dial, ping, close, on_event
-        self._clock = selector._clock
+        self._dial, self._ping, self._close, self._watch = dial, ping, close, watch
+        self._on_event, self._clock = on_event, selector._clock
         self._lock = threading.Lock()  # guards the selector and all below
         self._started = self._stopping = self._unsupervised = False
         self._news: deque[Event | Close] = deque()  # the first is being delivered
@@ -70,7 +74,7 @@ class Connector(Generic[L]):
         """Begin connecting, and return at once."""
         with self._lock:
             if self._started or self._stopping:
-                raise _driver.already_started()
+                raise UsageError(_driver.ALREADY_STARTED)
             self._started = True
         start_thread(self._clock, self._supervise, name="minionkit-connector")
 
@@ -86,11 +90,11 @@ class Connector(Generic[L]):
                     link: L = links[0]
                     return link
                 if self._stopping or not self._started:
-                    raise _driver.not_running()
+                    raise UsageError(_driver.NOT_RUNNING)
                 if timeout is not None and left is not None and left <= 0:
                     raise ConnectTimeout(timeout, self._selector.status())
                 if threading.current_thread() is self._messenger:
-                    raise _driver.waiting_in_on_event()
+                    raise UsageError("wait() in on_event would wait for itself: use `links` there")
                 self._waiters.append(waiter := new_event(self._clock))
             try:
                 waiter.wait(left)
@@ -157,7 +161,7 @@ class Connector(Generic[L]):
             if isinstance(news, Close):
                 self._begin(news)
             else:
-                _driver.announce(news, self._on_event, survive=BaseException)
+                _driver.announce(self._selector, news, self._on_event, survive=BaseException)
                 self._wake_waiters()
                 self._count_unfinished(-1)
             with self._lock:
@@ -180,6 +184,29 @@ class Connector(Generic[L]):
             self._finish(call, None, error)
         else:
             self._finish(call, result, None)
+            if isinstance(call, Dial) and self._watch:
+                self._begin_watch(self._watch, Watch(call.endpoint, result))
+
+    def _begin_watch(self, read: Callable[[L], object], watch: Watch) -> None:
+        def work() -> None:
+            try:
+                read(watch.link)
+            except BaseException as error:
+                self._watch_ended(watch, error)
+            else:
+                self._watch_ended(watch, None)
+
+        try:
+            start_thread(self._clock, work, name="minionkit-watch")
+        except RuntimeError as error:  # out of threads, and this could hold another for ever
+            self._watch_ended(watch, error)
+
+    def _watch_ended(self, watch: Watch, error: BaseException | None) -> None:
+        with self._lock:
+            was_open = self._selector.report_broken(watch.link, error)
+        self._wake.set()
+        if error is not None and was_open:  # after a close, an error is how a reader ends
+            _driver.note_failure(self._selector, watch, error)
 
     def _call(self, call: Call) -> Any:
         match call:
@@ -195,7 +222,7 @@ class Connector(Generic[L]):
 
     def _finish(self, call: Call, result: Any, error: BaseException | None) -> None:
         if error is not None:
-            _driver.note_failure(call, error)
+            _driver.note_failure(self._selector, call, error)
         with self._lock:
             self._selector.finish(call, result, error=error)
             leftovers = self._selector.due() if self._unsupervised else []

@@ -24,6 +24,7 @@ class Name:
 
     text: str
     srv: bool = False
+    absolute: bool = False  # an SRV target is a full name, so no search domain applies
     addresses: tuple[str, ...] = ()
     targets: tuple[Master, ...] = ()
     refresh_at: float = -math.inf  # infinite while a lookup runs
@@ -101,9 +102,8 @@ class Directory:
 
         def rank(master: Master) -> tuple[int, float]:
             # The least of exponential draws falls to each in proportion to its weight.
-            return master.priority, -math.log(draw(self._agent_id, master)) / (
-                master.weight or 0.001
-            )
+            weight = master.weight or 0.001
+            return master.priority, -math.log(draw(self._agent_id, master)) / weight
 
         return tuple(sorted(masters, key=rank))
 
@@ -118,16 +118,18 @@ class Directory:
             else:
                 masters.append(entry)
         for master in masters:
-            names[master.host] = self.names.get(master.host) or _host(master.host)
+            names[master.host] = self.names.get(master.host) or self._new_name(master.host)
         self.names, self.masters = names, list(dict.fromkeys(masters))
+
+    def _new_name(self, host: str) -> Name:
+        if literal(host):
+            return Name(host, addresses=(host,), refresh_at=math.inf)
+        listed = any(isinstance(entry, Master) and entry.host == host for entry in self._entries)
+        return Name(host, absolute=not listed)
 
 
 def _records(targets: Sequence[Master]) -> list[tuple[Master, int, int]]:
     return [(master, master.priority, master.weight) for master in targets]
-
-
-def _host(text: str) -> Name:
-    return Name(text, addresses=(text,), refresh_at=math.inf) if literal(text) else Name(text)
 
 
 def check_port(option: str, port: object) -> int:

@@ -4,6 +4,9 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable
+from typing import Any
+
+import attrs
 
 from minionkit._checks import quoted
 from minionkit.errors import MinionkitError, UsageError
@@ -11,12 +14,25 @@ from minionkit.masters._actions import Call, Close, Lookup
 from minionkit.masters._events import Connected, Disconnected, Event
 from minionkit.masters._links import TIMEOUTS
 from minionkit.masters._selector import MasterSelector
+from minionkit.masters._values import Endpoint
 from minionkit.resolver import Resolver
 
 log = logging.getLogger("minionkit.masters")
 
+CLOSE_TIMEOUT = 2.0
+NOT_RUNNING = "the connector is not running: wait inside `with`, or after start()"
+ALREADY_STARTED = "a connector starts only once: make a new one, with a new selector"
+
 # What networks and masters cause. Anything else may be a bug, and must not pass as a mere retry.
 _EXPECTED = (OSError, EOFError, MinionkitError, asyncio.CancelledError, *TIMEOUTS)
+
+
+@attrs.frozen(eq=False)
+class Watch:
+    """Run the application's reader on a new link. The selector hears only of its end."""
+
+    endpoint: Endpoint
+    link: Any = attrs.field(repr=False)
 
 
 def adopt(selector: MasterSelector, resolver: Resolver | None) -> Resolver:
@@ -33,47 +49,40 @@ def adopt(selector: MasterSelector, resolver: Resolver | None) -> Resolver:
 
 def check_functions(*, allow_async: bool, **functions: object) -> None:
     for option, function in functions.items():
+        if function is None and option in ("watch", "on_event"):
+            continue
         if not callable(function):
             raise UsageError(f"{option} must be a function, not {quoted(function)}")
-        if inspect.iscoroutinefunction(function) and not allow_async:
+        if inspect.iscoroutinefunction(function) and (option == "on_event" or not allow_async):
             other = "" if option == "on_event" else ", or use AsyncConnector"
             raise UsageError(f"{option} would never be awaited: make it a plain function{other}")
 
 
 def announce(
-    event: Event, on_event: Callable[[Event], object] | None, survive: type[BaseException]
+    selector: MasterSelector,
+    event: Event,
+    on_event: Callable[[Event], object] | None,
+    survive: type[BaseException],
 ) -> None:
     notable = isinstance(event, Connected | Disconnected)
-    log.log(logging.INFO if notable else logging.DEBUG, "%s", event)
+    log.log(logging.INFO if notable else logging.DEBUG, "%s%s", selector._label, event)
     try:
         if on_event:
             on_event(event)
     except (survive, asyncio.CancelledError):
-        log.exception("on_event failed on: %s", event)
+        log.exception("%son_event failed on: %s", selector._label, event)
 
 
-def note_failure(call: Call, error: BaseException) -> None:
+def note_failure(selector: MasterSelector, call: Call | Watch, error: BaseException) -> None:
     """Log what no event shows: the traceback of a likely bug, and a close that failed."""
     target = call.name if isinstance(call, Lookup) else call.endpoint
+    what = f"{selector._label}{type(call).__name__.lower()} of {target}"
     if not isinstance(error, _EXPECTED):
-        what = type(call).__name__.lower()
-        log.error("%s of %s raised an unexpected error", what, target, exc_info=error)
+        log.error("%s raised an unexpected error", what, exc_info=error)
         return
     if isinstance(call, Close):
-        log.debug("close of %s failed: %r", target, error)
+        log.debug("%s failed: %r", what, error)
     # Errors are kept for the status, and their frames would keep half-made connections open.
     cause: BaseException | None = error
     while cause and cause.__traceback__:
         cause.__traceback__, cause = None, cause.__cause__ or cause.__context__
-
-
-def not_running() -> UsageError:
-    return UsageError("the connector is not running: wait inside `with`, or after start()")
-
-
-def already_started() -> UsageError:
-    return UsageError("a connector starts only once: make a new one, with a new selector")
-
-
-def waiting_in_on_event() -> UsageError:
-    return UsageError("wait() in on_event would wait for itself: use `links` there")

@@ -19,7 +19,7 @@ from minionkit.masters._events import (
     PingMissed,
     Reason,
 )
-from minionkit.masters._timings import CLOSE_TIMEOUT, Timings
+from minionkit.masters._timings import Timings
 from minionkit.masters._values import Endpoint, Master, Socket, socket_of
 
 # Three distinct classes before Python 3.11.
@@ -43,6 +43,8 @@ class Link:
     call: Dial | Ping | None = None  # never two at once
     overdue: bool = False  # the call belongs to an earlier heartbeat
     owed: bool = True  # this heartbeat has had no answer
+    extended: bool = False  # the deadline was put off, since the agent itself was late
+    spared: Dial | Ping | None = None  # the call that was running then
     answers: int = 0
     answers_on_trial: int = 0
     misses: int = 0
@@ -97,6 +99,8 @@ class Links:
         record.jitter = self._jitter.after(record.failures)
         if link.answers:
             record.tried = now
+        if link.answers == 1:
+            record.false_starts += 1
         if link.reason:
             in_use = link.answers - link.answers_on_trial
             record.judge(link.answers, in_use, after_failback=link.reason is Reason.FAILBACK)
@@ -109,7 +113,11 @@ class Links:
 
     def tick(self, now: float) -> None:
         for link in [link for link in self.open.values() if link.deadline <= now]:
-            self._beat(link, now)
+            grace = self._timings.grace(late=now - link.deadline)
+            if grace and link.owed and not link.extended:
+                self._extend(link, now, grace)
+            else:
+                self._beat(link, now)
 
     def finish(
         self, call: Dial | Ping | Close, result: Any, error: BaseException | None, now: float
@@ -124,17 +132,23 @@ class Links:
             if isinstance(call, Dial) and error is None:
                 self._close(link)
         elif isinstance(call, Ping):
-            self._pinged(link, result, error, now)
+            self._pinged(link, call, result, error, now)
         elif error is None:
+            link.extended = False
             self._ping(link, now)
         elif not isinstance(error, asyncio.CancelledError):
             self.fail(link, error, now)
 
+    def _extend(self, link: Link, now: float, grace: float) -> None:
+        """The answer may be here, unread. Only once for each call, so that silence still tells."""
+        link.extended, link.spared, link.deadline = True, link.call, now + grace
+        if link.call is None and link.dialled:
+            self._ping(link, now)
+
     def _beat(self, link: Link, now: float) -> None:
         if link.owed and not self._forgive_miss(link, now):
             return
-        # Counting from now, not from the last deadline, a stalled process costs one miss at most.
-        link.owed, link.deadline = True, now + self._timings.heartbeat
+        link.owed, link.extended, link.deadline = True, False, now + self._timings.heartbeat
         if link.call is None:
             self._ping(link, now)
         elif not link.overdue:
@@ -155,7 +169,9 @@ class Links:
             return False
         return True
 
-    def _pinged(self, link: Link, result: Any, error: BaseException | None, now: float) -> None:
+    def _pinged(
+        self, link: Link, ping: Ping, result: Any, error: BaseException | None, now: float
+    ) -> None:
         if error is not None and not isinstance(error, (*TIMEOUTS, asyncio.CancelledError)):
             self.fail(link, error, now)
         elif link.overdue:
@@ -163,15 +179,14 @@ class Links:
             self._ping(link, now)
         elif error is None and result is not False:
             self._answered(link, now)
+        elif ping is link.spared:  # its own timeout was not extended
+            self._ping(link, now)
 
     def _answered(self, link: Link, now: float) -> None:
         link.owed, link.misses, link.answers = False, 0, link.answers + 1
-        if link.answers == 1:
+        if link.answers == 1 or link.extended:
             link.deadline = now + self._timings.heartbeat
-        elif link.answers == 2:
-            # Not at the first answer, or a master that answers and then dies is dialled in a loop.
-            record = self.records[socket_of(link.endpoint)]
-            record.failures, record.error = 0, None
+        self.records[socket_of(link.endpoint)].answered(link.answers)
         if link.reason is None:
             self.changed = True
 
@@ -184,7 +199,7 @@ class Links:
         self.steps.append(call)
 
     def _close(self, link: Link) -> None:
-        close = Close(link.endpoint, link.handle, CLOSE_TIMEOUT)
+        close = Close(link.endpoint, link.handle)
         self._running[close] = None
         self.steps.append(close)
 

@@ -14,6 +14,8 @@ from minionkit.masters._values import Endpoint, Master, Socket, socket_of
 
 Endpoints = dict[Socket, Endpoint]
 
+_FALSE_STARTS_FORGIVEN = 3
+
 
 @attrs.define(eq=False)
 class Seat:
@@ -49,6 +51,7 @@ class Planner:
     failback: bool
     follow_dns: bool
     seats: dict[Master | None, Seat] = attrs.Factory(dict)
+    listed: Sequence[Endpoint] = ()
     waiting: dict[Socket, float] = attrs.Factory(dict)  # when each wanted address may be dialled
     next_plan: float = math.inf
 
@@ -60,8 +63,10 @@ class Planner:
             self.seats.setdefault(key, Seat()).masters = [key] if key else masters
         for seat in self.seats.values():
             seat.endpoints = self._endpoints(seat.masters)
-        listed = {socket for seat in self.seats.values() for socket in seat.endpoints}
-        for socket in self.links.records.keys() - listed - self.links.open.keys():
+        # An address that a name has just gained starts afresh, whatever became of it before.
+        before, self.listed = self.listed, [e for m in masters for e in self.directory.endpoints(m)]
+        gained = set(map(socket_of, set(self.listed).difference(before)))
+        for socket in self.links.records.keys() - (set(map(socket_of, self.listed)) - gained):
             del self.links.records[socket]
         self.links.changed = True
 
@@ -81,10 +86,12 @@ class Planner:
             return
         seat.link, seat.reason = None, Reason.RECOVERY
         seat.empty_until = now + self.rng.uniform(0, self.timings.spread)
-        if lost.answers > 1:
-            # What is known of the standbys is old by now, so each gets a try at once.
-            for socket in seat.endpoints.keys() - {socket_of(lost.endpoint)}:
-                self.links.records[socket].tried = -math.inf
+        # What is known of the standbys is old by now, so each gets a try at once. But masters that
+        # answer and then die must not pass the agent round in a loop.
+        for socket in seat.endpoints.keys() - {socket_of(lost.endpoint)}:
+            record = self.links.records[socket]
+            if lost.answers > 1 or record.false_starts <= _FALSE_STARTS_FORGIVEN:
+                record.tried = -math.inf
 
     def _fill(self, seat: Seat, now: float) -> None:
         races = (

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minionkit._checks import quoted
+from minionkit._checks import printable, quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters._actions import Call, Cancel, Lookup
@@ -25,6 +25,8 @@ from minionkit.masters._values import Endpoint, Master, socket_of
 log = logging.getLogger("minionkit.masters")
 
 _ATTEMPTS_KEPT = 50
+# It has no state, so every selector can share it, and forked processes do not draw alike.
+_UNSEEDED = random.SystemRandom()
 
 
 class MasterSelector:
@@ -32,7 +34,7 @@ class MasterSelector:
 
     Each of `masters` is `host`, `host:port`, `[v6]:port` or an SRV name (`_salt._tcp.example`).
     A link is pinged every `heartbeat` seconds, and is lost after `misses` unanswered in a row.
-    `connect_timeout`, `max_backoff` and `probe_interval` default to 2, 6 and 3 heartbeats.
+    `connect_timeout`, `max_backoff` and `probe_interval` default to 2, 5 and 3 heartbeats.
     A failback takes `probes` answers in a row. After a loss, the first dial is put off by up to
     `spread` seconds. Without `follow_dns`, a working link is kept when its address leaves DNS.
     """
@@ -66,7 +68,8 @@ class MasterSelector:
             spread=spread,
         )
         self._agent_id, self._policy, self._clock = agent_id, policy or Failover(), clock
-        self._rng = rng or random.Random()
+        self._rng = rng or _UNSEEDED
+        self._label = f"{printable(agent_id)}: " if agent_id else ""  # opens each log line
         self._directory = Directory(masters, port, agent_id or str(self._rng.random()))
         self._links = Links(self._timings, self._rng)
         self._planner = Planner(
@@ -94,7 +97,7 @@ class MasterSelector:
         now, links = self._clock.monotonic(), self._links
         if not self._stopped:
             for name in self._directory.to_look_up(now):
-                lookup = Lookup(name.text, name.srv)
+                lookup = Lookup(f"{name.text}." if name.absolute else name.text, name.srv)
                 self._lookups[lookup] = name
                 links.steps.append(lookup)
             links.tick(now)
@@ -126,12 +129,13 @@ class MasterSelector:
         elif (name := self._lookups.pop(action, None)) and not self._stopped:
             self._looked_up(name, result, error, now)
 
-    def report_broken(self, link: object, error: BaseException | None = None) -> None:
-        """Report that `link` is dead, without waiting for a ping. Harmless if late or repeated."""
-        for known in list(self._links.open.values()):
-            if known.dialled and known.handle is link:
-                cause = error or ConnectionError("the application reported the link broken")
-                self._links.fail(known, cause, self._clock.monotonic())
+    def report_broken(self, link: object, error: BaseException | None = None) -> bool:
+        """Report that `link` is dead, without waiting for a ping. False if it was already gone."""
+        found = [each for each in self._links.open.values() if each.dialled and each.handle is link]
+        for each in found:
+            cause = error or ConnectionError("the link has ended")
+            self._links.fail(each, cause, self._clock.monotonic())
+        return bool(found)
 
     def stop(self) -> None:
         """Give up every link, for good. `due()` then returns what is left to cancel and close."""
@@ -145,10 +149,8 @@ class MasterSelector:
     def status(self) -> Status:
         """A snapshot of every address: its state, its last error and what happens next."""
         now = self._clock.monotonic()
-        listed = [e for master in self._order for e in self._directory.endpoints(master)]
-        endpoints = {
-            socket_of(e): e for e in [*listed, *(k.endpoint for k in self._links.open.values())]
-        }
+        dialled = [link.endpoint for link in self._links.open.values()]
+        endpoints = {socket_of(each): each for each in [*self._planner.listed, *dialled]}
         targets = [self._describe(endpoint, now) for endpoint in endpoints.values()]
         for name in self._directory.names.values():
             if not name.addresses and not name.targets:
@@ -192,7 +194,7 @@ class MasterSelector:
             try:
                 self._order = self._ask_policy()
             except Exception:
-                log.exception("the policy failed, so masters are tried in the order listed")
+                log.exception("%sthe policy failed, so the order listed is used", self._label)
                 self._order = self._directory.masters
         if changed:
             self._planner.arrange(self._order)

@@ -4,8 +4,6 @@ import attrs
 
 from minionkit import _checks
 
-CLOSE_TIMEOUT = 2.0
-
 
 @attrs.frozen(kw_only=True)
 class Timings:
@@ -39,8 +37,8 @@ class Timings:
             misses=_checks.count("misses", misses),
             # 20 s by default, as gRPC allows.
             connect_timeout=given_or("connect_timeout", connect_timeout, 2),
-            # 40 to 60 s with jitter: 2% of a fleet dials in each second of an outage.
-            max_backoff=given_or("max_backoff", max_backoff, 6),
+            # 33 to 50 s with jitter: 2.4% of a fleet dials in each second of an outage.
+            max_backoff=given_or("max_backoff", max_backoff, 5),
             # With the probes that follow, a failback takes five heartbeats at most.
             probe_interval=given_or("probe_interval", probe_interval, 3),
             probes=_checks.count("probes", probes),
@@ -55,3 +53,10 @@ class Timings:
     def head_start(self) -> float:
         """How long an address may keep the next one waiting. RFC 8305 advises 2 s at most."""
         return min(self.heartbeat / 4, 2.0)
+
+    def grace(self, *, late: float) -> float:
+        """The extra time for an answer, if the agent itself noticed the deadline `late`.
+
+        A busy event loop is late by about one of its turns, and a round trip takes several.
+        """
+        return min(6 * late, 6 * self.heartbeat) if late > self.heartbeat / 10 else 0.0

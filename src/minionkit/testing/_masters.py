@@ -27,8 +27,10 @@ class ScriptedLink:
     """A link to a scripted master."""
 
     endpoint: Endpoint
-    severed: bool = attrs.field(default=False, repr=False)
-    report_broken: Callable[["ScriptedLink"], None] | None = attrs.field(default=None, repr=False)
+    _severed: bool = attrs.field(default=False, init=False, repr=False)
+    _report: Callable[["ScriptedLink"], None] | None = attrs.field(
+        default=None, init=False, repr=False
+    )
 
     @property
     def address(self) -> str:
@@ -90,11 +92,11 @@ class ScriptedMasters:
         with self._lock:
             severed = [link for link in self.links if link.address == literal(address)]
             for link in severed:
-                link.severed = True
+                link._severed = True
             self._become(address, "refusing")
         for link in severed:
-            if link.report_broken:
-                link.report_broken(link)
+            if link._report:
+                link._report(link)
 
     def refuse(self, address: str) -> None:
         """Refuse dials, while existing links go on working."""
@@ -130,7 +132,7 @@ class ScriptedMasters:
             if link not in self.links:
                 raise AssertionError(f"the link to {link.endpoint} was closed twice")
             self.links.remove(link)
-        link.severed = True
+        link._severed = True
         self._wake_sleepers()
 
     def _complete(self, selector: MasterSelector, options: dict[str, Any]) -> dict[str, Any]:
@@ -154,15 +156,16 @@ class ScriptedMasters:
         with self._lock:
             if self._states.get(address, "refusing") == "refusing":
                 raise ConnectionRefusedError("connection refused")
-            self.links.append(link := ScriptedLink(endpoint, report_broken=report))
+            self.links.append(link := ScriptedLink(endpoint))
+            link._report = report
         return link
 
     def _ping(self, link: ScriptedLink, timeout: float) -> Script[None]:
         def responds() -> bool:
-            return link.severed or self._states[link.address] in ("up", "refusing")
+            return link._severed or self._states[link.address] in ("up", "refusing")
 
         yield from self._until(responds, link.address, timeout)
-        if link.severed:
+        if link._severed:
             raise ConnectionResetError("connection reset")
 
     def _until(self, ready: Callable[[], bool], address: str, timeout: float) -> Script[None]:
