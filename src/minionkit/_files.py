@@ -72,8 +72,9 @@ def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[None]:
             for temporary in temporaries:
                 descriptors.append(descriptor := _create(temporary))
                 stack.callback(os.close, descriptor)
-                _copy_access(like, descriptor)
                 _write(descriptor, data)
+            for descriptor in descriptors:  # while the disk is busy; until now they were private
+                _copy_access(like, descriptor)
             for descriptor in descriptors:
                 _sync(descriptor)
         yield

@@ -19,7 +19,7 @@ def written(store, path):
 
 
 def test_a_cut_at_any_byte_is_caught(store, path, written):
-    for length in range(len(written)):
+    for length in range(len(written) - 1):  # the last newline alone is no loss
         path.write_bytes(written[:length])
         for reader in (store, ScheduleStore(path)):
             with pytest.raises(DamagedStore):
@@ -43,6 +43,7 @@ DAMAGE = {
     "line": lambda data: data.replace(b'"a": {', b'"a": {['),
     "duplicate key": lambda data: data.replace(b'"b":', b'"a":'),
     "UTF-8": lambda data: data.replace("é".encode(), b"\xe9"),
+    "surrogate": lambda data: rb'{"schedule": {"a": "\ud800"}}',
     "holds a list": lambda data: b"schedule: [a]\n",
     "holds nothing": lambda data: b"schedule:\n",
     "not a mapping with": lambda data: b"schedule\n",
@@ -52,6 +53,8 @@ DAMAGE = {
     "list of names": lambda data: b"minionkit: {paused: {pillar: a}}\nschedule: {}\n",
     "name of a source": lambda data: b"minionkit: {sources: {5: {}}}\nschedule: {}\n",
     "under `sources:`": lambda data: data.replace(b'"pillar"', b'"local"'),
+    "not indented": lambda data: data.replace(b'  "a"', b'"a"').replace(b'  "b"', b'"b"'),
+    "an edit removed": lambda data: data.replace(b"# end\n", b""),
     "format version": lambda data: data.replace(b"version: 1", b"version: one"),
 }
 
@@ -84,14 +87,32 @@ def test_each_damaged_file_is_kept(store, path, written):
     assert len(kept) == 2
 
 
-def test_a_deleted_file_is_not_an_empty_schedule(store, path, written):
+def test_a_deleted_file_is_reported_and_can_be_recovered(store, path, written, caplog):
     path.unlink()
-    for call in (store.read, store.pause_all):
-        with pytest.raises(DamagedStore, match="missing"):
-            call()
-    recovery = store.recover()
+    assert (periods(store), codes(store.read().problems)) == ({}, ["file-deleted"])
+    assert "recover()" in caplog.text
+    recovery = ScheduleStore(path).recover()
     assert (recovery.restored, recovery.kept) == (True, None)
-    assert periods(store) == JOBS
+    assert (periods(store), store.read().problems) == (JOBS, ())
+
+
+def test_deleting_the_file_starts_over_and_loses_nothing(store, path, written):
+    path.unlink()
+    (warning,) = store.put("d", job(4)).warnings
+    (kept,) = path.parent.glob("*.dropped-*")
+    assert (warning.code, kept.read_bytes()) == ("file-deleted", written)
+    assert kept.name in warning.hint
+    assert (periods(store), store.read().problems) == ({"d": 4}, ())
+    assert not store.recover()
+
+
+def test_an_empty_file_with_no_copy_is_damage_with_advice_that_works(store, path):
+    path.touch()  # which is also what a killed Salt leaves
+    with pytest.raises(DamagedStore, match=r"is empty.*delete it") as raised:
+        store.put("a", job())
+    assert "recover()" not in str(raised.value)
+    path.unlink()
+    assert store.put("a", job()).warnings == ()
 
 
 @pytest.mark.parametrize("copy", [None, b"", b"# minionkit sch"])
@@ -118,9 +139,10 @@ def test_a_damaged_copy_harms_nothing(store, path, written):
     assert periods(store) == {**JOBS, "d": 4}
 
 
+@pytest.mark.parametrize("version", [b"2", b'"2"'])
 @pytest.mark.parametrize("restyle", [bytes, lambda data: yaml.dump(yaml.safe_load(data)).encode()])
-def test_a_newer_format_is_refused_and_is_not_damage(store, path, written, restyle):
-    newer = restyle(written.replace(b"version: 1", b"version: 2"))
+def test_a_newer_format_is_refused_and_is_not_damage(store, path, written, restyle, version):
+    newer = restyle(written.replace(b"version: 1", b"version: " + version))
     path.write_bytes(newer)
     for call in (store.read, store.pause_all, store.recover):
         with pytest.raises(StoreError, match=r"version 2.*Upgrade"):
@@ -137,7 +159,9 @@ EDITS = {
     "line ends": (lambda data: data.replace(b"\n", b"\r\n"), {}),
     "UTF-16": (lambda data: data.decode().encode("utf-16"), {}),
     "a byte order mark": (lambda data: data.decode().encode("utf-8-sig"), {}),
-    "no last newline": (lambda data: data.replace(b": 2}", b": 7}").rstrip(), {"b": 7}),
+    "no last newline": (bytes.rstrip, {}),
+    "a quoted version": (lambda data: data.replace(b"version: 1", b"version: '1'"), {}),
+    "an indented end": (lambda data: data.replace(b"# end\n", b"  # end\n"), {}),
     "a YAML library": (lambda data: yaml.safe_dump(yaml.safe_load(data)).encode(), {}),
 }
 
@@ -151,6 +175,30 @@ def test_an_edit_is_not_damage(store, path, written, name):
     warnings = store.put("e", job(5)).warnings
     assert codes(warnings) == (["original-kept"] if "comment" in name else [])
     assert periods(ScheduleStore(path)) == {**JOBS, **effect, "e": 5}
+
+
+def test_an_appended_script_keeps_a_line_that_looks_like_the_end(store, path, written):
+    script = (
+        b"  d:\n    function: cmd.run\n    hours: 1\n    args:\n    - |\n      ls\n      # end\n"
+    )
+    path.write_bytes(written + script)
+    assert store.read().jobs["d"].args == ["ls\n# end\n"]
+
+
+@pytest.mark.parametrize(
+    ("right", "slip", "expected"),
+    [
+        (b'  "b"', b'"b"', [("misplaced-job", 9)]),
+        (b"sources:", b"source:", [("unknown-key", 4)]),
+        (b"minionkit:", b"minionkt:", [("sources-dropped", None), ("misplaced-job", 2)]),
+    ],
+)
+def test_a_slip_that_hides_jobs_is_reported(store, path, written, right, slip, expected):
+    path.write_bytes(written.replace(right, slip))
+    assert [(each.code, each.line) for each in store.read().problems] == expected
+    store.put("d", job(4))
+    assert path.read_text("utf-8").count('"function"') == 4
+    assert codes(ScheduleStore(path).read().problems) == [expected[-1][0]]
 
 
 def test_deleting_the_jobs_lines_is_not_damage(store, path, written):

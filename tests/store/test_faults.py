@@ -68,6 +68,18 @@ def commented_file(path):
     return {"old": 1}
 
 
+def deleted_file(path):
+    existing_store(path)
+    path.unlink()
+    return {}
+
+
+def rewritten_file(path):
+    ScheduleStore(path).sync("pillar", {"dropped": job()})
+    path.write_text("schedule: {}\n")
+    return {}
+
+
 def linked_store(path):
     path.symlink_to("real")
     return existing_store(path)
@@ -79,7 +91,10 @@ def without_lock(files):
 
 @pytest.mark.parametrize(
     "prepare",
-    [new_store, existing_store, commented_file, pytest.param(linked_store, marks=posix_only)],
+    [
+        *(new_store, existing_store, commented_file, deleted_file, rewritten_file),
+        pytest.param(linked_store, marks=posix_only),
+    ],
 )
 def test_a_failure_at_each_system_call(tmp_path, prepare):
     failed, kinds = set(), set()
@@ -250,13 +265,14 @@ def test_a_power_cut_at_each_system_call(tmp_path, prepare):
 
 
 @posix_only
-def test_a_write_takes_three_syncs(store):
+def test_a_write_syncs_the_file_its_copy_and_their_folder(store):
     def record(name, call, args):
-        calls.append(name)
+        if name in ("fsync", "replace"):
+            calls.append(name)
         return call()
 
-    calls = []
-    store.put("a", job())
-    with intercepted(record):
-        store.put("b", job())
-    assert calls.count("fsync") == 3
+    for name in ("first", "second"):
+        calls = []
+        with intercepted(record):
+            store.put(name, job())
+        assert calls == ["fsync", "fsync", "replace", "replace", "fsync"]

@@ -87,12 +87,14 @@ ODD = """\
 master: [a, b]
 timeout: 1:30
 7: {yes: ~}
+key: !!binary /wA=
 minionkit: {later: [1]}
 schedule:
   enabled: true
   good: &good {function: test.ping, seconds: 5, mine: {x: 2.5e+3}}
   alias: {<<: *good, seconds: 6}
   bad: {function: test.ping, seconds: 5m, limit: {1: -.inf}}
+  raw: {function: test.echo, seconds: 5, args: [!!binary /wA=]}
   stray: text
   404: {function: test.ping, seconds: 5}
 """
@@ -116,7 +118,7 @@ def test_invalid_jobs_can_be_repaired_replaced_and_removed(store, path):
         store.pause("stray")
     store.merge({"bad": {"seconds": 300, "limit": None}})
     store.put("stray", job())
-    store.remove("404")
+    store.merge({"404": None, "raw": None})
     assert not [problem for problem in store.read().problems if problem.severity == "error"]
     assert {"bad", "stray"} <= set(periods(store))
 
@@ -126,6 +128,17 @@ def test_a_name_that_yaml_read_as_a_number_is_removed_by_its_text(store, path):
     assert store.remove("404").removed == ("404",)
     with pytest.raises(JobNotFound):
         store.remove("404")
+
+
+def test_a_job_may_rely_on_the_skip_window_of_its_source_or_the_schedule(store):
+    lunch = {"skip_during_range": {"start": "13:00", "end": "14:00"}}
+    relies = job(run_after_skip_range=True)
+    assert store.sync("pillar", {"a": relies, **lunch}).warnings == ()
+    assert codes(store.put("b", relies).warnings) == ["no-skip-range"]
+    assert [(each.code, each.job) for each in store.read().problems] == [("no-skip-range", "b")]
+    store.merge(lunch)
+    assert store.put("c", relies).warnings == store.sync("other", {"d": relies}).warnings == ()
+    assert store.read().problems == ()
 
 
 def test_problems_have_their_lines(store, path):

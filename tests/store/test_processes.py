@@ -282,6 +282,17 @@ def test_the_owner_can_still_write_after_root_has(users_path):
 
 
 @root_only
+def test_a_lock_file_left_to_the_old_owner_is_named(users_path):
+    def check():
+        with pytest.raises(StoreError, match=r"s\.conf\.lock: Permission denied.*must own"):
+            ScheduleStore(users_path).put("b", job())
+
+    ScheduleStore(users_path).put("a", job())
+    os.chown(users_path, NOBODY, NOBODY)
+    as_user(check)
+
+
+@root_only
 def test_a_write_that_would_take_over_the_file_is_refused(users_path):
     def check():
         with pytest.raises(StoreError, match="owner"):

@@ -3,6 +3,7 @@
 An entry keeps its text, so a change costs one line of serialising and one line of parsing.
 """
 
+import base64
 import json
 import math
 import re
@@ -63,6 +64,8 @@ def _flow(value: object) -> str:
         return "[" + ", ".join([_flow(item) for item in value]) + "]"
     if isinstance(value, float):
         return _float(value)
+    if isinstance(value, bytes):  # Salt saves these, and a write must keep what it does not touch
+        return f'!!binary "{base64.b64encode(value).decode()}"'
     return str(value) if type(value) is int else json.dumps(value)
 
 
@@ -174,23 +177,20 @@ def _parse(raw: bytes) -> Line:
     if end != len(text):
         raise ValueError("text after the value")
     # JSON and YAML part ways only over escapes, odd characters, long keys and deep nesting.
-    if end > 2 * _DEEPEST or "\\u" in text or not text.isprintable():
-        _check_closely(key, value, text)
+    if end > 2 * _DEEPEST and text.count("[") + text.count("{") > _DEEPEST:
+        _check_depth(value, _DEEPEST)
+    is_odd = end > _LONGEST_KEY or "\\u" in text or not text.isprintable()
+    if is_odd and _pair(key, value) != text:
+        raise ValueError("not exactly as the writer writes it")
     return Line(str(key), value, raw)
 
 
-def _check_closely(key: str, value: object, text: str) -> None:
-    if text.count("[") + text.count("{") > _DEEPEST and _depth(value) > _DEEPEST:
-        raise ValueError("nested too deeply")
-    is_odd = len(text) > _LONGEST_KEY or "\\u" in text or not text.isprintable()
-    if is_odd and _pair(key, value) != text:
-        raise ValueError("not exactly as the writer writes it")
-
-
-def _depth(value: object) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+def _check_depth(value: object, room: int) -> None:
+    if isinstance(value, dict | list):
+        if not room:
+            raise ValueError("nested too deeply")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, room - 1)
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

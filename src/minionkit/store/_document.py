@@ -1,5 +1,6 @@
 """The stored text as a value, and back. Tells damage from a legitimate edit. No I/O."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from minionkit.formats import _yaml
 from minionkit.formats._errors import FormatError
 from minionkit.formats._lines import Bare, Block, Line, make_line, read_lines, walk, write_lines
 from minionkit.formats._text import MAX_BYTES, decode
+from minionkit.jobs._keys import TRIGGER_KEYS, looks_like_job
 from minionkit.store._errors import StoreError
 
 LOCAL, INTERNAL = "local", "internal"
@@ -101,9 +103,11 @@ class Reading:
     def line(self, source: str, name: object, key: object = None) -> int | None:
         """The line of a job, or of one of its keys."""
         place = ("schedule",) if source in (LOCAL, INTERNAL) else ("minionkit", "sources", source)
-        if self.yaml:
-            return self.yaml.line(*place, name, key)
-        return self._line_numbers.get((*place, name))
+        return self.line_at(*place, name, key=key)
+
+    def line_at(self, *path: object, key: object = None) -> int | None:
+        """The line of the entry at `path`, or of its `key` if that has a line of its own."""
+        return self.yaml.line(*path, key) if self.yaml else self._line_numbers.get(path)
 
     @cached_property
     def _line_numbers(self) -> dict[tuple[Any, ...], int]:
@@ -114,6 +118,14 @@ class Reading:
 def home_of(name: object) -> str:
     """The source that `name` belongs to when it stands under `schedule:`."""
     return INTERNAL if isinstance(name, str) and name.startswith("__") else LOCAL
+
+
+def holds_job(value: object) -> bool:
+    """Whether `value` looks like a job, or like a mapping with one in it."""
+    if not isinstance(value, dict):
+        return False
+    is_job = looks_like_job(value) and not TRIGGER_KEYS.isdisjoint(value)
+    return is_job or any(map(holds_job, value.values()))
 
 
 def is_source_name(source: object) -> bool:
@@ -135,7 +147,10 @@ def read(data: bytes, label: str, earlier: Document | None = None) -> Reading:
 
 def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Reading:
     def reuse(key: object, value: object) -> Line:
-        line = make_line(key, value)
+        try:
+            line = make_line(key, value)
+        except UnicodeEncodeError:  # JSON can spell it, and YAML cannot
+            raise Damage(f"{quoted(key)} holds half of a surrogate pair") from None
         return known.get(line.text, line)
 
     if b"\0" * 8 in data or (data and not data.strip(b"\0")):  # UTF-32 has shorter runs
@@ -152,6 +167,8 @@ def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Reading:
         raise Damage("it is not a mapping with a `schedule:` key")
     _check_version(top, label)
     if is_framed and top.get("schedule", {}) is None:
+        if any(holds_job(value) for key, value in top.items() if key != "minionkit"):
+            raise Damage("its jobs are not indented under `schedule:`")
         top["schedule"] = {}  # someone deleted the last job's line
     _keep_unquoted(yaml)
     return Reading(_build(top, reuse), yaml=yaml, is_ours="minionkit" in top)
@@ -163,9 +180,12 @@ def _without_frame(text: str) -> tuple[str, bool]:
     bare = [row.strip() for row in rows]
     if _FIRST not in bare:
         return text, False
-    if _LAST not in bare:
-        raise Damage(f'it is cut short (its last line, "{_LAST}", is missing)')
-    rows[bare.index(_FIRST)] = rows[-1 - bare[::-1].index(_LAST)] = ""
+    ends = [number for number, row in enumerate(bare) if row == _LAST]
+    if not ends:
+        raise Damage(f'it is cut short, or an edit removed its last line, "{_LAST}"')
+    # The least indented, since a script among a job's arguments may have such a line too.
+    end = min(ends, key=lambda number: rows[number].index(_LAST))
+    rows[bare.index(_FIRST)] = rows[end] = ""
     return "\n".join(rows), True
 
 
@@ -182,6 +202,8 @@ def _keep_unquoted(yaml: _yaml.Document) -> None:
 def _check_version(top: Mapping[Any, Any], label: str) -> None:
     own = _mapping(top.get("minionkit", {}), "minionkit")
     version = _value(own.get("version", VERSION))
+    if isinstance(version, str) and re.fullmatch("[0-9]{1,9}", version):
+        version = int(version)
     if type(version) in (int, float) and version > VERSION:
         raise StoreError(
             f"{label} has format version {quoted(version)}, and this minionkit knows only "
@@ -239,7 +261,7 @@ def _mapping(node: object, key: str) -> Mapping[Any, Any]:
     value = node.value if isinstance(node, Line) else node
     if not isinstance(value, dict):
         found = "nothing" if value is None else f"a {type(value).__name__}"
-        raise Damage(f"{quoted(key)} holds {found}, not a mapping")
+        raise Damage(f"{quoted(key)} holds {found}, not a mapping (an empty one is written {{}})")
     return value
 
 

@@ -9,7 +9,7 @@ from minionkit._checks import quoted
 from minionkit.formats._lines import Line, make_line
 from minionkit.jobs import InvalidJob, Problem
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._parse import SETTINGS
+from minionkit.jobs._parse import SETTINGS, in_context
 from minionkit.jobs._values import flag
 from minionkit.store._changes import Changes
 from minionkit.store._document import INTERNAL, LOCAL, Document, home_of
@@ -71,7 +71,8 @@ class Draft:
                 self._delete(source, name)
         for line in accepted.lines.values():
             self._replace(source, line)
-        self._warnings += [*accepted.warnings, *unused_settings(source, accepted.lines)]
+        self._warnings += self._in_context(source, accepted.warnings)
+        self._warnings += unused_settings(source, accepted.lines)
 
     def pause(self, name: str) -> None:
         """Pause the job that `name` stands for."""
@@ -114,9 +115,15 @@ class Draft:
             changed=names("changed"),
             removed=names("removed"),
             shadowed=tuple(name for name in jobs if len(self.document.sources_of(name)) > 1),
-            warnings=tuple(self._warnings),
+            warnings=tuple(self._in_context(LOCAL, self._warnings)),
             revision=revision,
         )
+
+    def _in_context(self, source: str, warnings: list[Problem]) -> list[Problem]:
+        """Drop the warnings that the settings of `source` answer."""
+        if not warnings:
+            return warnings
+        return in_context(warnings, self._checker.settings(self.document.entries(source))[0])
 
     def _verdict(self, source: str, name: str) -> str:
         before, after = self._base, self.document

@@ -19,6 +19,7 @@ _ADVICE = {
     errno.EDQUOT: "Free some space and try again.",
     errno.EACCES: "Check the permissions of the file and its folder.",
     errno.EPERM: "Write as the file's owner.",
+    errno.EBUSY: "A file that is a mount point cannot be replaced; mount its folder instead.",
     errno.EROFS: "Keep the schedule on a writable file system.",
 }
 
@@ -58,8 +59,6 @@ class FileBackend(Backend):
                 return None
             _files.rename(new, target, timeout=self._timeout)
             with self._finishing():
-                if stored.data is None:  # a copy that outlived a power cut alone means "deleted"
-                    _files.sync_folder(os.path.dirname(target))
                 _files.rename(new_copy, copy, timeout=self._timeout)
                 _files.sync_folder(os.path.dirname(target))
         return self._remember(data).revision
@@ -67,16 +66,23 @@ class FileBackend(Backend):
     @contextmanager
     def _lock(self) -> Iterator[None]:
         target = self._target()
+        lock = target + _LOCK
         with ExitStack() as stack:
             with self._writing():
                 _files.make_folder(os.path.dirname(target))
                 try:
-                    lock = _files.locked(target + _LOCK, timeout=self._timeout, like=target)
-                    stack.enter_context(lock)
+                    stack.enter_context(_files.locked(lock, timeout=self._timeout, like=target))
                 except TimeoutError as error:
                     raise StoreError(
                         f"Timed out after {self._timeout:g} s waiting for the lock on {self}; "
                         "nothing was changed. Look for a stuck writer, or raise `timeout`."
+                    ) from error
+                except PermissionError as error:
+                    if not os.path.exists(lock):
+                        raise
+                    raise StoreError(
+                        f"Cannot open {printable(lock)}: {_cause(error)}; nothing was changed. "
+                        "Write as the schedule's owner, who must own this lock file too."
                     ) from error
             yield
 
@@ -92,7 +98,8 @@ class FileBackend(Backend):
                 self._put(kept, data, like=target)
             yield printable(kept)
         except StoreError as error:
-            if not isinstance(error, UnconfirmedWrite) and self._read(target) == data:
+            is_unchanged = not isinstance(error, UnconfirmedWrite)
+            if is_unchanged and (self._read(target) == data or self._last_good() == data):
                 _files.discard(kept)
             raise
 

@@ -2,18 +2,35 @@
 
 import attrs
 
+from minionkit._checks import quoted
+from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._document import Damage, Document, Reading, read
 from minionkit.store._errors import DamagedStore, StoreError
+from minionkit.store._specs import problem
 
 
 @attrs.frozen(eq=False)
 class State:
-    """One revision, parsed. `dropped` has the sources that an outside rewrite left out of it."""
+    """One revision, parsed, and what it lacks of the last good copy."""
 
     stored: Stored
     reading: Reading
-    dropped: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()  # the sources that another program's rewrite left out
+    is_deleted: bool = False
+
+    def loss(self, kept: str | None = None) -> tuple[Problem, ...]:
+        """A warning, if jobs are only in the copy. A write tells where it has `kept` that."""
+        if self.is_deleted:
+            code, message = "file-deleted", "the file was deleted, so the schedule starts empty"
+            hint = f"its jobs are in {kept}" if kept else "if that was not meant, call recover()"
+        elif self.dropped:
+            code, names = "sources-dropped", ", ".join(map(quoted, self.dropped))
+            message = f"another program rewrote the schedule without the jobs and pauses of {names}"
+            hint = f"sync them again; they are still in {kept or 'the last good copy'}"
+        else:
+            return ()
+        return (problem("warning", code, None, message, hint),)
 
 
 class Reader:
@@ -33,8 +50,9 @@ class Reader:
             return state
         if damage and damage[0] == stored.revision:
             raise self._damaged(damage[1])
+        earlier = state.reading.document if state else None
         try:
-            reading = self._parse(stored.data, state)
+            reading = read(stored.data, str(self._backend), earlier)
         except Damage as error:
             self._damage = stored.revision, str(error)
             raise self._damaged(str(error)) from None
@@ -67,24 +85,19 @@ class Reader:
         # The very first write may have come between the two looks.
         if (again := self._backend.load()).data is not None:
             return self.open(again)
-        raise DamagedStore(
-            f"{self._backend} is missing, but its last good copy is there. Call recover() to "
-            "restore it, or delete the copy (*.last-good) to start with an empty schedule."
-        )
-
-    def _parse(self, data: bytes, earlier: State | None) -> Reading:
-        reading = read(data, str(self._backend), earlier.reading.document if earlier else None)
-        # Some editors drop the last newline, so only the copy can tell that from a cut.
-        if not data.endswith(b"\n") and self._copy() == data + b"\n":
-            raise Damage("it is cut short (its last byte is missing)")
-        return reading
+        return State(stored, Reading(Document()), is_deleted=True)
 
     def _dropped(self, reading: Reading) -> tuple[str, ...]:
         copy = None if reading.is_ours else self.good_copy()
         return tuple(sorted(copy[1].sources)) if copy else ()
 
     def _damaged(self, reason: str) -> StoreError:
+        other_way = (
+            "call recover() to restore the last acknowledged write"
+            if self._copy()
+            else "delete it to start with an empty schedule: there is no good copy to recover"
+        )
         return DamagedStore(
             f"{self._backend} is damaged: {reason}. Nothing was changed. Repair it by hand, or "
-            "call recover() to restore the last acknowledged write."
+            f"{other_way}."
         )

@@ -1,6 +1,6 @@
-"""Puts the last good copy in place of damaged content."""
+"""Puts the last good copy in place of damaged or deleted content."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import attrs
 
@@ -30,13 +30,11 @@ class Recovery:
 def try_to_recover(backend: Backend, reader: Reader) -> Recovery | None:
     """Recover if need be. None if the content changed meanwhile, and needs another look."""
     stored = backend.load()
-    try:
+    with suppress(DamagedStore):
         state = reader.open(stored)
-    except DamagedStore:
-        pass
-    else:
-        condition = "is healthy" if state.stored.data else "has never been written"
-        return Recovery(restored=False, message=f"Nothing to restore: {backend} {condition}.")
+        if not state.is_deleted:
+            condition = "is healthy" if state.stored.data else "has never been written"
+            return Recovery(restored=False, message=f"Nothing to restore: {backend} {condition}.")
     with backend._lock():
         if backend.load().revision != stored.revision:
             return None
@@ -56,6 +54,6 @@ def _good_copy(backend: Backend, reader: Reader) -> bytes:
     if copy is None:
         raise DamagedStore(
             f"{backend} is damaged, and there is no good copy to restore; nothing was changed. "
-            "Repair it by hand, or move it and any *.last-good file away to start afresh."
+            "Repair it by hand, or move it away to start with an empty schedule."
         )
     return copy[0]

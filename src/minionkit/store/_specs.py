@@ -37,8 +37,9 @@ class Checker:
         """The job, or None if it is refused, and its problems."""
         return check_job(name, spec, functions=self._functions, whens=self._whens)
 
-    def settings(self, given: Mapping[str, Any]) -> tuple[Settings, tuple[Problem, ...]]:
-        """The settings, and their problems."""
+    def settings(self, entries: Entries) -> tuple[Settings, tuple[Problem, ...]]:
+        """The settings among `entries`, and their problems."""
+        given = {name: entries[name].value for name in SETTINGS if name in entries}
         return check_settings(given, functions=self._functions)
 
     def accept(self, entries: Mapping[str, Any], *, settings: bool = True) -> Accepted:
@@ -60,7 +61,7 @@ class Checker:
         return (make_line(job.name, job_spelling(spec, job)) if job else None), problems
 
     def _setting_line(self, name: str, value: Any) -> tuple[Line | None, tuple[Problem, ...]]:
-        settings, problems = self.settings({name: value})
+        settings, problems = check_settings({name: value}, functions=self._functions)
         if any(each.severity == "error" for each in problems):
             return None, problems
         return make_line(str.__str__(name), setting_spelling(name, value, settings)), problems

@@ -67,7 +67,7 @@ class ScheduleStore(Writer[Changes]):
         state = self._reader.open(self._backend.load())
         schedule, revision = self._schedule, state.stored.revision
         if schedule is None or schedule.revision != revision:
-            notes = (_sources_dropped(state, None),) if state.dropped else ()
+            notes = state.loss()
             self._schedule = schedule = self._viewer.view(state.reading, revision, notes)
             self._warn(notes)
         return schedule
@@ -91,7 +91,7 @@ class ScheduleStore(Writer[Changes]):
         transaction._changes = self._commit(transaction._edits, expected, dry_run)
 
     def recover(self) -> Recovery:
-        """Set damaged content aside and restore the last acknowledged write.
+        """Set damaged content aside and restore the last acknowledged write, or a deleted file.
 
         A healthy store is left alone. Raises DamagedStore if there is no good copy to restore.
         """
@@ -161,8 +161,8 @@ class ScheduleStore(Writer[Changes]):
             message = f"the text was rewritten with one job a line, and {loss}"
             hint = f"the original is at {where}" if where else "keep an annotated copy of your own"
             yield problem("warning", "original-kept", None, message, hint)
-        if state.dropped and (copy := backend._last_good()):
-            yield _sources_dropped(state, kept.enter_context(backend._keeping(copy, "dropped")))
+        if state.loss() and (copy := backend._last_good()):
+            yield from state.loss(kept.enter_context(backend._keeping(copy, "dropped")))
 
     def _pauses(self) -> Iterator[None]:
         """Each step waits before another try. Raises Conflict when the time is up."""
@@ -190,10 +190,3 @@ def _backend_for(path: str | os.PathLike[str] | Backend, timeout: float) -> Back
         if (name := os.fsencode(path)) and b"\0" not in name:
             return FileBackend(os.fsdecode(name), timeout)
     raise UsageError(f"a store needs the path of a file, or a Backend, not {quoted(path)}")
-
-
-def _sources_dropped(state: State, where: str | None) -> Problem:
-    names = ", ".join(map(quoted, state.dropped))
-    message = f"another program rewrote the schedule without the jobs and pauses of {names}"
-    hint = f"sync them again; they are still in {where or 'the last good copy'}"
-    return problem("warning", "sources-dropped", None, message, hint)

@@ -8,11 +8,11 @@ from minionkit._checks import quoted
 from minionkit.formats._lines import Line
 from minionkit.jobs import Job, Problem, Schedule, Settings
 from minionkit.jobs._job import assemble
-from minionkit.jobs._parse import SETTINGS
-from minionkit.store._document import LOCAL, Document, Reading
+from minionkit.jobs._parse import SETTINGS, in_context
+from minionkit.store._document import LOCAL, Document, Reading, holds_job
 from minionkit.store._specs import Checker, Verdict, problem, unused_settings
 
-_PAUSED = Settings(enabled=False)
+_UNSET, _PAUSED = Settings(), Settings(enabled=False)
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -38,14 +38,15 @@ class Viewer:
         """The schedule that `reading` holds."""
         document = reading.document
         jobs: dict[str, Job] = {}
-        problems = list(notes)
+        problems = [*notes, *_strays(reading)]
         verdicts: dict[object, Verdict] = {}
         taken = set(SETTINGS)
         settings = self._settings(reading, LOCAL, problems)
         for source in (LOCAL, *sorted(document.sources)):
             entries = document.entries(source)
             # Local pauses are in the jobs' text, and local settings are the scheduler's to apply.
-            defaults = None if source == LOCAL else self._settings(reading, source, problems)
+            own = _UNSET if source == LOCAL else self._settings(reading, source, problems)
+            defaults = None if own == _UNSET else own
             paused = () if source == LOCAL else document.paused.get(source, ())
             for name, line in entries.items():
                 if name in taken:
@@ -57,15 +58,12 @@ class Viewer:
                 if job is not None:
                     jobs[name] = job
                 if found:
-                    problems.extend(_located(reading, source, name, each) for each in found)
+                    left = in_context(in_context(list(found), settings), own)
+                    problems.extend(_located(reading, source, name, each) for each in left)
             taken.update(entries)
         self._verdicts = verdicts  # replaced whole, so that threads need no lock
         return StoredSchedule(
-            jobs=jobs,
-            settings=settings or Settings(),
-            problems=tuple(problems),
-            revision=revision,
-            document=document,
+            jobs=jobs, settings=settings, problems=problems, revision=revision, document=document
         )
 
     def _judge(self, line: Line, overlay: Settings | None) -> Verdict:
@@ -79,13 +77,10 @@ class Viewer:
         }
         return assemble(job.name, fields, job.warnings), problems
 
-    def _settings(self, reading: Reading, source: str, problems: list[Problem]) -> Settings | None:
-        """The settings of `source`, if it has any. Adds what is wrong with them to `problems`."""
+    def _settings(self, reading: Reading, source: str, problems: list[Problem]) -> Settings:
+        """The settings of `source`. Adds what is wrong with them to `problems`."""
         entries = reading.document.entries(source)
-        given = {name: entries[name].value for name in SETTINGS if name in entries}
-        if not given:
-            return None
-        settings, found = self._checker.settings(given)
+        settings, found = self._checker.settings(entries)
         problems += [_located(reading, source, each.job or each.key, each) for each in found]
         problems += unused_settings(source, entries)
         return settings
@@ -93,6 +88,21 @@ class Viewer:
 
 def _located(reading: Reading, source: str, name: object, found: Problem) -> Problem:
     return attrs.evolve(found, line=reading.line(source, name, found.key))
+
+
+def _strays(reading: Reading) -> Iterator[Problem]:
+    """Keys that are kept and ignored, where a slip of the hand may have hidden jobs or pauses."""
+    for key, line in reading.document.other_keys.items():
+        if holds_job(line.value):
+            message = f"{quoted(key)} stands outside `schedule:`, so no job in it runs"
+            hint = "check its spelling and its indentation"
+            found = problem("warning", "misplaced-job", None, message, hint)
+            yield attrs.evolve(found, line=reading.line_at(key))
+    for key in reading.document.other_own_keys:
+        message = f"{quoted(key)} under `minionkit:` is unknown, so it has no effect"
+        hint = "the keys there are version, paused and sources"
+        found = problem("warning", "unknown-key", None, message, hint)
+        yield attrs.evolve(found, line=reading.line_at("minionkit", key))
 
 
 def _shadowed(reading: Reading, source: str, name: str) -> Iterator[Problem]:
