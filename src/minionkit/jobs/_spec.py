@@ -56,9 +56,11 @@ def plain(value: Any) -> Any:
 
 
 def plain_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
-    """Copy a valid spec. Keys that have no meaning were never checked, and so are left out."""
-    return {
-        key: plain(value)
-        for key, value in spec.items()
-        if not (key.startswith("_") or key in BOOKKEEPING or key in CALL_OPTIONS)
-    }
+    """Copy a valid spec, without the values that mean nothing and so were never checked."""
+    return {key: plain(value) for key, value in spec.items() if _is_kept(key, value)}
+
+
+def _is_kept(key: str, value: object) -> bool:
+    if key in CALL_OPTIONS:
+        return isinstance(value, bool)  # `test: true` may be an argument that lost its indent
+    return not key.startswith("_") and key not in BOOKKEEPING

@@ -57,8 +57,9 @@ def _misplaced(key: str, spec: Mapping[Any, Any]) -> _Advice | None:
         return "this looks like a job of its own: put it one level under `schedule`", None
     if "." in key and is_name(key) and not looks_like_job(spec):
         return f"write `function: {key}`", {key: None, "function": {key: value}}
-    if "kwargs" in spec and spec["kwargs"] is None and not _nearest_key(key.lower())[1]:
-        return "`kwargs` is empty: indent this under it", None
+    for owner in ("kwargs", "job_kwargs"):
+        if owner in spec and spec[owner] is None and not _nearest_key(key.lower())[1]:
+            return f"`{owner}` is empty: indent this under it", None
     return None
 
 
