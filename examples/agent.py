@@ -30,16 +30,12 @@ class Link:
         self.agent, self.master, self.pong = agent, endpoint.master.host, threading.Event()
         self.socket = socket.create_connection((endpoint.address, endpoint.port), timeout)
         self.socket.settimeout(None)
-        threading.Thread(target=self.listen, daemon=True).start()
 
-    def listen(self) -> None:
-        try:
-            with self.socket.makefile("rb") as lines:
-                while lines.readline(100) == b"PONG\n":
-                    self.pong.set()
-            raise ConnectionError("the connection was closed, or the peer is not a master")
-        except (OSError, ValueError) as error:
-            self.agent.connector.report_broken(self, error)  # sooner than the next heartbeat
+    def watch(self) -> None:
+        """When this ends, the link is broken: a crash is noticed without waiting for a ping."""
+        with self.socket.makefile("rb") as lines:
+            while lines.readline(100) == b"PONG\n":
+                self.pong.set()
 
     def ping(self, timeout: float) -> None:
         self.pong.clear()
@@ -74,6 +70,7 @@ class Agent:
             dial=lambda endpoint, timeout: Link(self, endpoint, timeout),
             ping=Link.ping,
             close=Link.close,
+            watch=Link.watch,
             resolver=Resolver(nameservers=options.nameserver),
             on_event=self.on_link_event,
         )

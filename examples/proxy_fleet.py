@@ -47,26 +47,21 @@ class Link:
     """The transport, which minionkit leaves to you. See proxy_master.py for the other end."""
 
     def __init__(
-        self, device: "Device", reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, device_id: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        self.device, self.writer, self.pong = device, writer, asyncio.Event()
-        self.listener = asyncio.create_task(self.listen(reader))
+        self.id, self.reader, self.writer, self.pong = device_id, reader, writer, asyncio.Event()
 
-    async def listen(self, reader: asyncio.StreamReader) -> None:
-        try:
-            while await reader.readline() == b"PONG\n":
-                self.pong.set()
-            raise ConnectionError("the connection was closed, or the peer is not a master")
-        except (OSError, ValueError) as error:
-            self.device.connector.report_broken(self, error)  # sooner than the next heartbeat
+    async def watch(self) -> None:
+        """When this ends, the link is broken: a crash is noticed without waiting for a ping."""
+        while await self.reader.readline() == b"PONG\n":
+            self.pong.set()
 
     async def ping(self, timeout: float) -> None:
         self.pong.clear()
-        self.writer.write(f"PING {self.device.id}\n".encode())
+        self.writer.write(f"PING {self.id}\n".encode())
         await self.pong.wait()  # the connector cancels this at its deadline
 
     def close(self) -> None:
-        self.listener.cancel()
         self.writer.close()
 
 
@@ -98,7 +93,12 @@ class Device:
             masters, agent_id=self.id, policy=AllActive(), heartbeat=heartbeat, spread=heartbeat
         )
         self.connector = AsyncConnector(
-            selector, dial=self.dial, ping=Link.ping, close=Link.close, resolver=resolver
+            selector,
+            dial=self.dial,
+            ping=Link.ping,
+            close=Link.close,
+            watch=Link.watch,
+            resolver=resolver,
         )
 
     async def start(self) -> None:
@@ -113,7 +113,7 @@ class Device:
         await self.connector.stop()
 
     async def dial(self, endpoint: Endpoint, timeout: float) -> Link:
-        return Link(self, *await asyncio.open_connection(endpoint.address, endpoint.port))
+        return Link(self.id, *await asyncio.open_connection(endpoint.address, endpoint.port))
 
     def record(self, outcome: Outcome) -> None:
         """A real proxy would send the result on one of `self.connector.links`."""
