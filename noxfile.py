@@ -77,3 +77,36 @@ def package(session: nox.Session) -> None:
             session.run("minionkit", "check", "--strict", "examples/before-failover.conf")
             session.run("python", "examples/demo.py")
             session.run("python", "-m", "pip", "uninstall", "-qy", "minionkit")
+
+
+@nox.session
+def windows(session: nox.Session) -> None:
+    """Run the tests on Windows CPython under Wine. Needs wine and micromamba."""
+    work = Path(session.create_tmp()).resolve()
+    python = work / "python"
+    if not python.exists():
+        create = ["create", "-qy", "-p", python, "--platform", "win-64", "-c", "conda-forge"]
+        session.run("micromamba", *create, "python=3.11", external=True, silent=True)
+    # pip judges markers by this machine, so the needs of Windows are named.
+    session.install(
+        *("-q", "--upgrade", "--target", str(python / "Lib" / "site-packages")),
+        *("--platform", "win_amd64", "--python-version", "3.11", "--only-binary", ":all:"),
+        *(".", "tzdata", "colorama", *TEST_TOOLS),
+    )
+    wine = {
+        "WINEPREFIX": str(work / "prefix"),
+        "WINEDEBUG": "-all",
+        # Wine's own C runtime loses the errno of a failed lock.
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",
+    }
+    # Python under Wine needs its standard streams to be pipes.
+    piped = ["bash", "-o", "pipefail", "-c", ': | "$@" 2>&1 | cat', "bash"]
+    pytest = ["wine", python / "python.exe", "-m", "pytest", "-q", *session.posargs]
+    session.run(*piped, *pytest, env=wine, external=True)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure minionkit beside its peers, and rewrite docs/performance.md."""
+    session.install("-q", ".", "salt", "APScheduler<4", "SQLAlchemy", "celery", "schedule")
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)

@@ -1,0 +1,79 @@
+"""Only the application wires modules together."""
+
+import ast
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests import ROOT
+
+SOURCE = ROOT / "src" / "minionkit"
+SHARED = {"errors", "clock", "_checks", "_files", "_threads"}
+MAY_IMPORT = {
+    **{name: set() for name in SHARED},
+    "jobs": set(),
+    "formats": {"jobs"},
+    "store": {"jobs", "formats"},
+    "scheduler": {"jobs"},
+    "resolver": set(),
+    "masters": {"resolver"},
+    "presence": set(),
+    "etcd": {"store", "scheduler", "presence"},
+}
+MAY_IMPORT_ANYTHING = {"testing", "cli", "__main__", "_pytest_plugin"}
+LIBRARIES = {"yaml": "formats", "dns": "resolver", "croniter": "jobs", "dateutil": "jobs"}
+
+
+def imported_by(module):
+    for file in [*SOURCE.glob(f"{module}.py"), *SOURCE.glob(f"{module}/**/*.py")]:
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{file}: a relative import would escape this check"
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def ours(names):
+    return {name.split(".")[1] for name in names if name.startswith("minionkit.")}
+
+
+def reachable(module):
+    return {module}.union(*map(reachable, MAY_IMPORT[module]))
+
+
+def test_the_table_lists_every_module():
+    modules = {path.stem for path in SOURCE.iterdir()} - {"__init__", "__pycache__", "py"}
+    assert modules == MAY_IMPORT.keys() | MAY_IMPORT_ANYTHING
+
+
+@pytest.mark.parametrize("module", MAY_IMPORT)
+def test_the_source_keeps_to_the_table(module):
+    assert ours(imported_by(module)) <= MAY_IMPORT[module] | SHARED | {module}
+
+
+def load(module):
+    """What importing `module` loads in a new interpreter, which must start no thread."""
+    script = (
+        f"import json, sys, threading, minionkit.{module}\n"
+        "assert threading.active_count() == 1\n"
+        "print(json.dumps(list(sys.modules)))"
+    )
+    return set(json.loads(subprocess.check_output([sys.executable, "-c", script])))
+
+
+@pytest.mark.parametrize("module", sorted(MAY_IMPORT.keys() - SHARED - {"etcd"}))
+def test_importing_loads_only_its_own_dependencies(module):
+    loaded = load(module)
+    assert ours(loaded) <= reachable(module) | SHARED
+    assert {LIBRARIES[name] for name in loaded & LIBRARIES.keys()} <= reachable(module)
+
+
+def test_the_pytest_plugin_loads_nothing_until_a_fixture_is_used():
+    assert ours(load("_pytest_plugin")) == {"errors", "_pytest_plugin"}
+
+
+def test_the_test_kit_does_not_need_pytest():
+    assert "pytest" not in load("testing")
