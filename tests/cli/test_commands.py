@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from minionkit.resolver import SrvTarget
+from minionkit.scheduler import SkipReason
 from minionkit.store import ScheduleStore
 from minionkit.testing import DnsServer
 from tests import DATA
@@ -85,7 +86,8 @@ def test_aliases_can_be_given(run):
 @pytest.mark.parametrize("path", WITH_JOBS, ids=lambda path: path.name)
 def test_every_file_that_salt_wrote(run, command, path):
     bad = path.name.startswith("bad")
-    assert run(command, path, *(() if command == "check" else (*AT,))).code == bad
+    options = {"check": (), "list": AT, "next": (*AT, "--for", "1h")}[command]
+    assert run(command, path, *options).code == bad
 
 
 def test_list(run):
@@ -192,11 +194,32 @@ def test_next_shows_runs_skips_and_pile_ups(run):
     ]
 
 
+def test_next_gives_pile_ups_and_reasons_as_json(run):
+    text = schedule(a={"cron": "0 10 * * *"}, b={"when": "10am"}, c={"days": 1, "enabled": False})
+    ahead = run("next", "-", *AT, "--json", stdin=text).json
+    assert ahead["pile_ups"] == [{"at": "2027-06-08T10:00:00+02:00", "jobs": ["a", "b"]}]
+    [idle] = ahead["idle"]
+    assert (idle["job"], idle["reason"], idle["why"]) == ("c", "disabled", SkipReason.DISABLED.text)
+
+
+def test_the_jobs_of_one_state_share_one_correction(run):
+    text = "x: {schedule.present: [names: [a, b], function: cmd.run ls, days: 1]}"
+    out = run("check", "-", stdin=text).out
+    assert (out.count("error: job"), out.count("corrected:")) == (2, 1)
+
+
+def test_a_store_cut_short_is_damaged_even_without_its_copy(run, stored):
+    result = run("check", "-", "--json", stdin=stored.read_bytes()[:-6])
+    assert [p["code"] for p in result.json["files"][0]["problems"]] == ["damaged-store"]
+    assert "minionkit recover" not in result.out
+
+
 def test_next_is_bounded_and_still_finds_a_rare_job(run, monkeypatch):
     monkeypatch.setattr("minionkit.cli._timeline._MOST_EVENTS", 500)
     text = schedule(busy={"seconds": 0.01}, rare={"cron": "0 0 29 2 *"})
     ahead = run("next", "-", *AT, "--json", stdin=text).json
-    assert (len(ahead["events"]), ahead["more"], ahead["timeline"]["cut"]) == (20, True, True)
+    assert (len(ahead["events"]), ahead["more"]) == (20, True)
+    assert "stops early, after 500 runs" in run("next", "-", *AT, stdin=text).out
     rare = run("next", "-", *AT, "--job", "rare", "--json", stdin=text).json
     assert rare["events"][0]["at"] == "2028-02-29T00:00:00+01:00"
 
@@ -216,6 +239,7 @@ def test_next_tells_the_two_passes_of_a_repeated_hour_apart(run):
         ("check",),
         ("check", "-", "-"),
         ("check", "-", "--when", "x"),
+        ("check", "-", "--when", "x=banana"),
         ("next", "-", "--at", "soon"),
         ("next", "-", "--at", "9999-12-31"),
         ("next", "-", "--timezone", "Mars/Olympus"),
@@ -273,6 +297,8 @@ def test_damage_is_reported_and_recovered(run, stored, left):
 
 def test_recover_fails_without_a_good_copy(run):
     assert run("recover", "missing").code == 1
+    assert run("recover", ".").code == 1
+    assert list(Path().iterdir()) == []
     Path("broken").write_text("schedule: [")
     assert run("recover", "broken").code == 1
     assert Path("broken").read_text() == "schedule: ["

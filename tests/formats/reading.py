@@ -5,7 +5,8 @@ import textwrap
 
 import pytest
 
-from minionkit.formats import FormatError, ScheduleFile
+from minionkit.formats import FormatError
+from minionkit.formats._file import ScheduleFile
 
 PING = "{function: test.ping, minutes: 5}"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from minionkit.formats import ScheduleFile
+from minionkit.formats._file import ScheduleFile
 from tests import DATA
 from tests.formats.reading import PING, file
 
@@ -116,6 +116,8 @@ def test_what_salt_runs_as_written_draws_no_warning(keys):
             "run_after_skip_range",
         ),
         ("days: 1, jid_include: false", "hidden-effect", "jid_include"),
+        ("days: 1, jid_include: 0", "hidden-effect", "jid_include"),
+        (f"{CRON}, range: {DAY}, skip_explicit: []", "last-filter-wins", "range"),
         ("days: 1, run: false", "hidden-effect", "run"),
     ],
 )
@@ -127,6 +129,7 @@ def test_each_quirk_of_a_job(keys, code, key):
     ("keys", "code", "key"),
     [
         (f"{CRON}, skip_explicit: {at(10)}", "explicit", "skip_explicit"),
+        (f"run_explicit: {at(10)}", "explicit", "run_explicit"),
         (f"{CRON}, run_explicit: {at(11, 10)}", "explicit", "run_explicit"),
         (f"once: 2027-06-09T09:00:00, run_explicit: {at(10)}", "explicit", "run_explicit"),
         (f"{CRON}, run_explicit: [2027-06-08 10:00:00]", "spelling", "run_explicit"),
@@ -146,6 +149,14 @@ def test_once_repeats_under_a_long_loop_interval():
         ("[function: a.b, days: 1, job_args: [x]]", set()),
         ("[function: a.b, days: 1, args: [x]]", {("ignored-key", "args")}),
         ("[function: a.b, days: 1, dry_run: true]", {("ignored-key", "dry_run")}),
+        (
+            f"[function: a.b, {CRON}, skip_during_range: {DAY}, run_after_skip_range: true]",
+            {("ignored-key", "run_after_skip_range")},
+        ),
+        (
+            f"[function: a.b, {CRON}, range: {DAY}, skip_explicit: {at(10)}]",
+            {("ignored-key", "skip_explicit")},
+        ),
         ("[fun: a.b, days: 1]", {("ignored-key", "fun")}),
         ("[function: a.b, when: [17:00]]", {("unquoted-time", "when")}),
         ("{function: a.b, days: 1}", {("spelling", None)}),
@@ -189,6 +200,12 @@ def test_the_schedules_switch_breaks_pillar(tmp_path):
     path = tmp_path / "jobs.sls"
     path.write_text("schedule:\n  enabled: true\n")
     assert [(p.code, p.line) for p in ScheduleFile(path).salt_problems()] == [("salt-setting", 2)]
+
+
+def test_no_offline_edit_threatens_pillar(tmp_path):
+    path = tmp_path / "jobs.sls"
+    path.write_text("schedule:\n  a: {fun: a.b, days: 1, dry_run: true}\n")
+    assert ScheduleFile(path).salt_problems() == ()
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
 """Config, pillar, states and listings, and jobs that stand in the wrong place."""
 
+import io
 import json
 
 import pytest
 
 from minionkit import UsageError
-from minionkit.formats import ScheduleFile, load_schedule
+from minionkit.formats import load_schedule
+from minionkit.formats._file import ScheduleFile
 from minionkit.jobs import When, parse_job
 from minionkit.store import ScheduleStore
 from tests.formats.reading import PING, file, found, load, refusal
@@ -203,7 +205,7 @@ def test_other_sources_of_a_store_are_not_left_out_in_silence(tmp_path):
     assert (problem.severity, problem.code) == ("warning", "other-sources")
     assert "ScheduleStore" in problem.hint
     written = ScheduleFile(path)
-    assert written.is_store
+    assert written.document.is_store
     assert written.sources == ("local", "pillar")
     assert list(written.load(source="pillar").jobs) == ["b"]
 
@@ -265,31 +267,41 @@ def test_a_hundred_thousand_jobs_fit():
     assert found(schedule) == [("error", "not-a-job", "last", None, 100_003)]
 
 
-def corrected(text, **options):
-    given = file(text)
-    return given.correction(given.load().problems[0], **options)
+def test_one_minion_can_be_picked_from_a_listing():
+    text = json.dumps({"web1": {"b": LISTED}, "web2": {"a": LISTED}})
+    schedule = load_schedule(io.BytesIO(text.encode()), minion="web2")
+    assert (dict(schedule.jobs), schedule.problems) == ({"a": JOB}, ())
 
 
-def test_a_correction_is_indented_as_its_job_is():
-    text = "schedule:\n    a:\n        function: cmd.run 'dir d:\\temp' at=x\n        when: 17:00\n"
-    job = load(f"schedule:\n    b: {PING}\n{corrected(text)}").jobs["a"]
-    assert (job.args, job.kwargs, job.trigger) == (["dir d:\\temp"], {"at": "x"}, When("17:00"))
+@pytest.mark.parametrize(
+    ("key", "inner"),
+    [
+        ("splay", {"start": 2, "end": 3}),
+        ("range", {"start": "9am", "end": "5pm"}),
+        ("job_kwargs", {"saltenv": "dev", "test": True}),
+    ],
+)
+def test_keys_indented_under_a_states_argument_belong_to_it(key, inner):
+    lines = "".join(f"      {name}: {value}\n" for name, value in inner.items())
+    given = file(f"a:\n  schedule.present:\n    - {PING}\n    - {key}:\n{lines}")
+    schedule = given.load()
+    assert (schedule.jobs["a"], schedule.problems) == (parse_job("a", {**SPEC, key: inner}), ())
+    assert ("salt-spelling", key, 4) in [(p.code, p.key, p.line) for p in given.salt_problems()]
 
 
-def test_a_corrected_state_is_a_state_and_keeps_its_requisites():
-    text = "id: {schedule.present: [name: a, function: cmd.run ls, days: 1, require: [pkg: x]]}"
-    assert corrected(text) == (
-        "id:\n  schedule.present:\n    - function: cmd.run\n    - days: 1\n"
-        "    - job_args:\n        - ls\n    - name: a\n    - require:\n        - pkg: x\n"
-    )
+@pytest.mark.parametrize(
+    ("argument", "warned"),
+    [("echo done: ok", True), ("echo done:", True), ("'echo done: ok'", False), ("a: b", False)],
+)
+def test_a_colon_that_splits_an_argument_draws_a_warning(argument, warned):
+    schedule = load(f"schedule:\n a:\n  function: cmd.run\n  days: 1\n  args:\n  - {argument}")
+    assert found(schedule) == [("warning", "needs-quotes", "a", "args", 5)] * warned
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-def test_a_correction_survives_its_encoding(encoding):
-    text = corrected("schedule:\n  a: {function: a.b, args: café, days: 1}", encoding=encoding)
-    assert load(b"schedule:\n" + text.encode(encoding)).jobs["a"].args == ["café"]
-    assert ("é" in text) == (encoding == "utf-8")
+def test_a_setting_beside_the_schedule_draws_a_warning():
+    schedule = load(f"schedule:\n  a: {PING}\nsplay: 10")
+    assert found(schedule) == [("warning", "outside-schedule", None, "splay", 3)]
 
 
-def test_a_problem_without_a_suggestion_has_no_correction():
-    assert corrected("schedule: {a: 1}") is None
+def test_a_misspelt_schedule_is_to_be_renamed():
+    assert load(f"schedules:\n  a: {PING}").problems[-1].hint == "rename 'schedules' to 'schedule'"

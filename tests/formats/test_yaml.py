@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from minionkit import UsageError
 from minionkit.formats import FormatError, _tree, load_schedule
-from minionkit.formats._yaml import read_document
+from minionkit.formats._yaml import read_text
 from tests.formats.reading import PING, found, load, refusal
 
 pytestmark = pytest.mark.usefixtures("either_parser")
@@ -21,7 +21,7 @@ HEAD = "schedule:\n  a:\n    function: test.ping\n    minutes: 5\n"
 
 
 def value_of(text):
-    return read_document(text.encode(), "test").value
+    return read_text(text).value
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_scalars_are_read_as_salt_reads_them_except_base_60(text, meant):
 
 def test_merges_keep_lines_and_unquoted_times():
     text = b"x: &x {a: 17:00, b: 1}\ny: &y {b: 2, c: 3}\nz:\n  <<: [*x, *y]\n  c: 4\nw: [*x]\n"
-    document = read_document(text, "test")
+    document = read_text(text.decode())
     assert document.value["z"] == {"a": "17:00", "b": 1, "c": 4}
     assert document.base60 == {("x", "a"), ("z", "a"), ("w", 0, "a")}
     assert [document.line("z", key) for key in ("a", "c", "missing")] == [1, 5, 3]
@@ -58,7 +58,7 @@ def test_merges_keep_lines_and_unquoted_times():
     ],
 )
 def test_comments_are_told_from_text(text, has):
-    assert read_document(text.encode(), "test").has_comments is has
+    assert read_text(text).has_comments is has
 
 
 PLAIN_DATA = st.recursive(
@@ -251,3 +251,27 @@ def test_a_refusal_can_cross_processes():
     error = refusal("a: @")
     copy = pickle.loads(pickle.dumps(error))
     assert (str(copy), copy.line, copy.code) == (str(error), 1, "needs-quotes")
+
+
+@pytest.mark.usefixtures("either_parser")
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ('a:\n  args: ["d:\\temp\\"]\n  days: 1\n', 2, "backslash"),
+        ('a:\n  - "dir d:\\"\n  - "x"\n', 2, "backslash"),
+        ('a:\n  - dir "d:\\temp\\"\n  - b: c: d\n', 3, "colon"),
+        ("a:\n  b: {}\n\ufeff  c: {}\n", 3, "byte order mark"),
+        ("a:\n  - > out.txt\n", 2, "starts with '>'"),
+        ("a: | tee\n", 1, "starts with '|'"),
+        ("a:\n  function:test.ping\n  days: 1\n", 2, "no space"),
+        ("a:\n  function: test.ping\n  days:1\n", 3, "no space"),
+        ("a:\n  schedule.present\n    - days: 1\n", 2, "no colon"),
+        ("schedule\n  a:\n    days: 1\n", 1, "no colon"),
+        ('[WARNING ] deprecated\n{"local": {}}', 1, "log messages"),
+    ],
+)
+def test_a_mistake_is_blamed_on_its_own_line(text, line, words):
+    error = refusal(text.encode())
+    assert error.line == line
+    assert words in error.message
+    assert str(error).endswith(f"[{error.code}]")

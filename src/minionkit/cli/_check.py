@@ -8,9 +8,10 @@ import attrs
 
 from minionkit.cli._console import Console, counted
 from minionkit.cli._inputs import STDIN, label_of, read_input
-from minionkit.cli._problems import as_json, show
+from minionkit.cli._problems import as_json, refusal, show
 from minionkit.errors import UsageError
-from minionkit.formats import FormatError, ScheduleFile
+from minionkit.formats import FormatError
+from minionkit.formats._file import ScheduleFile
 from minionkit.jobs import Problem
 
 
@@ -56,16 +57,7 @@ def _check(path: str, options: Namespace) -> _Report:
     try:
         given = read_input(path, whens)
     except FormatError as error:
-        problem = Problem(
-            severity="error",
-            code=error.code,
-            job=None,
-            key=None,
-            message=error.message,
-            hint=error.hint,
-            line=error.line,
-        )
-        return _Report(label_of(path), 0, [problem])
+        return _Report(label_of(path), 0, [refusal(error)])
     problems = list(given.schedule.problems)
     if options.salt:
         problems += given.file.salt_problems(whens=whens)
@@ -74,17 +66,19 @@ def _check(path: str, options: Namespace) -> _Report:
 
 
 def _show(out: Console, report: _Report) -> None:
+    shown = set()  # the jobs of one state's `names` share a correction
     for _, of_one_job in groupby(report.problems, key=lambda problem: problem.job):
-        corrections: dict[str, None] = {}
+        corrections = []
         for problem in of_one_job:
             show(out, report.label, problem)
-            if text := report.correction(problem, out.encoding):
-                corrections[text] = None
+            if (text := report.correction(problem, out.encoding)) and text not in shown:
+                shown.add(text)
+                corrections.append(text)
         for text in corrections:
             # Indented only as the file is, so that it can be pasted.
             out.line(("  corrected:", "dim"))
             out.line()
-            for line in text.splitlines():
+            for line in text.expandtabs(4).splitlines():
                 out.line((line, "green"))
         out.line()
 

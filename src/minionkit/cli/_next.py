@@ -2,7 +2,7 @@
 
 import heapq
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -38,7 +38,9 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
                 "events": [_as_json(view, event) for event in events],
                 "more": more,
                 "idle": [_as_json(view, event) for event in idle],
-                "timeline": timeline.as_json(view),
+                "pile_ups": [
+                    {"at": view.iso(view.local(t)), "jobs": jobs} for t, jobs in timeline.pile_ups
+                ],
             }
         )
         return view.ok
@@ -51,7 +53,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     return view.ok
 
 
-def _check_names(view: View, names: Any) -> None:
+def _check_names(view: View, names: Iterable[str]) -> None:
     known = {problem.job for problem in view.input.schedule.problems}
     for agent in view.agents:
         known.update(agent.schedule.jobs, (agent.prefix + name for name in agent.schedule.jobs))
@@ -76,10 +78,6 @@ def _ahead(
     return heapq.merge(*(of_one(*pair) for pair in schedulers), key=lambda event: event.instant)
 
 
-def _why(skip: Skip) -> str:
-    return str(skip).rpartition(": ")[2]
-
-
 def _show_events(out: Console, view: View, events: list[Event], more: bool) -> None:
     if not events:
         out.line("Nothing will run.")
@@ -94,7 +92,7 @@ def _what(view: View, event: Event) -> Piece:
     what = event.what
     if isinstance(what, Skip):
         until = f" until {view.text(what.until)}" if what.until else ""
-        return f"skipped{until}: {_why(what)}", "yellow"
+        return f"skipped{until}: {what.reason.text}", "yellow"
     delay = event.instant - what.slot.timestamp()
     return f"runs {what.job.function}" + (f", {delay:,.0f} s after its slot" if delay >= 1 else "")
 
@@ -104,7 +102,7 @@ def _show_idle(out: Console, idle: list[Event], count: int) -> None:
         out.line()
     for _, name, skip in idle[:count]:
         if isinstance(skip, Skip):
-            out.line((f"{name} will not run: {_why(skip)}", "yellow"))
+            out.line((f"{name} will not run: {skip.reason.text}", "yellow"))
     if len(idle) > count:
         out.line((f"... and {len(idle) - count:,} more that will not", "dim"))
 
@@ -119,5 +117,9 @@ def _as_json(view: View, event: Event) -> dict[str, Any]:
         "slot": view.iso(what.slot),
     }
     if isinstance(what, Skip):
-        fields |= {"reason": what.reason.value, "why": _why(what), "until": view.iso(what.until)}
+        fields |= {
+            "reason": what.reason.value,
+            "why": what.reason.text,
+            "until": view.iso(what.until),
+        }
     return fields

@@ -5,6 +5,7 @@ import re
 
 from minionkit import __version__
 from minionkit._checks import quoted
+from minionkit.errors import UsageError
 
 MAX_COUNT = 100_000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -21,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"minionkit {__version__}")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", dest="command", required=True)
     for name, summary, add_options in (
         ("check", "report each problem, with its line and the corrected job", _check),
         ("list", "show each job's source, state, schedule and next run", _view),
@@ -126,9 +127,15 @@ def _aliases(command: argparse.ArgumentParser) -> None:
 
 
 def _alias(text: str) -> tuple[str, str]:
+    from minionkit.jobs import When
+
     alias, _, time = text.partition("=")
     if not (alias and time):
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not like 'tea time=Friday 4pm'")
+    try:
+        When(time)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
     return alias, time
 
 

@@ -6,6 +6,7 @@ import attrs
 
 from minionkit._checks import quoted
 from minionkit.cli._console import Console
+from minionkit.formats import FormatError
 from minionkit.jobs import Problem
 
 
@@ -24,6 +25,19 @@ def show(console: Console, label: str, problem: Problem) -> None:
     )
     if problem.hint:
         console.line(("  hint: ", "dim"), problem.hint)
+
+
+def refusal(error: FormatError) -> Problem:
+    """Return the refusal of a whole file as a problem."""
+    return Problem(
+        severity="error",
+        code=error.code,
+        job=None,
+        key=None,
+        message=error.message,
+        hint=error.hint,
+        line=error.line,
+    )
 
 
 def as_json(problem: Problem, *, with_suggestion: bool = False) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 
 from minionkit.cli._console import Console, counted
-from minionkit.cli._inputs import STDIN, has_good_copy
+from minionkit.cli._inputs import STDIN
 from minionkit.errors import UsageError
 from minionkit.store import ScheduleStore, StoreError
 
@@ -14,11 +14,11 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     path = options.file
     if path == STDIN:
         raise UsageError("recover works on a file in place, so it cannot take standard input")
-    # To a store a missing file is an empty schedule, but here it is a mistyped path.
-    if not (os.path.isfile(path) or has_good_copy(path)):
-        raise StoreError(f"{path} is not a file, and no good copy stands beside it; check the path")
     store = ScheduleStore(path)
     recovery = store.recover()
+    # To a store a missing file is an empty schedule, but here it is a mistyped path.
+    if not os.path.isfile(path):
+        raise StoreError(f"{path} is not a file, and no good copy stands beside it; check the path")
     jobs = len(store.read().jobs)
     if options.json:
         outcome = {"restored": recovery.restored, "kept": recovery.kept, "jobs": jobs}

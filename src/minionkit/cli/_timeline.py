@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 
@@ -44,18 +44,7 @@ class Timeline:
     @property
     def totals(self) -> list[int]:
         """The runs of all jobs in each column."""
-        return [sum(column) for column in zip(*self.runs.values(), [0] * self.columns, strict=True)]
-
-    def as_json(self, view: View) -> dict[str, Any]:
-        """Return the chart as numbers."""
-        return {
-            "step": self.step,
-            "cut": self.cut,
-            "runs": self.totals,
-            "pile_ups": [
-                {"at": view.iso(view.local(t)), "jobs": jobs} for t, jobs in self.pile_ups
-            ],
-        }
+        return [sum(column) for column in zip(*self.runs.values(), strict=True)]
 
 
 def build_timeline(events: Iterable[Event], start: float, span: float) -> Timeline:

@@ -90,14 +90,8 @@ class View:
 
     def heading(self) -> str:
         """Say what is assumed, since intervals count from an agent's start."""
-        start, ids = self.local(self.start), {agent.id for agent in self.agents}
-        who = (
-            "each agent"
-            if len(self.agents) > 1
-            else f"agent {ids.pop()}"
-            if any(ids)
-            else "an agent"
-        )
+        start, (first, *others) = self.local(self.start), self.agents
+        who = "each agent" if others else f"agent {first.id}" if first.id else "an agent"
         return f"As if {who} started on {self.text(start)} {start:%z} ({self.zone_name})."
 
     def as_json(self) -> dict[str, Any]:
@@ -143,9 +137,12 @@ def open_view(options: Namespace) -> View:
 
 def _start(text: str | None, zone: tzinfo) -> float:
     now = math.floor(time.time())
-    if text in (None, "now"):
+    if text is None or text == "now":
         return now
-    when = When(text or "")
+    try:
+        when = When(text)
+    except UsageError as error:
+        raise UsageError(f"--at: {error}") from error
     start = when.next_after(now, zone) or when.last_until(now, zone)
     if start is None or not _EARLIEST <= start < _LATEST:
         raise UsageError("--at must be a time between the years 1970 and 9000")

@@ -30,4 +30,4 @@ class FormatError(MinionkitError):
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.label, f"line {self.line}" if self.line else None]))
         text = "; ".join(filter(None, [self.message, self.hint]))
-        return printable(f"{place}: {text}" if place else text)
+        return printable(f"{place}{': ' if place else ''}{text} [{self.code}]")

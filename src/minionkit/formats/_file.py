@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property
 from typing import IO, Any, TypeAlias
 
 from minionkit._checks import quoted
@@ -20,43 +19,36 @@ Functions: TypeAlias = Collection[str] | Mapping[str, Callable[..., Any]]
 
 
 def load_schedule(
-    path: File, *, functions: Functions | None = None, whens: Mapping[str, Any] | None = None
+    path: File,
+    *,
+    functions: Functions | None = None,
+    whens: Mapping[str, Any] | None = None,
+    minion: str | None = None,
 ) -> Schedule:
     """Read `_schedule.conf`, minion config, pillar, states or the output of `schedule.list`.
 
     `path` may also be a file opened for bytes. A bad job is left out and reported in `problems`,
     with its line; a file that cannot be read at all raises FormatError. `functions` and `whens`
-    are as for `parse_job`.
+    are as for `parse_job`. `minion` picks one minion's answer from a listing.
     """
-    return ScheduleFile(path).load(functions=functions, whens=whens)
+    if isinstance(path, str) and "\n" in path and not os.path.exists(path):
+        raise UsageError("this takes a file's path; to read text, pass io.BytesIO(text.encode())")
+    return ScheduleFile(path).load(source=minion, functions=functions, whens=whens)
 
 
 class ScheduleFile:
-    """A file read once, for tools that need more of it than `load_schedule` gives.
-
-    Raises FormatError if it cannot be read.
-    """
+    """A file read once, for the command, which asks more of it than `load_schedule` does."""
 
     def __init__(self, path: File) -> None:
-        self._label = _label(path)
+        self.label = _label(path)
         try:
-            data = _read(path)
-            self._encoding, self._text = encoding_of(data), decode(data)
-            self._document = read_text(self._text)
-            self._sections, self._problems = find_sections(self._document)
+            self.data = _read(path)
+            self.document = read_text(decode(self.data))
+            self._sections, self._problems = find_sections(self.document)
         except FormatError as error:
-            error.label = self._label
+            error.label = self.label
             raise
-        self._hidden = store_sections(self._document)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {quoted(self._label)}>"
-
-    @property
-    def is_store(self) -> bool:
-        """Whether a ScheduleStore wrote it. Only a store can tell which source's job wins."""
-        top = self._document.value
-        return isinstance(top, dict) and isinstance(top.get("minionkit"), dict)
+        self._hidden = store_sections(self.document)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -72,13 +64,9 @@ class ScheduleFile:
     ) -> Schedule:
         """Return what `load_schedule` does, or else only one of the `sources`."""
         parse_schedule({}, functions=functions, whens=whens)  # refuses bad options, jobs or not
-        whens = {**self._whens(), **(whens or {})}
-        templated = not self.is_store and ("{{" in self._text or "{%" in self._text)
-        schedules = {
-            section.source: judge(section, functions, whens, templated=templated)
-            for section in (self._sections if source is None else [self._section(source)])
-        }
-        whole = combine(schedules)
+        whens = self._whens(whens)
+        sections = self._sections if source is None else [self._section(source)]
+        whole = combine({each.source: judge(each, functions, whens) for each in sections})
         layout = self._problems if source is None else []
         return Schedule(whole.jobs, whole.settings, _by_line([*layout, *whole.problems]))
 
@@ -86,49 +74,39 @@ class ScheduleFile:
         """Warn of whatever Salt 3008 would refuse or run differently, in the jobs that load."""
         from minionkit.formats._salt import file_problems, section_problems
 
-        parse_schedule({}, whens=whens)
-        whens = {**self._whens(), **(whens or {})}
-        found = list(file_problems(self._text, self._encoding, self._document, self._sections))
+        whens = self._whens(whens)
+        found = list(file_problems(self.document, encoding_of(self.data), self._sections))
         for section in self._sections:
             found += section_problems(
                 section,
-                judge(section, None, whens, templated=False),
+                judge(section, None, whens),
                 whens,
-                is_pillar=self._label.endswith(".sls"),
+                is_pillar=self.label.endswith(".sls"),
                 prefix=f"{section.source}/" if len(self._sections) > 1 else "",
             )
         return _by_line(found)
 
     def correction(self, problem: Problem, *, encoding: str = "utf-8") -> str | None:
-        """Return a problem's suggestion as YAML to paste over the job, or None if it has none.
-
-        It is a state if the job was one. What `encoding` cannot hold is written as escapes.
-        """
+        """Return a problem's suggestion as text to paste over the job, if there is such a text."""
         from minionkit.formats._snippet import snippet
 
-        if problem.suggestion is None:
-            return None
-        return snippet(problem, [*self._sections, *self._hidden], self._lines, encoding)
-
-    @cached_property
-    def _lines(self) -> list[str]:
-        return self._text.split("\n")
+        return snippet(problem, [*self._sections, *self._hidden], encoding)
 
     def _section(self, source: str) -> Section:
         for section in (*self._sections, *self._hidden):
             if section.source == source:
                 return section
         known = ", ".join(map(quoted, self.sources[:10])) or "none"
-        raise UsageError(f"the file has no source {quoted(source)}; it has {known}")
+        raise UsageError(f"the file has no schedule of {quoted(source)}; it has {known}")
 
-    def _whens(self) -> dict[str, Any]:
-        """The aliases that the file itself defines, as grains or as pillar."""
+    def _whens(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Each wins over those before it: the file's grains, its pillar, the caller's aliases."""
         found: dict[str, Any] = {}
-        top = self._document.value
+        top = self.document.value
         for holder in (top.get("grains"), top) if isinstance(top, dict) else ():
             if isinstance(holder, dict) and isinstance(holder.get("whens"), dict):
                 found |= {k: v for k, v in holder["whens"].items() if isinstance(k, str)}
-        return found
+        return {**found, **(given or {})}
 
 
 def _by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -136,8 +114,6 @@ def _by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 
 
 def _label(path: object) -> str:
-    if isinstance(path, str) and "\n" in path and not os.path.exists(path):
-        raise UsageError("this takes a file's path; to read text, pass io.BytesIO(text.encode())")
     if isinstance(path, str | os.PathLike):
         return os.fsdecode(path)
     if not hasattr(path, "read") or hasattr(path, "encoding"):
@@ -154,5 +130,6 @@ def _read(path: File) -> bytes:
             return read_bounded(stream)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or str(error)
-        hint = "check the path and its permissions"
+        is_folder = isinstance(error, IsADirectoryError)
+        hint = "name the files in it" if is_folder else "check the path and its permissions"
         raise FormatError(f"cannot read the file: {cause}", hint, code="unreadable") from error

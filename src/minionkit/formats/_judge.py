@@ -17,16 +17,18 @@ from minionkit.jobs._keys import KNOWN
 _JINJA = re.compile(r"\{%[-+]?\s*[a-z]|\{\{-?\s*(?![\s.-]|\w+ \.)")
 
 
-def judge(
-    section: Section, functions: Any, whens: Mapping[str, Any], *, templated: bool
-) -> Schedule:
-    """Return the schedule of one section. `templated` says that Jinja is worth looking for."""
+def judge(section: Section, functions: Any, whens: Mapping[str, Any]) -> Schedule:
+    """Return the schedule of one section."""
     schedule = parse_schedule(section.specs, functions=functions, whens=whens)
     names = {quoted(name): name for name in section.specs if not isinstance(name, str)}
     problems = [_located(section, names, found) for found in schedule.problems]
     problems += _swallowed_jobs(section, schedule)
     jobs = schedule.jobs
-    if templated and section.shape is not Shape.LISTING:
+    document = section.document
+    by_hand = section.shape is not Shape.LISTING and not document.is_store
+    if by_hand and not document.is_json:
+        problems += _split_arguments(section)
+    if by_hand and ("{{" in document.text or "{%" in document.text):
         unrendered = list(_unrendered(section))
         # Whatever else was said of such a value is beside the point.
         places = {(found.job, found.key) for found in unrendered}
@@ -54,6 +56,23 @@ def _swallowed_jobs(section: Section, schedule: Schedule) -> Iterator[Problem]:
                 hint = "indent it exactly one level under 'schedule:'"
                 line = section.line(name, key)
                 yield problem("error", "outside-schedule", message, hint, job=key, line=line)
+
+
+def _split_arguments(section: Section) -> Iterator[Problem]:
+    """Find arguments such as `- echo done: ok`, which YAML makes a mapping of."""
+    for name, spec in section.specs.items():
+        for key in ("args", "job_args") if isinstance(spec, dict) else ():
+            if isinstance(spec.get(key), list) and any(map(_is_split_text, spec[key])):
+                message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
+                hint = "if it is meant as text, put all of it in single quotes"
+                line = section.line(name, key)
+                yield problem(
+                    "warning", "needs-quotes", message, hint, job=name, key=key, line=line
+                )
+
+
+def _is_split_text(value: object) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and " " in str(*value)
 
 
 def _unrendered(section: Section) -> Iterator[Problem]:
@@ -92,7 +111,7 @@ def combine(schedules: Mapping[str, Schedule]) -> Schedule:
     if len(schedules) < 2:
         return next(iter(schedules.values()), Schedule())
     message = f"the file lists {len(schedules)} minions, so each job is named MINION/JOB"
-    hint = "to read one minion's schedule, use ScheduleFile(path).load(source=MINION)"
+    hint = "to read one minion's schedule, use load_schedule(path, minion=MINION)"
     problems = [problem("warning", "several-minions", message, hint, line=None)]
     jobs = {}
     for minion, schedule in schedules.items():

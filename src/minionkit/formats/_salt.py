@@ -5,17 +5,18 @@ from typing import Any
 
 from minionkit._checks import quoted
 from minionkit.formats._errors import FormatError
-from minionkit.formats._json import is_json
 from minionkit.formats._salt_jobs import (
+    DROPPED_BY_STATES,
     RAISES,
-    Quirk,
     Subject,
+    config_quirks,
     false_text,
     job_quirks,
     splay_spelling,
+    state_quirks,
 )
 from minionkit.formats._salt_times import time_quirks, window_quirks
-from minionkit.formats._section import DATA_KEYS, Section, Shape, problem
+from minionkit.formats._section import DATA_KEYS, Quirk, Section, Shape, problem
 from minionkit.formats._shapes import store_sections
 from minionkit.formats._tree import Oddity
 from minionkit.formats._yaml import Document, read_text
@@ -24,16 +25,14 @@ from minionkit.jobs import Problem, Schedule
 _TIME_KEYS = ("when", "after", "until", "range", "skip_during_range")
 
 
-def file_problems(
-    text: str, encoding: str, document: Document, sections: list[Section]
-) -> Iterator[Problem]:
+def file_problems(document: Document, encoding: str, sections: list[Section]) -> Iterator[Problem]:
     """Yield what concerns the file as a whole. Salt only prints a listing, and never reads it."""
     if not any(section.minion is None for section in sections):
         return
     faults = list(document.salt_refuses)
     if not encoding.startswith("utf-8"):
         faults.append((f"it is in {encoding.upper()}", "save it as UTF-8", 1))
-    if is_json(text) and not _reads_alike_as_yaml(text, document):
+    if document.is_json and not _reads_alike_as_yaml(document):
         message = "Salt reads JSON as YAML, which refuses this file or reads it differently"
         hint = "write 1000.0 for 1e3, write characters in place of \\u escapes, and use no tabs"
         yield problem("warning", "salt-file", message, hint, line=1)
@@ -52,9 +51,9 @@ def file_problems(
             )
 
 
-def _reads_alike_as_yaml(text: str, document: Document) -> bool:
+def _reads_alike_as_yaml(document: Document) -> bool:
     try:
-        return bool(read_text(f"# not JSON\n{text}").value == document.value)
+        return bool(read_text(f"# not JSON\n{document.text}").value == document.value)
     except FormatError:
         return False
 
@@ -76,13 +75,14 @@ def section_problems(
     top = section.document.value
     loop_interval = top.get("loop_interval") if section.shape is Shape.CONFIG else None
     for name, job in schedule.jobs.items():
-        subject = Subject(
-            section.specs[name], job, schedule.settings, section.shape, whens, loop_interval
-        )
-        quirks = [*unquoted.get(name, ()), *job_quirks(subject), *time_quirks(subject)]
-        if name in section.unlisted:
-            message = "Salt refuses a state whose arguments are not a list"
-            quirks.append(Quirk("salt-spelling", None, message, "put a dash before each argument"))
+        spec, quirks = section.specs[name], unquoted.get(name, [])
+        if section.shape is Shape.STATES:
+            quirks += [*section.states[name].quirks, *state_quirks(spec)]
+            spec = {key: value for key, value in spec.items() if key not in DROPPED_BY_STATES}
+        else:
+            quirks += config_quirks(spec, is_pillar=is_pillar)
+        subject = Subject(spec, job, schedule.settings, section.shape, whens, loop_interval)
+        quirks += [*job_quirks(subject), *time_quirks(subject)]
         for code, key, message, hint in dict.fromkeys(quirks):
             line = section.line(name, key)
             yield problem("warning", code, message, hint, job=prefix + name, key=key, line=line)

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from datetime import timezone
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
-from minionkit.formats._section import FUNCTION_KEYS, INTERVAL_KEYS, Shape
+from minionkit.formats._section import FUNCTION_KEYS, INTERVAL_KEYS, Quirk, Shape
 from minionkit.jobs import Cron, Every, Job, Once, Settings, When
 
 # An exception ends Salt's whole poll of the schedule.
 RAISES = "raises an error, which also stops every job listed after this one"
+DROPPED_BY_STATES = ("dry_run", "run_after_skip_range", "run_explicit", "skip_explicit")
 
 # In the order in which Salt applies them.
 _FILTERS = ("range", "skip_during_range", "skip_explicit", "until", "after")
@@ -35,15 +36,6 @@ _EXTENSIONS = {
 }
 
 
-class Quirk(NamedTuple):
-    """A warning about one key, not yet tied to a job or a line."""
-
-    code: str
-    key: str | None
-    message: str
-    hint: str
-
-
 @attrs.frozen(repr=False)
 class Subject:
     """A valid job: as it is written, as minionkit reads it, and what surrounds it."""
@@ -59,7 +51,7 @@ class Subject:
     def filters(self) -> list[str]:
         """The filters that Salt applies to it."""
         written = {"skip_during_range": self.settings.skip_during_range, **self.spec}
-        return [key for key in _FILTERS if written.get(key)]
+        return [key for key in _FILTERS if written.get(key) is not None]
 
     @property
     def runs_on_start(self) -> bool:
@@ -69,36 +61,37 @@ class Subject:
 
 def job_quirks(subject: Subject) -> Iterator[Quirk]:
     """Yield the quirks that do not depend on reading times."""
-    for rule in (_keys, _spellings, _interval, _filters, _splay, _bookkeeping):
+    for rule in (_extensions, _spellings, _interval, _filters, _splay, _bookkeeping):
         yield from rule(subject)
 
 
-def _keys(subject: Subject) -> Iterator[Quirk]:
-    spec = subject.spec
+def _extensions(subject: Subject) -> Iterator[Quirk]:
     for key, instead in _EXTENSIONS.items():
-        if spec.get(key):
+        if subject.spec.get(key):
             message = f"'{key}' is minionkit's own: Salt ignores it, and {instead}"
             yield Quirk("salt-extension", key, message, "remove it from a job that Salt runs")
-    if subject.shape is Shape.STATES:
-        yield from _state_keys(spec)
-        return
+
+
+def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Quirk]:
+    """Yield the keys that Salt loses from a job under `schedule:`."""
     for key in ("job_args", "job_kwargs"):
         if spec.get(key):
             message = f"Salt ignores '{key}' outside a state, and calls the function without them"
             yield Quirk("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
-    for key in _UNLISTED:
+    for key in () if is_pillar else _UNLISTED:  # Salt edits no job of pillar
         if spec.get(key):
             message = f"Salt hides '{key}' from schedule.list, and an offline edit then erases it"
             hint = "write 'function'" if key in FUNCTION_KEYS else "avoid offline=True on this file"
             yield Quirk("salt-unlisted-key", key, message, hint)
 
 
-def _state_keys(spec: dict[Any, Any]) -> Iterator[Quirk]:
+def state_quirks(spec: dict[Any, Any]) -> Iterator[Quirk]:
+    """Yield the keys that Salt loses from a state."""
     for key in ("args", "kwargs"):
         if spec.get(key):
             message = f"schedule.present drops '{key}', so the function is called without them"
             yield Quirk("salt-ignored-key", key, message, f"write 'job_{key}'")
-    for key in ("dry_run", "run_after_skip_range", "run_explicit", "skip_explicit"):
+    for key in DROPPED_BY_STATES:
         if spec.get(key):
             hint = "define this job in the minion's config or in pillar"
             yield Quirk("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
@@ -175,7 +168,7 @@ def _filters(subject: Subject) -> Iterator[Quirk]:
     if "func" in spec and spec.get("function", spec["func"]) != spec["func"] and filters:
         message = "in a job with a filter, Salt calls 'func' in place of 'function'"
         yield Quirk("salt-spelling", "func", message, "remove 'func'")
-    if subject.job.run_after_skip_range and "skip_during_range" in filters:
+    if spec.get("run_after_skip_range") and "skip_during_range" in filters:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
         yield Quirk("salt-extra-run", "run_after_skip_range", message, "remove it")
     interval = subject.loop_interval
@@ -228,7 +221,7 @@ def _shortest_gap(cron: Cron) -> float:
 
 def _bookkeeping(subject: Subject) -> Iterator[Quirk]:
     spec = subject.spec
-    if spec.get("jid_include") is False:
+    if spec.get("jid_include") == 0:
         message = "with 'jid_include: false' Salt does not enforce maxrunning, so runs can pile up"
         yield Quirk("salt-hidden-effect", "jid_include", message, "remove it if overlap matters")
     if spec.get("run") is False:

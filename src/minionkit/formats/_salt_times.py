@@ -11,12 +11,11 @@ from minionkit.errors import UsageError
 from minionkit.formats._salt_jobs import (
     RAISES,
     SAMPLE_START,
-    Quirk,
     Subject,
     false_text,
     sample_runs,
 )
-from minionkit.formats._section import Shape
+from minionkit.formats._section import Quirk, Shape
 from minionkit.jobs import Cron, Once, When
 from minionkit.jobs._moments import Moment
 
@@ -31,7 +30,10 @@ _CRON_DRIFT = re.compile(r"(?<![\w-])(\w+)-\1(?![\w-])|^59/")
 def time_quirks(subject: Subject) -> Iterator[Quirk]:
     """Yield the quirks of a job's trigger, windows and listed times."""
     spec, trigger = subject.spec, subject.job.trigger
-    if isinstance(trigger, When):
+    if isinstance(trigger, When) and spec.get("when") is None:
+        message = "Salt heeds 'run_explicit' only beside another trigger, and never runs the job"
+        yield Quirk("salt-explicit", "run_explicit", message, "list the times under 'when'")
+    elif isinstance(trigger, When):
         yield from _when(subject, trigger)
     elif isinstance(trigger, Once) and "once" in spec:
         yield from _once(spec)

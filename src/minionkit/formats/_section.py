@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -10,10 +10,10 @@ from minionkit._checks import quoted
 from minionkit.formats._tree import Oddity, Path
 from minionkit.formats._yaml import Document
 from minionkit.jobs import Problem
+from minionkit.jobs._keys import TRIGGER_KEYS
 
 FUNCTION_KEYS = ("function", "func", "fun")
 INTERVAL_KEYS = ("seconds", "minutes", "hours", "days")
-TRIGGER_KEYS = (*INTERVAL_KEYS, "when", "once", "cron")
 # These hold the application's own data, in which any text and any shape is legitimate.
 DATA_KEYS = ("args", "kwargs", "job_args", "job_kwargs", "metadata", "return_kwargs")
 
@@ -24,6 +24,25 @@ class Shape(enum.Enum):
     CONFIG = enum.auto()  # _schedule.conf, minion config or pillar
     STATES = enum.auto()
     LISTING = enum.auto()
+
+
+class Quirk(NamedTuple):
+    """What Salt would make of one key, not yet tied to a job or a line."""
+
+    code: str
+    key: str | None
+    message: str
+    hint: str
+
+
+class Declaration(NamedTuple):
+    """What a job's state holds besides the job."""
+
+    id: Any
+    arguments: dict[Any, Any]  # those for the state system, such as `name` and `require`
+    siblings: dict[Any, Any]  # the other states of the same ID
+    is_whole: bool  # False if `extend` or an entry of `names` has arguments of its own
+    quirks: list[Quirk]
 
 
 @attrs.define(eq=False, repr=False)
@@ -37,9 +56,7 @@ class Section:
     minion: str | None = None  # or the source, in a store's file
     # A state's keys are scattered: where each job, `(name,)`, and each key, `(name, key)`, is.
     origins: dict[Path, Path] = attrs.Factory(dict)
-    # Of each state: its ID, and the arguments that are not the job's.
-    states: dict[Any, tuple[Any, dict[Any, Any]]] = attrs.Factory(dict)
-    unlisted: set[Any] = attrs.Factory(set)  # states whose arguments are a mapping
+    states: dict[Any, Declaration] = attrs.Factory(dict)
     # The line of the string that holds `document`, if it is a listing inside another document.
     outer_line: int | None = None
 

@@ -12,6 +12,7 @@ from minionkit.formats._tree import Path
 from minionkit.formats._yaml import Document, read_text
 from minionkit.jobs import Problem
 from minionkit.jobs._keys import KNOWN
+from minionkit.jobs._parse import SETTINGS
 
 _WHERE_JOBS_GO = "put jobs under a top-level 'schedule:' key, or in schedule.present states"
 _LISTING_TEXT = re.compile(r"schedule:(\s|$)")
@@ -170,14 +171,21 @@ def _left_outside(document: Document, top: dict[Any, Any]) -> Iterator[Problem]:
     for key, value in top.items():
         if key == "minionkit" and isinstance(value, dict):
             yield from _other_sources(document, value)
+        elif key in SETTINGS and _is_config(top) and not is_job(value):
+            message = "this stands outside 'schedule:', so it has no effect on the jobs"
+            hint, line = "indent it under 'schedule:', or under a job", document.line(key)
+            yield problem("warning", "outside-schedule", message, hint, key=key, line=line)
         elif key != "schedule" or not _is_config(top):
+            hint = "indent it one level under a top-level 'schedule:' key"
+            if _MISSPELT.fullmatch(str(key)) and "schedule" not in top:
+                hint = f"rename {quoted(key)} to 'schedule'"
             for path in _jobs_within(document, value, (key,)):
                 under = f", under {quoted(':'.join(map(str, path[:-1])))}" if path[1:] else ""
                 yield problem(
                     "error",
                     "outside-schedule",
                     f"this job stands outside 'schedule:'{under}, so it is never run",
-                    "indent it one level under a top-level 'schedule:' key",
+                    hint,
                     job=path[-1],
                     line=document.line(*path),
                 )

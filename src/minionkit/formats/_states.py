@@ -8,7 +8,7 @@ import attrs
 
 from minionkit._checks import quoted
 from minionkit.formats._errors import FormatError
-from minionkit.formats._section import Section, Shape, problem
+from minionkit.formats._section import Declaration, Quirk, Section, Shape, problem
 from minionkit.formats._text import MAX_BYTES
 from minionkit.formats._tree import Path
 from minionkit.formats._yaml import Document
@@ -22,6 +22,7 @@ _NOT_FOR_THE_JOB = re.compile(
     r"|names?|onlyif|unless|creates|check_cmd|cmd_opts_exclude|order|failhard|retry|parallel"
     r"|runas|runas_password|umask|fire_event|no_log|saltenv|aggregate|persist|offline|test"
 )
+_TAKES_MAPPING = re.compile(r"splay|(skip_during_)?range|metadata|(job_|return_)?kwargs")
 
 
 @attrs.define(repr=False)
@@ -30,7 +31,9 @@ class _State:
     function: str | None
     arguments: dict[Any, tuple[Any, Path]] = attrs.Factory(dict)
     faults: list[tuple[str, str, Path]] = attrs.Factory(list)  # message, hint, where
-    listed: bool = True
+    quirks: list[Quirk] = attrs.Factory(list)
+    siblings: dict[Any, Any] = attrs.Factory(dict)
+    is_whole: bool = True
     id: Any = attrs.Factory(lambda self: self.path[-1], takes_self=True)
 
 
@@ -64,20 +67,29 @@ def _declarations(body: Any, path: Path) -> Iterator[_State]:
         yield _State(path, body.removeprefix("schedule."))
     for key, items in body.items() if isinstance(body, dict) else ():
         if isinstance(key, str) and key.startswith("schedule."):
-            yield _read(_State(path, key.removeprefix("schedule.")), items, (*path, key))
+            state = _State(path, key.removeprefix("schedule."), siblings=_without(body, key))
+            yield _read(state, items, (*path, key))
         elif key == "schedule" and isinstance(items, list):
             named = [item for item in items if item in _FUNCTIONS]
             if named or path[-2:-1] == ("extend",):
-                yield _read(_State(path, named[0] if named else None), items, (*path, key))
+                state = _State(path, named[0] if named else None, siblings=_without(body, key))
+                yield _read(state, items, (*path, key))
+
+
+def _without(mapping: dict[Any, Any], key: Any) -> dict[Any, Any]:
+    return {other: value for other, value in mapping.items() if other != key}
 
 
 def _read(state: _State, items: Any, path: Path) -> _State:
     """Gather a list of one-key mappings. One plain mapping can only mean the same."""
-    listed = state.listed = isinstance(items, list)
+    listed = isinstance(items, list)
+    if isinstance(items, dict):
+        message = "Salt refuses a state whose arguments are not a list"
+        state.quirks.append(Quirk("salt-spelling", None, message, "put a dash before each one"))
     for index, item in enumerate(items if listed else [items]):
         where = (*path, index) if listed else path
         if isinstance(item, dict):
-            for key, value in item.items():
+            for key, value in (_nested(item, state) if listed else item).items():
                 if key in state.arguments:
                     fault = f"duplicate argument {quoted(key)}", "remove one of the two"
                     state.faults.append((*fault, (*where, key)))
@@ -86,6 +98,16 @@ def _read(state: _State, items: Any, path: Path) -> _State:
             fault = "an argument is not '- key: value'", "put a colon and a space after the key"
             state.faults.append((*fault, where))
     return state
+
+
+def _nested(item: dict[Any, Any], state: _State) -> dict[Any, Any]:
+    """Keys indented two spaces under `- splay:` stand beside it in YAML, but are meant for it."""
+    key = next(iter(item), None)
+    if len(item) < 2 or item[key] is not None or not _TAKES_MAPPING.fullmatch(str(key)):
+        return item
+    message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
+    state.quirks.append(Quirk("salt-spelling", key, message, "indent them two more spaces"))
+    return {key: _without(item, key)}
 
 
 def _extend(
@@ -98,6 +120,7 @@ def _extend(
                 state.function = extension.function or state.function
                 state.arguments.update(extension.arguments)
                 state.faults += extension.faults
+                state.is_whole = False
             else:
                 yield problem(
                     "warning",
@@ -134,7 +157,9 @@ def _by_name(state: _State) -> Iterator[tuple[Any, _State]]:
     if not names:
         yield _named(state.arguments.get("name", (state.id,))[0], state)
         return
-    for index, entry in enumerate(names if isinstance(names, list) else [names]):
+    entries = names if isinstance(names, list) else [names]
+    state.is_whole &= not any(isinstance(entry, dict) for entry in entries)
+    for index, entry in enumerate(entries):
         one = attrs.evolve(
             state, path=(*path, index), arguments=dict(state.arguments), faults=list(state.faults)
         )
@@ -186,12 +211,11 @@ def _present(section: Section, name: Any, state: _State) -> Iterator[Problem]:
         else:
             spec[key], section.origins[name, key] = value, where
     section.specs[name], section.origins[name,] = spec, state.path
-    section.states[name] = state.id, others
-    if not state.listed:
-        section.unlisted.add(name)
+    section.states[name] = Declaration(
+        state.id, others, state.siblings, state.is_whole, state.quirks
+    )
 
 
 def _forget(section: Section, name: Any) -> None:
-    section.unlisted.discard(name)
     for key in section.specs.pop(name, ()):
         section.origins.pop((name, key), None)

@@ -10,11 +10,25 @@ from minionkit.formats._tree import too_deep
 RENDER_HINT = (
     "render it first, for example with 'salt-call --local slsutil.renderer FILE --out=json'"
 )
+SINGLE_QUOTES_HINT = "use single quotes, in which a backslash is just a backslash"
 
 # A statement or a comment can break the lines after it; an expression only its own.
 _JINJA = re.compile(r"(?:^[ \t]*|[:,-] +|\[ *)\{[%#]")
 _JINJA_ANYWHERE = re.compile(r"\{[{%#]")
+_PATH_BEFORE_QUOTE = re.compile(r'(?:[:,-] |[\[,])"[^"]*(?<!\\)\\"(?:[],}]|\s*$)')
+# Each makes a line read as running text, so the parser may stop only on the next.
+_PUNCTUATION = (
+    (
+        r"[ -]*[\w.-]+(:[\xa0\u2000-\u200b\u3000]|\uff1a)",
+        "a key is followed by a no-break space, or by a full-width colon",
+        "retype the colon and the space",
+    ),
+    (r"\s*(//|/\*)", "neither YAML nor JSON has comments that start with '/'", "remove it"),
+    (r" *[a-z_]{2,}:[^\s/](?!.*: )", "a key's colon has no space after it", "add the space"),
+    (r" *schedule(\.\w+)? *$", "a key has no colon after it", "add the colon"),
+)
 _NESTED_OUTPUT = re.compile(r"^ +-{10}$", re.MULTILINE)
+_LOG_LINE = re.compile(r"^\[(WARNING |ERROR   |CRITICAL|INFO    |DEBUG   )\] ", re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 _UNPRINTABLE = re.compile("[^\t\n -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _QUOTATION = re.compile(r"""(?:,? but (?:found|got) |:? ?['"](?![,:\]}-]['"]|<)).*""", re.DOTALL)
@@ -24,7 +38,7 @@ def refuse_control_characters(text: str) -> None:
     """Refuse what YAML does not allow in a file. The parsers report no line for it."""
     if found := _UNPRINTABLE.search(text):
         hints = {
-            "\0": "the file is binary, or was damaged by a crash: restore it",
+            "\0": "the file is binary, mixes encodings, or was damaged by a crash: restore it",
             "\x1b": "if this is coloured output of Salt, save it again with --no-color",
         }
         raise FormatError(
@@ -33,6 +47,10 @@ def refuse_control_characters(text: str) -> None:
             code="bad-encoding",
             line=_line_at(text, found.start()),
         )
+    if (position := text.find("\n\ufeff")) >= 0:  # the two parsers misread it differently
+        message = "a byte order mark stands inside the file, as when two files are joined"
+        line = _line_at(text, position + 1)
+        raise FormatError(message, "remove it", code="bad-encoding", line=line)
 
 
 def explain(error: yaml.YAMLError, text: str) -> FormatError:
@@ -47,6 +65,7 @@ def explain(error: yaml.YAMLError, text: str) -> FormatError:
     return (
         _foreign_text(text)
         or find_jinja(text, first, line)
+        or _path_before_quote(lines[:line])
         or _bad_character(problem, context, character, lines[line - 1], line)
         or _bad_punctuation(lines, first, line)
         or _bad_structure(problem, context, first, line)
@@ -78,13 +97,25 @@ def _foreign_text(text: str) -> FormatError | None:
     elif found := _NESTED_OUTPUT.search(text):
         message = "this is Salt's output for people, which is not YAML"
         hint = "run the command again with --out=json or --out=yaml"
+    elif found := _LOG_LINE.search(text):
+        message = "Salt's log messages are mixed into its output"
+        hint = "remove them, or run the command again without 2>&1"
     elif found := re.match(r"\s*```", text):
         message, hint = "the text is in a Markdown code fence", "remove the lines of backticks"
-    elif (found := re.match(r"#!\s*(py|mako|wempy|genshi|cheetah)", text)) is not None:
+    elif found := re.match(r"#!\s*(py|mako|wempy|genshi|cheetah)", text):
         message, hint = "the file is written for another of Salt's renderers", RENDER_HINT
     else:
         return None
     return FormatError(message, hint, code="bad-yaml", line=_line_at(text, found.start()))
+
+
+def _path_before_quote(lines: list[str]) -> FormatError | None:
+    """A path's last backslash escapes the closing quote, and the parser stops much later."""
+    for number, content in enumerate(lines, 1):
+        if _PATH_BEFORE_QUOTE.search(content):
+            message = "a backslash at the end of a path escapes the closing double quote"
+            return FormatError(message, SINGLE_QUOTES_HINT, code="bad-escape", line=number)
+    return None
 
 
 def _bad_character(
@@ -93,9 +124,8 @@ def _bad_character(
     if re.search("escape|hexdecimal", problem) and "tag" not in context:
         code = "bad-escape"
         message = "a backslash in double quotes starts an escape, and this is not a valid one"
-        hint = "use single quotes, in which a backslash is just a backslash"
-    elif "alias" in context or "anchor" in context or character in ("@", "`", "%"):
-        first = "*" if "alias" in context else "&" if "anchor" in context else character
+        hint = SINGLE_QUOTES_HINT
+    elif first := _indicator(context, character, content):
         code = "needs-quotes"
         message = f"an unquoted value starts with '{first}', which has a meaning of its own in YAML"
         hint = "put the value in single quotes, as in cron: '*/5 * * * *'"
@@ -108,17 +138,20 @@ def _bad_character(
     return FormatError(message, hint, code=code, line=line)
 
 
+def _indicator(context: str, character: str, content: str) -> str | None:
+    """Return the character that YAML took for syntax, where text was meant."""
+    if "alias" in context or "anchor" in context:
+        return "*" if "alias" in context else "&"
+    if "block scalar" in context and (found := re.search(r"[:-] +([>|])", content)):
+        return found[1]
+    return character if character in ("@", "`", "%") else None
+
+
 def _bad_punctuation(lines: list[str], first: int, line: int) -> FormatError | None:
-    """These make a line read as running text, so the parser may stop only on the next."""
     for number in (first, line, max(line - 1, 1)):
-        if re.match(r"[ -]*[\w.-]+(:[\xa0\u2000-\u200b\u3000]|\uff1a)", lines[number - 1]):
-            message = "a key is followed by a no-break space, or by a full-width colon"
-            hint = "retype the colon and the space"
-        elif re.match(r"\s*(//|/\*)", lines[number - 1]):
-            message, hint = "neither YAML nor JSON has comments that start with '/'", "remove it"
-        else:
-            continue
-        return FormatError(message, hint, code="bad-yaml", line=number)
+        for pattern, message, hint in _PUNCTUATION:
+            if re.match(pattern, lines[number - 1]):
+                return FormatError(message, hint, code="bad-yaml", line=number)
     return None
 
 

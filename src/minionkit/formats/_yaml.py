@@ -24,7 +24,9 @@ class Document:
     Parts of `value` may be shared, where the file has aliases: copy before changing it.
     """
 
+    text: str
     value: Any
+    is_json: bool
     has_comments: bool
     salt_refuses: tuple[tuple[str, str, int], ...]  # what only we forgive: cause, hint, line
     _marks: Marks
@@ -36,6 +38,16 @@ class Document:
     def is_aliased(self, container: object) -> bool:
         """Tell whether an alias refers to this mapping or list."""
         return id(container) in self._marks.aliased
+
+    @property
+    def is_store(self) -> bool:
+        """Whether a ScheduleStore wrote it."""
+        return isinstance(self.value, dict) and isinstance(self.value.get("minionkit"), dict)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The lines of the text."""
+        return self.text.split("\n")
 
     @cached_property
     def oddities(self) -> dict[Path, Oddity]:
@@ -60,14 +72,14 @@ def read_document(data: bytes, label: str) -> Document:
 def read_text(text: str, *, embedded: bool = False) -> Document:
     """Parse decoded text. A file can embed many documents, so each may only double by aliases."""
     builder = Builder(len(text) if embedded else alias_room(text))
-    if is_json(text):
+    if as_json := is_json(text):
         build_json(text, builder)
         value, has_comments = _join(builder), False
     else:
         _traps.refuse_control_characters(text)
         has_comments = _build_yaml(text, builder) < text.count("#")
         value = _only_document(builder)
-    return Document(value, has_comments, tuple(builder.salt_refuses), builder.marks)
+    return Document(text, value, as_json, has_comments, tuple(builder.salt_refuses), builder.marks)
 
 
 def _build_yaml(text: str, builder: Builder) -> int:
@@ -78,7 +90,7 @@ def _build_yaml(text: str, builder: Builder) -> int:
     except (ValueError, OverflowError):  # the pure parser, on an escape such as "\UFFFFFFFF"
         refusal = FormatError(
             "a backslash escape or a directive holds a number that is out of range",
-            "use single quotes, in which a backslash is just a backslash",
+            _traps.SINGLE_QUOTES_HINT,
             code="bad-escape",
         )
     except FormatError as error:
