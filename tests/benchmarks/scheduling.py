@@ -76,11 +76,11 @@ def memory(contender, kind, count):
 
 def growth(title, unit, *trial, rounds=3):
     pair = (MINIONKIT, APSCHEDULER)
-    small, medium, large = (
+    small, large = (
         Row(f"{title}, {count:,} jobs", unit, (*trial, count), pair, rounds=rounds)
-        for count in (1_000, 10_000, 100_000)
+        for count in (1_000, 100_000)
     )
-    return [small, medium, large._replace(targets=(flat_since(small),))]
+    return [small, large._replace(targets=(flat_since(small),))]
 
 
 IDLE = [
