@@ -108,7 +108,7 @@ def test_deleting_the_file_starts_over_and_loses_nothing(store, path, written):
 
 def test_an_empty_file_with_no_copy_is_damage_with_advice_that_works(store, path):
     path.touch()  # which is also what a killed Salt leaves
-    with pytest.raises(DamagedStore, match=r"is empty.*delete it") as raised:
+    with pytest.raises(DamagedStore, match=r"is empty.*move it away") as raised:
         store.put("a", job())
     assert "recover()" not in str(raised.value)
     path.unlink()

@@ -87,7 +87,7 @@ class Reading:
     """A document, and what its text held besides."""
 
     document: Document
-    layout: Block | None = None  # if it is in our layout and not as `document` would write it
+    layout: Block | None = None  # if it was read in our layout, where lines may be reordered
     yaml: _yaml.Document | None = None  # if it is not in our layout
     is_ours: bool = True  # it has the `minionkit:` key
 
@@ -100,7 +100,7 @@ class Reading:
             return "its unquoted times, which Salt read as numbers, are now quoted"
         return None
 
-    def line(self, source: str, name: object, key: object = None) -> int | None:
+    def line(self, source: str, name: object, key: object) -> int | None:
         """The line of a job, or of one of its keys."""
         place = ("schedule",) if source in (LOCAL, INTERNAL) else ("minionkit", "sources", source)
         return self.line_at(*place, name, key=key)

@@ -95,7 +95,7 @@ class Reader:
         other_way = (
             "call recover() to restore the last acknowledged write"
             if self._copy()
-            else "delete it to start with an empty schedule: there is no good copy to recover"
+            else "move it away to start with an empty schedule: there is no good copy to recover"
         )
         return DamagedStore(
             f"{self._backend} is damaged: {reason}. Nothing was changed. Repair it by hand, or "
