@@ -65,10 +65,7 @@ def _split_arguments(section: Section) -> Iterator[Problem]:
             if isinstance(spec.get(key), list) and any(map(_is_split_text, spec[key])):
                 message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
                 hint = "if it is meant as text, put all of it in single quotes"
-                line = section.line(name, key)
-                yield problem(
-                    "warning", "needs-quotes", message, hint, job=name, key=key, line=line
-                )
+                yield section.problem("warning", "needs-quotes", message, hint, name, key)
 
 
 def _is_split_text(value: object) -> bool:
@@ -84,10 +81,7 @@ def _unrendered(section: Section) -> Iterator[Problem]:
         for key, value in values.items():
             if _has_jinja(value):
                 message = "this is Jinja that has not been rendered"
-                line = section.line(name, key)
-                yield problem(
-                    "error", "unrendered-jinja", message, RENDER_HINT, job=name, key=key, line=line
-                )
+                yield section.problem("error", "unrendered-jinja", message, RENDER_HINT, name, key)
 
 
 def _unquoted_templates(section: Section) -> Iterator[Problem]:
@@ -96,10 +90,7 @@ def _unquoted_templates(section: Section) -> Iterator[Problem]:
         if oddity is Oddity.TEMPLATE and key in DATA_KEYS and _has_jinja(section.specs[name][key]):
             message = "this looks like Jinja that has not been rendered, and is passed on as it is"
             hint = "render the file first, or put the text in quotes if it is meant as it stands"
-            line = section.line(name, key)
-            yield problem(
-                "warning", "unrendered-jinja", message, hint, job=name, key=key, line=line
-            )
+            yield section.problem("warning", "unrendered-jinja", message, hint, name, key)
 
 
 def _has_jinja(value: object) -> bool:

@@ -12,6 +12,8 @@ from minionkit.formats._yaml import Document
 from minionkit.jobs import Problem
 from minionkit.jobs._keys import TRIGGER_KEYS
 
+Severity = Literal["error", "warning"]
+
 FUNCTION_KEYS = ("function", "func", "fun")
 INTERVAL_KEYS = ("seconds", "minutes", "hours", "days")
 # These hold the application's own data, in which any text and any shape is legitimate.
@@ -70,6 +72,12 @@ class Section:
         path = self.origins.get((name, key)) or self.origins.get((name,)) or (*self.path, name, key)
         return self.outer_line or self.document.line(*path)
 
+    def problem(
+        self, severity: Severity, code: str, message: str, hint: str, name: Any, key: Any
+    ) -> Problem:
+        """Make a problem about one of its jobs."""
+        return problem(severity, code, message, hint, job=name, key=key, line=self.line(name, key))
+
     def oddities(self) -> Iterator[tuple[Any, Any, Oddity]]:
         """Yield the name, the key (None for a bare value) and the oddity of odd scalars, once."""
         found: dict[tuple[Any, Any, Oddity], None] = {}
@@ -91,7 +99,7 @@ class Section:
 
 
 def problem(
-    severity: Literal["error", "warning"],
+    severity: Severity,
     code: str,
     message: str,
     hint: str,

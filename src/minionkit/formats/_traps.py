@@ -148,7 +148,7 @@ def _indicator(context: str, character: str, content: str) -> str | None:
 
 
 def _bad_punctuation(lines: list[str], first: int, line: int) -> FormatError | None:
-    for number in (first, line, max(line - 1, 1)):
+    for number in (first, line, max(line - 1, 1), 1):
         for pattern, message, hint in _PUNCTUATION:
             if re.match(pattern, lines[number - 1]):
                 return FormatError(message, hint, code="bad-yaml", line=number)
