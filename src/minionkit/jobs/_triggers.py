@@ -75,11 +75,6 @@ class When:
     def __str__(self) -> str:
         return ", ".join(map(_in_words, self.moments))
 
-    @property
-    def fixed_time(self) -> bool:
-        """Always true: each time runs once, whatever the clock does."""
-        return True
-
     def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
         """Return the first run after the timestamp `t`, or None if there is none."""
         runs = (moment.next_after(t, zone) for moment in self.moments)
@@ -107,11 +102,6 @@ class Once:
 
     def __str__(self) -> str:
         return f"once {_in_words(self.moment)}"
-
-    @property
-    def fixed_time(self) -> bool:
-        """Always true: the time runs once, whatever the clock does."""
-        return True
 
     def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
         """Return the run if it is after the timestamp `t`, or else None."""

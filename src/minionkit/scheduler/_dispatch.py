@@ -53,7 +53,7 @@ class Dispatcher:
         self._scheduler = scheduler
         self._functions = functions
         self._claims = claims
-        self._max_running = _checks.count("max_running", max_running)
+        self._places = _checks.count("max_running", max_running)
         self._timeout = math.inf if timeout is None else _checks.seconds("timeout", timeout)
         self._grace = _checks.seconds("grace", grace, allow_zero=True)
         self._stop_by = math.inf
@@ -86,33 +86,40 @@ class Dispatcher:
     def wind_down(self) -> None:
         """Start nothing more, and give the runs under way no longer than the grace."""
         self._stop_by = self.clock.monotonic() + self._grace
-        while self._waiting:
-            self._scheduler._withdraw(self._waiting.popleft(), SkipReason.SHUTDOWN)
+        with self._lock:
+            waiting, self._waiting = self._waiting, deque()
+        for run in waiting:
+            self._scheduler._withdraw(run, SkipReason.SHUTDOWN)
 
     def admit(self) -> list[Run]:
         """The runs to start now. Internal jobs never wait for a place."""
-        starting: list[Run] = []
+        starting = []
         for run in self._scheduler.due():
-            (starting if run.job.internal else self._waiting).append(run)
-        with self._lock:
-            places = self._max_running - sum(not run.job.internal for run in self._active)
-        while self._waiting and places > 0:
-            run = self._waiting.popleft()
-            if reason := self._scheduler._objection(run):
-                self._scheduler._withdraw(run, reason)
+            if run.job.internal:
+                with self._lock:
+                    self._activate(run)
+                starting.append(self._start(run))
             else:
-                starting.append(run)
-                places -= 1
-        now = self.clock.monotonic()
-        with self._lock:
-            for run in starting:
-                deadline = now + (run.job.timeout or self._timeout)
-                self._active[run] = _Active(now, deadline, self._claims)
-                if self._claims and run._history:
-                    run._history.claiming += 1
-                else:
-                    self._note_start(run)
-        return starting
+                self._waiting.append(run)
+        return [*starting, *iter(self.next_turn, None)]
+
+    def next_turn(self) -> Run | None:
+        """The first waiting run that may still start, if there is a place for it."""
+        while True:
+            with self._lock:
+                if not (self._waiting and self._places):
+                    return None
+                self._activate(run := self._waiting.popleft())
+            reason = self._scheduler._objection(run)
+            if reason is None:
+                return self._start(run)
+            with self._lock:
+                self._release(run)
+                self._given_up.pop(run, None)
+            self._scheduler._withdraw(run, reason)
+
+    def has_deadline(self, run: Run) -> bool:
+        return (run.job.timeout or self._timeout) < math.inf
 
     def pause(self) -> float:
         """How long to sleep if nothing wakes the runner."""
@@ -144,9 +151,9 @@ class Dispatcher:
             error = self._given_up.pop(run, None) or error
             if claimed and error is None:
                 self._active[run].claiming = False
-                self._note_start(run)
+                self._start(run, is_claimed=True)
                 return True
-            self._active.pop(run, None)
+            self._release(run)
         reason = SkipReason.CLAIMED_ELSEWHERE if error is None else SkipReason.UNCLAIMED
         self._scheduler._withdraw(run, reason, error)
         return False
@@ -154,7 +161,7 @@ class Dispatcher:
     def end(self, run: Run, result: object, error: BaseException | None) -> Outcome | None:
         """Free the run's place. Returns its outcome, unless one was reported at its timeout."""
         with self._lock:
-            active, timeout = self._active.pop(run, None), self._given_up.pop(run, None)
+            active, timeout = self._release(run), self._given_up.pop(run, None)
         self._scheduler.finish(run, error=timeout or error)
         if error and isinstance(error, Exception) and not active:
             self.reporter.failed(run, error)
@@ -165,23 +172,42 @@ class Dispatcher:
         now = self.clock.monotonic()
         on_all = on_all or now >= self._stop_by
         cause = "the runner stopped" if on_all else "its timeout passed"
-        failed = []
         with self._lock:
-            overdue = [run for run, it in self._active.items() if on_all or it.deadline <= now]
-            for run in overdue:
-                active = self._active.pop(run)
-                error = RunTimeout(f"still going after {now - active.started:g} s, when {cause}")
-                self._given_up[run] = error
-                # A run that is still claiming never started: `confirm` will record a skip.
-                if not active.claiming and run._history:
-                    run._history.last_error = error
-                    failed.append((run, active, error))
-        outcomes = {run: self._outcome(run, active, None, error) for run, active, error in failed}
-        return {run: outcomes.get(run) for run in overdue}
+            overdue = {run: it for run, it in self._active.items() if on_all or it.deadline <= now}
+            errors = {
+                run: RunTimeout(f"still going after {now - active.started:g} s, when {cause}")
+                for run, active in overdue.items()
+            }
+            self._given_up |= errors
+            for run, active in overdue.items():
+                self._release(run)
+                if run._history and not active.claiming:
+                    run._history.last_error = errors[run]
+        # A run that is still claiming never started: `confirm` will record a skip.
+        return {
+            run: None if active.claiming else self._outcome(run, active, None, errors[run])
+            for run, active in overdue.items()
+        }
 
-    def _note_start(self, run: Run) -> None:
-        if run._history:
-            run._history.last_start = self.clock.time()
+    def _activate(self, run: Run) -> None:
+        now = self.clock.monotonic()
+        self._active[run] = _Active(now, now + (run.job.timeout or self._timeout), self._claims)
+        self._places -= not run.job.internal
+
+    def _release(self, run: Run) -> _Active | None:
+        active = self._active.pop(run, None)
+        if active and not run.job.internal:
+            self._places += 1
+        return active
+
+    def _start(self, run: Run, *, is_claimed: bool = False) -> Run:
+        if history := run._history:
+            if is_claimed or not self._claims:
+                history.last_start = self.clock.time()
+            else:
+                with self._lock:
+                    history.claiming += 1
+        return run
 
     def _outcome(
         self, run: Run, active: _Active, result: object, error: BaseException | None
