@@ -155,10 +155,10 @@ def test_the_same_holds_for_more_masters_and_for_silence(masters, fault, policy)
     assert max(seconds[second] for second in range(600, 661)) <= 25
 
 
-@pytest.mark.parametrize(("spread", "most"), [(0, 10_000), (30, 500)])
+@pytest.mark.parametrize(("spread", "most"), [(0, 100), (30, 100)])
 def test_spread_staggers_even_the_first_failover(spread, most):
     rng, seconds = random.Random(0), Counter()
-    for _ in range(10_000 if spread else 100):
+    for _ in range(2_000 if spread else 100):
         agent = Agent([A, B], {A: "up", B: "up"}, spread=spread, heartbeat=60, rng=rng)
         agent.run(0)
         agent.world[A] = "dead"

@@ -155,7 +155,9 @@ def test_a_removed_name_never_comes_back_as_stale(pair, clock):
 
 @pytest.mark.parametrize("fault", ["fail", "hang"])
 @pytest.mark.parametrize(("broken", "left"), [("AAAA", OLD), ("A", V6)])
-def test_one_familys_failure_does_not_hide_the_other(pair, fault, broken, left):
+def test_one_familys_failure_does_not_hide_the_other(pair, fault, broken, left, shorten):
+    if fault == "hang":
+        shorten("OTHER_FAMILY")
     zone, resolver = pair(timeout=600)
     zone.set("m.test", OLD, V6, ttl=200)
     getattr(zone, fault)(only=broken)

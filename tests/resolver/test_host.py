@@ -138,7 +138,8 @@ def test_both_families_come_from_the_first_full_name_with_an_address(make, serve
     assert resolver.resolve_srv("_salt._tcp").targets[0].port == 4506
 
 
-def test_a_silent_aaaa_does_not_stop_the_search(make, server):
+def test_a_silent_aaaa_does_not_stop_the_search(make, server, shorten):
+    shorten("OTHER_FAMILY", "SECOND_OPINION")
     server.set("salt.empty.test")
     server.set("salt.b.test", ONE)
     server.hang(only="AAAA")
@@ -146,11 +147,12 @@ def test_a_silent_aaaa_does_not_stop_the_search(make, server):
     assert resolver.resolve("salt").addresses == (ONE,)
 
 
-def test_a_silent_search_domain_is_soon_given_up_after_the_name_as_typed(make):
+def test_a_silent_search_domain_is_soon_given_up_after_the_name_as_typed(make, shorten):
     def reply(query):
         typed = str(query.question[0].name) == "m.test."
         return [response(query, rcode=dns.rcode.NXDOMAIN)] if typed else []
 
+    shorten("LONG_SHOTS", to=0.5)
     with odd_server(reply) as address, pytest.raises(ResolveError, match=r"m\.test\.dead\.test"):
         make(address, search=["dead.test"], timeout=600).resolve("m.test")
 
@@ -238,12 +240,13 @@ def test_in_an_outage_the_system_resolver_gets_only_unknown_names(make, configur
     assert system.asked == ["new.test"]
 
 
-def test_a_hanging_system_resolver_does_not_hide_a_new_record(make, configured):
+def test_a_hanging_system_resolver_does_not_hide_a_new_record(make, configured, shorten):
     def hang_after_adding(name):
         configured.set(name, ONE)
         done.wait(600)
         return []
 
+    shorten("RECHECK")
     done = threading.Event()
     try:
         assert make(system_lookup=hang_after_adding, timeout=600).resolve("m.test").source == "dns"

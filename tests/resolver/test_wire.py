@@ -26,7 +26,10 @@ def closed_port():
 
 
 @pytest.mark.parametrize("fault", ["hang", "fail", "closed"])
-def test_a_bad_first_server_is_passed_over(make, server, second_server, closed_port, fault):
+def test_a_bad_first_server_is_passed_over(
+    make, server, second_server, closed_port, fault, shorten
+):
+    shorten("SECOND_OPINION")
     second_server.set("m.test", ADDRESS)
     if fault != "closed":
         getattr(server, fault)()
@@ -79,7 +82,8 @@ def test_a_lookup_goes_on_behind_the_stale_answer_until_the_server_is_back(make,
     wait_until(lambda: resolver.resolve("m.test").addresses == (OTHER,))
 
 
-def test_a_missing_name_does_not_wait_for_a_silent_aaaa(make, server):
+def test_a_missing_name_does_not_wait_for_a_silent_aaaa(make, server, shorten):
+    shorten("OTHER_FAMILY")
     server.hang(only="AAAA")
     with pytest.raises(ResolveError, match="has no address"):
         make(server, timeout=FOREVER).resolve("m.test")
