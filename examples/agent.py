@@ -54,7 +54,7 @@ class Agent:
     """Wires the modules together. None of them knows of the others."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self.id, self.leaving = options.id, False
+        self.id, self.leaving, masters = options.id, False, options.master
         functions = {
             "test.ping": lambda: True,
             "test.echo": lambda text: text,
@@ -66,7 +66,7 @@ class Agent:
         self.runner = Runner(self.scheduler, functions, on_outcome=self.on_outcome, grace=2)
         policy = AllActive() if options.all_active else Failover(failback=options.failback)
         self.connector = Connector(
-            MasterSelector(options.master, policy=policy, heartbeat=options.heartbeat),
+            MasterSelector(masters, agent_id=self.id, policy=policy, heartbeat=options.heartbeat),
             dial=lambda endpoint, timeout: Link(self, endpoint, timeout),
             ping=Link.ping,
             close=Link.close,
@@ -93,7 +93,7 @@ class Agent:
         except MinionkitError as error:
             return {str(error): None}  # the last good schedule keeps running
         self.scheduler.update(schedule)
-        return {str(problem): problem.job for problem in schedule.problems}
+        return {f"{p.job}: {p.message}; {p.hint}": p.job for p in schedule.problems}
 
     def masters(self) -> set[str]:
         return {link.master for link in self.connector.links}

@@ -9,7 +9,9 @@ import attrs
 
 PARTS = "clock jobs formats store scheduler resolver masters presence etcd testing"
 MODULES = ["minionkit", *(f"minionkit.{part}" for part in PARTS.split())]
-PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__iter__", "__bool__"}
+PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__bool__"}
+# Only the library makes these, so their constructors are not part of the API.
+HANDED_OUT = {"Moment", "Run", "Simulation", "StoredSchedule", "Transaction"}
 
 
 def is_ours(cls):
@@ -47,9 +49,9 @@ def describe(thing):
     if not isinstance(thing, type):
         return ""
     made_by_us = getattr(thing.__init__, "__module__", "").startswith("minionkit")
-    is_plain = made_by_us and not getattr(thing, "_is_protocol", False)
+    is_plain = made_by_us and thing.__name__ not in {"Clock", *HANDED_OUT}
     errors = [cls.__name__ for cls in thing.__mro__[1:-2] if issubclass(cls, Exception)]
-    protocols = sorted(name for name in PROTOCOLS - {"__call__"} if name in dir(thing))
+    protocols = sorted(name for name in PROTOCOLS if name in dir(thing))
     notes = [] if issubclass(thing, enum.Enum) else errors + protocols
     return (signature(thing.__init__) if is_plain else "") + "".join(f" {note}" for note in notes)
 

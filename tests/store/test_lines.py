@@ -25,7 +25,7 @@ def assert_yaml_reads(text, value):
     """By repr, so that 1, 1.0 and True differ, and NaN equals itself."""
     for loader in LOADERS:
         assert repr(yaml.load(text, loader)) == repr(value)
-    assert repr(_yaml.read_document(text, "test").value) == repr(value)
+    assert repr(_yaml.read_text(text.decode()).value) == repr(value)
 
 
 def layout(mapping):

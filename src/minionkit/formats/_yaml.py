@@ -11,7 +11,6 @@ from minionkit.formats import _traps
 from minionkit.formats._errors import FormatError
 from minionkit.formats._json import build_json, is_json
 from minionkit.formats._scalars import Reading, check_container_tag, read_scalar
-from minionkit.formats._text import decode
 from minionkit.formats._tree import Builder, Marks, Oddity, Path, alias_room
 
 _ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
@@ -58,15 +57,6 @@ class Document:
     def base60(self) -> frozenset[Path]:
         """The paths of unquoted scalars like 17:00: text here, but a number to Salt."""
         return frozenset(path for path, odd in self.oddities.items() if odd is Oddity.BASE60)
-
-
-def read_document(data: bytes, label: str) -> Document:
-    """Parse a file's content, or raise a FormatError that names `label` and the line."""
-    try:
-        return read_text(decode(data))
-    except FormatError as error:
-        error.label = label
-        raise
 
 
 def read_text(text: str, *, embedded: bool = False) -> Document:
