@@ -187,6 +187,52 @@ def test_an_agent_that_dies_during_a_restart(fleet, restores, state):
     assert fleet.view.status("a").observers == {"m1": state}
 
 
+@pytest.mark.parametrize("how", ["wakes", "reports before it polls", "restores"])
+def test_an_observers_stale_memory_does_not_bring_a_lost_agent_back(fleet, how):
+    fleet.run(20, "m1")
+    stale = fleet.masters.pop("m1")
+    snapshot = stale.snapshot()
+    fleet.run(100, "m2")
+    assert fleet.run(100) == "lost"
+    if how == "restores":
+        fleet.start("m1", skew=0).restore(snapshot)
+    else:
+        fleet.masters["m1"] = stale
+    if how == "reports before it polls":
+        fleet.view.merge(stale.report("m1"))
+        assert fleet.view.present() == set()
+    assert fleet.run(100) == "lost"
+    assert fleet.log == ["new", "suspect", "lost"]
+    fleet.run(10, "m1")
+    assert fleet.log[3:] == ["new"]
+
+
+def test_a_verdict_outlasts_the_record_of_the_observer_that_gave_it(fleet):
+    fleet.masters["m2"] = PresenceTracker(forget_after=100, clock=fleet.clock)
+    fleet.run(20, "m1")
+    del fleet.masters["m1"]
+    fleet.run(100, "m2")
+    assert fleet.run(300) == "lost"
+    assert fleet.log == ["new", "suspect", "lost"]
+
+
+def test_a_lost_agent_that_returned_to_an_observer_now_silent_is_unknown(fleet):
+    fleet.run(20, "m1")
+    assert fleet.run(100) == "lost"
+    fleet.masters["m2"].heard("a")
+    fleet.view.merge(fleet.masters["m2"].report("m2"))
+    fleet.clock.advance(100)  # with no poll meanwhile
+    assert events(fleet.view.poll()) == {"new": ["a"], "unknown": ["a"]}
+
+
+def test_a_report_calls_present_only_those_heard_lately(clock, tracker):
+    for agent_id in "abc":
+        tracker.heard(agent_id)
+        clock.advance(12.5)
+    report = tracker.report("m1")
+    assert (report["suspect"], report["present"]) == (["a"], ["b", "c"])
+
+
 def test_a_new_view_does_not_announce_agents_that_are_long_gone(fleet):
     fleet.run(20, "m1")
     fleet.run(100)

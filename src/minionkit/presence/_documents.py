@@ -1,6 +1,7 @@
 """Snapshots and reports as plain data. Their times are whole milliseconds."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -59,8 +60,19 @@ def read_snapshot(
 
 
 def write_report(
-    ledger: Ledger, observer: str, run: str, sequence: int, interval: float, zero: float, now: float
+    ledger: Ledger,
+    *,
+    observer: str,
+    run: str,
+    sequence: int,
+    interval: float,
+    suspect_after: float,
+    zero: float,
+    now: float,
 ) -> dict[str, Any]:
+    # After a restore, or a stall with no poll since, some of the fresh have not been heard lately.
+    fresh = list(ledger.fresh)
+    overdue = bisect_left(fresh, now - suspect_after, key=lambda each: ledger.fresh[each].heard)
     gone: dict[str, dict[str, list[int]]] = {str(state): {} for state in GONE}
     for agent_id, each in (*ledger.kept.items(), *ledger.gone.items()):
         gone[each.state][agent_id] = [_ms(each.since - zero), _ms(each.heard - zero)]
@@ -70,8 +82,8 @@ def write_report(
         "sequence": sequence,
         "interval": math.ceil(interval * 1000),
         "at": _ms(now - zero),
-        "present": list(ledger.fresh),
-        "suspect": list(ledger.suspect),
+        "present": fresh[overdue:],
+        "suspect": [*ledger.suspect, *fresh[:overdue]],
         **gone,
     }
 

@@ -17,7 +17,7 @@ import attrs
 from minionkit import _checks
 from minionkit.clock import Clock
 from minionkit.presence._documents import Report, read_report
-from minionkit.presence._states import HERE, Change, State, as_name, as_state, change_from
+from minionkit.presence._states import GONE, HERE, Change, State, as_name, as_state, change_from
 
 # Defaults, in the intervals of the observer concerned.
 _SILENT_AFTER = 4  # as for an agent
@@ -101,6 +101,7 @@ class MergedPresence:
         self._resumed = -math.inf  # when reports began again, after all observers were silent
         self._states: dict[str, State] | None = None  # None when it must be worked out again
         self._polled: dict[str, State] = {}
+        self._polled_at = -math.inf
 
     def merge(self, report: Mapping[str, Any]) -> bool:
         """Take in a tracker's report. Return False for a repeat or an older one, which is ignored.
@@ -127,7 +128,7 @@ class MergedPresence:
         """What changed since the last poll. An unknown agent is not among the `lost`."""
         with self._lock:
             old, new = self._polled, self._current()
-            self._polled = new
+            self._polled, self._polled_at = new, self._clock.monotonic()
         differing = () if new is old else {each for each, _ in old.items() ^ new.items()}
         never = State.NEVER_SEEN
         moves = ((each, old.get(each, never), new.get(each, never)) for each in differing)
@@ -184,6 +185,7 @@ class MergedPresence:
         if self._states is None:
             self._hand_over()
             self._states = self._work_out()
+            self._uphold_verdicts(self._states)
         return self._states
 
     def _hand_over(self) -> None:
@@ -217,6 +219,14 @@ class MergedPresence:
                 state = self._unclaimed(agent_id, sources, told)
                 states[agent_id] = state or (State.SUSPECT if live else State.UNKNOWN)
         return states
+
+    def _uphold_verdicts(self, states: dict[str, State]) -> None:
+        """Only a new sign of life brings an agent back, and not an observer's stale memory."""
+        news = [each.here for each in self._sources.values() if each.arrived >= self._polled_at]
+        for agent_id, verdict in self._polled.items():
+            in_doubt = verdict in GONE and states.get(agent_id) in (State.SUSPECT, State.UNKNOWN)
+            if in_doubt and not any(here.get(agent_id) is State.PRESENT for here in news):
+                states[agent_id] = verdict
 
     def _unclaimed(self, agent_id: str, sources: list[_Source], told: float) -> State | None:
         """The state of an agent that no live observer has; None while it may be failing over."""

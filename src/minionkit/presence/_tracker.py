@@ -24,7 +24,7 @@ from minionkit.presence._states import (
     utc,
 )
 
-log = logging.getLogger("minionkit.presence")
+_log = logging.getLogger("minionkit.presence")
 
 
 class TrackerFull(MinionkitError):
@@ -72,7 +72,7 @@ class PresenceTracker:
         `address` is text or a socket's (host, port); without it, the last one is kept.
         Raises TrackerFull for a newcomer that there is no room for.
         """
-        if type(agent_id) is not str or not agent_id:
+        if type(agent_id) is not str or not agent_id:  # inline, to spare each heartbeat a call
             as_name("an agent's id", agent_id)
         if address is not None and type(address) is not str:
             address = _addresses.as_text(address)
@@ -117,7 +117,7 @@ class PresenceTracker:
             change = change_from(self._ledger.take_moves(), self._clock.time())
             early, self._forgotten_early = self._forgotten_early, 0
         if early:
-            log.warning(
+            _log.warning(
                 "forgot %d absent agents early, to stay within max_agents=%d",
                 early,
                 self._max_agents,
@@ -206,6 +206,7 @@ class PresenceTracker:
                 run=self._run,
                 sequence=self._reports,
                 interval=self._interval,
+                suspect_after=self._suspect_after,
                 zero=self._started,
                 now=self._clock.monotonic(),
             )
