@@ -17,7 +17,6 @@ import attrs
 
 from minionkit import MinionkitError
 from minionkit.formats import load_schedule
-from minionkit.jobs import Problem
 from minionkit.scheduler import Outcome, Run, Runner, Scheduler, Skip
 from minionkit.store import ScheduleStore
 
@@ -26,7 +25,7 @@ try:
 except ImportError as error:
     sys.exit(str(error))  # it says what to install
 
-FUNCTIONS = {
+FUNCTIONS: dict[str, Callable[..., object]] = {
     "test.ping": lambda: True,
     "test.echo": lambda text: text,
     "test.sleep": lambda length: time.sleep(float(length)),
@@ -37,8 +36,7 @@ PRINTING = threading.Lock()
 
 def emit(event: str, **fields: object) -> None:
     with PRINTING:
-        sys.stdout.write(json.dumps({"event": event, **fields}) + "\n")
-        sys.stdout.flush()
+        print(json.dumps({"event": event, **fields}), flush=True)
 
 
 def on_skip(skip: Skip) -> None:
@@ -50,15 +48,11 @@ def on_outcome(outcome: Outcome) -> None:
         emit("failed", job=outcome.run.job.name, error=type(outcome.error).__name__)
 
 
-def describe(problems: tuple[Problem, ...]) -> dict[str, str | None]:
-    return {str(problem): problem.job for problem in problems}
-
-
 def read_file(path: str) -> dict[str, object]:
     """The file's valid jobs and its settings, as a store takes them."""
     schedule = load_schedule(path, functions=FUNCTIONS)
-    for problem, job in describe(schedule.problems).items():
-        emit("problem", job=job, problem=problem)
+    for problem in schedule.problems:
+        emit("problem", job=problem.job, problem=str(problem))
     settings = attrs.asdict(schedule.settings, recurse=False)
     entries = {key: value for key, value in settings.items() if value is not None}
     for name, job in schedule.jobs.items():
@@ -84,18 +78,18 @@ class Replica:
         with Runner(self.scheduler, functions, claim=self.claim, on_outcome=on_outcome, grace=2):
             reported: dict[str, str | None] = {}
             while True:
-                problems = self.load_schedule()
+                problems = self.follow_store()
                 for problem, job in problems.items():
                     if problem not in reported:
                         emit("problem", job=job, problem=problem)
                 reported = problems
                 time.sleep(0.25)
 
-    def load_schedule(self) -> dict[str, str | None]:
+    def follow_store(self) -> dict[str, str | None]:
+        """Give the scheduler the stored schedule. Returns what is wrong, each with its job."""
         try:
             if not self.synced:
-                emit("synced", revision=self.store.sync(SOURCE, self.entries).revision)
-                self.synced = True
+                self.sync()
             schedule = self.store.read()  # cheap while nothing changes
         except MinionkitError as error:
             return {str(error): None}  # the last schedule stays loaded
@@ -103,7 +97,15 @@ class Replica:
             self.synced = False
         else:
             self.scheduler.update(schedule)
-        return describe(schedule.problems)
+        return {str(problem): problem.job for problem in schedule.problems}
+
+    def sync(self) -> None:
+        changes = self.store.sync(SOURCE, self.entries)
+        self.synced = True
+        emit("synced", revision=changes.revision)
+        for warning in changes.warnings:
+            if warning.job is None:  # about a setting; those about jobs come with each read
+                emit("problem", job=None, problem=str(warning))
 
     def claim(self, run: Run) -> bool:
         self.thread.run = run  # the runner calls the function in this same thread

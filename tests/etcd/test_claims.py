@@ -153,10 +153,9 @@ def test_runs_and_restarts_share_leases_that_outlast_the_tolerance(replica, run,
 
 
 def test_claims_expire_by_themselves(replica, run, server, folder):
-    claim = replica(tolerance=0.5)
-    assert claim(run())
+    assert replica(tolerance=1)(run())
     wait_until(lambda: not server.keys(folder + "claims/"), "the claim to expire")
-    assert [claim(run()), claim(run(1))] == [False, True]
+    assert [replica()(run()), replica()(run(1))] == [False, True]
 
 
 def test_a_revoked_lease_is_replaced(replica, run, expire_claims):

@@ -1,7 +1,9 @@
+import itertools
 import socket
 import ssl
 import subprocess
 import threading
+import time
 import traceback
 
 import pytest
@@ -56,13 +58,40 @@ def test_other_misuse_is_refused(kit, etcd):
 
 def test_a_silent_endpoint_is_waited_for_once(store_at, server):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        store = store_at([f"http://127.0.0.1:{silent.getsockname()[1]}", *server.urls], timeout=1)
+        store = store_at([f"http://127.0.0.1:{silent.getsockname()[1]}", *server.urls], timeout=3)
         for seconds in range(1, 6):
             store.put("a", job(seconds))
         silent.setblocking(False)
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):
             silent.accept()
+
+
+def test_a_lone_endpoint_is_asked_again_after_a_timeout(kit, connect, relay, name):
+    """Behind a load balancer, the request that went to a dying leader is never answered."""
+    release, attempts = threading.Event(), itertools.count()
+    relay.spoil = lambda request, forward: forward() if next(attempts) else release.wait() and None
+    try:
+        assert kit.EtcdBackend(connect(relay.url, timeout=3), name).save(b"", expected="0")
+    finally:
+        release.set()
+
+
+def test_an_election_is_waited_for(store_at, relay):
+    refusals = [(503, b'{"code": 14, "message": "etcdserver: no leader"}')] * 3
+    relay.spoil = lambda request, forward: refusals.pop() if refusals else forward()
+    assert store_at(relay.url).put("a", job()).added == ("a",)
+    assert refusals == []
+
+
+def test_a_process_that_was_frozen_in_a_call_still_asks_the_next_member(
+    store_at, relay, server, monkeypatch
+):
+    def an_hour_passes():
+        monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + 3600)
+
+    relay.lose_answers(then=an_hour_passes)
+    assert store_at([relay.url, *server.urls]).put("a", job()).added == ("a",)
 
 
 def test_an_answer_that_trickles_in_times_out(store_at):

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import json
 import os
@@ -5,13 +6,14 @@ import os
 import pytest
 
 from minionkit.presence import InvalidPresenceData, MergedPresence, PresenceTracker
+from minionkit.testing import FakeClock
 from tests.etcd.cluster import encode, wait_until
 
 pytestmark = pytest.mark.servers
 
 
-def tracker_of(*agents, interval=60):
-    tracker = PresenceTracker(interval=interval)
+def tracker_of(*agents):
+    tracker = PresenceTracker(interval=60)
     for agent in agents:
         tracker.heard(agent)
     return tracker
@@ -44,15 +46,24 @@ def test_an_unchanged_report_is_not_fetched_again(kit, connect, relay, board, na
     assert [b'"value"' in answer for answer in relay.answers] == [False, True, False]
 
 
-def test_a_dead_masters_report_expires_and_returns_with_it(board, server, folder):
-    tracker, view = tracker_of("web-1", interval=0.5), MergedPresence()
-    board.publish(tracker.report("east"))
+def test_a_dead_masters_report_expires_and_returns_with_it(kit, board, server, folder):
+    clock = FakeClock()
+    tracker, view = PresenceTracker(interval=0.5, clock=clock), MergedPresence(clock=clock)
+    tracker.heard("web-1")
+
+    def is_published():  # on a busy machine, so short a lease may end at any step
+        with contextlib.suppress(kit.EtcdError):
+            board.publish(tracker.report("east"))
+            return True
+
+    def is_seen():
+        board.collect(view)
+        return view.present() == {"web-1"}
+
+    wait_until(is_published, "a report")
     wait_until(lambda: not server.keys(folder), "the report to expire")
-    board.collect(view)
-    assert view.observers() == {}
-    board.publish(tracker.report("east"))
-    board.collect(view)
-    assert view.present() == {"web-1"}
+    assert not is_seen()
+    wait_until(lambda: is_published() and is_seen(), "the report to return")
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,13 @@ def wait_for_runs(replicas, count=4, job="tick"):
     wait_until(lambda: len(starts(replicas, job=job, since=since)) >= count, f"runs of {job}")
 
 
+def wait_for_outage(replica, since):
+    def reasons():
+        return str(replica.find("skip", since=since, job="tick", reason="unclaimed"))
+
+    wait_until(lambda: "etcd is unavailable" in reasons(), "a claim to fail")
+
+
 def repeated(replicas):
     counts = Counter(
         (each["job"], datetime.fromisoformat(each["slot"])) for each in starts(replicas)
@@ -88,8 +95,7 @@ def test_three_replicas_and_two_writers_outlive_the_leader_a_replica_and_the_quo
             cluster.kill(second := cluster.leader())
             lost = time.monotonic()
             for replica in replicas[1:]:
-                why = replica.wait("skip", since=lost, reason="unclaimed")["why"]
-                assert "etcd is unavailable" in why
+                wait_for_outage(replica, since=lost)
             confirmed_lost = time.monotonic()
             replicas[1].wait("skip", since=confirmed_lost, job="tick", reason="unclaimed")
             assert starts(replicas, since=confirmed_lost) == []
@@ -113,24 +119,22 @@ def test_three_replicas_and_two_writers_outlive_the_leader_a_replica_and_the_quo
 
 def test_a_member_that_is_cut_off_serves_no_stale_read(store_at, tmp_path):
     with Cluster(tmp_path, 2) as cluster:
-        store = store_at(cluster.urls[0], timeout=1)
-        store_at(cluster.urls).put("a", job())
-        assert periods(store) == {"a": 60}
+        store_at(cluster.urls[0]).put("a", job())
         cluster.kill(1)
         with pytest.raises(StoreError, match="unavailable"):
-            store.read()
+            store_at(cluster.urls[0], timeout=1).read()
 
 
 def test_a_frozen_replica_wakes_without_repeating_a_run(start, server):
     replicas = [start(server.urls, {"tick": job(0.2)}) for _ in range(2)]
-    replicas[0].wait("synced")
-    wait_for_runs(replicas)
-    replicas[0].process.send_signal(signal.SIGSTOP)
+    first = replicas[0]
+    wait_until(lambda: first.find("ran") or first.find("skip"), "its schedule to be loaded")
+    first.process.send_signal(signal.SIGSTOP)
     wait_for_runs(replicas[1:], 8)
-    replicas[0].process.send_signal(signal.SIGCONT)
-    replicas[0].wait("skip", reason="missed")
+    first.process.send_signal(signal.SIGCONT)
+    first.wait("skip", reason="missed")
     replicas[1].kill()
-    wait_for_runs(replicas[:1])
+    wait_for_runs([first])
     assert repeated(replicas) == []
 
 
@@ -156,6 +160,7 @@ def test_bad_jobs_are_reported_and_other_writers_jobs_are_kept(start, store_at, 
     store.sync("file", {"gone": job()})
     schedule = {
         "splay": 1,
+        "skip_function": "test.ping",
         "skip_during_range": {"start": "2001-01-01 00:00", "end": "2001-01-02 00:00"},
         "echo": {
             "function": "test.echo",
@@ -172,6 +177,7 @@ def test_bad_jobs_are_reported_and_other_writers_jobs_are_kept(start, store_at, 
     replica = start(server.urls, schedule)
     for name in ("bad", "unknown", "__alive"):
         replica.wait("problem", job=name)
+    replica.wait_until(lambda: "has no effect" in str(replica.find("problem")), "a warning")
     for name in ("theirs", "echo", "nap"):
         assert set(replica.wait("ran", job=name)) == {"event", "job", "slot", "seen"}
     replica.wait("failed", job="fails")

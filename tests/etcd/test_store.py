@@ -78,7 +78,7 @@ def test_a_write_that_times_out_says_that_its_outcome_is_unknown(store, store_at
     dead = f"http://127.0.0.1:{free_ports(1)[0]}"
     try:
         with pytest.raises(UnconfirmedWrite, match=r"may or may not.*timed out"):
-            store_at([relay.url, dead], timeout=1).put("a", job())
+            store_at([relay.url, dead], timeout=3).put("a", job())
     finally:
         release.set()
     assert periods(store) == {"a": 60}

@@ -1,7 +1,8 @@
 """The connection to a cluster: requests go to whichever member answers."""
 
+import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from minionkit import _checks
@@ -10,6 +11,7 @@ from minionkit.etcd._errors import EtcdError, NoAnswer
 from minionkit.etcd._member import Failure, File, Member, check_certificates
 
 _ENVELOPE = 1024  # bytes of a request that are kept for all but its value
+_ELECTION_POLL = 0.1  # seconds
 
 
 class Etcd:
@@ -37,7 +39,7 @@ class Etcd:
         self._members = [Member(url, ca, cert, key, self._timeout) for url in urls]
         if not self._members:
             raise UsageError("endpoints must list at least one URL, like https://etcd-1:2379")
-        self._current = 0
+        self._first = 0
 
     def __repr__(self) -> str:
         return f"<Etcd {' '.join(member.url for member in self._members)}>"
@@ -51,7 +53,7 @@ class Etcd:
     def close(self) -> None:
         """Close the connections. A later call opens new ones."""
         for member in self._members:
-            member.session.close()
+            member.close()
 
     def _check_size(self, what: str, size: int, remedy: str) -> None:
         if size > self._room:
@@ -61,32 +63,34 @@ class Etcd:
             )
 
     def _call(self, path: str, body: object) -> dict[str, Any]:
-        """Ask each member in turn, from the last that answered. `body` must be safe to repeat."""
-        count, first = len(self._members), self._current
-        deadline = time.monotonic() + (count + 1) * self._timeout
-        faults: dict[str, str] = {}
-        in_doubt, electing, turn = False, None, 0
-        while (left := deadline - time.monotonic()) > 0:
-            index = (first + turn) % count
-            member = self._members[index]
+        """The first answer that a member gives. `body` must be safe to repeat."""
+        faults: dict[Member, str] = {}
+        error_type = EtcdError
+        for member in self._turns(faults):
             try:
-                answer = member.post(path, body, min(left, self._timeout))
+                answer = member.post(path, body)
             except Failure as failure:
-                faults[member.url] = str(failure)
-                in_doubt = in_doubt or failure.in_doubt
+                faults[member] = str(failure)
+                if failure.in_doubt:
+                    error_type = NoAnswer
                 if failure.final:
-                    raise (NoAnswer if in_doubt else EtcdError)(str(failure)) from None
+                    raise error_type(str(failure)) from None
             else:
-                self._current = index
+                self._first = self._members.index(member)
                 return answer
-            if self._current == index:
-                self._current = (index + 1) % count
-            if electing is None and "leader" in faults[member.url]:
-                electing = time.monotonic()
-            turn += 1
-            if turn % count == 0:  # another round is worthwhile only while an election may end
-                if electing is None or time.monotonic() > electing + self._timeout:
-                    break
-                time.sleep(0.1)
-        told = "; ".join(f"{url}: {why}" for url, why in sorted(faults.items()))
-        raise (NoAnswer if in_doubt else EtcdError)(f"etcd is unavailable ({told})")
+        told = "; ".join(sorted(f"{member.url}: {why}" for member, why in faults.items()))
+        raise error_type(f"etcd is unavailable ({told})")
+
+    def _turns(self, faults: dict[Member, str]) -> Iterator[Member]:
+        """Each member, from the last that answered. Then again, while an election may end."""
+        first = self._first
+        yield from self._members[first:] + self._members[:first]
+        # When the leader dies, the others first keep us waiting, and then say that they have none.
+        leaderless = [member for member, why in faults.items() if "leader" in why]
+        silent = [member for member, why in faults.items() if "timed out" in why]
+        deadline = time.monotonic() + self._timeout
+        for member in itertools.cycle(leaderless or silent):
+            time.sleep(_ELECTION_POLL)
+            if time.monotonic() > deadline:
+                return
+            yield member

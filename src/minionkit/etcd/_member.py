@@ -38,11 +38,13 @@ class Failure(Exception):
 
 
 class Member:
+    """One client URL, with its own pool of connections."""
+
     def __init__(self, url: object, ca: File, cert: File, key: File, timeout: float) -> None:
         scheme, host, port = _split(url)
         if scheme == "http" and (ca or cert):
             raise UsageError("certificates were given, so every endpoint must begin with https://")
-        self.session = session = Session()
+        self._session = session = Session()
         session.trust_env = False  # no proxy, .netrc or CA bundle from the environment
         session.verify = os.path.abspath(ca) if ca else True
         session.cert = (os.path.abspath(cert), os.path.abspath(key or cert)) if cert else None
@@ -53,15 +55,18 @@ class Member:
             host, port, scheme, timeout=timeout, api_path="/v3/", session=session
         )
         self.url = self._client.base_url
-        self._process = os.getpid()
+        self._timeout, self._process = timeout, os.getpid()
 
-    def post(self, path: str, body: object, timeout: float) -> dict[str, Any]:
+    def close(self) -> None:
+        self._session.close()
+
+    def post(self, path: str, body: object) -> dict[str, Any]:
         """etcd's answer, or Failure. A socket's timeout would not cover DNS or a slow trickle."""
         if self._process != os.getpid():  # on an inherited socket, we might read another's answer
-            self.session.close()
+            self.close()
             self._process = os.getpid()
         call = call_in_thread(time, lambda: self._post(path, body), name="minionkit-etcd")
-        if not futures.wait([call], timeout).done:
+        if not futures.wait([call], self._timeout).done:
             raise Failure("timed out")
         return call.result()
 
