@@ -9,7 +9,8 @@ import nox
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 TEST_TOOLS = nox.project.dependency_groups(PROJECT, "tests")
-FLOORS = [need.replace(">=", "==") for need in PROJECT["project"]["dependencies"]]
+NEEDS = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["etcd"]
+FLOORS = [need.replace(">=", "==") for need in NEEDS]
 
 nox.options.sessions = ["lint", "types", "tests"]
 nox.options.error_on_missing_interpreters = True
@@ -50,7 +51,7 @@ def oldest(session: nox.Session) -> None:
 @nox.session(python="3.13")
 def newest(session: nox.Session) -> None:
     """Run the tests on a recent Python, with the newest releases."""
-    run_tests(session, "-e.")
+    run_tests(session, "-e.[etcd]")
 
 
 @nox.session

@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 
 import attrs
 
@@ -37,6 +36,10 @@ PRINTING = threading.Lock()
 def emit(event: str, **fields: object) -> None:
     with PRINTING:
         print(json.dumps({"event": event, **fields}), flush=True)
+
+
+def on_start(run: Run) -> None:
+    emit("ran", job=run.job.name, slot=run.slot.isoformat())
 
 
 def on_skip(skip: Skip) -> None:
@@ -71,11 +74,10 @@ class Replica:
         self.store = ScheduleStore(EtcdBackend(etcd, agent_id), functions=FUNCTIONS)
         self.claims = EtcdClaims(etcd, agent_id)
         self.scheduler = Scheduler(agent_id=agent_id, aligned=True, on_skip=on_skip)
-        self.thread = threading.local()
 
     def run(self) -> None:
-        functions = {name: partial(self.call, function) for name, function in FUNCTIONS.items()}
-        with Runner(self.scheduler, functions, claim=self.claim, on_outcome=on_outcome, grace=2):
+        hooks = {"on_start": on_start, "on_outcome": on_outcome}
+        with Runner(self.scheduler, FUNCTIONS, claim=self.claims, grace=2, **hooks):
             reported: dict[str, str | None] = {}
             while True:
                 problems = self.follow_store()
@@ -106,14 +108,6 @@ class Replica:
         for warning in changes.warnings:
             if warning.job is None:  # about a setting; those about jobs come with each read
                 emit("problem", job=None, problem=str(warning))
-
-    def claim(self, run: Run) -> bool:
-        self.thread.run = run  # the runner calls the function in this same thread
-        return self.claims(run)
-
-    def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-        emit("ran", job=self.thread.run.job.name, slot=self.thread.run.slot.isoformat())
-        return function(*args, **kwargs)
 
 
 def main() -> None:

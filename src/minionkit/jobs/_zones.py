@@ -83,7 +83,7 @@ def local_zone() -> tzinfo:
     if not setting:
         return timezone.utc
     try:
-        return _from_file(setting) if setting.startswith("/") else _from_text(setting)
+        return _from_file(setting) if os.path.isabs(setting) else _from_text(setting)
     except (ValueError, OSError, struct.error) as error:
         if setting != _LOCALTIME or not isinstance(error, FileNotFoundError):
             _log.warning("cannot read time zone %s; following the system clock", quoted(setting))

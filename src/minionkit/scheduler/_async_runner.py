@@ -20,7 +20,7 @@ class AsyncRunner:
     """`Runner` for asyncio, with the same options. Use it in an `async with` block.
 
     An async function runs as a task, and is cancelled at its timeout. A plain function or claim
-    gets a thread, so that it cannot hold up the loop. `on_outcome` may be plain or async.
+    gets a thread, so that it cannot hold up the loop. Hooks may be plain or async.
     """
 
     def __init__(
@@ -28,6 +28,7 @@ class AsyncRunner:
         scheduler: Scheduler,
         functions: Functions,
         *,
+        on_start: Callable[[Run], object] | None = None,
         on_outcome: Callable[[Outcome], object] | None = None,
         max_running: int = 16,
         timeout: float | None = None,
@@ -42,6 +43,7 @@ class AsyncRunner:
             grace=grace,
             claims=claim is not None,
         )
+        self._on_start = checked_hook("on_start", on_start)
         self._on_outcome = checked_hook("on_outcome", on_outcome)
         self._claim = checked_hook("claim", claim)
         self._timer: asyncio.Handle | None = None  # set while the runner is running
@@ -114,7 +116,12 @@ class AsyncRunner:
                 self._post(self._on_outcome, outcome)
 
     def _post(self, hook: Callable[[Any], object], event: object) -> None:
-        self._spawn(self._notify(hook, event))
+        """Call a hook now. An async one goes on in a task of its own."""
+        try:
+            if inspect.isawaitable(pending := hook(event)):
+                self._spawn(self._finish_hook(pending))
+        except (Exception, SystemExit) as error:
+            self._dispatcher.reporter.hook_failed(error)
 
     def _spawn(self, coroutine: Coroutine[object, object, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(coroutine)
@@ -125,13 +132,15 @@ class AsyncRunner:
     async def _execute(self, run: Run) -> None:
         outcome = None
         if await self._is_claimed(run):
+            if self._on_start:
+                self._post(self._on_start, run)
             ending = await self._attempt(run, self._dispatcher.bind)
             outcome = self._dispatcher.end(run, *ending)
         del self._work[run]
         if self._dispatcher.has_queue:
             self._tick()
         if outcome and self._on_outcome:
-            await self._notify(self._on_outcome, outcome)
+            self._post(self._on_outcome, outcome)
 
     async def _is_claimed(self, run: Run) -> bool:
         if (claim := self._claim) is None:
@@ -165,9 +174,8 @@ class AsyncRunner:
         finally:
             self._in_thread.discard(run)
 
-    async def _notify(self, hook: Callable[[Any], object], event: object) -> None:
+    async def _finish_hook(self, pending: Awaitable[object]) -> None:
         try:
-            if inspect.isawaitable(pending := hook(event)):
-                await pending
+            await pending
         except (Exception, SystemExit) as error:
             self._dispatcher.reporter.hook_failed(error)

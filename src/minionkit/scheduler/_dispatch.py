@@ -145,16 +145,18 @@ class Dispatcher:
 
     def confirm(self, run: Run, claimed: object, error: BaseException | None) -> bool:
         """Whether a run may go on after its claim. If not, it is recorded as skipped."""
+        # The claim may have taken long enough for a window to close.
+        reason = self._scheduler._objection(run) if claimed else SkipReason.CLAIMED_ELSEWHERE
         with self._lock:
             if run._history:
                 run._history.claiming -= 1
-            error = self._given_up.pop(run, None) or error
-            if claimed and error is None:
+            if error := self._given_up.pop(run, None) or error:
+                reason = SkipReason.UNCLAIMED
+            if reason is None:
                 self._active[run].claiming = False
                 self._start(run, is_claimed=True)
                 return True
             self._release(run)
-        reason = SkipReason.CLAIMED_ELSEWHERE if error is None else SkipReason.UNCLAIMED
         self._scheduler._withdraw(run, reason, error)
         return False
 
