@@ -6,10 +6,12 @@ clock then knows when every thread is idle, and can move time on without sleepin
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from minionkit.clock import Clock
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -28,6 +30,8 @@ def start_thread(clock: Clock, target: Callable[[], object], *, name: str) -> No
 
 def call_in_thread(clock: Clock, call: Callable[[], T], *, name: str) -> "Future[T]":
     """Make one call in a new daemon thread. Unlike a pool's, it cannot hold up the exit."""
+    from concurrent.futures import Future  # late, since only asyncio's side needs it
+
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -92,7 +92,9 @@ IDLE = [
         (beats(APSCHEDULER, 10),),
         chart="Pass with nothing due",
     ),
-    Row("The same, without `next_wakeup()`", "s", (idle, JOBS), ALL, figure="poll"),
+    Row(
+        "The same, `due()` alone", "s", (idle, JOBS), ALL, (beats(APSCHEDULER, 10),), figure="poll"
+    ),
 ]
 FIRE = [
     Row(

@@ -3,19 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import tzinfo
+from typing import TYPE_CHECKING
 
 from minionkit.jobs import Every, Job, Schedule, Settings
 from minionkit.scheduler._preview import idle_skip
 from minionkit.scheduler._records import History, Skip, SkipReason
 from minionkit.scheduler._rules import INSTANT, NEVER, Rules, rules_for
-from minionkit.scheduler._state import RunState
 from minionkit.scheduler._timeline import Timeline
+
+if TYPE_CHECKING:
+    from minionkit.scheduler._state import RunState
 
 
 class Timelines:
     """One timeline a job. A change to a job disturbs as little of its timeline as it can."""
 
-    def __init__(self, agent_id: str, zone: tzinfo, state: RunState | None, aligned: bool) -> None:
+    def __init__(
+        self, agent_id: str, zone: tzinfo, state: "RunState | None", aligned: bool
+    ) -> None:
         self.by_name: dict[str, Timeline] = {}
         self.read_the_calendar = False
         self._agent_id = agent_id
