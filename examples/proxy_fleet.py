@@ -349,4 +349,5 @@ if __name__ == "__main__":
     allow_open_files(2 * options.devices + 100)
     gc.set_threshold(20_000)  # or the collector keeps walking a thousand devices' live objects
     logging.basicConfig(stream=sys.stdout, format="        log: %(message)s")
+    logging.getLogger("minionkit.masters").setLevel(logging.ERROR)  # or a line for each lost link
     sys.exit(asyncio.run(main(options.devices, options.heartbeat)))

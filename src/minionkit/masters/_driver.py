@@ -11,7 +11,7 @@ import attrs
 from minionkit._checks import quoted
 from minionkit.errors import MinionkitError, UsageError
 from minionkit.masters._actions import Call, Close, Lookup
-from minionkit.masters._events import Connected, Disconnected, Event
+from minionkit.masters._events import Connected, Disconnected, Event, Reason
 from minionkit.masters._links import TIMEOUTS
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._values import Endpoint
@@ -64,13 +64,22 @@ def announce(
     on_event: Callable[[Event], object] | None,
     survive: type[BaseException],
 ) -> None:
-    notable = isinstance(event, Connected | Disconnected)
-    log.log(logging.INFO if notable else logging.DEBUG, "%s%s", selector._label, event)
+    log.log(_level(event, is_first=not selector._announced), "%s%s", selector._label, event)
+    selector._announced = True
     try:
         if on_event:
             on_event(event)
     except (survive, asyncio.CancelledError):
         log.exception("%son_event failed on: %s", selector._label, event)
+
+
+def _level(event: Event, *, is_first: bool) -> int:
+    """The start of an outage is a warning. The retries that follow are not."""
+    if isinstance(event, Disconnected) and event.reason in (Reason.BROKEN, Reason.SILENT):
+        return logging.WARNING
+    if isinstance(event, Connected | Disconnected):
+        return logging.INFO
+    return logging.WARNING if is_first else logging.DEBUG
 
 
 def note_failure(selector: MasterSelector, call: Call | Watch, error: BaseException) -> None:

@@ -83,7 +83,7 @@ class MasterSelector:
         )
         self._lookups: dict[Lookup, Name] = {}
         self._attempts: deque[AttemptFailed] = deque(maxlen=_ATTEMPTS_KEPT)
-        self._driven = self._stopped = False
+        self._announced = self._driven = self._stopped = False
         self._order = self._ask_policy()
         self._planner.arrange(self._order)
 
