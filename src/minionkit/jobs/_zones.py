@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from minionkit._checks import quoted
 from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import nearest
 
 _log = logging.getLogger("minionkit.jobs")
 
@@ -54,19 +55,17 @@ def _refusal(name: str) -> BadValue:
     if name.upper() in _MISLEADING or re.fullmatch("[A-Z]{2,4}T", name):
         message = f"{quoted(name)} is an abbreviation, which does not name one set of clock rules"
         return BadValue("ambiguous-timezone", message, _HINT)
-    nearest = _nearest(name)
-    hint = f"did you mean {quoted(nearest)}?" if nearest else _HINT
+    meant = _nearest(name)
+    hint = f"did you mean {quoted(meant)}?" if meant else _HINT
     if not _spellings():
         hint = "this machine has no tz database: install the tzdata package"
-    return BadValue("unknown-timezone", f"there is no time zone {quoted(name)}", hint, fix=nearest)
+    return BadValue("unknown-timezone", f"there is no time zone {quoted(name)}", hint, fix=meant)
 
 
 @lru_cache(maxsize=256)
 def _nearest(name: str) -> str | None:
-    from difflib import get_close_matches
-
-    close = get_close_matches(name.strip().lower().replace(" ", "_"), _spellings(), 1, 0.8)
-    return _spellings()[close[0]] if close else None
+    close = nearest(name.strip().replace(" ", "_"), _spellings(), 0.8)
+    return _spellings()[close] if close else None
 
 
 @lru_cache(maxsize=1)
