@@ -24,6 +24,12 @@ def count(option: str, value: object) -> int:
     raise UsageError(f"{option} must be a whole number, 1 or more, not {quoted(value)}")
 
 
+def function(option: str, value: object, *, optional: bool = False) -> None:
+    """Refuse `value` by name unless it can be called, or is None and `optional`."""
+    if not callable(value) and not (optional and value is None):
+        raise UsageError(f"{option} must be a function, not {quoted(value)}")
+
+
 def printable(text: str) -> str:
     """Escape control and invisible characters, so that `text` is safe on a terminal."""
     if text.isprintable():

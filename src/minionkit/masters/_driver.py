@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from minionkit import _checks
 from minionkit._checks import quoted
 from minionkit.errors import MinionkitError, UsageError
 from minionkit.masters._actions import Call, Close, Lookup
@@ -49,10 +50,7 @@ def adopt(selector: MasterSelector, resolver: Resolver | None) -> Resolver:
 
 def check_functions(*, allow_async: bool, **functions: object) -> None:
     for option, function in functions.items():
-        if function is None and option in ("watch", "on_event"):
-            continue
-        if not callable(function):
-            raise UsageError(f"{option} must be a function, not {quoted(function)}")
+        _checks.function(option, function, optional=option in ("watch", "on_event"))
         if inspect.iscoroutinefunction(function) and (option == "on_event" or not allow_async):
             other = "" if option == "on_event" else ", or use AsyncConnector"
             raise UsageError(f"{option} would never be awaited: make it a plain function{other}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
+from minionkit import _checks
 from minionkit._checks import quoted, seconds
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
@@ -71,8 +72,7 @@ class Resolver:
     ) -> None:
         if not isinstance(family, str) or family not in _TYPES:
             raise UsageError(f"family must be one of {', '.join(_TYPES)}, not {quoted(family)}")
-        if system_lookup is not None and not callable(system_lookup):
-            raise UsageError(f"system_lookup must be a function, not {quoted(system_lookup)}")
+        _checks.function("system_lookup", system_lookup, optional=True)
         self._family = family
         self._limits = _limits(min_ttl, max_ttl, max_negative_ttl, max_stale)
         self._hosts = HostsFile(_path("hosts_file", hosts_file) or default_hosts_file())

@@ -9,7 +9,6 @@ from typing import Any
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
 from minionkit.scheduler._dispatch import Dispatcher, Functions
-from minionkit.scheduler._hooks import checked_hook
 from minionkit.scheduler._records import Outcome, Run
 from minionkit.scheduler._scheduler import RunnerPort, Scheduler
 
@@ -41,11 +40,9 @@ class AsyncRunner:
             max_running=max_running,
             timeout=timeout,
             grace=grace,
-            claims=claim is not None,
+            hooks={"on_start": on_start, "on_outcome": on_outcome, "claim": claim},
         )
-        self._on_start = checked_hook("on_start", on_start)
-        self._on_outcome = checked_hook("on_outcome", on_outcome)
-        self._claim = checked_hook("claim", claim)
+        self._on_start, self._on_outcome, self._claim = on_start, on_outcome, claim
         self._timer: asyncio.Handle | None = None  # set while the runner is running
         self._tasks: set[asyncio.Task[None]] = set()
         self._work: dict[Run, asyncio.Task[None]] = {}

@@ -40,12 +40,15 @@ class Dispatcher:
         max_running: int,
         timeout: float | None,
         grace: float,
-        claims: bool,
+        hooks: Mapping[str, object],
     ) -> None:
         if not isinstance(scheduler, Scheduler):
             raise UsageError(f"a runner needs a Scheduler, not {quoted(scheduler)}")
         if not isinstance(functions, Mapping):
             raise UsageError("functions must map names to callables: {'test.ping': ping}")
+        for option, hook in hooks.items():
+            _checks.function(option, hook, optional=True)
+        claims = hooks["claim"] is not None
         if claims and not scheduler._aligned:
             raise UsageError("replicas must agree on their runs: use Scheduler(aligned=True)")
         self.clock = scheduler._clock
@@ -98,7 +101,7 @@ class Dispatcher:
             if run.job.internal:
                 with self._lock:
                     self._activate(run)
-                starting.append(self._start(run))
+                starting.append(self._hand_out(run))
             else:
                 self._waiting.append(run)
         return [*starting, *iter(self.next_turn, None)]
@@ -112,7 +115,7 @@ class Dispatcher:
                 self._activate(run := self._waiting.popleft())
             reason = self._scheduler._objection(run)
             if reason is None:
-                return self._start(run)
+                return self._hand_out(run)
             with self._lock:
                 self._release(run)
                 self._given_up.pop(run, None)
@@ -154,7 +157,7 @@ class Dispatcher:
                 reason = SkipReason.UNCLAIMED
             if reason is None:
                 self._active[run].claiming = False
-                self._start(run, is_claimed=True)
+                self._note_start(run)
                 return True
             self._release(run)
         self._scheduler._withdraw(run, reason, error)
@@ -202,14 +205,18 @@ class Dispatcher:
             self._places += 1
         return active
 
-    def _start(self, run: Run, *, is_claimed: bool = False) -> Run:
-        if history := run._history:
-            if is_claimed or not self._claims:
-                history.last_start = self.clock.time()
-            else:
-                with self._lock:
-                    history.claiming += 1
+    def _hand_out(self, run: Run) -> Run:
+        """The run starts now, unless it must be claimed first."""
+        if not self._claims:
+            self._note_start(run)
+        elif history := run._history:
+            with self._lock:
+                history.claiming += 1
         return run
+
+    def _note_start(self, run: Run) -> None:
+        if history := run._history:
+            history.last_start = self.clock.time()
 
     def _outcome(
         self, run: Run, active: _Active, result: object, error: BaseException | None

@@ -23,12 +23,6 @@ _UNPLANNED = {
 }
 
 
-def checked_hook(option: str, hook: T) -> T:
-    if hook is not None and not callable(hook):
-        raise UsageError(f"{option} must be a function, not {quoted(hook)}")
-    return hook
-
-
 def refuse_coroutine(result: object) -> object:
     """An async function that nobody awaits would seem to have succeeded."""
     if isinstance(result, Coroutine):
