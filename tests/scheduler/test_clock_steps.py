@@ -1,5 +1,10 @@
+import sys
+import time
+
 import pytest
 
+from minionkit.scheduler import Scheduler
+from minionkit.testing import FakeClock
 from tests.scheduler.rig import DAY, HOUR, MINUTE, Rig, schedule
 
 YEARS = 57 * 365 * DAY
@@ -165,3 +170,23 @@ def test_requests_keep_their_meaning_over_a_step():
     rig.scheduler.postpone("job", 5 * MINUTE)
     rig.clock.step(DAY + 0.123)
     assert rig.times(26 * MINUTE) == ["09:15", "09:25"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a clock for its suspends")
+@pytest.mark.parametrize("step", [0, -HOUR, HOUR])
+def test_linux_tells_a_suspend_from_a_step(monkeypatch, step):
+    clock, asleep, slow_reads = FakeClock(), 0, []
+    monkeypatch.setattr(time, "time", clock.time)
+    monkeypatch.setattr(time, "monotonic", lambda: clock.monotonic() - asleep)
+    monkeypatch.setattr(time, "clock_gettime", lambda _: slow_reads.append(1) or clock.monotonic())
+    scheduler = Scheduler(timezone="UTC")
+    scheduler.update(schedule(job={"hours": 1, "run_on_start": False}))
+    for left in (40, 20):
+        clock.suspend(20 * MINUTE)
+        asleep += 20 * MINUTE
+        assert scheduler.next_wakeup() == left * MINUTE
+        clock.step(step)
+        assert scheduler.due() == []
+        slow_reads.clear()
+        assert scheduler.next_wakeup() == left * MINUTE
+        assert not slow_reads
