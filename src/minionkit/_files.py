@@ -28,7 +28,8 @@ def replace_file(path: Path, data: bytes) -> None:
     """
     target = resolve(path)
     temporary = f"{target}.{os.urandom(4).hex()}.tmp"
-    with staged(data, temporary, like=target):
+    with staged(data, temporary, like=target) as wait_for_disk:
+        wait_for_disk()
         rename(temporary, target)
     sync_folder(os.path.dirname(target))
 
@@ -61,23 +62,29 @@ def read_file(path: _Path) -> bytes | None:
 
 
 @contextmanager
-def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[None]:
-    """Put `data` on disk under each name, with the access rights of `like`, to be renamed.
+def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[Callable[[], None]]:
+    """Start to put `data` on disk under each name, with the access rights of `like`.
 
-    The names must be the caller's alone. They are removed if anything fails.
+    Gives a function that waits for the disk; call it before renaming. The names must be the
+    caller's alone. They are removed if anything fails.
     """
+    descriptors: list[int] = []
+    open_files = ExitStack()
+
+    def wait() -> None:
+        with open_files:
+            for descriptor in descriptors:
+                _sync(descriptor)
+
     try:
-        with ExitStack() as stack:
-            descriptors = []
+        with open_files:
             for temporary in temporaries:
                 descriptors.append(descriptor := _create(temporary))
-                stack.callback(os.close, descriptor)
+                open_files.callback(os.close, descriptor)
                 _write(descriptor, data)
             for descriptor in descriptors:  # while the disk is busy; until now they were private
                 _copy_access(like, descriptor)
-            for descriptor in descriptors:
-                _sync(descriptor)
-        yield
+            yield wait
     except BaseException:
         discard(*temporaries)
         raise

@@ -71,7 +71,7 @@ def writes(count, target, rounds):
     ]
 
 
-WRITE = [*writes(1_000, beats(APSCHEDULER), 5), *writes(10_000, beats(SALT, 50), 3)]
+WRITE = [*writes(1_000, beats(APSCHEDULER), 21), *writes(10_000, beats(SALT, 50), 3)]
 OPEN = [
     Row(
         "Open 10,000 jobs",

@@ -83,9 +83,10 @@ def _float(number: float) -> str:
     return text if "." in text else text.replace("e", ".0e")  # YAML reads 1e-05 as a string
 
 
-def write_lines(block: Block) -> bytes:
-    """The text of `block`, each line ended."""
-    return b"\n".join([*_pieces(block, b""), b""])
+def write_lines(block: Block, head: bytes = b"", tail: bytes = b"") -> bytes:
+    """The text of `block`, each line ended, between `head` and `tail`."""
+    first, *rest = *_pieces(block, b""), tail
+    return b"\n".join([head + first, *rest])  # the only copy of a big block
 
 
 def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
@@ -108,10 +109,11 @@ def _all_at_once(block: Mapping[Any, Any], indent: bytes) -> bytes | None:
         rows = [line.text for line in block.values()]
     except AttributeError:
         return None
-    if not rows or max(rows) >= b"?":  # a long key starts with "?", which sorts after a quote
-        return None
-    rows[0] = indent + rows[0]
-    return (b"\n" + indent).join(rows)
+    if rows:
+        rows[0] = indent + rows[0]
+    text = (b"\n" + indent).join(rows)
+    # A long key takes two lines, and starts with "?". That is far quicker to rule out.
+    return None if b"?" in text and b"\n" in b"".join(rows) else text
 
 
 def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:

@@ -65,7 +65,7 @@ class Document:
 
     def encode(self) -> bytes:
         """The text to store."""
-        data = b"".join([_HEAD, write_lines(self.tree()), _TAIL])
+        data = write_lines(self.tree(), _HEAD, _TAIL)
         if len(data) > MAX_BYTES:
             raise StoreError(
                 f"The schedule would pass the limit of {MAX_BYTES >> 20} MiB; nothing was "

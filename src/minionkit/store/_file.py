@@ -31,7 +31,7 @@ class FileBackend(Backend):
         # Not abspath, which would misread ".." after a symlink.
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._timeout = timeout
-        self._latest = Stored(None, "none")
+        self._latest = _stored(None)
 
     def __str__(self) -> str:
         return printable(self._path)
@@ -40,7 +40,9 @@ class FileBackend(Backend):
         """Compare content, since an edit can leave the size and the times as they were."""
         data = self._read(self._path)
         latest = self._latest
-        return latest if data == latest.data else self._remember(data)
+        if data != latest.data:
+            self._latest = latest = _stored(data)
+        return latest
 
     def save(self, data: bytes, *, expected: str) -> str | None:
         """Replace the file, then its copy. The caller holds the lock."""
@@ -53,7 +55,9 @@ class FileBackend(Backend):
         like = copy if stored.data is None else target
         # Both are on disk before either is renamed, so a full disk changes nothing. The copy is
         # no hard link, which would share any damage done to the file in place.
-        with self._writing(), _files.staged(data, new, new_copy, like=like):
+        with self._writing(), _files.staged(data, new, new_copy, like=like) as wait_for_disk:
+            saved = _stored(data)  # hashed while the disk is busy
+            wait_for_disk()
             if self.load().revision != expected:  # an editor, which takes no lock
                 _files.discard(new, new_copy)
                 return None
@@ -61,7 +65,8 @@ class FileBackend(Backend):
             with self._finishing():
                 _files.rename(new_copy, copy, timeout=self._timeout)
                 _files.sync_folder(os.path.dirname(target))
-        return self._remember(data).revision
+        self._latest = saved
+        return saved.revision
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -114,7 +119,8 @@ class FileBackend(Backend):
 
     def _put(self, path: str, data: bytes, *, like: str) -> None:
         temporary = self._target() + _TEMPORARY
-        with _files.staged(data, temporary, like=like):
+        with _files.staged(data, temporary, like=like) as wait_for_disk:
+            wait_for_disk()
             _files.rename(temporary, path, timeout=self._timeout)
         _files.sync_folder(os.path.dirname(path))
 
@@ -124,10 +130,6 @@ class FileBackend(Backend):
             return _files.resolve(self._path)
         except OSError as error:
             raise StoreError(f"Cannot reach {self}: {_cause(error)}.") from error
-
-    def _remember(self, data: bytes | None) -> Stored:
-        self._latest = stored = Stored(data, "none" if data is None else _digest(data))
-        return stored
 
     def _read(self, path: str) -> bytes | None:
         try:
@@ -160,6 +162,10 @@ class FileBackend(Backend):
 
 def _cause(error: OSError) -> str:
     return printable((error.strerror or str(error)).rstrip("."))
+
+
+def _stored(data: bytes | None) -> Stored:
+    return Stored(data, "none" if data is None else _digest(data))
 
 
 def _digest(data: bytes) -> str:
