@@ -277,9 +277,9 @@ else:
         except FileNotFoundError:
             return
         _copy_owner(model, descriptor)
-        os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
         if sys.platform == "linux":
             _copy_access_list(like, descriptor)
+        os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
 
     def _copy_owner(model: os.stat_result, descriptor: int) -> None:
         mine = os.fstat(descriptor)
@@ -297,7 +297,10 @@ else:
         # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
         name = "system.posix_acl_access"
         try:
-            os.setxattr(descriptor, name, os.getxattr(like, name))
+            if name in os.listxattr(like):
+                os.setxattr(descriptor, name, os.getxattr(like, name))
+            elif name in os.listxattr(descriptor):  # taken from the folder
+                os.removexattr(descriptor, name)
         except OSError as error:
             if error.errno not in (errno.ENODATA, errno.ENOTSUP):
                 raise

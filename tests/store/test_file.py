@@ -255,20 +255,37 @@ def test_new_files_are_private_and_modes_are_kept(store, path):
     assert mode(path) == 0o640
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="sets a Linux access list")
-def test_an_access_list_is_kept(store, path):
+def let_a_stranger_read(path, kind):
+    if sys.platform != "linux":
+        pytest.skip("sets a Linux access list")
     anyone = 2**32 - 1
     entries = [(1, 6, anyone), (2, 4, 1234), (4, 0, anyone), (16, 4, anyone), (32, 0, anyone)]
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
-    store.put("a", job())
     try:
-        os.setxattr(path, "system.posix_acl_access", acl)
+        os.setxattr(path, f"system.posix_acl_{kind}", acl)
     except OSError as error:
         if error.errno != errno.ENOTSUP:
             raise
         pytest.skip("this file system has no access lists")
+    return acl
+
+
+def test_an_access_list_is_kept(store, path):
+    store.put("a", job())
+    acl = let_a_stranger_read(path, "access")
     store.put("b", job())
     assert os.getxattr(path, "system.posix_acl_access") == acl
+    assert mode(path) == 0o640
+
+
+def test_a_file_without_an_access_list_does_not_gain_its_folders(store, path):
+    store.put("a", job())
+    path.chmod(0o640)
+    let_a_stranger_read(path.parent, "default")
+    store.put("b", job())
+    for file in (path, path.with_name(f"{path.name}.last-good")):
+        assert "system.posix_acl_access" not in os.listxattr(file)
+        assert mode(file) == 0o640
 
 
 @posix_only
