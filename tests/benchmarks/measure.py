@@ -5,7 +5,7 @@ import json
 import statistics
 import subprocess
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from tests import ROOT
 
@@ -21,13 +21,15 @@ def isolated(function, *arguments, under=()):
 def measure(rows, only=None, rounds=None):
     """Each row's median for each contender."""
     samples = defaultdict(list)
-    for trial, row in {row.trial: row for row in rows}.items():
-        function, *arguments = trial
-        contenders = [name for name in row.contenders if not only or name in only]
-        for _ in range(min(row.rounds, rounds or row.rounds)):
-            for name in contenders:
+    trials = {row.trial: row for row in rows}
+    # Rows take turns too: some are compared, and a machine's speed drifts.
+    for done in range(rounds or max(row.rounds for row in rows)):
+        for trial, row in trials.items():
+            function, *arguments = trial
+            names = deque(name for name in row.contenders if not only or name in only)
+            names.rotate(-done)
+            for name in names if done < row.rounds else ():
                 samples[trial, name].append(isolated(function, name, *arguments))
-            contenders = contenders[1:] + contenders[:1]
     return {
         row: {
             name: statistics.median(found)

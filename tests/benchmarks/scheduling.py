@@ -41,7 +41,7 @@ def idle(contender, count):
     return {"value": turn, "poll": poll}
 
 
-def fire(contender, kind, count):
+def fire(contender, kind, count, budget=BUDGET):
     jobs, moments = work.workload(kind, count)
     clock = work.ShiftedClock()
     core = loaded(contender, jobs, clock)
@@ -50,14 +50,19 @@ def fire(contender, kind, count):
         advance(core, clock, moment)
         assert work.runs == expected, f"{contender} made {work.runs} runs, not {expected}"
         expected += due
-        while work.runs < expected and spent < BUDGET:
+        while work.runs < expected and spent < budget:
             before, began = work.runs, time.perf_counter()
             core.turn()
             spent += time.perf_counter() - began
             assert before < work.runs <= expected, f"{contender} did not run just what was due"
-        if spent >= BUDGET:
+        if spent >= budget:
             break
     return {"value": spent / work.runs}
+
+
+def fire_at_length(contender, count):
+    """Enough passes to include the full garbage collections that only some of them set off."""
+    return fire(contender, "interval", count, budget=4)
 
 
 def memory(contender, kind, count):
@@ -74,7 +79,7 @@ def memory(contender, kind, count):
     return {"value": tracemalloc.get_traced_memory()[0] / count}
 
 
-def growth(title, unit, *trial, rounds=3):
+def growth(title, unit, *trial, rounds=5):
     pair = (MINIONKIT, APSCHEDULER)
     small, large = (
         Row(f"{title}, {count:,} jobs", unit, (*trial, count), pair, rounds=rounds)
@@ -139,6 +144,7 @@ MEMORY = [
 ]
 GROWTH = [
     *growth("Pass with nothing due", "s", idle),
-    *growth("Fire an interval job", "s", fire, "interval"),
+    *growth("Fire, one due in each pass", "s", fire, "staggered"),
+    *growth("Fire, all due together", "s", fire_at_length),
     *growth("Memory per interval job", "B", memory, "interval", rounds=1),
 ]

@@ -9,11 +9,18 @@ import time
 from pathlib import Path
 
 from tests.benchmarks import work
-from tests.benchmarks.contenders import APSCHEDULER, APSCHEDULER_WAL, MINIONKIT, SALT, adapter
+from tests.benchmarks.contenders import (
+    APSCHEDULER,
+    APSCHEDULER_EXTRA,
+    APSCHEDULER_WAL,
+    MINIONKIT,
+    SALT,
+    adapter,
+)
 from tests.benchmarks.measure import isolated
 from tests.benchmarks.rows import Row, beats
 
-STORES = (MINIONKIT, APSCHEDULER, APSCHEDULER_WAL, SALT)
+STORES = (MINIONKIT, APSCHEDULER, APSCHEDULER_EXTRA, APSCHEDULER_WAL, SALT)
 WRITES = 100
 BUDGET = 1.5  # seconds, after which no further write is begun
 

@@ -12,6 +12,7 @@ import importlib
 
 MINIONKIT = "minionkit"
 APSCHEDULER = "APScheduler"
+APSCHEDULER_EXTRA = "APScheduler EXTRA"
 APSCHEDULER_WAL = "APScheduler WAL"
 SALT = "Salt"
 CELERY = "Celery"
