@@ -172,21 +172,48 @@ def test_requests_keep_their_meaning_over_a_step():
     assert rig.times(26 * MINUTE) == ["09:15", "09:25"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a clock for its suspends")
-@pytest.mark.parametrize("step", [0, -HOUR, HOUR])
-def test_linux_tells_a_suspend_from_a_step(monkeypatch, step):
-    clock, asleep, slow_reads = FakeClock(), 0, []
+class Linux(FakeClock):
+    """Stands in for the time module where the monotonic clock stops in a suspend."""
+
+    asleep = hold_up = 0
+
+    def suspend(self, seconds):
+        super().suspend(seconds)
+        self.asleep += seconds
+
+    def since_boot(self, _):
+        hold_up, self.hold_up = self.hold_up, 0
+        super().suspend(hold_up)
+        return self.monotonic()
+
+
+@pytest.fixture
+def linux(monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("only Linux has a clock that counts its suspends")
+    clock = Linux()
     monkeypatch.setattr(time, "time", clock.time)
-    monkeypatch.setattr(time, "monotonic", lambda: clock.monotonic() - asleep)
-    monkeypatch.setattr(time, "clock_gettime", lambda _: slow_reads.append(1) or clock.monotonic())
+    monkeypatch.setattr(time, "monotonic", lambda: clock.monotonic() - clock.asleep)
+    monkeypatch.setattr(time, "clock_gettime", clock.since_boot)
+    return clock
+
+
+@pytest.mark.parametrize("step", [0, -20 * MINUTE, -HOUR, HOUR])
+def test_linux_tells_a_suspend_from_a_step(linux, step):
     scheduler = Scheduler(timezone="UTC")
     scheduler.update(schedule(job={"hours": 1, "run_on_start": False}))
     for left in (40, 20):
-        clock.suspend(20 * MINUTE)
-        asleep += 20 * MINUTE
-        assert scheduler.next_wakeup() == left * MINUTE
-        clock.step(step)
+        linux.suspend(20 * MINUTE)
+        linux.step(step)
         assert scheduler.due() == []
-        slow_reads.clear()
         assert scheduler.next_wakeup() == left * MINUTE
-        assert not slow_reads
+
+
+def test_a_thread_held_up_between_two_readings_sees_no_step(linux):
+    skips = []
+    scheduler = Scheduler(timezone="UTC", on_skip=skips.append)
+    scheduler.update(schedule(job={"cron": "* * * * *", "maxrunning": 2}))
+    linux.suspend(20 * MINUTE)
+    linux.hold_up = 90
+    assert len(scheduler.due() + scheduler.due()) == 1
+    assert [skip.reason for skip in skips] == ["missed"]
