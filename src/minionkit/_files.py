@@ -73,8 +73,8 @@ def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[Callable[[],
 
     def wait() -> None:
         with open_files:
-            for descriptor in descriptors:
-                _sync(descriptor)
+            while descriptors:
+                _sync(descriptors.pop(0))
 
     try:
         with open_files:
@@ -297,10 +297,16 @@ else:
         # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
         name = "system.posix_acl_access"
         try:
-            if name in os.listxattr(like):
-                os.setxattr(descriptor, name, os.getxattr(like, name))
-            elif name in os.listxattr(descriptor):  # taken from the folder
-                os.removexattr(descriptor, name)
+            os.setxattr(descriptor, name, os.getxattr(like, name))
+        except OSError as error:
+            if error.errno == errno.ENODATA:  # a new file may have taken a list from its folder
+                _drop_attribute(descriptor, name)
+            elif error.errno != errno.ENOTSUP:
+                raise
+
+    def _drop_attribute(descriptor: int, name: str) -> None:
+        try:
+            os.removexattr(descriptor, name)
         except OSError as error:
             if error.errno not in (errno.ENODATA, errno.ENOTSUP):
                 raise

@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from minionkit._files import replace_file
 from minionkit.store import DamagedStore, ScheduleStore, StoreError, UnconfirmedWrite
 from tests.store.helpers import contents, job, periods, posix_only
 
 CALLS = ("open", "read", "write", "fsync", "close", "replace", "unlink", "mkdir")
-CALLS += ("stat", "lstat", "fstat", "readlink", "fchmod", "listxattr")
+CALLS += ("stat", "lstat", "fstat", "readlink", "fchmod", "getxattr", "removexattr")
 
 
 @contextmanager
@@ -264,15 +265,25 @@ def test_a_power_cut_at_each_system_call(tmp_path, prepare):
             assert any(b"# mine" in data for _, data in image)
 
 
-@posix_only
-def test_a_write_syncs_the_file_its_copy_and_their_folder(store):
+def syncs_and_renames(action, *arguments):
     def record(name, call, args):
         if name in ("fsync", "replace"):
             calls.append(name)
         return call()
 
+    calls = []
+    with intercepted(record):
+        action(*arguments)
+    return calls
+
+
+@posix_only
+def test_a_write_syncs_the_file_its_copy_and_their_folder(store):
     for name in ("first", "second"):
-        calls = []
-        with intercepted(record):
-            store.put(name, job())
+        calls = syncs_and_renames(store.put, name, job())
         assert calls == ["fsync", "fsync", "replace", "replace", "fsync"]
+
+
+@posix_only
+def test_a_lone_file_is_synced_before_its_rename(path):
+    assert syncs_and_renames(replace_file, path, b"state") == ["fsync", "replace", "fsync"]

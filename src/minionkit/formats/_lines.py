@@ -86,7 +86,7 @@ def _float(number: float) -> str:
 def write_lines(block: Block, head: bytes = b"", tail: bytes = b"") -> bytes:
     """The text of `block`, each line ended, between `head` and `tail`."""
     first, *rest = *_pieces(block, b""), tail
-    return b"\n".join([head + first, *rest])  # the only copy of a big block
+    return b"\n".join([head + first, *rest])  # in one step, since a block may be big
 
 
 def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
