@@ -1,6 +1,7 @@
 """The scheduler's core: idle passes, firing, memory, and how they grow."""
 
 import gc
+import statistics
 import time
 import timeit
 import tracemalloc
@@ -60,9 +61,13 @@ def fire(contender, kind, count, budget=BUDGET):
     return {"value": spent / work.runs}
 
 
-def fire_at_length(contender, count):
-    """Enough passes to include the full garbage collections that only some of them set off."""
-    return fire(contender, "interval", count, budget=4)
+def fire_at_length(contender, kind, count):
+    """Long enough for full garbage collections. A small schedule is soon done, so is repeated."""
+    times, deadline = [], time.monotonic() + 2
+    while time.monotonic() < deadline:
+        work.runs = 0
+        times.append(fire(contender, kind, count, budget=4)["value"])
+    return {"value": statistics.mean(times)}
 
 
 def memory(contender, kind, count):
@@ -95,10 +100,17 @@ IDLE = [
         (idle, JOBS),
         ALL,
         (beats(APSCHEDULER, 10),),
+        rounds=11,
         chart="Pass with nothing due",
     ),
     Row(
-        "The same, `due()` alone", "s", (idle, JOBS), ALL, (beats(APSCHEDULER, 10),), figure="poll"
+        "The same, `due()` alone",
+        "s",
+        (idle, JOBS),
+        ALL,
+        (beats(APSCHEDULER, 10),),
+        figure="poll",
+        rounds=11,
     ),
 ]
 FIRE = [
@@ -144,7 +156,7 @@ MEMORY = [
 ]
 GROWTH = [
     *growth("Pass with nothing due", "s", idle),
-    *growth("Fire, one due in each pass", "s", fire, "staggered"),
-    *growth("Fire, all due together", "s", fire_at_length),
+    *growth("Fire, one due in each pass", "s", fire_at_length, "staggered"),
+    *growth("Fire, all due together", "s", fire_at_length, "interval"),
     *growth("Memory per interval job", "B", memory, "interval", rounds=1),
 ]
