@@ -19,7 +19,7 @@ def isolated(function, *arguments, under=()):
 
 
 def measure(rows, only=None, rounds=None):
-    """Each row's median for each contender."""
+    """Each row's figure for each contender."""
     samples = defaultdict(list)
     trials = {row.trial: row for row in rows}
     # Rows take turns too: some are compared, and a machine's speed drifts.
@@ -32,7 +32,7 @@ def measure(rows, only=None, rounds=None):
                 samples[trial, name].append(isolated(function, name, *arguments))
     return {
         row: {
-            name: statistics.median(found)
+            name: row.summary(found)
             for name in row.contenders
             if (found := [s[row.figure] for s in samples[row.trial, name] if row.figure in s])
         }

@@ -1,5 +1,6 @@
 """What a row of results is, and how it is judged."""
 
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Row(NamedTuple):
     targets: tuple[Target, ...] = ()
     figure: str = "value"
     rounds: int = 5
+    summary: Callable = statistics.median  # of the rounds
     chart: str = ""  # its label, if it is drawn
 
 

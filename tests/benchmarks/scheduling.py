@@ -84,10 +84,11 @@ def memory(contender, kind, count):
     return {"value": tracemalloc.get_traced_memory()[0] / count}
 
 
-def growth(title, unit, *trial, rounds=5):
+def growth(title, unit, *trial, rounds=7):
+    """By the best round: a busy neighbour changes a time by more than growth does."""
     pair = (MINIONKIT, APSCHEDULER)
     small, large = (
-        Row(f"{title}, {count:,} jobs", unit, (*trial, count), pair, rounds=rounds)
+        Row(f"{title}, {count:,} jobs", unit, (*trial, count), pair, rounds=rounds, summary=min)
         for count in (1_000, 100_000)
     )
     return [small, large._replace(targets=(flat_since(small),))]
