@@ -83,10 +83,9 @@ def _float(number: float) -> str:
     return text if "." in text else text.replace("e", ".0e")  # YAML reads 1e-05 as a string
 
 
-def write_lines(block: Block, head: bytes = b"", tail: bytes = b"") -> bytes:
-    """The text of `block`, each line ended, between `head` and `tail`."""
-    first, *rest = *_pieces(block, b""), tail
-    return b"\n".join([head + first, *rest])  # in one step, since a block may be big
+def write_lines(block: Block) -> bytes:
+    """The text of `block`, each line ended."""
+    return b"\n".join([*_pieces(block, b""), b""])
 
 
 def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
@@ -96,11 +95,16 @@ def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
         return
     for key, node in block.items():
         if isinstance(node, Line):
-            yield indent + node.text.replace(b"\n", b"\n" + indent)  # a long key takes two lines
+            yield indented(node, indent)
         else:
             heading = (key if key in _WORDS else _string(key)).encode()
             yield indent + heading + (b":" if node else b": {}")
             yield from _pieces(node, indent + b"  ")
+
+
+def indented(line: Line, indent: bytes) -> bytes:
+    """The text of `line` as it stands in a block."""
+    return indent + line.text.replace(b"\n", b"\n" + indent)  # a long key takes two lines
 
 
 def _all_at_once(block: Mapping[Any, Any], indent: bytes) -> bytes | None:
@@ -109,11 +113,10 @@ def _all_at_once(block: Mapping[Any, Any], indent: bytes) -> bytes | None:
         rows = [line.text for line in block.values()]
     except AttributeError:
         return None
-    if rows:
-        rows[0] = indent + rows[0]
-    text = (b"\n" + indent).join(rows)
-    # A long key takes two lines, and starts with "?". That is far quicker to rule out.
-    return None if b"?" in text and b"\n" in b"".join(rows) else text
+    if not rows or max(rows) >= b"?":  # a long key starts with "?", which sorts after a quote
+        return None
+    rows[0] = indent + rows[0]
+    return (b"\n" + indent).join(rows)
 
 
 def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:

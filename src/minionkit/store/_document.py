@@ -22,7 +22,7 @@ VERSION = 1
 # both are comments: a program that rewrites the file drops the two together.
 _FIRST = '# minionkit schedule. You may edit it, but keep the "# end" line.'
 _LAST = "# end"
-_HEAD, _TAIL = f"{_FIRST}\n".encode(), f"{_LAST}\n".encode()
+HEAD, TAIL = f"{_FIRST}\n".encode(), f"{_LAST}\n".encode()
 
 Entries = dict[Any, Line]
 
@@ -65,7 +65,7 @@ class Document:
 
     def encode(self) -> bytes:
         """The text to store."""
-        data = write_lines(self.tree(), _HEAD, _TAIL)
+        data = b"".join([HEAD, write_lines(self.tree()), TAIL])
         if len(data) > MAX_BYTES:
             raise StoreError(
                 f"The schedule would pass the limit of {MAX_BYTES >> 20} MiB; nothing was "
@@ -136,8 +136,8 @@ def is_source_name(source: object) -> bool:
 def read(data: bytes, label: str, earlier: Document | None = None) -> Reading:
     """Parse stored text, reusing the unchanged lines of an earlier document. Raises Damage."""
     known = {line.text: line for line in earlier.lines()} if earlier else {}
-    if data.startswith(_HEAD) and data.endswith(_TAIL):
-        layout = read_lines(data[len(_HEAD) : -len(_TAIL)], known)
+    if data.startswith(HEAD) and data.endswith(TAIL):
+        layout = read_lines(data[len(HEAD) : -len(TAIL)], known)
         if layout is not None:
             _check_version(layout, label)
             document = _build(layout, _line_from_layout)

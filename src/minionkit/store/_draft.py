@@ -26,7 +26,7 @@ class Draft:
     def __init__(self, base: Document, checker: Checker) -> None:
         self._base = base
         self._checker = checker
-        self._named: dict[tuple[str, Any], None] = {}  # each source and name written, in order
+        self.written: dict[tuple[str, Any], None] = {}  # each source and name, in order
         self._warnings: list[Problem] = []
         self.document = attrs.evolve(
             base,
@@ -104,7 +104,7 @@ class Draft:
 
     def changes(self, revision: str) -> Changes:
         """How the document now differs from its base."""
-        verdicts = [(_label(name), self._verdict(source, name)) for source, name in self._named]
+        verdicts = [(_label(name), self._verdict(source, name)) for source, name in self.written]
 
         def names(wanted: str) -> tuple[str, ...]:
             return tuple(dict.fromkeys(name for name, verdict in verdicts if verdict == wanted))
@@ -148,7 +148,7 @@ class Draft:
         self._set(source, line)
 
     def _set(self, source: str, line: Line) -> None:
-        self._named[source, line.key] = None
+        self.written[source, line.key] = None
         if source not in (LOCAL, INTERNAL):
             self.document.sources.setdefault(source, {})
         entries = self.document.entries(source)
@@ -163,7 +163,7 @@ class Draft:
             self.document.sources.pop(source, None)
 
     def _mark_paused(self, source: str, name: str, is_paused: bool) -> None:
-        self._named[source, name] = None
+        self.written[source, name] = None
         paused = self.document.paused
         names = paused.pop(source, frozenset())
         if is_paused != (name in names):

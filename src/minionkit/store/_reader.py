@@ -18,6 +18,7 @@ class State:
     reading: Reading
     dropped: tuple[str, ...] = ()  # the sources that another program's rewrite left out
     is_deleted: bool = False
+    is_own_write: bool = False  # so its data is exactly what its document encodes to
 
     def loss(self, kept: str | None = None) -> tuple[Problem, ...]:
         """A warning, if jobs are only in the copy. A write tells where it has `kept` that."""
@@ -61,7 +62,7 @@ class Reader:
 
     def saved(self, stored: Stored, document: Document) -> None:
         """Remember our own write, which then needs no parsing."""
-        self._state = State(stored, Reading(document))
+        self._state = State(stored, Reading(document), is_own_write=True)
 
     def good_copy(self) -> tuple[bytes, Document] | None:
         """The backend's copy of the last write, if it is there and whole."""

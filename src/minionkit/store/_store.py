@@ -15,13 +15,13 @@ from minionkit.errors import UsageError
 from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._changes import Changes
-from minionkit.store._document import Document
 from minionkit.store._draft import Draft
 from minionkit.store._errors import Conflict
 from minionkit.store._file import FileBackend
 from minionkit.store._reader import Reader, State
 from minionkit.store._recovery import Recovery, try_to_recover
 from minionkit.store._specs import Checker, problem
+from minionkit.store._splice import splice
 from minionkit.store._view import StoredSchedule, Viewer
 from minionkit.store._writer import Edit, Transaction, Writer
 
@@ -30,8 +30,15 @@ _log = logging.getLogger("minionkit.store")
 
 class _Plan(NamedTuple):
     state: State
-    document: Document
+    draft: Draft
     changes: Changes
+
+    def encode(self) -> bytes:
+        state, document = self.state, self.draft.document
+        if state.is_own_write and (data := state.stored.data):
+            spliced = splice(data, state.reading.document, document, self.draft.written)
+            return spliced or document.encode()
+        return document.encode()
 
 
 class ScheduleStore(Writer[Changes]):
@@ -133,18 +140,18 @@ class ScheduleStore(Writer[Changes]):
         draft = Draft(state.reading.document, self._checker)
         for edit in edits:
             edit(draft)
-        return _Plan(state, draft.document, draft.changes(state.stored.revision))
+        return _Plan(state, draft, draft.changes(state.stored.revision))
 
     def _save(self, plan: _Plan) -> Changes | None:
         """Commit a plan, or return None if another writer came first."""
-        state, document, changes = plan
-        data = document.encode()
+        state, draft, changes = plan
+        data = plan.encode()
         with ExitStack() as kept:
             notes = tuple(self._set_aside(state, kept))
             revision = self._backend.save(data, expected=state.stored.revision)
         if revision is None:
             return None
-        self._reader.saved(Stored(data, revision), document)
+        self._reader.saved(Stored(data, revision), draft.document)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
 
     def _settle(self, state: State) -> None:
