@@ -78,3 +78,10 @@ def test_the_size_limit_holds(store, path, monkeypatch):
     with pytest.raises(StoreError, match="limit"):
         store.put("b", job())
     assert path.read_bytes() == before
+
+
+def test_paused_names_that_look_alike_have_one_order(store, path):
+    for number in range(20):
+        path.write_text(f'minionkit: {{paused: {{local: [{number}, "{number}"]}}}}\nschedule: {{}}')
+        store.put("a", job())
+        assert f'["{number}", {number}]' in path.read_text()

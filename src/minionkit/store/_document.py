@@ -55,7 +55,7 @@ class Document:
         own: dict[Any, Any] = {"version": _VERSION_LINE, **self.other_own_keys}
         if self.paused:
             own["paused"] = {
-                source: make_line(source, sorted(self.paused[source], key=str))
+                source: make_line(source, sorted(self.paused[source], key=_name_order))
                 for source in sorted(self.paused)
             }
         if self.sources:
@@ -243,6 +243,11 @@ def _by_source(own: Mapping[Any, Any], key: str) -> Iterator[tuple[str, Any]]:
         if not is_source_name(source):
             raise Damage(f"{quoted(source)} under `{key}:` is not the name of a source")
         yield source, node
+
+
+def _name_order(name: object) -> tuple[str, str]:
+    """Leaves nothing to a set's own order, even between 4 and "4"."""
+    return str(name), repr(name)
 
 
 def _or_empty(node: object) -> object:

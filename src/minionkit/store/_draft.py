@@ -26,7 +26,8 @@ class Draft:
     def __init__(self, base: Document, checker: Checker) -> None:
         self._base = base
         self._checker = checker
-        self.written: dict[tuple[str, Any], None] = {}  # each source and name, in order
+        # Each source and name, in order. Every edit must note here, or it may not be saved.
+        self.written: dict[tuple[str, Any], None] = {}
         self._warnings: list[Problem] = []
         self.document = attrs.evolve(
             base,

@@ -25,7 +25,8 @@ def splice(
     # From the end, since `schedule` comes last and another key may hold the same line.
     start = data.rindex(b"\n" + old) + 1 if old else end
     above, below = text[:start], text[start + len(old) : end]
-    is_last = name == next(reversed(after.schedule))  # as it is once removed and put again
+    # A new job goes last, as does one that was removed and put again.
+    is_last = name == next(reversed(after.schedule))
     spliced = b"".join([above, below, new, TAIL] if is_last else [above, new, below, TAIL])
     return spliced if len(spliced) <= MAX_BYTES else None
 
