@@ -35,10 +35,10 @@ class _Plan(NamedTuple):
 
     def encode(self) -> bytes:
         state, document = self.state, self.draft.document
+        spliced = None
         if state.is_own_write and (data := state.stored.data):
             spliced = splice(data, state.reading.document, document, self.draft.written)
-            return spliced or document.encode()
-        return document.encode()
+        return spliced or document.encode()
 
 
 class ScheduleStore(Writer[Changes]):
@@ -157,7 +157,7 @@ class ScheduleStore(Writer[Changes]):
     def _settle(self, state: State) -> None:
         """An idle write may repeat one that was cut off, and returning acknowledges that one."""
         data = state.stored.data
-        if data and data == state.reading.document.encode():
+        if data and (state.is_own_write or data == state.reading.document.encode()):
             self._backend._settle(data)
 
     def _set_aside(self, state: State, kept: ExitStack) -> Iterator[Problem]:
