@@ -110,4 +110,4 @@ def windows(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure minionkit beside its peers, and rewrite docs/performance.md."""
     session.install("-q", ".", "salt", "APScheduler<4", "SQLAlchemy", "celery", "schedule")
-    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+    session.run("python", "-m", "benchmarks", *session.posargs)

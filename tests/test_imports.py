@@ -1,7 +1,9 @@
 """Only the application wires modules together."""
 
 import ast
+import graphlib
 import json
+import re
 import subprocess
 import sys
 
@@ -10,9 +12,18 @@ import pytest
 from tests import ROOT
 
 SOURCE = ROOT / "src" / "minionkit"
-SHARED = {"errors", "clock", "_checks", "_files", "_threads"}
+SHARED = {
+    "errors",
+    "clock",
+    "_addresses",
+    "_checks",
+    "_datetimes",
+    "_files",
+    "_messages",
+    "_threads",
+}
 MAY_IMPORT = {
-    **{name: set() for name in SHARED},
+    **{name: set() for name in sorted(SHARED)},
     "jobs": set(),
     "formats": {"jobs"},
     "store": {"jobs", "formats"},
@@ -26,14 +37,18 @@ MAY_IMPORT_ANYTHING = {"testing", "cli", "__main__", "_pytest_plugin"}
 LIBRARIES = {"yaml": "formats", "dns": "resolver", "croniter": "jobs", "dateutil": "jobs"}
 
 
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file}: a relative import would escape this check"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imported_by(module):
     for file in [*SOURCE.glob(f"{module}.py"), *SOURCE.glob(f"{module}/**/*.py")]:
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{file}: a relative import would escape this check"
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        yield from imports_of(file)
 
 
 def ours(names):
@@ -52,6 +67,31 @@ def test_the_table_lists_every_module():
 @pytest.mark.parametrize("module", MAY_IMPORT)
 def test_the_source_keeps_to_the_table(module):
     assert ours(imported_by(module)) <= MAY_IMPORT[module] | SHARED | {module}
+
+
+def modules():
+    for file in sorted(SOURCE.rglob("*.py")):
+        parts = file.relative_to(SOURCE.parent).with_suffix("").parts
+        yield ".".join(parts).removesuffix(".__init__"), file
+
+
+def is_private(name):
+    return any(re.match("_[a-z]", part) for part in name.split("."))
+
+
+@pytest.mark.parametrize("module", sorted(MAY_IMPORT.keys() | MAY_IMPORT_ANYTHING))
+def test_a_package_uses_only_the_public_names_and_internal_module_of_another(module):
+    others = [name for name in imported_by(module) if ours([name]) - SHARED - {module}]
+    assert [name for name in others if is_private(name.replace("._internal.", "."))] == []
+
+
+def test_there_is_no_import_cycle_even_through_a_function():
+    files = dict(modules())
+    graph = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imports_of(file)}
+        for module, file in files.items()
+    }
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= files.keys()
 
 
 def load(module):

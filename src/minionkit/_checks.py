@@ -1,7 +1,8 @@
-"""Checks on the options that callers pass, and safe quoting of users' text in messages."""
+"""Checks on the options that callers pass."""
 
 import math
 
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
 
 
@@ -28,21 +29,3 @@ def function(option: str, value: object, *, optional: bool = False) -> None:
     """Refuse `value` by name unless it can be called, or is None and `optional`."""
     if not callable(value) and not (optional and value is None):
         raise UsageError(f"{option} must be a function, not {quoted(value)}")
-
-
-def printable(text: str) -> str:
-    """Escape control and invisible characters, so that `text` is safe on a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def quoted(value: object, *, limit: int = 80) -> str:
-    """Show a value in a message: short and printable. A container shows only its type."""
-    if isinstance(value, str):
-        return "'" + printable(value[:limit]) + ("...'" if len(value) > limit else "'")
-    if isinstance(value, int) and value.bit_length() > 128:
-        return "a huge number"
-    if value is None or isinstance(value, int | float):
-        return repr(value)
-    return "a mapping" if isinstance(value, dict) else f"a {type(value).__name__}"

@@ -23,7 +23,7 @@ def test_the_transcripts_are_true(run, monkeypatch, command):
 
 
 def test_every_code_about_files_is_in_the_manual():
-    files = (ROOT / "src" / "minionkit" / "formats").glob("*.py")
+    files = (ROOT / "src" / "minionkit" / "formats").rglob("*.py")
     source = "".join(file.read_text(encoding="utf-8") for file in files)
     places = r'(?:code ?= ?|Quirk\(\s*|"(?:error|warning)",\s*)'
     codes = set(re.findall(rf'{places}"([a-z]+(?:-[a-z]+)+)"', source))

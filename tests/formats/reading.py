@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from minionkit.formats import FormatError
-from minionkit.formats._file import ScheduleFile
+from minionkit.formats._load import ScheduleFile
 
 PING = "{function: test.ping, minutes: 5}"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from minionkit.formats._file import ScheduleFile
+from minionkit.formats._load import ScheduleFile
 from tests import DATA
 from tests.formats.reading import PING, file
 

@@ -7,7 +7,7 @@ import pytest
 
 from minionkit import UsageError
 from minionkit.formats import load_schedule
-from minionkit.formats._file import ScheduleFile
+from minionkit.formats._load import ScheduleFile
 from minionkit.jobs import When, parse_job
 from minionkit.store import ScheduleStore
 from tests.formats.reading import PING, file, found, load, refusal

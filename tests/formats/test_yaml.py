@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minionkit import UsageError
-from minionkit.formats import FormatError, _tree, load_schedule
-from minionkit.formats._yaml import read_text
+from minionkit.formats import FormatError, load_schedule
+from minionkit.formats._yaml import builder
+from minionkit.formats._yaml.document import read_text
 from tests.formats.reading import PING, found, load, refusal
 
 pytestmark = pytest.mark.usefixtures("either_parser")
@@ -221,7 +222,7 @@ def test_listings_cannot_each_use_up_the_allowance_of_a_file():
 
 
 def test_too_many_values_are_refused(monkeypatch):
-    monkeypatch.setattr(_tree, "MAX_VALUES", 10)
+    monkeypatch.setattr(builder, "MAX_VALUES", 10)
     assert refusal(str([1] * 11)).code == "too-large"
 
 

@@ -24,7 +24,7 @@ def test_every_key_and_setting_is_listed():
 def test_every_code_is_listed():
     in_source = {
         node.value
-        for path in Path(jobs.__file__).parent.glob("*.py")
+        for path in Path(jobs.__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant)
         and isinstance(node.value, str)

@@ -5,7 +5,7 @@ import pytest
 
 from minionkit import UsageError
 from minionkit.masters import Dial, from_salt
-from minionkit.masters._salt import UNUSED
+from minionkit.masters._salt_options import UNUSED
 from minionkit.testing import FakeClock, ScriptedMasters
 from tests import ROOT
 

@@ -11,7 +11,7 @@ import dns.rcode
 import dns.resolver
 import pytest
 
-from minionkit.resolver import Answer, ResolveError, _config, _hosts, _system
+from minionkit.resolver import Answer, ResolveError, _hosts, _resolv_conf, _system
 from tests.resolver.support import odd_server, response, wait_until
 
 ONE, TWO, V6 = "192.0.2.1", "192.0.2.2", "2001:db8::1"
@@ -96,9 +96,9 @@ def test_windows_has_its_own_hosts_file_and_settings(monkeypatch):
         patch.setattr(dns.resolver, "Resolver", lambda: registry)
         patch.setenv("SYSTEMROOT", "D:/Win")
         patch.setattr(sys, "platform", "win32")
-        path, config = _hosts.default_hosts_file(), _config.read_config(None)
+        path, config = _hosts.default_hosts_file(), _resolv_conf.read_config(None)
     assert path == Path("D:/Win/System32/drivers/etc/hosts")
-    assert config == _config.Config(((ONE, 53),), ("corp.test",))
+    assert config == _resolv_conf.Config(((ONE, 53),), ("corp.test",))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit import UsageError
+from minionkit._addresses import join_host_port, split_host_port
 from minionkit.resolver import Answer, ResolveError, Resolver
-from minionkit.resolver._address import join_host_port, split_host_port
 from minionkit.testing import ScriptedResolver
 
 

@@ -8,9 +8,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minionkit.formats import _yaml
-from minionkit.formats._lines import Line, make_line, read_lines, write_lines
+from minionkit.formats._yaml.document import read_text
 from minionkit.store import ScheduleStore
+from minionkit.store._format.lines import Line, make_line, read_lines, write_lines
 from tests.store import strategies
 from tests.store.helpers import job
 
@@ -25,7 +25,7 @@ def assert_yaml_reads(text, value):
     """By repr, so that 1, 1.0 and True differ, and NaN equals itself."""
     for loader in LOADERS:
         assert repr(yaml.load(text, loader)) == repr(value)
-    assert repr(_yaml.read_text(text.decode()).value) == repr(value)
+    assert repr(read_text(text.decode()).value) == repr(value)
 
 
 def layout(mapping):

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from minionkit.store import JobNotFound, MemoryBackend, ScheduleStore, StoreError
-from minionkit.store._document import Document
+from minionkit.store._format.document import Document
 from tests.store.helpers import job, periods
 
 NAMES = ["a", "b", "a\\", "Zoë?", "__mine", "schedule", "end"]
@@ -73,7 +73,7 @@ def test_a_write_of_one_job_does_not_encode_the_others(store, monkeypatch):
 def test_the_size_limit_holds(store, path, monkeypatch):
     store.put("a", job())
     before = path.read_bytes()
-    for module in ("_document", "_splice"):
+    for module in ("_format.document", "_splice"):
         monkeypatch.setattr(f"minionkit.store.{module}.MAX_BYTES", len(before) + 10)
     with pytest.raises(StoreError, match="limit"):
         store.put("b", job())

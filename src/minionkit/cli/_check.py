@@ -11,7 +11,7 @@ from minionkit.cli._inputs import STDIN, label_of, read_input
 from minionkit.cli._problems import as_json, refusal, show
 from minionkit.errors import UsageError
 from minionkit.formats import FormatError
-from minionkit.formats._file import ScheduleFile
+from minionkit.formats._internal import ScheduleFile
 from minionkit.jobs import Problem
 
 

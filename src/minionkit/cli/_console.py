@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TextIO
 
-from minionkit._checks import printable
+from minionkit._messages import printable
 
 # Text, alone or with the name of a style.
 Piece = str | tuple[str, str]

@@ -7,7 +7,7 @@ import attrs
 
 from minionkit.errors import MinionkitError
 from minionkit.formats import FormatError
-from minionkit.formats._file import ScheduleFile
+from minionkit.formats._internal import ScheduleFile
 from minionkit.jobs import Schedule
 from minionkit.store import DamagedStore, MemoryBackend, ScheduleStore, StoredSchedule, StoreError
 

@@ -7,7 +7,7 @@ from datetime import datetime
 import attrs
 
 from minionkit.cli._console import Console, Piece, counted
-from minionkit.cli._view import Agent, View, open_view
+from minionkit.cli._preview import Agent, View, open_view
 from minionkit.jobs import Job, Settings
 from minionkit.scheduler import Scheduler
 

@@ -7,10 +7,10 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
+from minionkit.cli._chart import Event, build_timeline, show_timeline
 from minionkit.cli._console import Console, Piece
-from minionkit.cli._timeline import Event, build_timeline, show_timeline
-from minionkit.cli._view import Agent, View, open_view
+from minionkit.cli._preview import Agent, View, open_view
 from minionkit.errors import UsageError
 from minionkit.scheduler import Scheduler, Skip, SkipReason
 

@@ -4,7 +4,7 @@ import argparse
 import re
 
 from minionkit import __version__
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
 
 MAX_COUNT = 100_000

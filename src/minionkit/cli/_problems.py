@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.cli._console import Console
 from minionkit.formats import FormatError
 from minionkit.jobs import Problem

@@ -7,11 +7,11 @@ repeat in a cluster that was rebuilt or restored, and an old copy would then pas
 import os
 import time
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, NoAnswer
-from minionkit.etcd._keys import Json, entries, folder_of, get, holds, is_at, put, span
 from minionkit.etcd._leases import Leases
+from minionkit.etcd._requests import Json, entries, folder_of, get, holds, is_at, put, span
 from minionkit.store import Backend, Stored, StoreError, UnconfirmedWrite
 
 _EMPTY = Stored(None, "0")

@@ -12,8 +12,18 @@ from minionkit import _checks
 from minionkit.clock import Clock
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError
-from minionkit.etcd._keys import Json, end_of, entries, escape, folder_of, get, is_absent, put, span
 from minionkit.etcd._leases import Leases
+from minionkit.etcd._requests import (
+    Json,
+    end_of,
+    entries,
+    escape,
+    folder_of,
+    get,
+    is_absent,
+    put,
+    span,
+)
 from minionkit.scheduler import Run
 
 _MEMORY_DAYS = 35  # enough to make up a monthly job

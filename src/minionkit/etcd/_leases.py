@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, NoAnswer
-from minionkit.etcd._keys import Json
+from minionkit.etcd._requests import Json
 
 
 def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:

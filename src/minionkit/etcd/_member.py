@@ -8,7 +8,7 @@ from concurrent import futures
 from typing import Any
 from urllib.parse import urlsplit
 
-from minionkit._checks import printable
+from minionkit._messages import printable
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
 from minionkit.etcd._errors import MissingExtra

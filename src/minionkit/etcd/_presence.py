@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.etcd._client import Etcd
-from minionkit.etcd._keys import Entry, end_of, entries, escape, folder_of, put, span
 from minionkit.etcd._leases import hold_lease
+from minionkit.etcd._requests import Entry, end_of, entries, escape, folder_of, put, span
 from minionkit.presence import MergedPresence
-from minionkit.presence._documents import read_report
+from minionkit.presence._internal import read_report
 
 _log = logging.getLogger("minionkit.etcd")
 

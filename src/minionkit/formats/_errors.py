@@ -1,6 +1,6 @@
 """The refusal of a whole file."""
 
-from minionkit._checks import printable
+from minionkit._messages import printable
 from minionkit.errors import MinionkitError
 
 

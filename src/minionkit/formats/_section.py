@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from minionkit._checks import quoted
-from minionkit.formats._tree import Oddity, Path
-from minionkit.formats._yaml import Document
+from minionkit._messages import quoted
+from minionkit.formats._yaml.builder import Oddity, Path
+from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
-from minionkit.jobs._keys import TRIGGER_KEYS
+from minionkit.jobs._internal import TRIGGER_KEYS
 
 Severity = Literal["error", "warning"]
 
@@ -53,7 +53,7 @@ class Section:
 
     shape: Shape
     specs: dict[Any, Any]
-    document: Document
+    document: YamlDocument
     path: Path = ()
     minion: str | None = None  # or the source, in a store's file
     # A state's keys are scattered: where each job, `(name,)`, and each key, `(name, key)`, is.

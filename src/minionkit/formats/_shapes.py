@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
+from minionkit.formats._salt_states import holds_states, read_states
 from minionkit.formats._section import Section, Shape, is_job, names_function, problem
-from minionkit.formats._states import holds_states, read_states
-from minionkit.formats._tree import Path
-from minionkit.formats._yaml import Document, read_text
+from minionkit.formats._yaml.builder import Path
+from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
-from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._parse import SETTINGS
+from minionkit.jobs._internal import KNOWN, SETTINGS
 
 _WHERE_JOBS_GO = "put jobs under a top-level 'schedule:' key, or in schedule.present states"
 _LISTING_TEXT = re.compile(r"schedule:(\s|$)")
@@ -20,7 +19,7 @@ _FAILURE = re.compile("did not return|not available|exception|ERROR")
 _MISSPELT = re.compile(r"\W*s[ch]{1,2}[ae]?d[a-z]{1,3}e?[sdr]?\W*", re.IGNORECASE)
 
 
-def find_sections(document: Document) -> tuple[list[Section], list[Problem]]:
+def find_sections(document: YamlDocument) -> tuple[list[Section], list[Problem]]:
     """Return a section for each minion (so one, as a rule), and the problems of the layout."""
     top = document.value
     problems: list[Problem] = []
@@ -57,7 +56,11 @@ def _is_config(top: dict[Any, Any]) -> bool:
 
 
 def _under_key(
-    document: Document, holder: dict[Any, Any], path: Path, shape: Shape, problems: list[Problem]
+    document: YamlDocument,
+    holder: dict[Any, Any],
+    path: Path,
+    shape: Shape,
+    problems: list[Problem],
 ) -> Section:
     path = (*path, "schedule")
     specs = holder["schedule"]
@@ -76,7 +79,9 @@ def _under_key(
     return Section(shape, specs or {}, document, path)
 
 
-def _listings(document: Document, top: dict[Any, Any], problems: list[Problem]) -> list[Section]:
+def _listings(
+    document: YamlDocument, top: dict[Any, Any], problems: list[Problem]
+) -> list[Section]:
     """Read `{MINION: answer}`, which is how Salt prints what a function returned."""
     found: list[Problem] = []
     sections, others = [], []
@@ -123,7 +128,7 @@ def _is_failure(answer: object) -> bool:
 
 
 def _answer(
-    document: Document, minion: Any, answer: Any, problems: list[Problem]
+    document: YamlDocument, minion: Any, answer: Any, problems: list[Problem]
 ) -> Section | None:
     path: Path = (minion,)
     if isinstance(answer, dict) and "ret" in answer and "retcode" in answer:  # --full-return
@@ -167,7 +172,7 @@ def _from_text(text: str, minion: Any, line: int | None) -> Section:
     return section
 
 
-def _left_outside(document: Document, top: dict[Any, Any]) -> Iterator[Problem]:
+def _left_outside(document: YamlDocument, top: dict[Any, Any]) -> Iterator[Problem]:
     for key, value in top.items():
         if key == "minionkit" and isinstance(value, dict):
             yield from _other_sources(document, value)
@@ -191,7 +196,7 @@ def _left_outside(document: Document, top: dict[Any, Any]) -> Iterator[Problem]:
                 )
 
 
-def _jobs_within(document: Document, value: Any, path: Path) -> Iterator[Path]:
+def _jobs_within(document: YamlDocument, value: Any, path: Path) -> Iterator[Path]:
     """Find what looks like a job, unless it is a state or a template that aliases use."""
     if not isinstance(value, dict) or document.is_aliased(value) or path[-1] == "schedule.present":
         return
@@ -202,7 +207,7 @@ def _jobs_within(document: Document, value: Any, path: Path) -> Iterator[Path]:
             yield from _jobs_within(document, item, (*path, key))
 
 
-def _other_sources(document: Document, extras: dict[Any, Any]) -> Iterator[Problem]:
+def _other_sources(document: YamlDocument, extras: dict[Any, Any]) -> Iterator[Problem]:
     if any(value for key, value in extras.items() if key != "version"):
         yield problem(
             "warning",
@@ -213,7 +218,7 @@ def _other_sources(document: Document, extras: dict[Any, Any]) -> Iterator[Probl
         )
 
 
-def store_sections(document: Document) -> list[Section]:
+def store_sections(document: YamlDocument) -> list[Section]:
     """Return the sources that a store keeps under `minionkit:`, out of Salt's sight."""
     sources = document.value
     for key in ("minionkit", "sources"):

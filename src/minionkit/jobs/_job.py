@@ -7,16 +7,16 @@ from typing import Any, Literal
 import attrs
 
 from minionkit.errors import UsageError
-from minionkit.jobs._cron import Cron
 from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST, exact
 from minionkit.jobs._keys import KEY_OF_FIELD, KEYS, KNOWN
-from minionkit.jobs._moments import Moment
 from minionkit.jobs._problems import Finding, InvalidJob, Problem, kind
-from minionkit.jobs._spec import explicit_spec, plain, trigger_spec
-from minionkit.jobs._splay import Splay
-from minionkit.jobs._triggers import Every, Once, Trigger, When
-from minionkit.jobs._verdict import review
-from minionkit.jobs._windows import Window
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.moment import Moment
+from minionkit.jobs._times.splay import Splay
+from minionkit.jobs._times.triggers import Every, Once, Trigger, When
+from minionkit.jobs._times.window import Window
+from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
+from minionkit.jobs._validate.entry import review
 
 Time = str | datetime.datetime | datetime.date | datetime.time | Moment
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from minionkit.jobs import _timing, _values
 from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
-from minionkit.jobs._functions import function_name
-from minionkit.jobs._triggers import UNITS
+from minionkit.jobs._times.triggers import UNITS
+from minionkit.jobs._validate import filters, values
+from minionkit.jobs._validate.signature import function_name
 
 
 class Key(NamedTuple):
@@ -22,32 +22,32 @@ KEYS = {
     "function": Key("function", function_name),
     "func": Key("function", function_name),
     "fun": Key("function", function_name),
-    "args": Key("args", _values.data_list, EMPTY_LIST),
-    "job_args": Key("args", _values.data_list, EMPTY_LIST),
-    "kwargs": Key("kwargs", _values.data_mapping, EMPTY_DICT),
-    "job_kwargs": Key("kwargs", _values.data_mapping, EMPTY_DICT),
-    "name": Key("group", _values.label),
-    "enabled": Key("enabled", _values.flag, True),
-    "dry_run": Key("dry_run", _values.flag, False),
-    "maxrunning": Key("maxrunning", _values.count, 1),
-    "run_on_start": Key("run_on_start", _values.flag),
-    "splay": Key("splay", _timing.splay),
-    "range": Key("range", _timing.window),
-    "skip_during_range": Key("skip_during_range", _timing.window),
-    "run_after_skip_range": Key("run_after_skip_range", _values.flag, False),
-    "after": Key("after", _timing.bound),
-    "until": Key("until", _timing.bound),
-    "run_explicit": Key("run_explicit", _timing.explicit_times, ()),
-    "skip_explicit": Key("skip_explicit", _timing.explicit_times, ()),
-    "timezone": Key("timezone", _timing.timezone),
-    "catch_up": Key("catch_up", _values.flag, False),
-    "timeout": Key("timeout", _timing.timeout),
-    "jid_include": Key("jid_include", _values.flag, True),
-    "return_job": Key("return_job", _values.return_job, True),
-    "returner": Key("returner", _values.returners, ()),
-    "return_config": Key("return_config", _values.optional_label),
-    "return_kwargs": Key("return_kwargs", _values.data_mapping, EMPTY_DICT),
-    "metadata": Key("metadata", _values.data_mapping, EMPTY_DICT),
+    "args": Key("args", values.data_list, EMPTY_LIST),
+    "job_args": Key("args", values.data_list, EMPTY_LIST),
+    "kwargs": Key("kwargs", values.data_mapping, EMPTY_DICT),
+    "job_kwargs": Key("kwargs", values.data_mapping, EMPTY_DICT),
+    "name": Key("group", values.label),
+    "enabled": Key("enabled", values.flag, True),
+    "dry_run": Key("dry_run", values.flag, False),
+    "maxrunning": Key("maxrunning", values.count, 1),
+    "run_on_start": Key("run_on_start", values.flag),
+    "splay": Key("splay", filters.splay),
+    "range": Key("range", filters.window),
+    "skip_during_range": Key("skip_during_range", filters.window),
+    "run_after_skip_range": Key("run_after_skip_range", values.flag, False),
+    "after": Key("after", filters.bound),
+    "until": Key("until", filters.bound),
+    "run_explicit": Key("run_explicit", filters.explicit_times, ()),
+    "skip_explicit": Key("skip_explicit", filters.explicit_times, ()),
+    "timezone": Key("timezone", filters.timezone),
+    "catch_up": Key("catch_up", values.flag, False),
+    "timeout": Key("timeout", filters.timeout),
+    "jid_include": Key("jid_include", values.flag, True),
+    "return_job": Key("return_job", values.return_job, True),
+    "returner": Key("returner", values.returners, ()),
+    "return_config": Key("return_config", values.optional_label),
+    "return_kwargs": Key("return_kwargs", values.data_mapping, EMPTY_DICT),
+    "metadata": Key("metadata", values.data_mapping, EMPTY_DICT),
 }
 KEY_OF_FIELD = {rule.field: key for key, rule in reversed(KEYS.items())}
 TRIGGER_KEYS = frozenset({*UNITS, "cron", "when", "once", "once_fmt"})

@@ -4,15 +4,21 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from minionkit.errors import UsageError
-from minionkit.jobs import _timing, _values
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._functions import Functions, check_call, function_name, unknown_function
 from minionkit.jobs._job import Job, assemble
 from minionkit.jobs._keys import looks_like_job
 from minionkit.jobs._problems import Doubt, Finding, InvalidJob, Problem, kind
 from minionkit.jobs._schedule import Schedule, Settings
-from minionkit.jobs._spec import plain
-from minionkit.jobs._verdict import SETTINGS, check_name, review
+from minionkit.jobs._to_spec import plain
+from minionkit.jobs._validate import filters
+from minionkit.jobs._validate.entry import SETTINGS, check_name, review
+from minionkit.jobs._validate.signature import (
+    Functions,
+    check_call,
+    function_name,
+    unknown_function,
+)
+from minionkit.jobs._validate.values import flag
 
 __all__ = [
     "SETTINGS",
@@ -25,9 +31,9 @@ __all__ = [
 ]
 
 _SETTING_READERS: dict[str, Any] = {
-    "enabled": _values.flag,
-    "splay": _timing.splay,
-    "skip_during_range": _timing.window,
+    "enabled": flag,
+    "splay": filters.splay,
+    "skip_during_range": filters.window,
     "skip_function": function_name,
 }
 # These two forbid runs. If one cannot be read, running anyway could do what was forbidden.

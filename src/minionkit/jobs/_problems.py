@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import attrs
 
-from minionkit._checks import printable, quoted
+from minionkit._messages import printable, quoted
 from minionkit.errors import MinionkitError
 from minionkit.jobs._bad_value import BadValue
 

@@ -6,13 +6,13 @@ from typing import Any
 import attrs
 
 from minionkit.errors import UsageError
-from minionkit.jobs import _timing, _values
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict
-from minionkit.jobs._functions import function_name
 from minionkit.jobs._job import Job
 from minionkit.jobs._problems import Doubt, Problem
-from minionkit.jobs._splay import Splay
-from minionkit.jobs._windows import Window
+from minionkit.jobs._times.splay import Splay
+from minionkit.jobs._times.window import Window
+from minionkit.jobs._validate import filters, values
+from minionkit.jobs._validate.signature import function_name
 
 
 def _optional(read: Callable[[object], Any], value: object) -> Any:
@@ -23,11 +23,11 @@ def _optional(read: Callable[[object], Any], value: object) -> Any:
 
 
 def _splay(value: Splay | float | None) -> Any:
-    return _optional(_timing.splay, value)
+    return _optional(filters.splay, value)
 
 
 def _window(value: Window | None) -> Any:
-    return _optional(_timing.window, value)
+    return _optional(filters.window, value)
 
 
 def _function(value: str | None) -> Any:
@@ -38,7 +38,7 @@ def _function(value: str | None) -> Any:
 class Settings:
     """What applies to every job. A job's own `splay` or `skip_during_range` takes precedence."""
 
-    enabled: bool = attrs.field(default=True, converter=_values.flag)
+    enabled: bool = attrs.field(default=True, converter=values.flag)
     splay: Splay | None = attrs.field(default=None, converter=_splay)
     skip_during_range: Window | None = attrs.field(default=None, converter=_window)
     skip_function: str | None = attrs.field(default=None, converter=_function)

@@ -1,8 +1,9 @@
 """Which master to be connected to, and when: a decision core with blocking and asyncio drivers."""
 
 from minionkit.masters._actions import Cancel, Close, Dial, Lookup, Ping
-from minionkit.masters._asyncio import AsyncConnector
-from minionkit.masters._blocking import Connector
+from minionkit.masters._async_connector import AsyncConnector
+from minionkit.masters._connector import Connector
+from minionkit.masters._endpoints import Endpoint, Master
 from minionkit.masters._events import (
     AttemptFailed,
     Connected,
@@ -12,10 +13,9 @@ from minionkit.masters._events import (
     Reason,
 )
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, Shuffled
-from minionkit.masters._salt import SaltSetup, from_salt
+from minionkit.masters._salt_options import SaltSetup, from_salt
 from minionkit.masters._selector import MasterSelector
 from minionkit.masters._status import ConnectTimeout, State, Status, Target
-from minionkit.masters._values import Endpoint, Master
 
 __all__ = [
     "AllActive",

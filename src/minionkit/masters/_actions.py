@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from minionkit.masters._values import Endpoint
+from minionkit.masters._endpoints import Endpoint
 
 
 @attrs.frozen(eq=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from minionkit.masters._values import Endpoint, describe
+from minionkit.masters._endpoints import Endpoint, describe
 
 
 class Reason(str, enum.Enum):

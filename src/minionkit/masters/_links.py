@@ -11,6 +11,7 @@ import attrs
 
 from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping
 from minionkit.masters._backoff import Jitter, Record
+from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import (
     AttemptFailed,
     Connected,
@@ -20,7 +21,6 @@ from minionkit.masters._events import (
     Reason,
 )
 from minionkit.masters._timings import Timings
-from minionkit.masters._values import Endpoint, Master, Socket, socket_of
 
 # Three distinct classes before Python 3.11.
 TIMEOUTS = (TimeoutError, asyncio.TimeoutError, concurrent.futures.TimeoutError)

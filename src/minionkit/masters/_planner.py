@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from minionkit.masters._directory import Directory
+from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import Reason
 from minionkit.masters._links import Link, Links
+from minionkit.masters._names import Directory
 from minionkit.masters._timings import Timings
-from minionkit.masters._values import Endpoint, Master, Socket, socket_of
 
 Endpoints = dict[Socket, Endpoint]
 

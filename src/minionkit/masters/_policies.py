@@ -4,9 +4,9 @@ import hashlib
 import random
 from collections.abc import Sequence
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.masters._values import Master
+from minionkit.masters._endpoints import Master
 
 
 class Policy:

@@ -9,18 +9,18 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minionkit._checks import printable, quoted
+from minionkit._messages import printable, quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters._actions import Call, Cancel, Lookup
-from minionkit.masters._directory import Directory, Name
+from minionkit.masters._endpoints import Endpoint, Master, socket_of
 from minionkit.masters._events import AttemptFailed, Connected, Reason
 from minionkit.masters._links import Links, Step
+from minionkit.masters._names import Directory, Name
 from minionkit.masters._planner import Planner
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, flag
 from minionkit.masters._status import State, Status, Target
 from minionkit.masters._timings import Timings
-from minionkit.masters._values import Endpoint, Master, socket_of
 
 log = logging.getLogger("minionkit.masters")
 

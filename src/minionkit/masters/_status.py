@@ -5,8 +5,8 @@ import enum
 import attrs
 
 from minionkit.errors import MinionkitError
+from minionkit.masters._endpoints import Endpoint, describe
 from minionkit.masters._events import AttemptFailed, Reason
-from minionkit.masters._values import Endpoint, describe
 
 
 class State(str, enum.Enum):

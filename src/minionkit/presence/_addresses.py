@@ -3,7 +3,7 @@
 import ipaddress
 from typing import Any
 
-from minionkit import _checks
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
 
 Address = str | tuple[Any, ...] | ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -17,8 +17,7 @@ def as_text(address: object) -> str:
     if isinstance(address, ipaddress.IPv4Address | ipaddress.IPv6Address):
         return str(address)
     raise UsageError(
-        f"address must be text, an IP address or a socket's (host, port), "
-        f"not {_checks.quoted(address)}"
+        f"address must be text, an IP address or a socket's (host, port), not {quoted(address)}"
     )
 
 

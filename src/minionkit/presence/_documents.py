@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from minionkit import _checks
+from minionkit._messages import quoted
 from minionkit.errors import MinionkitError
 from minionkit.presence._ledger import Ledger, Record
 from minionkit.presence._states import GONE, HERE, State
@@ -146,7 +146,7 @@ class _Reader:
         )
         for agent_id, row in table.items():
             if not (_is_name(agent_id) and is_valid(row)):
-                bad = _checks.quoted(agent_id)
+                bad = quoted(agent_id)
                 raise self.refusal(f"'{key}' must map each id to {shape}, and fails at {bad}")
         return table
 

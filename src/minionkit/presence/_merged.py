@@ -15,6 +15,7 @@ from typing import Any
 import attrs
 
 from minionkit import _checks
+from minionkit._messages import printable
 from minionkit.clock import Clock
 from minionkit.presence._documents import Report, read_report
 from minionkit.presence._states import GONE, HERE, Change, State, as_name, as_state, change_from
@@ -37,7 +38,7 @@ class MergedStatus:
 
     def __str__(self) -> str:
         words = "".join(f"; {state} at {name}" for name, state in self.observers.items())
-        return _checks.printable(f"{self.agent_id}: {self.state}{words}")
+        return printable(f"{self.agent_id}: {self.state}{words}")
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from minionkit import _checks
+from minionkit._messages import printable, quoted
 from minionkit.errors import UsageError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -58,7 +58,7 @@ class Status:
             text += f", last heard {self.last_heard.isoformat(timespec='seconds')}"
         if self.address:
             text += f" from {self.address}"
-        return _checks.printable(text)
+        return printable(text)
 
 
 @attrs.frozen(kw_only=True)
@@ -138,10 +138,10 @@ def as_state(value: object) -> State:
         return State(value)
     except ValueError:
         choices = ", ".join(State)
-        raise UsageError(f"state must be one of {choices}, not {_checks.quoted(value)}") from None
+        raise UsageError(f"state must be one of {choices}, not {quoted(value)}") from None
 
 
 def as_name(what: str, value: object) -> str:
     if isinstance(value, str) and value:
         return value
-    raise UsageError(f"{what} must be text that is not empty, not {_checks.quoted(value)}")
+    raise UsageError(f"{what} must be text that is not empty, not {quoted(value)}")

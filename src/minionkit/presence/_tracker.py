@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from minionkit import _checks
+from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
 from minionkit.presence import _addresses, _documents
@@ -101,7 +102,7 @@ class PresenceTracker:
     def expect(self, agent_ids: Iterable[str]) -> None:
         """Replace the roster. Its agents are listed before they are heard, and never forgotten."""
         if isinstance(agent_ids, str) or not isinstance(agent_ids, Iterable):
-            raise UsageError(f"expect() takes a list of ids, not {_checks.quoted(agent_ids)}")
+            raise UsageError(f"expect() takes a list of ids, not {quoted(agent_ids)}")
         roster = frozenset(as_name("an agent's id", agent_id) for agent_id in agent_ids)
         with self._lock:
             self._ledger.set_roster(roster)
@@ -222,7 +223,7 @@ class PresenceTracker:
         if ledger.size >= self._max_agents:
             if not ledger.forget_one(gone_before=math.inf):
                 raise TrackerFull(
-                    f"no room for {_checks.quoted(agent_id)}: all {ledger.size} tracked agents "
+                    f"no room for {quoted(agent_id)}: all {ledger.size} tracked agents "
                     "are present or expected; raise max_agents"
                 )
             self._forgotten_early += 1

@@ -13,11 +13,11 @@ from collections.abc import Callable
 
 import attrs
 
-from minionkit._checks import printable
+from minionkit._messages import printable
 from minionkit._threads import new_event, start_thread
 from minionkit.clock import Clock
-from minionkit.resolver._entry import Entry, Limits, View, updated
-from minionkit.resolver._reply import Question, Reply, Upstream
+from minionkit.resolver._ttl import Entry, Limits, View, updated
+from minionkit.resolver._upstream import Question, Reply, Upstream
 
 log = logging.getLogger("minionkit.resolver")
 

@@ -18,12 +18,12 @@ import dns.inet
 import dns.message
 import dns.rcode
 
+from minionkit._addresses import host_name, join_host_port, literal
 from minionkit.errors import UsageError
-from minionkit.resolver._address import host_name, join_host_port, literal
 from minionkit.resolver._answers import SrvTarget
-from minionkit.resolver._config import Server
-from minionkit.resolver._reply import Origin, Records, Reply
+from minionkit.resolver._resolv_conf import Server
 from minionkit.resolver._tcp import TcpQuery
+from minionkit.resolver._upstream import Origin, Records, Reply
 
 NEXT_SERVER = 0.2  # the head start that each server has on the next
 RESEND = 0.5  # between rounds of all servers, so one that comes back is soon heard

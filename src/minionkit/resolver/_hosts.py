@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from minionkit.resolver._address import literal
+from minionkit._addresses import literal
 
 # File times are coarse (2 s on FAT), so a file this young may change again without showing it.
 _SETTLING = 2.0

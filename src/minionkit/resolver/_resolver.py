@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Literal
 
 from minionkit import _checks
-from minionkit._checks import quoted, seconds
+from minionkit._addresses import host_name, parse_host, record_type
+from minionkit._checks import seconds
+from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
-from minionkit.resolver._address import host_name, parse_host, record_type
 from minionkit.resolver._answers import Answer, ResolveError, SrvAnswer
 from minionkit.resolver._cache import Cache
-from minionkit.resolver._config import Server, parse_server
-from minionkit.resolver._entry import Limits, View
 from minionkit.resolver._hosts import HostsFile, default_hosts_file
-from minionkit.resolver._network import Network
-from minionkit.resolver._reply import Question, Upstream
+from minionkit.resolver._lookup import Network
+from minionkit.resolver._resolv_conf import Server, parse_server
 from minionkit.resolver._system import SystemCalls, getaddrinfo
+from minionkit.resolver._ttl import Limits, View
+from minionkit.resolver._upstream import Question, Upstream
 
 Family = Literal["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
-from minionkit.scheduler._dispatch import Dispatcher, Functions
 from minionkit.scheduler._records import Outcome, Run
+from minionkit.scheduler._runner_core import Dispatcher, Functions
 from minionkit.scheduler._scheduler import RunnerPort, Scheduler
 
 _CLEAN_UP = 1.0  # seconds that a cancelled job gets at the least

@@ -6,7 +6,7 @@ from typing import Literal
 
 import attrs
 
-from minionkit._checks import quoted
+from minionkit._messages import quoted
 from minionkit.errors import MinionkitError
 from minionkit.jobs import Job
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import attrs
 
-from minionkit.jobs import Cron, Job, Settings, Splay, Window
-from minionkit.jobs._moments import Moment
-from minionkit.jobs._zones import find_zone
+from minionkit.jobs import Cron, Job, Moment, Settings, Splay, Window
+from minionkit.jobs._internal import find_zone
 from minionkit.scheduler._records import SkipReason
 
 NEVER = math.inf

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from minionkit import _files
-from minionkit._checks import printable, quoted
+from minionkit._messages import printable, quoted
 from minionkit.errors import UsageError
 from minionkit.scheduler._progress import Progress, progress_of
 from minionkit.scheduler._records import Skip

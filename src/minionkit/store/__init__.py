@@ -1,7 +1,6 @@
 """A durable schedule that many writers can share, in a text file that Salt can read."""
 
 from minionkit.store._backend import Backend, MemoryBackend, Stored
-from minionkit.store._changes import Changes
 from minionkit.store._errors import (
     Conflict,
     DamagedStore,
@@ -9,10 +8,11 @@ from minionkit.store._errors import (
     StoreError,
     UnconfirmedWrite,
 )
+from minionkit.store._layers import StoredSchedule
 from minionkit.store._recovery import Recovery
+from minionkit.store._results import Changes
 from minionkit.store._store import ScheduleStore
-from minionkit.store._view import StoredSchedule
-from minionkit.store._writer import Transaction
+from minionkit.store._transaction import Transaction
 
 __all__ = [
     "Backend",

@@ -6,7 +6,7 @@ import attrs
 
 from minionkit.store._backend import Backend
 from minionkit.store._errors import DamagedStore
-from minionkit.store._reader import Reader
+from minionkit.store._revisions import Reader
 
 
 @attrs.frozen(kw_only=True)

@@ -5,15 +5,20 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from minionkit._checks import quoted
-from minionkit.formats._lines import Line, make_line
+from minionkit._messages import quoted
 from minionkit.jobs import InvalidJob, Job, Problem, Settings
-from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._functions import Functions
-from minionkit.jobs._parse import SETTINGS, check_job, check_options, check_settings
-from minionkit.jobs._problems import Severity
-from minionkit.store._document import LOCAL, Entries
-from minionkit.store._spelling import copy_data, job_spelling, setting_spelling
+from minionkit.jobs._internal import (
+    SETTINGS,
+    BadValue,
+    Functions,
+    Severity,
+    check_job,
+    check_options,
+    check_settings,
+)
+from minionkit.store._format.document import LOCAL, Entries
+from minionkit.store._format.lines import Line, make_line
+from minionkit.store._format.salt_spelling import copy_data, job_spelling, setting_spelling
 
 Verdict = tuple[Job | None, tuple[Problem, ...]]
 

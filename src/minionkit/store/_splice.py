@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from minionkit.formats._lines import Line, indented
-from minionkit.formats._text import MAX_BYTES
-from minionkit.store._document import INTERNAL, LOCAL, TAIL, Document
+from minionkit.formats._internal import MAX_BYTES
+from minionkit.store._format.document import INTERNAL, LOCAL, TAIL, Document
+from minionkit.store._format.lines import Line, indented
 
 
 def splice(

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from minionkit._checks import quoted, seconds
+from minionkit._checks import seconds
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
-from minionkit.store._changes import Changes
-from minionkit.store._draft import Draft
 from minionkit.store._errors import Conflict
-from minionkit.store._file import FileBackend
-from minionkit.store._reader import Reader, State
+from minionkit.store._file_backend import FileBackend
+from minionkit.store._layers import StoredSchedule, Viewer
+from minionkit.store._merge import Draft
 from minionkit.store._recovery import Recovery, try_to_recover
+from minionkit.store._results import Changes
+from minionkit.store._revisions import Reader, State
 from minionkit.store._specs import Checker, problem
 from minionkit.store._splice import splice
-from minionkit.store._view import StoredSchedule, Viewer
-from minionkit.store._writer import Edit, Transaction, Writer
+from minionkit.store._transaction import Edit, Transaction, Writer
 
 _log = logging.getLogger("minionkit.store")
 

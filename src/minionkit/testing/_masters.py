@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import attrs
 
 from minionkit import _checks
+from minionkit._addresses import literal
+from minionkit._messages import quoted
 from minionkit._threads import new_event
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters import AsyncConnector, Connector, Endpoint, MasterSelector
-from minionkit.resolver._address import literal
 from minionkit.testing._resolver import ScriptedResolver
 
 T = TypeVar("T")
@@ -143,7 +144,7 @@ class ScriptedMasters:
     def _become(self, address: str, state: str) -> None:
         address = _address(address)
         if address not in self._states:
-            raise UsageError(f"no master is at {_checks.quoted(address)}: start() one there first")
+            raise UsageError(f"no master is at {quoted(address)}: start() one there first")
         self._states[address] = state
         self._wake_sleepers()
 
@@ -222,4 +223,4 @@ class ScriptedMasters:
 def _address(text: str) -> str:
     if isinstance(text, str) and (address := literal(text)):
         return address
-    raise UsageError(f"a scripted master is named by its IP address, not {_checks.quoted(text)}")
+    raise UsageError(f"a scripted master is named by its IP address, not {quoted(text)}")

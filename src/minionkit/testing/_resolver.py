@@ -8,8 +8,7 @@ from minionkit._threads import new_event
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.resolver import Resolver
-from minionkit.resolver._network import Network
-from minionkit.resolver._reply import Origin, Question, Records, Reply, Upstream
+from minionkit.resolver._internal import Network, Origin, Question, Records, Reply, Upstream
 from minionkit.testing._zone import Zone
 
 _ABOUT_THE_HOST = ("nameservers", "search", "hosts_file", "resolv_conf", "system_lookup")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone, tzinfo
 
 import attrs
 
-from minionkit import _checks
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs import InvalidJob, Job, Schedule, parse_schedule
 from minionkit.scheduler import Run, Scheduler, Skip
@@ -25,7 +25,7 @@ class Simulation:
     def times(self, name: str) -> list[datetime]:
         """When the job `name` launched its own function, and not the schedule's skip_function."""
         if name not in self._jobs:
-            raise UsageError(f"the schedule has no valid job {_checks.quoted(name)}")
+            raise UsageError(f"the schedule has no valid job {quoted(name)}")
         return [run.at for run in self.runs if run.job is self._jobs[name]]
 
 
@@ -42,7 +42,7 @@ def simulate(
     A mapping of specs is parsed first, and a bad job in it raises `InvalidJob`.
     """
     if not isinstance(days, int | float) or not 0 < days < 1e6:
-        raise UsageError(f"days must be a number above 0, not {_checks.quoted(days)}")
+        raise UsageError(f"days must be a number above 0, not {quoted(days)}")
     if not isinstance(schedule, Schedule):
         schedule = parse_schedule(schedule)
         if errors := [problem for problem in schedule.problems if problem.severity == "error"]:

@@ -3,11 +3,12 @@
 import threading
 from typing import Any, Literal
 
-from minionkit._checks import quoted, seconds
+from minionkit._addresses import parse_host, record_type
+from minionkit._checks import seconds
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.resolver import SrvTarget
-from minionkit.resolver._address import parse_host, record_type
-from minionkit.resolver._reply import Records
+from minionkit.resolver._internal import Records
 
 RecordType = Literal["A", "AAAA", "SRV"]
 Fault = Literal["fail", "hang"]

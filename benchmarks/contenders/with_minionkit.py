@@ -1,0 +1,56 @@
+"""minionkit, through its public API and on its defaults."""
+
+import time
+
+from benchmarks.work import FUNCTION, START, ZONE, body
+from minionkit.jobs import parse_schedule
+from minionkit.scheduler import Runner, Scheduler
+from minionkit.store import ScheduleStore
+
+
+def parse(jobs, **keys):
+    schedule = parse_schedule({job.name: job.spec() | keys for job in jobs})
+    assert not schedule.problems, schedule.problems[0]
+    return schedule
+
+
+class Core:
+    def __init__(self, jobs, clock=None):
+        schedule = parse(jobs, run_on_start=False)
+        if clock:
+            clock.move_to(START)
+        self.scheduler = Scheduler(timezone=ZONE.key, clock=clock or time)
+        self.scheduler.update(schedule)
+        self.poll = self.scheduler.due
+
+    def turn(self):
+        scheduler = self.scheduler
+        for run in scheduler.due():
+            body(*run.job.args)
+            scheduler.finish(run)
+        scheduler.next_wakeup()
+
+
+class Threaded:
+    def __init__(self, jobs, body, *, at_once):
+        self.scheduler = Scheduler(timezone=ZONE.key)
+        self.scheduler.update(parse(jobs, run_on_start=at_once))
+        runner = Runner(self.scheduler, {FUNCTION: body})
+        self.start, self.stop = runner.start, runner.stop
+
+    def slot(self, name):
+        return self.scheduler.status(name).next_run.timestamp()
+
+
+class Store:
+    def __init__(self, folder):
+        self.store = ScheduleStore(folder / "_schedule.conf")
+
+    def fill(self, jobs):
+        self.store.sync("local", {job.name: job.spec() for job in jobs})
+
+    def add(self, job):
+        self.store.put(job.name, job.spec())
+
+    def names(self):
+        return [job.name for job in self.store.read().jobs.values()]

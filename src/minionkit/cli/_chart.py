@@ -1,0 +1,137 @@
+"""A text chart of when each job runs, and the moments at which most start together."""
+
+import heapq
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import attrs
+
+from minionkit.cli._console import Console, Piece, counted
+from minionkit.cli._preview import View
+from minionkit.jobs import Every
+from minionkit.scheduler import Run, Skip
+
+_MOST_EVENTS = 100_000  # about a second's work
+_MOST_COLUMNS = 48
+_MOST_ROWS = 20
+_MOST_PILE_UPS = 5
+_MOST_NAMES = 5
+_LABEL_EVERY = 12
+_ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
+
+
+class Event(NamedTuple):
+    """A run or a skip, under the name that is shown for its job."""
+
+    instant: float
+    name: str
+    what: Run | Skip
+
+
+@attrs.frozen
+class Timeline:
+    """Runs by job and column. `cut` says that it ends early, because there were too many."""
+
+    start: float
+    step: int
+    columns: int
+    cut: bool
+    runs: dict[str, list[int]]
+    skipped: set[tuple[str, int]]
+    pile_ups: list[tuple[int, list[str]]]
+
+    @property
+    def totals(self) -> list[int]:
+        """The runs of all jobs in each column."""
+        return [sum(column) for column in zip(*self.runs.values(), strict=True)]
+
+
+def build_timeline(events: Iterable[Event], start: float, span: float) -> Timeline:
+    """Count the events, which are in order and within `span` seconds of `start`."""
+    seen: list[tuple[float, str, bool]] = []
+    cut = False
+    for instant, name, what in events:
+        if len(seen) == _MOST_EVENTS:
+            span, cut = max(instant - start, 1), True
+            break
+        seen.append((instant, name, isinstance(what, Run)))
+    least = span / _MOST_COLUMNS
+    step = next((s for s in _ROUND_STEPS if s >= least), math.ceil(least / 86400) * 86400)
+    columns = math.ceil(span / step)
+    runs: dict[str, list[int]] = {}
+    skipped = set()
+    together: dict[int, dict[str, None]] = {}
+    for instant, name, is_run in seen:
+        column = min(int((instant - start) // step), columns - 1)
+        if name not in runs:
+            runs[name] = [0] * columns
+        if is_run:
+            runs[name][column] += 1
+            together.setdefault(math.floor(instant), {})[name] = None
+        else:
+            skipped.add((name, column))
+    return Timeline(start, step, columns, cut, runs, skipped, _pile_ups(together))
+
+
+def _pile_ups(together: dict[int, dict[str, None]]) -> list[tuple[int, list[str]]]:
+    """Return the largest sets of jobs that start in one second, each at its first time."""
+    first: dict[frozenset[str], int] = {}
+    for second, names in together.items():
+        if len(names) > 1:
+            first.setdefault(frozenset(names), second)
+    return [(first[names], sorted(names)) for names in heapq.nlargest(_MOST_PILE_UPS, first, len)]
+
+
+def show_timeline(out: Console, view: View, timeline: Timeline) -> None:
+    """Print the chart, unless nothing happens in it."""
+    if not timeline.runs:
+        return
+    out.line()
+    column = str(Every(seconds=timeline.step)).removeprefix("every ")
+    out.line((f"Timeline: runs per {column}", "bold"), (" (+ is 10 or more, x a skip)", "dim"))
+    busiest = heapq.nlargest(_MOST_ROWS, timeline.runs, key=lambda name: sum(timeline.runs[name]))
+    rows: list[list[Piece]] = [["", (_axis(view, timeline), "dim"), ("runs", "dim")]]
+    for name in sorted(busiest):
+        counts = timeline.runs[name]
+        marks = [_mark(n, (name, i) in timeline.skipped) for i, n in enumerate(counts)]
+        rows.append([name, "".join(marks), f"{sum(counts):,}"])
+    totals = timeline.totals
+    total = f"all {counted(len(timeline.runs), 'job')}", "".join(map(_mark, totals))
+    if len(timeline.runs) > 1:
+        rows.append([(total[0], "bold"), (total[1], "bold"), f"{sum(totals):,}"])
+    out.table(rows)
+    if timeline.cut:
+        out.line((f"The timeline stops early, after {_MOST_EVENTS:,} runs and skips.", "dim"))
+    _show_pile_ups(out, view, timeline)
+
+
+def _mark(runs: int, skipped: bool = False) -> str:
+    return "+" if runs > 9 else str(runs) if runs else "x" if skipped else "."
+
+
+def _axis(view: View, timeline: Timeline) -> str:
+    step, span = timeline.step, timeline.step * timeline.columns
+    layout = "%H:%M:%S" if step < 60 else "%H:%M" if span <= 86400 else "%a %H:%M"
+    layout = "%Y-%m-%d" if span > 7 * 86400 else layout
+    starts = (timeline.start + step * i for i in range(0, timeline.columns, _LABEL_EVERY))
+    return "".join(f"|{view.local(t):{layout}}".ljust(_LABEL_EVERY) for t in starts).rstrip()
+
+
+def _show_pile_ups(out: Console, view: View, timeline: Timeline) -> None:
+    if not timeline.pile_ups:
+        return
+    out.line()
+    out.line(
+        ("Pile-ups: jobs that start in the same second", "bold"), (" (splay spreads them)", "dim")
+    )
+    out.table(
+        [
+            [
+                view.text(view.local(second)),
+                counted(len(names), "job"),
+                ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else ""),
+            ]
+            for second, names in timeline.pile_ups
+        ]
+    )

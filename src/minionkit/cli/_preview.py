@@ -1,0 +1,149 @@
+"""What `list` and `next` share: a file's schedulers, as if their agents started at one instant."""
+
+import math
+import time
+from argparse import Namespace
+from collections.abc import Collection
+from datetime import datetime, tzinfo
+from typing import Any
+
+import attrs
+
+from minionkit._datetimes import to_datetime
+from minionkit.cli._console import Console
+from minionkit.cli._inputs import Input, read_input
+from minionkit.cli._problems import as_json, show
+from minionkit.errors import UsageError
+from minionkit.jobs import Schedule, When
+from minionkit.jobs._internal import find_zone, local_zone
+from minionkit.scheduler import Scheduler
+
+_EARLIEST, _LATEST = 0, 221_845_392_000  # 1970 and 9000, well clear of where datetime ends
+
+
+@attrs.frozen
+class _StoppedClock:
+    now: float
+
+    def time(self) -> float:
+        return self.now
+
+    def monotonic(self) -> float:
+        return 0.0
+
+
+@attrs.frozen
+class Agent:
+    """One schedule and who runs it. A listing has one for each minion; other files have one."""
+
+    source: str
+    id: str
+    schedule: Schedule
+    prefix: str = ""  # tells the jobs of several minions apart
+
+
+@attrs.frozen
+class View:
+    """A file at the time and in the zone that the options give."""
+
+    input: Input
+    start: float
+    zone: tzinfo
+    agents: list[Agent]
+
+    def scheduler(self, agent: Agent, only: Collection[str] | None = None) -> Scheduler:
+        """Return a scheduler that has just started with the agent's jobs, or `only` some."""
+        jobs = {
+            name: job
+            for name, job in agent.schedule.jobs.items()
+            if only is None or name in only or agent.prefix + name in only
+        }
+        scheduler = Scheduler(
+            agent_id=agent.id, timezone=self.zone, clock=_StoppedClock(self.start)
+        )
+        scheduler.update(Schedule(jobs, agent.schedule.settings))
+        return scheduler
+
+    def local(self, instant: float) -> datetime:
+        """Return an instant on the agent's clock."""
+        return to_datetime(instant, self.zone)
+
+    def text(self, when: datetime) -> str:
+        """Return a time for people, with its offset only where that differs from the start's."""
+        when = when.astimezone(self.zone)
+        changed = when.utcoffset() != self.local(self.start).utcoffset()
+        return f"{when:%a %Y-%m-%d %H:%M:%S}" + (f" {when:%z}" if changed else "")
+
+    def iso(self, when: datetime | None) -> str | None:
+        """Return a time for programs."""
+        return when.astimezone(self.zone).isoformat() if when else None
+
+    @property
+    def zone_name(self) -> str:
+        """The zone's name in the tz database, or else what the system calls it."""
+        return getattr(self.zone, "key", None) or self.local(self.start).tzname() or "local time"
+
+    @property
+    def ok(self) -> bool:
+        """Whether every job and setting could be read."""
+        return all(problem.severity != "error" for problem in self.input.schedule.problems)
+
+    def heading(self) -> str:
+        """Say what is assumed, since intervals count from an agent's start."""
+        start, (first, *others) = self.local(self.start), self.agents
+        who = "each agent" if others else f"agent {first.id}" if first.id else "an agent"
+        return f"As if {who} started on {self.text(start)} {start:%z} ({self.zone_name})."
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the fields that both commands print."""
+        return {
+            "ok": self.ok,
+            "file": self.input.label,
+            "start": self.iso(self.local(self.start)),
+            "timezone": self.zone_name,
+            "problems": [as_json(problem) for problem in self.input.schedule.problems],
+        }
+
+    def show_problems(self, out: Console, err: Console) -> None:
+        """Print the problems after the output, apart from those that the output itself shows."""
+        out.flush()
+        for problem in self.input.schedule.problems:
+            if problem.code not in ("several-minions", "shadowed"):
+                show(err, self.input.label, problem)
+
+
+def open_view(options: Namespace) -> View:
+    """Read the file that the options name."""
+    zone = local_zone() if options.timezone is None else find_zone(options.timezone)
+    start = _start(options.at, zone)
+    whens = dict(options.whens)
+    given = read_input(options.file, whens)
+    sources = given.file.sources
+    if given.stored or len(sources) < 2:
+        schedules = {"local" if given.stored or not sources else sources[0]: given.schedule}
+    else:
+        schedules = {source: given.file.load(source=source, whens=whens) for source in sources}
+    agents = [
+        Agent(
+            source,
+            options.agent_id or ("" if source == "local" else source),
+            schedule,
+            f"{source}/" if len(schedules) > 1 else "",
+        )
+        for source, schedule in schedules.items()
+    ]
+    return View(given, start, zone, agents)
+
+
+def _start(text: str | None, zone: tzinfo) -> float:
+    now = math.floor(time.time())
+    if text is None or text == "now":
+        return now
+    try:
+        when = When(text)
+    except UsageError as error:
+        raise UsageError(f"--at: {error}") from error
+    start = when.next_after(now, zone) or when.last_until(now, zone)
+    if start is None or not _EARLIEST <= start < _LATEST:
+        raise UsageError("--at must be a time between the years 1970 and 9000")
+    return start

@@ -1,0 +1,1 @@
+"""Finds what Salt would refuse in a schedule, or run differently."""

@@ -1,0 +1,161 @@
+"""Reads one YAML or JSON document as Salt would, but within limits and with line numbers."""
+
+from functools import cached_property
+from typing import Any
+
+import attrs
+import yaml
+
+from minionkit._messages import quoted
+from minionkit.formats._errors import FormatError
+from minionkit.formats._yaml import hints
+from minionkit.formats._yaml.builder import Builder, Marks, Oddity, Path, alias_room
+from minionkit.formats._yaml.json import build_json, is_json
+from minionkit.formats._yaml.scalars import Reading, check_container_tag, read_scalar
+
+_ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
+
+
+@attrs.frozen(eq=False, repr=False)
+class YamlDocument:
+    """A file's plain data (None if it is empty), and what is known of how it was written.
+
+    Parts of `value` may be shared, where the file has aliases: copy before changing it.
+    """
+
+    text: str
+    value: Any
+    is_json: bool
+    has_comments: bool
+    salt_refuses: tuple[tuple[str, str, int], ...]  # what only we forgive: cause, hint, line
+    _marks: Marks
+
+    def line(self, *path: Any) -> int | None:
+        """Return the line (from 1) of the deepest key or list index of `path` that exists."""
+        return self._marks.line(self.value, path)
+
+    def is_aliased(self, container: object) -> bool:
+        """Tell whether an alias refers to this mapping or list."""
+        return id(container) in self._marks.aliased
+
+    @property
+    def is_store(self) -> bool:
+        """Whether a ScheduleStore wrote it."""
+        return isinstance(self.value, dict) and isinstance(self.value.get("minionkit"), dict)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The lines of the text."""
+        return self.text.split("\n")
+
+    @cached_property
+    def oddities(self) -> dict[Path, Oddity]:
+        """The oddly written scalars, by path."""
+        return dict(self._marks.find(self.value))
+
+    @cached_property
+    def base60(self) -> frozenset[Path]:
+        """The paths of unquoted scalars like 17:00: text here, but a number to Salt."""
+        return frozenset(path for path, odd in self.oddities.items() if odd is Oddity.BASE60)
+
+
+def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
+    """Parse decoded text. A file can embed many documents, so each may only double by aliases."""
+    builder = Builder(len(text) if embedded else alias_room(text))
+    if as_json := is_json(text):
+        build_json(text, builder)
+        value, has_comments = _join(builder), False
+    else:
+        hints.refuse_control_characters(text)
+        has_comments = _build_yaml(text, builder) < text.count("#")
+        value = _only_document(builder)
+    return YamlDocument(
+        text, value, as_json, has_comments, tuple(builder.salt_refuses), builder.marks
+    )
+
+
+def _build_yaml(text: str, builder: Builder) -> int:
+    try:
+        return _feed(text, builder)
+    except yaml.YAMLError as error:
+        refusal = hints.explain(error, text)
+    except (ValueError, OverflowError):  # the pure parser, on an escape such as "\UFFFFFFFF"
+        refusal = FormatError(
+            "a backslash escape or a directive holds a number that is out of range",
+            hints.SINGLE_QUOTES_HINT,
+            code="bad-escape",
+        )
+    except FormatError as error:
+        # `{{ name }}` is valid YAML, a mapping whose key is a mapping, and both branches of an
+        # `{% if %}` may give the same key.
+        suspect = error.code in ("bad-yaml", "duplicate-key")
+        refusal = (suspect and hints.find_jinja(text, error.line or 1, error.line or 1)) or error
+    # Raised out here so that PyYAML's error, which quotes the file, is not even its context.
+    raise refusal
+
+
+def _feed(text: str, builder: Builder) -> int:
+    """Pass the parser's events to `builder`. Return how many '#' are in scalars, not comments."""
+    plain: dict[str, Reading] = {}  # most of a schedule is the same few words
+    hashes = 0
+    event: Any
+    for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        kind, line = type(event), event.start_mark.line + 1
+        if kind is yaml.ScalarEvent:
+            word = event.value
+            reading = None if event.style or event.tag else plain.get(word)
+            if reading is None:
+                reading = _read(event, line, builder)
+                hashes += word.count("#")
+                if not (event.style or event.tag or "#" in word):
+                    plain[word] = reading
+            builder.scalar(reading[0], len(word), line, event.anchor, reading[1])
+        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+            check_container_tag(event.tag, line)
+            builder.start({} if kind is yaml.MappingStartEvent else [], line, event.anchor)
+        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+            builder.end()
+        elif kind is yaml.AliasEvent:
+            builder.alias(event.anchor, line)
+    return hashes
+
+
+def _read(event: Any, line: int, builder: Builder) -> Reading:
+    if not event.style and event.value.startswith(_ODD_SPACES) and builder.wants_key:
+        raise hints.odd_indent(line)
+    return read_scalar(event.value, event.tag, event.style, line)
+
+
+def _only_document(builder: Builder) -> Any:
+    documents = builder.documents()
+    if len(documents) > 1:
+        raise FormatError(
+            "a second document starts here, and a file may hold only one",
+            "remove the '---' between them, or give each its own file",
+            code="bad-yaml",
+            line=documents[1][1],
+        )
+    return documents[0][0] if documents else None
+
+
+def _join(builder: Builder) -> Any:
+    """Make one mapping of JSON objects that follow one another."""
+    documents = builder.documents()
+    if len(documents) == 1 or not all(isinstance(value, dict) for value, _ in documents):
+        return _only_document(builder)
+    joined: dict[str, Any] = {}
+    builder.start(joined, 1)
+    for document, _ in documents:
+        for key, value in document.items():
+            line = builder.marks.lines[id(document)][key]
+            if key in joined:
+                raise FormatError(
+                    f"several JSON objects have the key {quoted(key)}, so they are no schedule",
+                    "give one schedule, or one listing for each minion",
+                    code="no-schedule",
+                    line=line,
+                )
+            builder.scalar(key, 0, line)
+            builder.scalar(value, 0, line)
+    builder.end()
+    return joined

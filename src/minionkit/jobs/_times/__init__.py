@@ -1,0 +1,1 @@
+"""Triggers, windows and time zones. These know nothing of specs or jobs."""

@@ -1,0 +1,212 @@
+"""The cron trigger."""
+
+import math
+import re
+from bisect import bisect_left
+from datetime import tzinfo
+from functools import lru_cache
+from itertools import product
+
+import attrs
+
+from minionkit._messages import quoted
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._times import daylight_saving
+from minionkit.jobs._times.cron_syntax import FIELDS, YEAR, Values, read_field
+from minionkit.jobs._times.cron_words import in_words
+from minionkit.jobs._times.daylight_saving import DAY
+from minionkit.jobs._times.days import ALL_DAYS, ALL_WEEKDAYS, Days
+
+_MAX_LENGTH = 1000
+_HINT = "write five fields (minute, hour, day of month, month, day of week), as in '30 2 * * mon'"
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+@attrs.frozen(init=False)
+class Cron:
+    """Runs when the clock matches a cron expression: `Cron("*/15 9-17 * * mon-fri")`.
+
+    A sixth field is seconds and a seventh is the year. `H` stands for a value that is fixed for
+    one job on one agent. Expressions that mean the same are equal.
+    """
+
+    expression: str = attrs.field(eq=False)
+    _rule: "_Rule" = attrs.field(repr=False)
+
+    def __init__(self, expression: str) -> None:
+        if not isinstance(expression, str) or len(expression) > _MAX_LENGTH:
+            raise BadValue("bad-cron", f"{quoted(expression)} is not a cron expression", _HINT)
+        object.__setattr__(self, "expression", expression)
+        object.__setattr__(self, "_rule", _read(expression))
+
+    def __str__(self) -> str:
+        table = self._rule.timetable
+        words = table and in_words(table.days, table.hours, table.minutes, table.seconds)
+        return words or f"on cron '{' '.join(self.expression.split())}'"
+
+    @property
+    def fixed_time(self) -> bool:
+        """Whether it names times of day. If `*` leads the minute or hour, it follows real time."""
+        return self._rule.fixed_time
+
+    @property
+    def hashed(self) -> bool:
+        """Whether it uses `H`, so that its times depend on the seed."""
+        return self._rule.timetable is None
+
+    def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
+        """Return the first run after the timestamp `t`, or None if there is none."""
+        return (self._rule.timetable or self._rule.seeded(seed)).next_after(t, zone)
+
+    def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
+        """Return the latest run at or before the timestamp `t`, or None if there is none."""
+        return (self._rule.timetable or self._rule.seeded(seed)).last_until(t, zone)
+
+
+@attrs.define(eq=False)
+class _Timetable:
+    """The times of one expression, with any H settled."""
+
+    days: Days
+    hours: Values
+    minutes: Values
+    seconds: Values
+    fixed_time: bool
+    # The last answer and the span it holds for. Jobs with one expression all ask the same
+    # question in turn. It is replaced whole, so threads need no lock.
+    _memo: tuple[tzinfo | None, float, float] = attrs.field(init=False, default=(None, 0, 0))
+
+    def next_after(self, t: float, zone: tzinfo) -> float | None:
+        known_zone, since, known = self._memo
+        if since <= t < known and zone is known_zone:
+            return known
+        find = daylight_saving.next_fixed if self.fixed_time else daylight_saving.next_shown
+        answer = find(self._first_from, t, zone)
+        if answer is not None:
+            self._memo = zone, t, answer
+        return answer
+
+    def last_until(self, t: float, zone: tzinfo) -> float | None:
+        find = daylight_saving.last_fixed if self.fixed_time else daylight_saving.last_shown
+        return find(self._last_until, t, zone)
+
+    def _first_from(self, wall: int) -> int | None:
+        today, time = divmod(wall, DAY)
+        index = self._count_before(time)
+        if index == len(self.hours) * len(self.minutes) * len(self.seconds):
+            today, index = today + 1, 0
+        day = self.days.first_from(today)
+        return None if day is None else day * DAY + self._time(index if day == today else 0)
+
+    def _last_until(self, wall: int) -> int | None:
+        today, time = divmod(wall, DAY)
+        index = self._count_before(time + 1) - 1
+        day = self.days.last_until(today - 1 if index < 0 else today)
+        return None if day is None else day * DAY + self._time(index if day == today else -1)
+
+    def _count_before(self, time: int) -> int:
+        """Count a day's runs before this second of the day."""
+        count, on_match = 0, True
+        parts = time // 3600, time // 60 % 60, time % 60
+        for values, part in zip((self.hours, self.minutes, self.seconds), parts, strict=True):
+            count *= len(values)
+            if on_match:
+                count += bisect_left(values, part)
+                on_match = part in values
+        return count
+
+    def _time(self, index: int) -> int:
+        """Return the second of the day of a day's nth run. The last is -1."""
+        index, second = divmod(index, len(self.seconds))
+        hour, minute = divmod(index, len(self.minutes))
+        return self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]
+
+
+@attrs.frozen
+class _Rule:
+    """What an expression means: for each field, the sets of values that a seed picks from."""
+
+    choices: tuple[tuple[Values, ...], ...]
+    either_day: bool
+    fixed_time: bool
+    timetable: _Timetable | None = attrs.field(init=False, eq=False)
+
+    @timetable.default
+    def _unless_hashed(self) -> _Timetable | None:
+        return self._pick(0) if math.prod(map(len, self.choices)) == 1 else None
+
+    def seeded(self, seed: str) -> _Timetable:
+        from hashlib import sha256
+
+        # Changing this moves every user's H jobs.
+        digest = sha256(seed.encode(errors="backslashreplace")).digest()
+        return self._pick(int.from_bytes(digest[:8], "big"))
+
+    def _pick(self, number: int) -> _Timetable:
+        picked = []
+        for options in self.choices:
+            number, index = divmod(number, len(options))
+            picked.append(options[index])
+        minutes, hours, days, months, weekdays, seconds, years = picked
+        dates = _days(days, months, weekdays, years, self.either_day)
+        return _Timetable(dates, hours, minutes, seconds, self.fixed_time)
+
+
+@lru_cache(maxsize=1024)
+def _days(days: Values, months: Values, weekdays: Values, years: Values, either: bool) -> Days:
+    return Days(days=days, months=months, weekdays=weekdays, years=years or None, either=either)
+
+
+@lru_cache(maxsize=4096)
+def _read(expression: str) -> _Rule:
+    texts = _split(expression)
+    minutes, hours, days, months, weekdays, seconds, years = (
+        ((),) if field is YEAR and text == "*" else read_field(field, text)
+        for field, text in zip(FIELDS, texts, strict=True)
+    )
+    # Debian cron looks only at the first character, so `*/2` counts as unrestricted.
+    either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
+    if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):
+        days, weekdays, either = (ALL_DAYS,), (ALL_WEEKDAYS,), False
+    if not _always_fires((days, months, weekdays, years), either):
+        some = " for some values of H" if len(days) * len(months) * len(weekdays) > 1 else ""
+        message = f"cron {quoted(expression)} never fires{some}: there is no such date"
+        raise BadValue("cron-never-fires", message, "check the day and month; L is the last day")
+    fixed_time = texts[0][0] != "*" and texts[1][0] != "*"
+    return _Rule((minutes, hours, days, months, weekdays, seconds, years), either, fixed_time)
+
+
+@lru_cache(maxsize=1024)
+def _always_fires(choices: tuple[tuple[Values, ...], ...], either: bool) -> bool:
+    return all(_days(*picked, either).first_from(0) is not None for picked in product(*choices))
+
+
+def _split(expression: str) -> list[str]:
+    """Return the text of all seven fields."""
+    text = expression.strip().lower()
+    if text == "@reboot":
+        hint = "use 'run_on_start: true' beside a trigger, which runs when the scheduler starts"
+        raise BadValue("bad-cron", "cron '@reboot' names no time", hint)
+    if text.startswith("@") and text not in _ALIASES:
+        message = f"{quoted(expression)} is not a cron alias"
+        raise BadValue("bad-cron", message, f"use one of {', '.join(_ALIASES)}")
+    texts = _ALIASES.get(text, expression).split()
+    if len(texts) > 5 and re.match(r"[~.]?/|[A-Za-z]{2}", texts[5]) and "?" not in texts:
+        # What follows may be a command with a secret in it, so it is not shown.
+        hint = "keep the five fields of a crontab's line; its command goes under function and args"
+        raise BadValue("bad-cron", "this holds words after the five fields of cron", hint)
+    if len(texts) in (6, 7) and "?" in (texts[3], texts[5]):
+        message = f"cron {quoted(expression)} is in Quartz's order, with seconds first"
+        raise BadValue("bad-cron", message, f"seconds come sixth here, or {_HINT}")
+    if not 5 <= len(texts) <= 7:
+        message = f"cron {quoted(expression)} needs 5 to 7 fields, and has {len(texts)}"
+        raise BadValue("bad-cron", message, _HINT)
+    return texts + ["0", "*"][len(texts) - 5 :]

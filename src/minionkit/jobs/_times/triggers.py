@@ -1,0 +1,124 @@
+"""The triggers besides cron: an interval, a list of times, and a single time."""
+
+from datetime import date, time, tzinfo
+from typing import TypeAlias
+
+import attrs
+
+from minionkit._messages import quoted
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.moment import Moment
+
+UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
+_SHORTEST = 0.001
+_LONGEST = 1000 * 365 * 86400
+
+
+@attrs.frozen(init=False)
+class Every:
+    """Runs at an interval of elapsed time: `Every(hours=1, minutes=30)`. `seconds` is the total."""
+
+    seconds: float
+
+    def __init__(
+        self, *, seconds: float = 0, minutes: float = 0, hours: float = 0, days: float = 0
+    ) -> None:
+        total = _checked_total((seconds, minutes, hours, days))
+        object.__setattr__(self, "seconds", total)
+
+    def __str__(self) -> str:
+        words, rest = [], self.seconds
+        for unit, size in reversed(UNITS.items()):
+            count, rest = divmod(rest, size) if size > 1 else (round(rest, 6), 0)
+            if count:
+                words.append(f"{count:.10g} {unit[:-1] if count == 1 else unit}")
+        return "every " + (words[0].removeprefix("1 ") if len(words) == 1 else " ".join(words))
+
+
+def whole_interval(seconds: int) -> Every | None:
+    """Return the interval, or None if it is out of range. Quicker than checking four units."""
+    if not 0 < seconds <= _LONGEST:
+        return None
+    every = object.__new__(Every)
+    object.__setattr__(every, "seconds", float(seconds))
+    return every
+
+
+def _checked_total(counts: tuple[object, ...]) -> float:
+    total = 0.0
+    for count, (unit, size) in zip(counts, UNITS.items(), strict=True):
+        if isinstance(count, bool) or not isinstance(count, int | float) or not count >= 0:
+            message = f"{unit} must be a number, 0 or more, not {quoted(count)}"
+            raise BadValue("bad-interval", message, "write a plain number, as in 'minutes: 5'")
+        total += min(count, _LONGEST + 1) * size
+    if total < _SHORTEST:
+        message = f"an interval of {total:g} seconds would run without a pause"
+        raise BadValue("bad-interval", message, f"make it at least {_SHORTEST} seconds")
+    if total > _LONGEST:
+        message = "the interval is longer than 1,000 years"
+        raise BadValue("bad-interval", message, "shorten it, or use 'once' for a single run")
+    return round(total, 6)  # So that 0.1 hours equals 6 minutes.
+
+
+@attrs.frozen(init=False)
+class When:
+    """Runs at each of some times: `When("6:30am", "Friday 5pm", "2027-06-08 09:00")`."""
+
+    moments: tuple[Moment, ...] = attrs.field(eq=frozenset)
+
+    def __init__(self, *times: str | date | time | Moment) -> None:
+        if not times:
+            raise BadValue("no-trigger", "the list of times is empty", "add one, such as '5:00pm'")
+        object.__setattr__(self, "moments", tuple(dict.fromkeys(map(Moment.parse, times))))
+
+    def __str__(self) -> str:
+        return ", ".join(map(_in_words, self.moments))
+
+    def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
+        """Return the first run after the timestamp `t`, or None if there is none."""
+        runs = (moment.next_after(t, zone) for moment in self.moments)
+        return min((run for run in runs if run is not None), default=None)
+
+    def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
+        """Return the latest run at or before the timestamp `t`, or None if there is none."""
+        runs = (moment.last_until(t, zone) for moment in self.moments)
+        return max((run for run in runs if run is not None), default=None)
+
+
+@attrs.frozen(init=False)
+class Once:
+    """Runs one time, on a date: `Once("2027-06-08 09:00")`."""
+
+    moment: Moment
+
+    def __init__(self, time: str | date | Moment) -> None:
+        moment = Moment.parse(time)
+        if not moment.dated:
+            message = f"{quoted(str(moment))} has no full date, so it is not a single time"
+            hint = "write it as in '2027-06-08 17:00', or use 'when' for a time that repeats"
+            raise BadValue("bad-time", message, hint)
+        object.__setattr__(self, "moment", moment)
+
+    def __str__(self) -> str:
+        return f"once {_in_words(self.moment)}"
+
+    def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
+        """Return the run if it is after the timestamp `t`, or else None."""
+        return self.moment.next_after(t, zone)
+
+    def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
+        """Return the run if it is at or before the timestamp `t`, or else None."""
+        return self.moment.last_until(t, zone)
+
+
+Trigger: TypeAlias = Every | Cron | When | Once
+
+
+def _in_words(moment: Moment) -> str:
+    if moment.dated:
+        return "on " + str(moment).replace("T", " at ")
+    day, _, clock = str(moment).rpartition(" ")
+    if moment._cycle == "monthly":
+        day = f"month on the {day}"
+    return f"every {day or 'day'} at {clock}"

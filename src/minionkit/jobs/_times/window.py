@@ -1,0 +1,147 @@
+"""Spans of time in which a job may, or may not, run."""
+
+from datetime import date, time, timezone, tzinfo
+
+import attrs
+
+from minionkit._messages import quoted
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._times import daylight_saving
+from minionkit.jobs._times.moment import Moment
+
+_End = str | date | time | Moment | None
+
+# Where each cycle begins, which is where a window with one end has its other.
+_CYCLE_STARTS = {"daily": "00:00", "weekly": "Monday", "monthly": "1st", "yearly": "Jan 1"}
+# An end that falls on a start closes nothing. If this many in a row do, all do.
+_ENDS_TO_TRY = 13
+
+
+def _meaning(end: Moment | None) -> Moment | None:
+    return end and end._rolled_over()
+
+
+@attrs.frozen(init=False)
+class Window:
+    """The time from `start` up to, but not including, `end`: `Window("10pm", "6am")`.
+
+    Ends without a date repeat, and may wrap past midnight or the end of the week. With an end of
+    None, a dated window is open on that side and a repeating one runs to the edge of its day, week,
+    month or year. `invert` takes all other time instead.
+    """
+
+    start: Moment | None = attrs.field(eq=_meaning)
+    end: Moment | None = attrs.field(eq=_meaning)
+    invert: bool
+    _span: "_Dated | _Repeating" = attrs.field(eq=False, repr=False)
+
+    def __init__(self, start: _End, end: _End, *, invert: bool = False) -> None:
+        if not isinstance(invert, bool):
+            message = f"invert cannot be {quoted(invert)}"
+            raise BadValue("bad-window", message, "write true or false")
+        first, last = (None if each is None else Moment.parse(each) for each in (start, end))
+        object.__setattr__(self, "start", first)
+        object.__setattr__(self, "end", last)
+        object.__setattr__(self, "invert", invert)
+        object.__setattr__(self, "_span", _span(first, last))
+        if invert and isinstance(self._span, _Repeating) and self._span.next_close(0) is None:
+            raise BadValue("bad-window", f"no time is {self}", "narrow it, or drop 'invert'")
+
+    def __str__(self) -> str:
+        if self.start and self.end:
+            return f"{'outside' if self.invert else 'from'} {self.start} to {self.end}"
+        return f"{'from' if bool(self.start) != self.invert else 'until'} {self.start or self.end}"
+
+    def contains(self, t: float, zone: tzinfo) -> bool:
+        """Tell whether the timestamp `t` is in the window."""
+        return self._span.contains(t, zone) != self.invert
+
+    def next_change(self, t: float, zone: tzinfo) -> float | None:
+        """Return the first timestamp after `t` at which `contains` flips, or None."""
+        return self._span.next_change(t, zone)
+
+
+@attrs.frozen
+class _Dated:
+    """Between two instants."""
+
+    start: Moment | None
+    end: Moment | None
+
+    def contains(self, t: float, zone: tzinfo) -> bool:
+        begun = self.start is None or self.start.last_until(t, zone) is not None
+        return begun and (self.end is None or self.end.last_until(t, zone) is None)
+
+    def next_change(self, t: float, zone: tzinfo) -> float | None:
+        if self.contains(t, zone):
+            return self.end.next_after(t, zone) if self.end else None
+        opens = self.start.next_after(t, zone) if self.start else None
+        # A gap can swallow the whole window.
+        return opens if opens is not None and self.contains(opens, zone) else None
+
+
+@attrs.frozen
+class _Repeating:
+    """Whenever the clock shows a time between the two, on both passes of a repeated hour."""
+
+    start: Moment
+    end: Moment
+
+    def contains(self, t: float, zone: tzinfo) -> bool:
+        second = daylight_saving.whole(t)
+        return self._is_open(second + daylight_saving.offset_at(second, self.start._zone(zone)))
+
+    def next_change(self, t: float, zone: tzinfo) -> float | None:
+        search = self.next_close if self.contains(t, zone) else self.next_open
+        return daylight_saving.next_shown(search, t, self.start._zone(zone))
+
+    def next_open(self, wall: int) -> int | None:
+        return wall if self._is_open(wall) else self.start._first_from(wall)
+
+    def next_close(self, wall: int) -> int | None:
+        candidate: int | None = wall
+        for _ in range(_ENDS_TO_TRY):
+            if candidate is None or not self._is_open(candidate):
+                return candidate
+            candidate = self.end._first_from(candidate + 1)
+        return None
+
+    def _is_open(self, wall: int) -> bool:
+        opened, closed = self.start._last_until(wall), self.end._last_until(wall)
+        return opened is not None and (closed is None or opened >= closed)
+
+
+def _span(start: Moment | None, end: Moment | None) -> _Dated | _Repeating:
+    given = start or end
+    if given is None:
+        raise BadValue("bad-window", "a window has no ends", "give it a 'start' and an 'end'")
+    if start and end:
+        _check_pair(start, end)
+    if given.dated:
+        return _Dated(start, end)
+    for each in filter(None, (start, end)):
+        _, month, day, *_ = each._parts
+        if day and day > 28 and month in (None, 2):
+            message = f"a window cannot turn on '{each}', a day that does not always come"
+            raise BadValue("bad-window", message, "use 00:00 on the first of the next month")
+    edge = attrs.evolve(Moment.parse(_CYCLE_STARTS[given._cycle]), _offset=given._offset)
+    return _Repeating(start or edge, end or edge)
+
+
+def _check_pair(start: Moment, end: Moment) -> None:
+    def refuse(reason: str, hint: str) -> BadValue:
+        return BadValue("bad-window", f"the window from '{start}' to '{end}' {reason}", hint)
+
+    if end in (start, start._rolled_over()):
+        raise refuse("is empty", "its end is left out; a whole day is '00:00' to '24:00'")
+    # 'Friday 6pm' to '11pm' has one meaning. Other mixtures have none or several.
+    if start._cycle != end._cycle and (start.dated or end._cycle != "daily"):
+        hint = "give both ends a date, or both a weekday, or both only a time"
+        raise refuse(f"has a {start._cycle} start and a {end._cycle} end", hint)
+    if start.dated:
+        # With an offset on one end only, the order may depend on the zone.
+        slack = 0 if start._offset == end._offset else 14 * 3600
+        if start._instant(timezone.utc) >= end._instant(timezone.utc) + slack:
+            raise refuse("ends before it starts", "swap the two")
+    elif start._offset != end._offset:
+        raise refuse("has ends on different clocks", "give both the same offset, or neither")

@@ -1,0 +1,1 @@
+"""Checks a spec, and reads it into the fields of a job."""

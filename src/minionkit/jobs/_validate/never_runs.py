@@ -1,0 +1,116 @@
+"""Finds, without a clock, the jobs whose filters would never let them run."""
+
+import datetime
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from minionkit.jobs._problems import Finding
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.moment import Moment
+from minionkit.jobs._times.triggers import Every, Once, Trigger, When
+from minionkit.jobs._times.window import Window
+from minionkit.jobs._times.zones import find_zone
+
+FILTERS = frozenset(
+    {"range", "skip_during_range", "run_after_skip_range", "after", "until", "skip_explicit"}
+)
+_LONG_AGO = 1e8  # 1973: before any date that a schedule would name
+_STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
+_MOST_TIMES = 50  # a longer `when` is not judged, which keeps every check quick
+_ANY_ZONE = tuple(datetime.timezone(datetime.timedelta(hours=hours)) for hours in range(-12, 15))
+
+# A window, and whether a run must be inside it (or else outside).
+_Gate = tuple[Window, bool]
+
+_NO_SKIP_RANGE = Finding(
+    "no-skip-range",
+    "run_after_skip_range",
+    "this has no effect unless the job or the schedule has a skip_during_range",
+    "add one, or remove this key",
+    severity="warning",
+)
+
+
+def check_filters(fields: Mapping[str, Any]) -> Iterator[Finding]:
+    """Report filters that contradict each other or the trigger."""
+    if "run_after_skip_range" in fields and "skip_during_range" not in fields:
+        yield _NO_SKIP_RANGE
+    zone, gates = fields.get("timezone"), _gates(fields)
+    if {"after", "until"} <= gates.keys() and _never(
+        None, (gates["after"], gates["until"]), (), zone
+    ):
+        yield _empty_span(fields["after"], fields["until"], has_range="range" in fields)
+        return
+    trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
+    keys = [*gates, *(["skip_explicit"] if skipped else [])]
+    if not keys or trigger is None or "run_explicit" in fields:
+        return
+    if isinstance(trigger, Every) or (isinstance(trigger, Cron) and trigger.hashed):
+        trigger = None  # its times depend on the agent, so any instant may be one
+    if len(_moments(trigger)) <= _MOST_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
+        message = f"no scheduled time gets past {' and '.join(keys)}, so the job would stay idle"
+        hint = "change the trigger or the filters so that they overlap"
+        yield Finding("never-runs", keys[-1], message, hint, severity="warning")
+
+
+def _gates(fields: Mapping[str, Any]) -> dict[str, _Gate]:
+    gates: dict[str, _Gate] = {}
+    if "after" in fields:
+        gates["after"] = Window(fields["after"], None), True
+    if "until" in fields:
+        gates["until"] = Window(None, fields["until"]), True
+    if "range" in fields:
+        gates["range"] = fields["range"], True
+    if "skip_during_range" in fields and "run_after_skip_range" not in fields:
+        gates["skip_during_range"] = fields["skip_during_range"], False
+    return gates
+
+
+def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
+    if isinstance(trigger, Once):
+        return (trigger.moment,)
+    return trigger.moments if isinstance(trigger, When) else ()
+
+
+def _empty_span(after: Moment, until: Moment, *, has_range: bool) -> Finding:
+    message = f"nothing is both after {after} and before {until}, so the job would never run"
+    if after.dated or until.dated or after == until or has_range:
+        return Finding("never-runs", "until", message, "make `until` later than `after`")
+    patch = {"after": None, "until": None, "range": {"start": str(after), "end": str(until)}}
+    return Finding("never-runs", "until", message, "use `range`, which may wrap around", patch)
+
+
+@functools.lru_cache(maxsize=1024)
+def _never(
+    trigger: Trigger | None, gates: tuple[_Gate, ...], skipped: tuple[Moment, ...], zone: str | None
+) -> bool:
+    ends = (end for window, _ in gates for end in (window.start, window.end) if end)
+    zones: tuple[datetime.tzinfo, ...] = (datetime.timezone.utc,)
+    if zone is not None:
+        zones = (find_zone(zone),)
+    elif any(each._offset is not None for each in (*ends, *_moments(trigger), *skipped)):
+        zones += _ANY_ZONE  # how these relate to the local times depends on where the agent is
+    return not any(_can_run(trigger, gates, skipped, each) for each in zones)
+
+
+def _can_run(
+    trigger: Any, gates: tuple[_Gate, ...], skipped: tuple[Moment, ...], zone: datetime.tzinfo
+) -> bool:
+    """Leap from a time of the trigger to where the gates next open, until both agree."""
+    dropped = {moment.next_after(_LONG_AGO, zone) for moment in skipped}
+    now = _LONG_AGO
+    for _ in range(_STEPS + len(dropped) + len(_moments(trigger))):
+        if trigger is not None and (now := trigger.next_after(now - 1e-3, zone)) is None:
+            return False
+        openings = [
+            window.next_change(now, zone)
+            for window, inside in gates
+            if window.contains(now, zone) != inside
+        ]
+        if None in openings:
+            return False
+        if not openings and now not in dropped:
+            return True
+        now = max(filter(None, openings), default=now + 1)
+    return False

@@ -1,0 +1,50 @@
+"""Masters and their addresses."""
+
+import attrs
+
+from minionkit._addresses import join_host_port
+from minionkit._messages import printable
+
+Socket = tuple[str, int]
+
+
+@attrs.frozen
+class Master:
+    """A master as it was listed, or as an SRV record names it. Host and port identify it."""
+
+    host: str
+    port: int
+    priority: int = attrs.field(default=0, eq=False, kw_only=True)
+    weight: int = attrs.field(default=0, eq=False, kw_only=True)
+
+    def __str__(self) -> str:
+        return join_host_port(self.host, self.port)
+
+
+@attrs.frozen
+class Endpoint:
+    """Where to dial: one IP `address` of a `master`."""
+
+    master: Master
+    address: str
+
+    @property
+    def port(self) -> int:
+        """The master's port."""
+        return self.master.port
+
+    def __str__(self) -> str:
+        if self.address == self.master.host:
+            return str(self.master)
+        return f"{self.master} at {self.address}"
+
+
+def socket_of(endpoint: Endpoint) -> Socket:
+    """What tells one master from another, whichever names lead to it."""
+    return endpoint.address, endpoint.master.port
+
+
+def describe(error: BaseException) -> str:
+    """An error in one short line. Its text may come from the network, so it is made safe."""
+    text = printable(str(error)[:300])
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

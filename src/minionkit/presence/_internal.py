@@ -1,0 +1,5 @@
+"""The private names that other minionkit packages may import from `presence`."""
+
+from minionkit.presence._documents import read_report
+
+__all__ = ["read_report"]

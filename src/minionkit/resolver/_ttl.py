@@ -1,0 +1,92 @@
+"""What is remembered about a name, and for how long. No I/O."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from minionkit.resolver._upstream import Origin, Question, Reply
+
+RETRY_AFTER_FAILURE = 1.0  # short, so that the end of an outage is noticed at once
+RETRY_MISSING_FAMILY = 5.0  # longer, since the other family's addresses are in hand
+# Timers fire a hair early. Without this, whoever slept for a TTL would find a sliver of it left.
+EARLY = 0.001
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    min_ttl: float
+    max_ttl: float
+    max_negative_ttl: float
+    max_stale: float
+
+
+@attrs.frozen
+class Held:
+    values: tuple[Any, ...]
+    expires: float
+    discard_at: float
+
+
+@attrs.frozen
+class Entry:
+    held: Mapping[str, Held]  # by record type; none is empty
+    origin: Origin | None
+    refresh_at: float
+    failure: str | None
+
+    def due(self, now: float) -> bool:
+        return now >= self.refresh_at - EARLY
+
+    def usable(self, now: float) -> dict[str, Held]:
+        return {kind: held for kind, held in self.held.items() if now < held.discard_at}
+
+    def view(self, now: float, ttl: float | None = None) -> "View":
+        usable = self.usable(now).values()
+        return View(
+            values=tuple(value for held in usable for value in held.values),
+            ttl=self.refresh_at - now if ttl is None else ttl,
+            stale=any(now >= held.expires - EARLY for held in usable),
+            origin=self.origin,
+            failure=self.failure,
+        )
+
+
+@attrs.frozen
+class View:
+    """An entry as it stands at one moment."""
+
+    values: tuple[Any, ...]
+    ttl: float
+    stale: bool
+    origin: Origin | None
+    failure: str | None
+
+
+def updated(
+    old: Entry | None, question: Question, reply: Reply, limits: Limits, asked: float, now: float
+) -> Entry:
+    """The entry after a lookup: what was answered is replaced, and the rest is kept."""
+
+    def expiry(ttl: float, cap: float) -> float:
+        # A TTL runs from the question, so a slow reply does not stretch it.
+        return max(asked + min(ttl, cap), now + min(limits.min_ttl, cap))
+
+    # Addresses that came from two places may belong to two machines, so they are never mixed.
+    kept = old.usable(now) if old and (not reply.found or reply.origin == old.origin) else {}
+    held, expiries = {}, []
+    for kind in question.types:
+        records = reply.records.get(kind)
+        if records is None and kind in kept:
+            held[kind] = kept[kind]
+        elif records is not None and records.values:
+            expires = expiry(records.ttl, limits.max_ttl)
+            held[kind] = Held(records.values, expires, expires + limits.max_stale)
+            expiries.append(expires)
+
+    if reply.failure:
+        expiries.append(now + (RETRY_MISSING_FAMILY if reply.found else RETRY_AFTER_FAILURE))
+    elif not reply.found:
+        expiries += [expiry(none.ttl, limits.max_negative_ttl) for none in reply.records.values()]
+    origin = reply.origin if reply.found else old.origin if old and held else None
+    return Entry(held, origin, min(expiries), reply.failure)

@@ -1,0 +1,288 @@
+"""The stored text as a value, and back. Tells damage from a legitimate edit. No I/O."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import attrs
+
+from minionkit._messages import quoted
+from minionkit.formats import FormatError
+from minionkit.formats._internal import MAX_BYTES, YamlDocument, decode, read_text
+from minionkit.jobs._internal import TRIGGER_KEYS, looks_like_job
+from minionkit.store._errors import StoreError
+from minionkit.store._format.lines import (
+    Bare,
+    Block,
+    Line,
+    make_line,
+    read_lines,
+    walk,
+    write_lines,
+)
+
+LOCAL, INTERNAL = "local", "internal"
+VERSION = 1
+
+# Text cut at the end of a line is still valid YAML. So the first line promises the last, and
+# both are comments: a program that rewrites the file drops the two together.
+_FIRST = '# minionkit schedule. You may edit it, but keep the "# end" line.'
+_LAST = "# end"
+HEAD, TAIL = f"{_FIRST}\n".encode(), f"{_LAST}\n".encode()
+
+Entries = dict[Any, Line]
+
+
+class Damage(Exception):
+    """The text is not a whole schedule, for the reason given."""
+
+
+@attrs.frozen(slots=False, eq=False, repr=False)
+class Document:
+    """Everything in a store. Its mappings are shared between revisions, so never changed."""
+
+    schedule: Entries = attrs.Factory(dict)  # what Salt sees: settings, local and internal jobs
+    sources: dict[str, Entries] = attrs.Factory(dict)
+    paused: dict[str, frozenset[Any]] = attrs.Factory(dict)
+    other_keys: Entries = attrs.Factory(dict)
+    other_own_keys: Entries = attrs.Factory(dict)  # unknown keys under `minionkit:`
+
+    def entries(self, source: str) -> Entries:
+        """The mapping in which `source` keeps its jobs. Local and internal share one."""
+        return self.schedule if source in (LOCAL, INTERNAL) else self.sources.get(source, {})
+
+    def sources_of(self, name: object) -> tuple[str, ...]:
+        """The sources that have `name`, the winner first."""
+        others = sorted(source for source, entries in self.sources.items() if name in entries)
+        return (home_of(name), *others) if name in self.schedule else tuple(others)
+
+    def tree(self) -> Block:
+        """The layout. `schedule` comes last, so that a job can be appended with a shell."""
+        own: dict[Any, Any] = {"version": _VERSION_LINE, **self.other_own_keys}
+        if self.paused:
+            own["paused"] = {
+                source: make_line(source, sorted(self.paused[source], key=_name_order))
+                for source in sorted(self.paused)
+            }
+        if self.sources:
+            own["sources"] = dict(sorted(self.sources.items()))
+        tree: dict[Any, Any] = {"minionkit": own, **self.other_keys, "schedule": self.schedule}
+        return tree
+
+    def encode(self) -> bytes:
+        """The text to store."""
+        data = b"".join([HEAD, write_lines(self.tree()), TAIL])
+        if len(data) > MAX_BYTES:
+            raise StoreError(
+                f"The schedule would pass the limit of {MAX_BYTES >> 20} MiB; nothing was "
+                "changed. Move large arguments out of it."
+            )
+        return data
+
+    def lines(self) -> Iterator[Line]:
+        """Every job and setting."""
+        for entries in (self.schedule, *self.sources.values()):
+            yield from entries.values()
+
+
+_VERSION_LINE = make_line(Bare("version"), VERSION)
+
+
+@attrs.frozen(slots=False, eq=False, repr=False)
+class Reading:
+    """A document, and what its text held besides."""
+
+    document: Document
+    layout: Block | None = None  # if it was read in our layout, where lines may be reordered
+    yaml: YamlDocument | None = None  # if it is not in our layout
+    is_ours: bool = True  # it has the `minionkit:` key
+
+    @property
+    def would_lose(self) -> str | None:
+        """What a rewrite cannot keep."""
+        if self.yaml and self.yaml.has_comments:
+            return "its comments cannot be kept"
+        if self.yaml and any(path[0] == "schedule" for path in self.yaml.base60):
+            return "its unquoted times, which Salt read as numbers, are now quoted"
+        return None
+
+    def line(self, source: str, name: object, key: object) -> int | None:
+        """The line of a job, or of one of its keys."""
+        place = ("schedule",) if source in (LOCAL, INTERNAL) else ("minionkit", "sources", source)
+        return self.line_at(*place, name, key=key)
+
+    def line_at(self, *path: object, key: object = None) -> int | None:
+        """The line of the entry at `path`, or of its `key` if that has a line of its own."""
+        return self.yaml.line(*path, key) if self.yaml else self._line_numbers.get(path)
+
+    @cached_property
+    def _line_numbers(self) -> dict[tuple[Any, ...], int]:
+        paths = walk(self.layout or self.document.tree())
+        return {path: number for number, path in enumerate(paths, start=2)}
+
+
+def home_of(name: object) -> str:
+    """The source that `name` belongs to when it stands under `schedule:`."""
+    return INTERNAL if isinstance(name, str) and name.startswith("__") else LOCAL
+
+
+def holds_job(value: object) -> bool:
+    """Whether `value` looks like a job, or like a mapping with one in it."""
+    if not isinstance(value, dict):
+        return False
+    is_job = looks_like_job(value) and not TRIGGER_KEYS.isdisjoint(value)
+    return is_job or any(map(holds_job, value.values()))
+
+
+def is_source_name(source: object) -> bool:
+    """Whether `source` can name a source."""
+    return isinstance(source, str) and source.isprintable() and 0 < len(source) <= 200
+
+
+def read(data: bytes, label: str, earlier: Document | None = None) -> Reading:
+    """Parse stored text, reusing the unchanged lines of an earlier document. Raises Damage."""
+    known = {line.text: line for line in earlier.lines()} if earlier else {}
+    if data.startswith(HEAD) and data.endswith(TAIL):
+        layout = read_lines(data[len(HEAD) : -len(TAIL)], known)
+        if layout is not None:
+            _check_version(layout, label)
+            document = _build(layout, _line_from_layout)
+            return Reading(document, layout=layout, is_ours="minionkit" in layout)
+    return _read_yaml(data, label, known)
+
+
+def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Reading:
+    def reuse(key: object, value: object) -> Line:
+        try:
+            line = make_line(key, value)
+        except UnicodeEncodeError:  # JSON can spell it, and YAML cannot
+            raise Damage(f"{quoted(key)} holds half of a surrogate pair") from None
+        return known.get(line.text, line)
+
+    if b"\0" * 8 in data or (data and not data.strip(b"\0")):  # UTF-32 has shorter runs
+        raise Damage("it is filled with NUL bytes, in whole or in part")
+    try:
+        text, is_framed = _without_frame(decode(data))
+        yaml = read_text(text)
+    except FormatError as error:
+        raise Damage(str(error).rstrip(".")) from None
+    top = yaml.value
+    if top is None:
+        raise Damage("it is empty or cut short")
+    if not isinstance(top, dict):
+        raise Damage("it is not a mapping with a `schedule:` key")
+    _check_version(top, label)
+    if is_framed and top.get("schedule", {}) is None:
+        if any(holds_job(value) for key, value in top.items() if key != "minionkit"):
+            raise Damage("its jobs are not indented under `schedule:`")
+        top["schedule"] = {}  # someone deleted the last job's line
+    _keep_unquoted(yaml)
+    return Reading(_build(top, reuse), yaml=yaml, is_ours="minionkit" in top)
+
+
+def _without_frame(text: str) -> tuple[str, bool]:
+    """Blank our own two comments, and tell whether they were there."""
+    rows = text.split("\n")
+    bare = [row.strip() for row in rows]
+    if _FIRST not in bare:
+        return text, False
+    ends = [number for number, row in enumerate(bare) if row == _LAST]
+    if not ends:
+        raise Damage(f'it is cut short, or an edit removed its last line, "{_LAST}"')
+    # The least indented, since a script among a job's arguments may have such a line too.
+    end = min(ends, key=lambda number: rows[number].index(_LAST))
+    rows[bare.index(_FIRST)] = rows[end] = ""
+    return "\n".join(rows), True
+
+
+def _keep_unquoted(yaml: YamlDocument) -> None:
+    """Only Salt reads the other top-level keys, so there `1:30` must stay the number that it is."""
+    for *parents, last in yaml.base60:
+        if [*parents, last][0] not in ("schedule", "minionkit"):
+            parent = yaml.value
+            for key in parents:
+                parent = parent[key]
+            parent[last] = Bare(parent[last])
+
+
+def _check_version(top: Mapping[Any, Any], label: str) -> None:
+    own = _mapping(top.get("minionkit", {}), "minionkit")
+    version = _value(own.get("version", VERSION))
+    if isinstance(version, str) and re.fullmatch("[0-9]{1,9}", version):
+        version = int(version)
+    if type(version) in (int, float) and version > VERSION:
+        raise StoreError(
+            f"{label} has format version {quoted(version)}, and this minionkit knows only "
+            f"version {VERSION}. Upgrade minionkit."
+        )
+    if version != VERSION:
+        raise Damage(f"its format version is {quoted(version)}, not {VERSION}")
+
+
+def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> Document:
+    def entries(mapping: Mapping[Any, Any], *skip: str) -> Entries:
+        return {
+            key: node if type(node) is Line else line(key, node)
+            for key, node in mapping.items()
+            if key not in skip
+        }
+
+    if "schedule" not in top:
+        raise Damage("it has no `schedule:` key")
+    own = _mapping(top.get("minionkit", {}), "minionkit")
+    sources = {
+        source: _mapping(_or_empty(jobs), source) for source, jobs in _by_source(own, "sources")
+    }
+    if LOCAL in sources or INTERNAL in sources:
+        raise Damage("local and internal jobs stand under `sources:`, not under `schedule:`")
+    return Document(
+        schedule=entries(_mapping(top["schedule"], "schedule")),
+        sources={source: entries(jobs) for source, jobs in sources.items() if jobs},
+        paused={source: _names(names) for source, names in _by_source(own, "paused")},
+        other_keys=entries(top, "minionkit", "schedule"),
+        other_own_keys=entries(own, "version", "sources", "paused"),
+    )
+
+
+def _by_source(own: Mapping[Any, Any], key: str) -> Iterator[tuple[str, Any]]:
+    for source, node in _mapping(_or_empty(own.get(key)), key).items():
+        if not is_source_name(source):
+            raise Damage(f"{quoted(source)} under `{key}:` is not the name of a source")
+        yield source, node
+
+
+def _name_order(name: object) -> tuple[str, str]:
+    """Leaves nothing to a set's own order, even between 4 and "4"."""
+    return str(name), repr(name)
+
+
+def _or_empty(node: object) -> object:
+    """Deleting the last line under a key leaves it null."""
+    return {} if node is None else node
+
+
+def _names(node: object) -> frozenset[Any]:
+    names = _value(node)
+    if not isinstance(names, list) or any(isinstance(name, dict | list) for name in names):
+        raise Damage("`paused:` does not give each source a list of names")
+    return frozenset(names)
+
+
+def _mapping(node: object, key: str) -> Mapping[Any, Any]:
+    value = node.value if isinstance(node, Line) else node
+    if not isinstance(value, dict):
+        found = "nothing" if value is None else f"a {type(value).__name__}"
+        raise Damage(f"{quoted(key)} holds {found}, not a mapping (an empty one is written {{}})")
+    return value
+
+
+def _value(node: object) -> Any:
+    """The plain data of a node of our layout."""
+    if isinstance(node, dict):
+        return {key: _value(item) for key, item in node.items()}
+    return node.value if isinstance(node, Line) else node
+
+
+def _line_from_layout(key: object, node: object) -> Line:
+    return make_line(key, _value(node))

@@ -1,0 +1,100 @@
+"""A valid spec as it is stored: as it was given, except where Salt would read it differently."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from minionkit.jobs import Job, Settings
+from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, UNITS, BadValue, Doubt, freeze, plain, thaw
+
+# Salt takes these names in schedule.add, but ignores them in a file.
+RENAMED = {"job_args": "args", "job_kwargs": "kwargs"}
+
+_SALT_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
+_MISREAD = object()
+
+
+def _is(*types: type) -> Callable[[Any], bool]:
+    return lambda value: type(value) in types
+
+
+def _is_amount(value: Any) -> bool:  # Salt cuts fractions off
+    return value.isdigit() if isinstance(value, str) else value == int(value)
+
+
+def _is_splay(value: Any) -> bool:
+    ends = value.values() if isinstance(value, dict) else [value]
+    return value is None or all(type(end) is int for end in ends)
+
+
+def _is_window(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("invert", False), bool)
+
+
+def _is_explicit(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(each, dict) and each.get("time_fmt") for each in value
+    )
+
+
+_SALT_READS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys((*KEYS, *TRIGGER_KEYS), lambda value: value is not None),
+    **dict.fromkeys(RENAMED, lambda value: False),
+    **dict.fromkeys(UNITS, lambda value: value is not None and _is_amount(value)),
+    **dict.fromkeys(("enabled", "dry_run", "jid_include"), _is(bool)),
+    **dict.fromkeys(("run_on_start", "run_after_skip_range"), _is(bool)),
+    **dict.fromkeys(("kwargs", "return_kwargs", "metadata"), _is(dict)),
+    **dict.fromkeys(("range", "skip_during_range"), _is_window),
+    **dict.fromkeys(("run_explicit", "skip_explicit"), _is_explicit),
+    "maxrunning": _is(int),
+    "return_job": lambda value: isinstance(value, bool) or value == "nocache",
+    "splay": _is_splay,
+}
+# The keys that are respelt together, because they say one thing.
+_GROUPS = {
+    **dict.fromkeys(UNITS, tuple(UNITS)),
+    **dict.fromkeys(("once", "once_fmt"), ("once", "once_fmt")),
+    **{old: (old, new) for old, new in RENAMED.items()},
+}
+
+
+def job_spelling(spec: Mapping[str, Any] | Job, job: Job) -> dict[str, Any]:
+    """Plain, unshared data for `spec`, which was read as `job`."""
+    if isinstance(spec, Job):
+        return spec.to_spec()
+    stored = {str.__str__(key): _as_given(key, value) for key, value in spec.items()}
+    misread = {key for key, value in stored.items() if value is _MISREAD}
+    once = stored.get("once")
+    if isinstance(once, str) and not spec.get("once_fmt") and not _SALT_TIME.fullmatch(once):
+        misread.add("once")
+    if all(spec.get(key) is None for key in TRIGGER_KEYS):  # Salt needs a trigger besides
+        misread |= {"run_explicit", "when"}
+    if not misread:
+        return stored
+    respelt = {each for key in misread for each in _GROUPS.get(key, (key,))}
+    kept = {key: value for key, value in stored.items() if key not in respelt}
+    return kept | {key: value for key, value in job.to_spec().items() if key in respelt}
+
+
+def setting_spelling(name: str, value: object, settings: Settings) -> Any:
+    """Plain, unshared data for the setting `name`, which was read into `settings`."""
+    given = _as_given(name, value)
+    return plain(getattr(settings, name)) if given is _MISREAD else given
+
+
+def copy_data(value: object) -> Any:
+    """A plain deep copy. Raises BadValue for anything that is not JSON's kind of data."""
+    if type(value) is bool or (type(value) is str and value.isascii()):
+        return value
+    try:
+        return thaw(freeze(value))
+    except Doubt as doubt:
+        return thaw(doubt.value)
+
+
+def _as_given(key: str, value: object) -> Any:
+    try:
+        data = copy_data(value)
+    except BadValue:  # a datetime, a Window, or one of the runtime keys that Salt never saves
+        return _MISREAD
+    return data if key not in _SALT_READS or _SALT_READS[key](data) else _MISREAD

@@ -1,0 +1,280 @@
+"""The merge rules: what each kind of write does to a document. No I/O."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from minionkit._messages import quoted
+from minionkit.jobs import InvalidJob, Problem
+from minionkit.jobs._internal import SETTINGS, BadValue, flag, in_context
+from minionkit.store._errors import JobNotFound, StoreError
+from minionkit.store._format.document import INTERNAL, LOCAL, Document, home_of
+from minionkit.store._format.lines import Line, make_line
+from minionkit.store._format.salt_spelling import RENAMED
+from minionkit.store._results import Changes
+from minionkit.store._specs import Accepted, Checker, problem, unused_settings
+
+_SWITCH = "enabled"  # both a job's key and the setting for the whole schedule
+
+
+class Draft:
+    """A copy of a document, with writes applied one after another. Dropped if one raises."""
+
+    def __init__(self, base: Document, checker: Checker) -> None:
+        self._base = base
+        self._checker = checker
+        # Each source and name, in order. Every edit must note here, or it may not be saved.
+        self.written: dict[tuple[str, Any], None] = {}
+        self._warnings: list[Problem] = []
+        self.document = attrs.evolve(
+            base,
+            schedule=dict(base.schedule),
+            sources={source: dict(entries) for source, entries in base.sources.items()},
+            paused=dict(base.paused),
+        )
+
+    def put(self, accepted: Accepted) -> None:
+        """Replace local or internal entries."""
+        for name, line in accepted.lines.items():
+            self._replace(home_of(name), line)
+        self._warnings += accepted.warnings
+
+    def remove(self, name: str) -> None:
+        """Remove one local or internal job."""
+        if name in SETTINGS or not self._discard(name):
+            raise JobNotFound("{}; {}.".format(*self._why_not_removable(name)))
+
+    def merge(self, patches: Mapping[str, Any]) -> None:
+        """Patch what stands under `schedule:`."""
+        merged = {}
+        for name, patch in patches.items():
+            if patch is not None:
+                merged[name] = self._patched_entry(name, patch)
+            elif not self._discard(name) and name not in SETTINGS:
+                self._warn("nothing-removed", name, *self._why_not_removable(name))
+        try:
+            accepted = self._checker.accept(merged)
+        except InvalidJob as error:
+            raise InvalidJob((*self._nothing_to_patch(error), *error.problems)) from None
+        for name in merged:
+            patch = patches[name]
+            if name == _SWITCH or (isinstance(patch, dict) and _SWITCH in patch):
+                self._mark_paused(home_of(name), name, False)  # the caller takes the switch over
+        self.put(accepted)
+
+    def sync(self, source: str, accepted: Accepted) -> None:
+        """Make `source` hold exactly these entries."""
+        for name in list(self.document.entries(source)):
+            if name not in accepted.lines and _is_synced_by(source, name):
+                self._delete(source, name)
+        for line in accepted.lines.values():
+            self._replace(source, line)
+        self._warnings += self._in_context(source, accepted.warnings)
+        self._warnings += unused_settings(source, accepted.lines)
+
+    def pause(self, name: str) -> None:
+        """Pause the job that `name` stands for."""
+        source = self._source_of_job(name)
+        if source in (LOCAL, INTERNAL):
+            self._set(source, _switched(self.document.schedule[name], on=False))
+        self._mark_paused(source, name, True)
+
+    def resume(self, name: str) -> None:
+        """Undo a pause, or a local job's own `enabled: false`."""
+        source = self._source_of_job(name)
+        self._mark_paused(source, name, False)
+        entries = self.document.entries(source)
+        if source in (LOCAL, INTERNAL):
+            self._set(source, _switched(entries[name], on=True))
+        elif _is_off(entries[name]) or _is_off(entries.get(_SWITCH)):
+            message = f"the job stays off, because the source {quoted(source)} disables it"
+            self._warn("disabled-by-source", name, message, "enable it there and sync again")
+
+    def pause_all(self) -> None:
+        """Switch the whole schedule off."""
+        self._set(LOCAL, make_line(_SWITCH, False))
+        self._mark_paused(LOCAL, _SWITCH, True)
+
+    def resume_all(self) -> None:
+        """Switch the whole schedule on."""
+        if _is_off(self.document.schedule.get(_SWITCH)):
+            self._delete(LOCAL, _SWITCH)
+
+    def changes(self, revision: str) -> Changes:
+        """How the document now differs from its base."""
+        verdicts = [(_label(name), self._verdict(source, name)) for source, name in self.written]
+
+        def names(wanted: str) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(name for name, verdict in verdicts if verdict == wanted))
+
+        jobs = dict.fromkeys(name for name, _ in verdicts if name not in SETTINGS)
+        return Changes(
+            added=names("added"),
+            changed=names("changed"),
+            removed=names("removed"),
+            shadowed=tuple(name for name in jobs if len(self.document.sources_of(name)) > 1),
+            warnings=tuple(self._in_context(LOCAL, self._warnings)),
+            revision=revision,
+        )
+
+    def _in_context(self, source: str, warnings: list[Problem]) -> list[Problem]:
+        """Drop the warnings that the settings of `source` answer."""
+        if not warnings:
+            return warnings
+        return in_context(warnings, self._checker.settings(self.document.entries(source))[0])
+
+    def _verdict(self, source: str, name: str) -> str:
+        before, after = self._base, self.document
+        old, new = before.entries(source).get(name), after.entries(source).get(name)
+        if _same_line(old, new):
+            was_paused = name in before.paused.get(source, ())
+            is_paused = name in after.paused.get(source, ())
+            return "changed" if new and was_paused != is_paused else "same"
+        if name in SETTINGS or (old and new):
+            return "changed"
+        return "added" if new else "removed"
+
+    def _replace(self, source: str, line: Line) -> None:
+        """Store a new definition, under the pause of the old one."""
+        name = line.key
+        if source in (LOCAL, INTERNAL) and name in self.document.paused.get(source, ()):
+            # Here the file's own switch is the truth, since Salt and editors flip only that.
+            if _is_off(self.document.schedule.get(name)):
+                line = _switched(line, on=False)
+            else:
+                self._mark_paused(source, name, False)
+        self._set(source, line)
+
+    def _set(self, source: str, line: Line) -> None:
+        self.written[source, line.key] = None
+        if source not in (LOCAL, INTERNAL):
+            self.document.sources.setdefault(source, {})
+        entries = self.document.entries(source)
+        if not _same_line(entries.get(line.key), line):
+            entries[line.key] = line
+
+    def _delete(self, source: str, name: str) -> None:
+        self._mark_paused(source, name, False)
+        entries = self.document.entries(source)
+        del entries[name]
+        if not entries:
+            self.document.sources.pop(source, None)
+
+    def _mark_paused(self, source: str, name: str, is_paused: bool) -> None:
+        self.written[source, name] = None
+        paused = self.document.paused
+        names = paused.pop(source, frozenset())
+        if is_paused != (name in names):
+            names ^= {name}
+        if names:
+            paused[source] = names
+
+    def _discard(self, name: str) -> bool:
+        """Delete an entry under `schedule:`, and tell whether there was one."""
+        entries = self.document.schedule
+        keys = [name] if name in entries else [key for key in entries if _label(key) == name]
+        for key in keys:
+            self._delete(home_of(key), key)
+        return bool(keys)
+
+    def _patched_entry(self, name: str, patch: object) -> object:
+        line = self.document.schedule.get(name)
+        if line and isinstance(line.value, dict) and isinstance(patch, dict):
+            # A job that was put with `job_args` is stored with `args`.
+            renamed = {old: new for old, new in RENAMED.items() if old not in line.value}
+            patch = {
+                key if renamed.get(key) in patch else renamed.get(key, key): value
+                for key, value in patch.items()
+            }
+        return _patched(line and line.value, patch)
+
+    def _why_not_removable(self, name: str) -> tuple[str, str]:
+        if name in SETTINGS:
+            return f"{quoted(name)} is a setting, not a job", "reset it with merge() and None"
+        if sources := self.document.sources_of(name):
+            message = f"{quoted(name)} stays, as it comes from the source {quoted(sources[0])}"
+            return message, "sync that source without it, or pause it"
+        return f"there is no job named {quoted(name)} to remove", "check the name"
+
+    def _nothing_to_patch(self, error: InvalidJob) -> list[Problem]:
+        """Explain why a partial spec was judged alone."""
+        problems = []
+        for name in dict.fromkeys(found.job for found in error.problems):
+            if name not in self.document.schedule and (sources := self.document.sources_of(name)):
+                message = f"merge() cannot patch it: it comes from the source {quoted(sources[0])}"
+                hint = "sync that source, or put() a whole local job over it"
+                problems.append(problem("error", "other-source", name, message, hint))
+        return problems
+
+    def _source_of_job(self, name: str) -> str:
+        sources = () if name in SETTINGS else self.document.sources_of(name)
+        if not sources:
+            raise JobNotFound(f"there is no job named {quoted(name)}; check the name.")
+        return sources[0]
+
+    def _warn(self, code: str, name: str, message: str, hint: str) -> None:
+        self._warnings.append(problem("warning", code, _label(name), message, hint))
+
+
+def _label(key: object) -> str:
+    """A name as its problem shows it: YAML makes numbers and booleans of some unquoted names."""
+    return key if isinstance(key, str) else quoted(key)
+
+
+def _is_synced_by(source: str, name: object) -> bool:
+    """Whether a sync of `source` that leaves `name` out removes it."""
+    if source in (LOCAL, INTERNAL):
+        return home_of(name) == source and name not in SETTINGS
+    return True
+
+
+def _patched(target: object, patch: object) -> object:
+    """RFC 7386. A typed value is whole, so it replaces."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _patched(result.get(key), value)
+    return result
+
+
+def _is_off(line: Line | None) -> bool:
+    if line is None:
+        return False
+    value = line.value
+    if line.key != _SWITCH:
+        value = value.get(_SWITCH, True) if isinstance(value, dict) else True
+    try:
+        return not flag(value)
+    except BadValue:
+        return True  # an unreadable switch runs nothing
+
+
+def _switched(line: Line, *, on: bool) -> Line:
+    """The job, or the setting, as Salt needs it to be on or off."""
+    if line.key == _SWITCH:
+        return make_line(_SWITCH, on)
+    if not isinstance(line.value, dict):
+        raise StoreError(f"{quoted(line.key)} is not a job, so it has no switch. Remove it.")
+    if not on:
+        return make_line(line.key, {**line.value, _SWITCH: False})
+    return make_line(line.key, _patched(line.value, {_SWITCH: None})) if _is_off(line) else line
+
+
+def _same_line(old: Line | None, new: Line | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    return old.text == new.text or _same(old.value, new.value)
+
+
+def _same(old: Any, new: Any) -> bool:
+    """Equal but for the order of keys. Unlike `==`, this tells 1 from 1.0 and from true."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_same(old[key], new[key]) for key in old)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_same, old, new))
+    return repr(old) == repr(new)

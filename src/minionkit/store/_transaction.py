@@ -1,0 +1,130 @@
+"""The writes, which a store makes at once and a transaction collects."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from minionkit._messages import quoted
+from minionkit.errors import UsageError
+from minionkit.jobs import InvalidJob, Job
+from minionkit.store._format.document import INTERNAL, home_of, is_source_name
+from minionkit.store._merge import Draft
+from minionkit.store._results import Changes
+from minionkit.store._specs import Checker, copy_patch, problem
+
+Edit = Callable[[Draft], None]
+_Result = TypeVar("_Result")
+
+
+class Writer(ABC, Generic[_Result]):
+    """Checks each write as far as it can alone, and hands it on as an edit for the latest state."""
+
+    _checker: Checker
+
+    @abstractmethod
+    def _submit(self, edit: Edit) -> _Result: ...
+
+    def put(self, name: str, spec: Mapping[str, Any] | Job) -> _Result:
+        """Add or replace one job: an internal one if `name` starts with `__`, else a local one."""
+        if not isinstance(name, str):
+            raise InvalidJob(self._checker.job(name, spec)[1])
+        accepted = self._checker.accept({name: spec}, settings=False)
+        return self._submit(lambda draft: draft.put(accepted))
+
+    def remove(self, name: str) -> _Result:
+        """Remove a local or internal job. Raises JobNotFound if there is none of that name."""
+        _check_name(name)
+        return self._submit(lambda draft: draft.remove(name))
+
+    def merge(self, patches: Mapping[str, Any]) -> _Result:
+        """Patch local jobs, internal jobs and settings key by key, as in RFC 7386.
+
+        None deletes a key, a job or a setting. A typed Job replaces the whole job.
+        """
+        _check_mapping("merge", patches)
+        own_copy = {name: copy_patch(patch) for name, patch in patches.items()}
+        return self._submit(lambda draft: draft.merge(own_copy))
+
+    def sync(self, source: str, jobs: Mapping[str, Any]) -> _Result:
+        """Make one source hold exactly `jobs`, and touch no other.
+
+        Settings among `jobs` are the schedule's if the source is local. Otherwise they apply to
+        that source's jobs alone.
+        """
+        if not is_source_name(source):
+            raise UsageError(f"a source needs a short name such as 'pillar', not {quoted(source)}")
+        _check_mapping("sync", jobs)
+        _check_belonging(source, jobs)
+        accepted = self._checker.accept(jobs)
+        return self._submit(lambda draft: draft.sync(source, accepted))
+
+    def pause(self, name: str) -> _Result:
+        """Switch off a job of any source until `resume`. The pause outlasts `put` and `sync`."""
+        _check_name(name)
+        return self._submit(lambda draft: draft.pause(name))
+
+    def resume(self, name: str) -> _Result:
+        """Switch a job on again."""
+        _check_name(name)
+        return self._submit(lambda draft: draft.resume(name))
+
+    def pause_all(self) -> _Result:
+        """Switch off the whole schedule until `resume_all`."""
+        return self._submit(Draft.pause_all)
+
+    def resume_all(self) -> _Result:
+        """Switch the whole schedule on again. Jobs that were paused one by one stay paused."""
+        return self._submit(Draft.resume_all)
+
+
+class Transaction(Writer[None]):
+    """Writes that take effect together when the `with` block of `store.transaction()` ends."""
+
+    def __init__(self, checker: Checker) -> None:
+        self._checker = checker
+        self._edits: list[Edit] = []
+        self._is_open = True
+        self._changes: Changes | None = None
+
+    @property
+    def changes(self) -> Changes:
+        """What the transaction did, or in a dry run would do."""
+        if self._changes is None:
+            raise UsageError("a transaction has changes only after its `with` block has succeeded")
+        return self._changes
+
+    def _submit(self, edit: Edit) -> None:
+        if not self._is_open:
+            raise UsageError("this transaction has ended; write inside its `with` block")
+        self._edits.append(edit)
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise UsageError(f"a job's name must be text, not {quoted(name)}")
+
+
+def _check_mapping(method: str, value: object) -> None:
+    if not isinstance(value, Mapping):
+        hint = " To empty the source, pass {}." if method == "sync" else ""
+        raise UsageError(
+            f"{method}() takes a mapping of names to jobs, not {quoted(value)}; "
+            f"nothing was changed.{hint}"
+        )
+
+
+def _check_belonging(source: str, jobs: Mapping[str, Any]) -> None:
+    strays = [name for name in jobs if (home_of(name) == INTERNAL) != (source == INTERNAL)]
+    if not strays:
+        return
+    if source == INTERNAL:
+        message = "the source 'internal' holds only names that start with '__'"
+        hint = "rename it, or write it to another source"
+    else:
+        message = (
+            f"a name that starts with '__' is internal, so not for the source {quoted(source)}"
+        )
+        hint = "rename it, or write it with put() or sync('internal', ...)"
+    raise InvalidJob(
+        [problem("error", "wrong-source", str(name), message, hint) for name in strays]
+    )
