@@ -10,8 +10,7 @@ from minionkit.jobs._problems import InvalidJob, Problem
 from minionkit.jobs._schedule import Schedule, Settings
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.splay import Splay
-from minionkit.jobs._times.triggers import Every, Once, Trigger, When
+from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger, When
 from minionkit.jobs._times.window import Window
 
 __all__ = [

@@ -6,8 +6,9 @@ from minionkit.jobs._job import assemble
 from minionkit.jobs._keys import KEYS, KNOWN, TRIGGER_KEYS, looks_like_job
 from minionkit.jobs._parse import SETTINGS, check_job, check_options, check_settings, in_context
 from minionkit.jobs._problems import Doubt, Severity
+from minionkit.jobs._times.local_zone import local_zone
 from minionkit.jobs._times.triggers import UNITS
-from minionkit.jobs._times.zones import find_zone, local_zone
+from minionkit.jobs._times.zones import find_zone
 from minionkit.jobs._to_spec import plain
 from minionkit.jobs._validate.arguments import freeze
 from minionkit.jobs._validate.signature import Functions

@@ -12,8 +12,7 @@ from minionkit.jobs._keys import KEY_OF_FIELD, KEYS, KNOWN
 from minionkit.jobs._problems import Finding, InvalidJob, Problem, kind
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.splay import Splay
-from minionkit.jobs._times.triggers import Every, Once, Trigger, When
+from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
 from minionkit.jobs._validate.entry import review

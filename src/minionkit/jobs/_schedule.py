@@ -9,7 +9,7 @@ from minionkit.errors import UsageError
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict
 from minionkit.jobs._job import Job
 from minionkit.jobs._problems import Doubt, Problem
-from minionkit.jobs._times.splay import Splay
+from minionkit.jobs._times.triggers import Splay
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._validate import filters, values
 from minionkit.jobs._validate.signature import function_name

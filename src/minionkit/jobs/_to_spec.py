@@ -7,8 +7,7 @@ from typing import Any
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.splay import Splay
-from minionkit.jobs._times.triggers import Every, Once, Trigger
+from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._validate.filters import in_largest_unit
 

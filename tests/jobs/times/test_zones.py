@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from minionkit.jobs import Cron
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._times import zones
-from minionkit.jobs._times.zones import find_zone, local_zone
+from minionkit.jobs._times.local_zone import local_zone
+from minionkit.jobs._times.zones import find_zone
 from tests.jobs.times import BERLIN, EXTREMES, at
 
 
@@ -89,7 +89,7 @@ def test_a_posix_rule_gives_the_daylight_saving_changes(monkeypatch):
 @pytest.fixture
 def localtime(monkeypatch, tmp_path):
     monkeypatch.delenv("TZ", raising=False)
-    monkeypatch.setattr(zones, "_LOCALTIME", str(tmp_path / "localtime"))
+    monkeypatch.setattr("minionkit.jobs._times.local_zone._LOCALTIME", str(tmp_path / "localtime"))
     return tmp_path / "localtime"
 
 

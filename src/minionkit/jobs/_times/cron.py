@@ -1,4 +1,4 @@
-"""The cron trigger."""
+"""The cron trigger: parsing a whole expression, finding its times, and describing it."""
 
 import math
 import re
@@ -11,11 +11,10 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._times import daylight_saving
+from minionkit.jobs._times import daylight_saving as dst
 from minionkit.jobs._times.cron_syntax import FIELDS, YEAR, Values, read_field
-from minionkit.jobs._times.cron_words import in_words
 from minionkit.jobs._times.daylight_saving import DAY
-from minionkit.jobs._times.days import ALL_DAYS, ALL_WEEKDAYS, Days
+from minionkit.jobs._times.days import ALL_DAYS, ALL_WEEKDAYS, WEEKDAY_NAMES, Days
 
 _MAX_LENGTH = 1000
 _HINT = "write five fields (minute, hour, day of month, month, day of week), as in '30 2 * * mon'"
@@ -39,63 +38,63 @@ class Cron:
     """
 
     expression: str = attrs.field(eq=False)
-    _rule: "_Rule" = attrs.field(repr=False)
+    _parsed: "_Expression" = attrs.field(repr=False)
 
     def __init__(self, expression: str) -> None:
         if not isinstance(expression, str) or len(expression) > _MAX_LENGTH:
             raise BadValue("bad-cron", f"{quoted(expression)} is not a cron expression", _HINT)
         object.__setattr__(self, "expression", expression)
-        object.__setattr__(self, "_rule", _read(expression))
+        object.__setattr__(self, "_parsed", _parse(expression))
 
     def __str__(self) -> str:
-        table = self._rule.timetable
-        words = table and in_words(table.days, table.hours, table.minutes, table.seconds)
+        table = self._parsed.timetable
+        words = table and _in_words(table)
         return words or f"on cron '{' '.join(self.expression.split())}'"
 
     @property
     def fixed_time(self) -> bool:
         """Whether it names times of day. If `*` leads the minute or hour, it follows real time."""
-        return self._rule.fixed_time
+        return self._parsed.fixed_time
 
     @property
     def hashed(self) -> bool:
         """Whether it uses `H`, so that its times depend on the seed."""
-        return self._rule.timetable is None
+        return self._parsed.timetable is None
 
     def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
         """Return the first run after the timestamp `t`, or None if there is none."""
-        return (self._rule.timetable or self._rule.seeded(seed)).next_after(t, zone)
+        return (self._parsed.timetable or self._parsed.seeded(seed)).next_after(t, zone)
 
     def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
         """Return the latest run at or before the timestamp `t`, or None if there is none."""
-        return (self._rule.timetable or self._rule.seeded(seed)).last_until(t, zone)
+        return (self._parsed.timetable or self._parsed.seeded(seed)).last_until(t, zone)
 
 
 @attrs.define(eq=False)
 class _Timetable:
-    """The times of one expression, with any H settled."""
+    """The times that one expression matches, after a value has been chosen for each H."""
 
     days: Days
     hours: Values
     minutes: Values
     seconds: Values
     fixed_time: bool
-    # The last answer and the span it holds for. Jobs with one expression all ask the same
-    # question in turn. It is replaced whole, so threads need no lock.
+    # Caches the last answer as (zone, asked at, answer), since jobs that share an expression ask
+    # the same question in turn. It is replaced atomically, so threads need no lock.
     _memo: tuple[tzinfo | None, float, float] = attrs.field(init=False, default=(None, 0, 0))
 
     def next_after(self, t: float, zone: tzinfo) -> float | None:
         known_zone, since, known = self._memo
         if since <= t < known and zone is known_zone:
             return known
-        find = daylight_saving.next_fixed if self.fixed_time else daylight_saving.next_shown
+        find = dst.next_fixed_time if self.fixed_time else dst.next_clock_match
         answer = find(self._first_from, t, zone)
         if answer is not None:
             self._memo = zone, t, answer
         return answer
 
     def last_until(self, t: float, zone: tzinfo) -> float | None:
-        find = daylight_saving.last_fixed if self.fixed_time else daylight_saving.last_shown
+        find = dst.last_fixed_time if self.fixed_time else dst.last_clock_match
         return find(self._last_until, t, zone)
 
     def _first_from(self, wall: int) -> int | None:
@@ -131,8 +130,8 @@ class _Timetable:
 
 
 @attrs.frozen
-class _Rule:
-    """What an expression means: for each field, the sets of values that a seed picks from."""
+class _Expression:
+    """A parsed expression: for each field, the sets of values that a seed picks from."""
 
     choices: tuple[tuple[Values, ...], ...]
     either_day: bool
@@ -140,7 +139,7 @@ class _Rule:
     timetable: _Timetable | None = attrs.field(init=False, eq=False)
 
     @timetable.default
-    def _unless_hashed(self) -> _Timetable | None:
+    def _default_timetable(self) -> _Timetable | None:
         return self._pick(0) if math.prod(map(len, self.choices)) == 1 else None
 
     def seeded(self, seed: str) -> _Timetable:
@@ -160,13 +159,13 @@ class _Rule:
         return _Timetable(dates, hours, minutes, seconds, self.fixed_time)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)  # Expressions share their Days, which saves memory.
 def _days(days: Values, months: Values, weekdays: Values, years: Values, either: bool) -> Days:
     return Days(days=days, months=months, weekdays=weekdays, years=years or None, either=either)
 
 
-@lru_cache(maxsize=4096)
-def _read(expression: str) -> _Rule:
+@lru_cache(maxsize=4096)  # Jobs with one expression share its timetable, and so its last answer.
+def _parse(expression: str) -> _Expression:
     texts = _split(expression)
     minutes, hours, days, months, weekdays, seconds, years = (
         ((),) if field is YEAR and text == "*" else read_field(field, text)
@@ -176,17 +175,13 @@ def _read(expression: str) -> _Rule:
     either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
     if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):
         days, weekdays, either = (ALL_DAYS,), (ALL_WEEKDAYS,), False
-    if not _always_fires((days, months, weekdays, years), either):
+    choices = product(days, months, weekdays, years)
+    if any(_days(*picked, either).first_from(0) is None for picked in choices):
         some = " for some values of H" if len(days) * len(months) * len(weekdays) > 1 else ""
         message = f"cron {quoted(expression)} never fires{some}: there is no such date"
         raise BadValue("cron-never-fires", message, "check the day and month; L is the last day")
     fixed_time = texts[0][0] != "*" and texts[1][0] != "*"
-    return _Rule((minutes, hours, days, months, weekdays, seconds, years), either, fixed_time)
-
-
-@lru_cache(maxsize=1024)
-def _always_fires(choices: tuple[tuple[Values, ...], ...], either: bool) -> bool:
-    return all(_days(*picked, either).first_from(0) is not None for picked in product(*choices))
+    return _Expression((minutes, hours, days, months, weekdays, seconds, years), either, fixed_time)
 
 
 def _split(expression: str) -> list[str]:
@@ -210,3 +205,33 @@ def _split(expression: str) -> list[str]:
         message = f"cron {quoted(expression)} needs 5 to 7 fields, and has {len(texts)}"
         raise BadValue("bad-cron", message, _HINT)
     return texts + ["0", "*"][len(texts) - 5 :]
+
+
+def _in_words(table: _Timetable) -> str | None:
+    """Describe the times, or return None where the expression itself is easier to read."""
+    which, hours, minutes = _day_words(table.days), table.hours, table.minutes
+    if which is None or table.seconds != (0,):
+        return None
+    if len(hours) * len(minutes) <= 4:
+        times = ", ".join(f"{hour:02}:{minute:02}" for hour in hours for minute in minutes)
+        return f"every {which} at {times}"
+    step = 60 // len(minutes)
+    if len(hours) != 24 or which != "day":
+        return None
+    if step == 60:
+        return f"every hour at :{minutes[0]:02}"
+    if minutes == tuple(range(0, 60, step)) and 60 % step == 0:
+        return "every minute" if step == 1 else f"every {step} minutes from :00"
+    return None
+
+
+def _day_words(days: Days) -> str | None:
+    if days == Days():
+        return "day"
+    if days == Days(weekdays=(1, 2, 3, 4, 5)):
+        return "weekday"
+    if days == Days(weekdays=days.weekdays) and days.weekdays[-1] < 7:
+        return ", ".join(WEEKDAY_NAMES[day] for day in days.weekdays)
+    if days == Days(days=days.days[:1]) and days.days[0] <= 31:
+        return f"month on day {days.days[0]}"
+    return None

@@ -1,7 +1,7 @@
-"""Reading one field of a cron expression.
+"""Parses one field of a cron expression.
 
-croniter expands names, ranges and steps. The forms that it misreads, or that its releases read
-differently, are settled here first, so that an expression means the same under every release.
+croniter expands names and ranges. The forms that it misreads, or that its releases read
+differently, are handled here first, so that an expression means the same under every release.
 """
 
 import re
@@ -19,18 +19,18 @@ class Field(NamedTuple):
     name: str
     low: int
     high: int
-    column: int  # Where croniter is asked to read it.
-    takes: str
+    column: int  # Its position in the expression that is passed to croniter.
+    syntax: str
 
 
 MINUTE = Field("minute", 0, 59, 0, "0-59")
 HOUR = Field("hour", 0, 23, 1, "0-23")
-DAY = Field("day-of-month", 1, 31, 2, "1-31, L, LW or a form like 15W")
+MONTHDAY = Field("day-of-month", 1, 31, 2, "1-31, L, LW or a form like 15W")
 MONTH = Field("month", 1, 12, 3, "1-12 or jan-dec")
 WEEKDAY = Field("day-of-week", 0, 6, 4, "0-7, sun-sat, or a form like fri#2 or L5")
 SECOND = Field("second", 0, 59, 0, "0-59 (seconds come sixth, not first)")
 YEAR = Field("year", 1970, 2099, 6, "1970-2099")
-FIELDS = (MINUTE, HOUR, DAY, MONTH, WEEKDAY, SECOND, YEAR)
+FIELDS = (MINUTE, HOUR, MONTHDAY, MONTH, WEEKDAY, SECOND, YEAR)
 
 _VALUE = r"(\d{1,4}|[a-z]{3})"
 _RANGE = rf"(?:\*|{_VALUE}(?:-{_VALUE})?)(?:/(\d{{1,9}}))?"
@@ -42,13 +42,13 @@ _FULL_NAME = "|".join(WEEKDAY_NAMES + MONTH_NAMES).lower()
 def read_field(field: Field, text: str) -> tuple[Values, ...]:
     """Return each set of values that a field can stand for. Only H gives more than one."""
     plain = re.sub(_FULL_NAME, lambda name: name[0][:3], text.lower())
-    if plain == "?" and field in (DAY, WEEKDAY):
+    if plain == "?" and field in (MONTHDAY, WEEKDAY):
         plain = "*"
     try:
         terms = [_choices(field, term) for term in dict.fromkeys(plain.split(","))]
-    except _Unreadable as error:
+    except ValueError as error:
         message = f"the cron {field.name} field cannot be {quoted(text)}"
-        hint = str(error) or f"it takes {field.takes}, with lists, ranges and steps"
+        hint = str(error) or f"it takes {field.syntax}, with lists, ranges and steps"
         raise BadValue("bad-cron", message, hint) from None
     count = max(map(len, terms))
     return tuple(
@@ -57,18 +57,15 @@ def read_field(field: Field, text: str) -> tuple[Values, ...]:
     )
 
 
-class _Unreadable(Exception):
-    """A term is refused. The text, if any, is the hint."""
-
-
 def _choices(field: Field, term: str) -> list[Values]:
+    """Expand one term of a list, or raise ValueError with an optional hint as its text."""
     if not term.isascii():
-        raise _Unreadable
+        raise ValueError
     if re.match(r"r($|[(/])", term):
-        raise _Unreadable("R changes on every start; write H, which stays put for each job")
+        raise ValueError("R changes on every start; write H, which stays put for each job")
     if field != YEAR and (match := re.fullmatch(_HASHED, term)):
         return _hashed(field, *match.groups())
-    if field == DAY:
+    if field == MONTHDAY:
         return [_day_term(term)]
     return [_weekday_term(term) if field == WEEKDAY else _range(field, term)]
 
@@ -77,7 +74,7 @@ def _hashed(field: Field, first: str | None, last: str | None, step: str | None)
     if first:
         span = _range(field, f"{first}-{last}")
     else:  # Every month has a 28th.
-        span = tuple(range(field.low, (28 if field == DAY and not step else field.high) + 1))
+        span = tuple(range(field.low, (28 if field == MONTHDAY and not step else field.high) + 1))
     stride = _step(field, step) if step else len(span)
     return [span[start::stride] for start in range(min(stride, len(span)))]
 
@@ -86,8 +83,8 @@ def _day_term(term: str) -> Values:
     if term in ("l", "lw"):
         return (LAST_DAY if term == "l" else NEAREST + LAST_DAY,)
     if match := re.fullmatch(r"(\d\d?)w|w(\d\d?)", term):
-        return (NEAREST + _value(DAY, match[1] or match[2]),)
-    return _range(DAY, re.sub(r"-l\b", "-31", term))
+        return (NEAREST + _value(MONTHDAY, match[1] or match[2]),)
+    return _range(MONTHDAY, re.sub(r"-l\b", "-31", term))
 
 
 def _weekday_term(term: str) -> Values:
@@ -103,12 +100,12 @@ def _range(field: Field, term: str) -> Values:
     """Expand `*`, a value or a range, with any step, in the order of counting."""
     match = re.fullmatch(_RANGE, term)
     if not match:
-        raise _Unreadable
+        raise ValueError
     first, last, step = match.groups()
     low = _value(field, first) if first else field.low
     high = _value(field, last) if last else field.high if step or not first else low
     if low > high and field == YEAR:
-        raise _Unreadable("put the earlier year first")
+        raise ValueError("put the earlier year first")
     if low > high:  # croniter's releases step differently over the wrap.
         span = _span(field, low, field.high) + _span(field, field.low, high)
     else:
@@ -124,7 +121,7 @@ def _span(field: Field, low: int, high: int) -> Values:
 def _step(field: Field, text: str) -> int:
     size = field.high - field.low + 1
     if not 1 <= int(text) <= size:
-        raise _Unreadable(
+        raise ValueError(
             f"a step counts within its field, so it must be 1 to {size}; "
             "for a longer period use an interval, such as 'minutes: 90'"
         )
@@ -135,7 +132,7 @@ def _value(field: Field, text: str) -> int:
     return _expand(field, text)[0]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)  # croniter is slow, and most expressions use the same few terms.
 def _expand(field: Field, term: str) -> Values:
     from croniter import CroniterError, croniter
 
@@ -144,5 +141,5 @@ def _expand(field: Field, term: str) -> Values:
     try:
         values = croniter.expand(" ".join(columns))[0][field.column]
     except CroniterError:
-        raise _Unreadable from None
+        raise ValueError from None
     return tuple(range(field.low, field.high + 1) if values == ["*"] else map(int, values))

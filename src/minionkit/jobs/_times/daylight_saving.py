@@ -1,8 +1,9 @@
-"""Between instants and what a zone's clock shows. All daylight-saving rules are here.
+"""Converts between instants and wall times. All daylight-saving rules are here.
 
 An instant is POSIX seconds. A wall time is the same count on the zone's clock: the instant plus
 the zone's offset. A search takes a wall time and returns the nearest matching one, itself
 included, or None. The code assumes that a zone changes its offset at most once in two days.
+A gap is the wall time skipped when clocks go forward, and a fold is the time that repeats.
 """
 
 import math
@@ -19,7 +20,7 @@ LAST = 253402300800 - 2 * DAY
 Search = Callable[[int], int | None]
 
 
-def whole(t: float) -> int:
+def whole_second(t: float) -> int:
     """Round an instant down to a second that the calendar can hold."""
     return math.floor(t) if FIRST < t < LAST else LAST if t > 0 else FIRST
 
@@ -33,7 +34,7 @@ def offset_at(t: int, zone: tzinfo) -> int:
     return int(offset.total_seconds()) if offset else 0
 
 
-def _change(early: int, late: int, zone: tzinfo) -> int:
+def _transition(early: int, late: int, zone: tzinfo) -> int:
     """Return the first instant of the new offset, given an instant on each side."""
     old = offset_at(early, zone)
     while late - early > 1:
@@ -52,54 +53,54 @@ def instant_of(wall: int, zone: tzinfo) -> int:
         return wall - old
     if offset_at(wall - new, zone) == new:
         return wall - new
-    return _change(wall - new, wall - old, zone)
+    return _transition(wall - new, wall - old, zone)
 
 
-def _reached(t: int, zone: tzinfo) -> int:
+def _latest_wall(t: int, zone: tzinfo) -> int:
     """Return the latest wall time shown up to `t`. It stands still while an hour repeats."""
     old, new = offset_at(t - DAY, zone), offset_at(t, zone)
     if old > new and offset_at(t - (old - new), zone) == old:
-        return _change(t - (old - new), t, zone) - 1 + old
+        return _transition(t - (old - new), t, zone) - 1 + old
     return t + new
 
 
-def next_fixed(search: Search, t: float, zone: tzinfo) -> float | None:
+def next_fixed_time(search: Search, t: float, zone: tzinfo) -> float | None:
     """Return the first match after `t`, where each wall time happens exactly once."""
-    wall = search(_reached(whole(t), zone) + 1)
+    wall = search(_latest_wall(whole_second(t), zone) + 1)
     return None if wall is None else _on_calendar(instant_of(wall, zone))
 
 
-def last_fixed(search: Search, t: float, zone: tzinfo) -> float | None:
+def last_fixed_time(search: Search, t: float, zone: tzinfo) -> float | None:
     """Return the latest match up to `t`, where each wall time happens exactly once."""
-    wall = search(_reached(whole(t), zone))
+    wall = search(_latest_wall(whole_second(t), zone))
     return None if wall is None else _on_calendar(instant_of(wall, zone))
 
 
-def next_shown(search: Search, t: float, zone: tzinfo) -> float | None:
+def next_clock_match(search: Search, t: float, zone: tzinfo) -> float | None:
     """Return the first instant after `t` at which the clock shows a match."""
-    return _shown(search, whole(t) + 1, zone, 1)
+    return _clock_match(search, whole_second(t) + 1, zone, 1)
 
 
-def last_shown(search: Search, t: float, zone: tzinfo) -> float | None:
+def last_clock_match(search: Search, t: float, zone: tzinfo) -> float | None:
     """Return the latest instant up to `t` at which the clock showed a match."""
-    return _shown(search, whole(t), zone, -1)
+    return _clock_match(search, whole_second(t), zone, -1)
 
 
-def _shown(search: Search, t: int, zone: tzinfo, way: int) -> float | None:
+def _clock_match(search: Search, t: int, zone: tzinfo, direction: int) -> float | None:
     while True:
         offset = offset_at(t, zone)
         wall = search(t + offset)
         distance = math.inf if wall is None else abs(wall - offset - t)
         # An answer counts only if the offset holds all the way to it, so go a day at most.
-        ahead = t + way * int(min(distance, DAY))
+        ahead = t + direction * int(min(distance, DAY))
         if offset_at(ahead, zone) != offset:
-            t = _change(t, ahead, zone) if way > 0 else _change(ahead, t, zone) - 1
+            t = _transition(t, ahead, zone) if direction > 0 else _transition(ahead, t, zone) - 1
         elif wall is None:
             return None
         elif distance <= DAY:
             return _on_calendar(ahead)
         else:
-            t += way * int(max(DAY, distance - DAY))
+            t += direction * int(max(DAY, distance - DAY))
 
 
 def _on_calendar(t: int) -> float | None:

@@ -58,9 +58,9 @@ class Days:
         for year in self.years or range(start.year, min(start.year + _SEARCH_YEARS, 10000)):
             for month in self.months if year >= start.year else ():
                 if year > start.year or month >= start.month:
-                    eve, days = self._month(year, month)
-                    if (index := bisect_left(days, day - eve)) < len(days):
-                        return eve + days[index]
+                    day_zero, days = self._month(year, month)
+                    if (index := bisect_left(days, day - day_zero)) < len(days):
+                        return day_zero + days[index]
         return None
 
     def last_until(self, day: int) -> int | None:
@@ -73,27 +73,27 @@ class Days:
         for year in reversed(self.years or range(max(end.year - _SEARCH_YEARS, 1), end.year + 1)):
             for month in reversed(self.months) if year <= end.year else ():
                 if year < end.year or month <= end.month:
-                    eve, days = self._month(year, month)
-                    if index := bisect_right(days, day - eve):
-                        return eve + days[index - 1]
+                    day_zero, days = self._month(year, month)
+                    if index := bisect_right(days, day - day_zero):
+                        return day_zero + days[index - 1]
         return None
 
     def _month(self, year: int, month: int) -> tuple[int, tuple[int, ...]]:
-        """Return the day before a month begins, and the month's matching dates."""
-        eve = day_number(date(year, month, 1)) - 1
-        length = 31 if month == 12 else day_number(date(year, month + 1, 1)) - 1 - eve
-        eve_weekday = (eve + 4) % 7  # Day 0 was a Thursday.
-        return eve, _dates(self.days, self.weekdays, self.either, eve_weekday, length)
+        """Return the number of the day before the 1st, and the month's matching dates."""
+        day_zero = day_number(date(year, month, 1)) - 1
+        length = 31 if month == 12 else day_number(date(year, month + 1, 1)) - 1 - day_zero
+        weekday_zero = (day_zero + 4) % 7  # Day 0 was a Thursday.
+        return day_zero, _month_dates(self.days, self.weekdays, self.either, weekday_zero, length)
 
 
 @lru_cache(maxsize=2048)
-def _dates(
-    days: tuple[int, ...], weekdays: tuple[int, ...], either: bool, eve_weekday: int, length: int
+def _month_dates(
+    days: tuple[int, ...], weekdays: tuple[int, ...], either: bool, weekday_zero: int, length: int
 ) -> tuple[int, ...]:
-    by_date = {_date(code, eve_weekday, length) for code in days}
+    by_date = {_resolve_day_code(code, weekday_zero, length) for code in days}
     matches = []
     for day in range(1, length + 1):
-        weekday = (eve_weekday + day) % 7
+        weekday = (weekday_zero + day) % 7
         by_weekday = (
             weekday in weekdays
             or (day + 6) // 7 * NTH + weekday in weekdays
@@ -104,11 +104,11 @@ def _dates(
     return tuple(matches)
 
 
-def _date(code: int, eve_weekday: int, length: int) -> int:
+def _resolve_day_code(code: int, weekday_zero: int, length: int) -> int:
     if code < NEAREST:
         return length if code == LAST_DAY else code
     day = min(code - NEAREST, length)
-    weekday = (eve_weekday + day) % 7
+    weekday = (weekday_zero + day) % 7
     # The nearest weekday is never in another month.
     if weekday == 6:
         return day - 1 if day > 1 else day + 2

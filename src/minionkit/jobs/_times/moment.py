@@ -1,4 +1,7 @@
-"""A time as people write it: on one date, or every day, week, month or year."""
+"""A time as people write it: on one date, or every day, week, month or year.
+
+`Moment` is public. Other modules look inside one through `parts_of`, `rule_of` and `rolled_over`.
+"""
 
 import math
 import re
@@ -9,27 +12,55 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._times import daylight_saving
+from minionkit.jobs._times import daylight_saving as dst
 from minionkit.jobs._times.daylight_saving import DAY
 from minionkit.jobs._times.days import MONTH_NAMES, WEEKDAY_NAMES, Days, day_number
 from minionkit.jobs._times.moment_syntax import HINT, Parts, read_time
 
-_MAX_LENGTH = 100
+_MAX_TEXT = 100
+
+
+@attrs.frozen
+class TimeRule:
+    """When a moment occurs, whatever its spelling."""
+
+    seconds: float  # From the start of each of `days`, or from the epoch if there are none.
+    days: Days | None
+    offset: int | None  # From UTC. None follows the zone that is passed in.
+
+    def zone(self, default: tzinfo) -> tzinfo:
+        return default if self.offset is None else timezone(timedelta(seconds=self.offset))
+
+    def instant(self, zone: tzinfo) -> float:
+        """Return the timestamp of a dated moment."""
+        if self.offset is not None:
+            return self.seconds
+        second = math.floor(self.seconds)
+        instant = dst.instant_of(second, zone)
+        in_gap = second != self.seconds and instant + dst.offset_at(instant, zone) != second
+        return float(instant) if in_gap else instant + (self.seconds - second)
+
+    def first_from(self, wall: int) -> int | None:
+        seconds = int(self.seconds)
+        day = self.days.first_from(-((seconds - wall) // DAY)) if self.days else None
+        return None if day is None else day * DAY + seconds
+
+    def last_until(self, wall: int) -> int | None:
+        seconds = int(self.seconds)
+        day = self.days.last_until((wall - seconds) // DAY) if self.days else None
+        return None if day is None else day * DAY + seconds
 
 
 @attrs.frozen(repr=False)
 class Moment:
-    """A time on one date, or one that comes round again. Make one with `Moment.parse`.
+    """A time on one date, or one that repeats. Make one with `Moment.parse`.
 
     Without an offset it is read on the clock of whichever zone it is asked about. A time that
     daylight saving skips happens at the end of the gap, and a repeated one on its first pass.
     """
 
     _parts: Parts = attrs.field(eq=False, alias="_parts")
-    # Seconds from the epoch if dated, else from the start of each of `_days`.
-    _seconds: float = attrs.field(alias="_seconds")
-    _days: Days | None = attrs.field(alias="_days")
-    _offset: int | None = attrs.field(alias="_offset")
+    _rule: TimeRule = attrs.field(alias="_rule")
 
     @classmethod
     def parse(cls, value: object, fmt: str | None = None) -> "Moment":
@@ -38,12 +69,12 @@ class Moment:
             time_format(fmt)
             if type(value) is int and 0 < value < 10**14:  # 20270608, for '%Y%m%d'
                 value = str(value)
-        if isinstance(value, str) and len(value) <= _MAX_LENGTH:
+        if isinstance(value, str) and len(value) <= _MAX_TEXT:
             return _from_text(value, fmt)
         if isinstance(value, Moment):
             return value
         if isinstance(value, date | time):
-            return _build(_parts_of(value))
+            return _build(_datetime_parts(value))
         raise _not_a_time(value)
 
     def __str__(self) -> str:
@@ -66,70 +97,45 @@ class Moment:
     @property
     def dated(self) -> bool:
         """Whether it has a full date, and so happens once."""
-        return self._days is None
+        return self._rule.days is None
 
     def next_after(self, t: float, zone: tzinfo) -> float | None:
         """Return the first occurrence after the timestamp `t`, or None if there is none."""
         if self.dated:
-            instant = self._instant(zone)
-            return instant if t < instant <= daylight_saving.LAST else None
-        return daylight_saving.next_fixed(self._first_from, t, self._zone(zone))
+            instant = self._rule.instant(zone)
+            return instant if t < instant <= dst.LAST else None
+        return dst.next_fixed_time(self._rule.first_from, t, self._rule.zone(zone))
 
     def last_until(self, t: float, zone: tzinfo) -> float | None:
         """Return the latest occurrence at or before the timestamp `t`, or None."""
         if self.dated:
-            instant = self._instant(zone)
-            return instant if instant <= min(t, daylight_saving.LAST) else None
-        return daylight_saving.last_fixed(self._last_until, t, self._zone(zone))
+            instant = self._rule.instant(zone)
+            return instant if instant <= min(t, dst.LAST) else None
+        return dst.last_fixed_time(self._rule.last_until, t, self._rule.zone(zone))
 
-    # The rest serves windows and triggers too.
 
-    @property
-    def _cycle(self) -> str:
-        year, month, day, weekday, *_ = self._parts
-        if day:
-            return "dated" if year else "yearly" if month else "monthly"
-        return "daily" if weekday is None else "weekly"
+def parts_of(moment: Moment) -> Parts:
+    """Return the fields that the moment was written with."""
+    return moment._parts
 
-    def _rolled_over(self) -> "Moment":
-        """Spell a daily or weekly 24:00 as 00:00 of the next day."""
-        _, _, day, weekday, seconds, offset = self._parts
-        if day or seconds != DAY:
-            return self
-        weekday = None if weekday is None else (weekday + 1) % 7
-        return _build(Parts(weekday=weekday, seconds=0, offset=offset))
 
-    def _zone(self, zone: tzinfo) -> tzinfo:
-        return zone if self._offset is None else timezone(timedelta(seconds=self._offset))
+def rule_of(moment: Moment) -> TimeRule:
+    """Return the rule for when the moment occurs."""
+    return moment._rule
 
-    def _instant(self, zone: tzinfo) -> float:
-        if self._offset is not None:
-            return self._seconds
-        second = math.floor(self._seconds)
-        instant = daylight_saving.instant_of(second, zone)
-        if second != self._seconds and instant + daylight_saving.offset_at(instant, zone) == second:
-            return instant + (self._seconds - second)
-        return float(instant)
 
-    def _first_from(self, wall: int) -> int | None:
-        seconds = int(self._seconds)
-        day = self._days.first_from(-((seconds - wall) // DAY)) if self._days else None
-        return None if day is None else day * DAY + seconds
-
-    def _last_until(self, wall: int) -> int | None:
-        seconds = int(self._seconds)
-        day = self._days.last_until((wall - seconds) // DAY) if self._days else None
-        return None if day is None else day * DAY + seconds
+def rolled_over(moment: Moment) -> Moment:
+    """Rewrite a daily or weekly 24:00 as 00:00 of the next day."""
+    _, _, day, weekday, seconds, offset = moment._parts
+    if day or seconds != DAY:
+        return moment
+    weekday = None if weekday is None else (weekday + 1) % 7
+    return _build(Parts(weekday=weekday, seconds=0, offset=offset))
 
 
 def time_format(value: object) -> str:
-    """Read a strptime format."""
-    if (
-        isinstance(value, str)
-        and "%" in value
-        and len(value) <= _MAX_LENGTH
-        and value.isprintable()
-    ):
+    """Check a strptime format."""
+    if isinstance(value, str) and "%" in value and len(value) <= _MAX_TEXT and value.isprintable():
         return value
     message = f"{quoted(value)} is not a time format"
     raise BadValue("bad-time-format", message, "write a strptime format, such as '%Y-%m-%d %H:%M'")
@@ -140,28 +146,25 @@ def _build(parts: Parts) -> Moment:
     if year and month and day:
         start = date(year, month, day)
         if seconds == DAY and start < date.max:  # 24:00, which Salt cannot read.
-            return _build(_parts_of(start + timedelta(days=1))._replace(seconds=0, offset=offset))
+            return _build(Parts(*(start + timedelta(days=1)).timetuple()[:3], None, 0, offset))
         # Kept in UTC, so that two spellings of one instant are equal.
         wall = day_number(start) * DAY - (offset or 0) + float(seconds or 0)
-        return Moment(parts, wall, None, None if offset is None else 0)
+        return Moment(parts, TimeRule(wall, None, None if offset is None else 0))
     if seconds is not None:
         parts = parts._replace(seconds=int(seconds))
-    return Moment(parts, parts.seconds or 0, _days(month, day, weekday), offset)
-
-
-@lru_cache(maxsize=512)
-def _days(month: int | None, day: int | None, weekday: int | None) -> Days:
     if day:
-        return Days(days=(day,), months=(month,)) if month else Days(days=(day,))
-    return Days() if weekday is None else Days(weekdays=(weekday,))
+        days = Days(days=(day,), months=(month,)) if month else Days(days=(day,))
+    else:
+        days = Days() if weekday is None else Days(weekdays=(weekday,))
+    return Moment(parts, TimeRule(parts.seconds or 0, days, offset))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)  # Jobs often share their times and windows, and parsing is slow.
 def _from_text(text: str, fmt: str | None) -> Moment:
     if not fmt:
         return _build(read_time(text))
     if stated := _in_format(text, fmt):
-        return _build(_parts_of(stated))
+        return _build(_datetime_parts(stated))
     try:
         parts = read_time(text)
     except BadValue as error:
@@ -186,7 +189,7 @@ def _in_format(text: str, fmt: str) -> datetime | None:
     return stated
 
 
-def _parts_of(value: date | time) -> Parts:
+def _datetime_parts(value: date | time) -> Parts:
     parts = Parts(value.year, value.month, value.day) if isinstance(value, date) else Parts()
     if not isinstance(value, datetime | time):
         return parts

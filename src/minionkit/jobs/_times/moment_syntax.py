@@ -1,4 +1,4 @@
-"""Reading a time from text.
+"""Parses a time from text.
 
 dateutil guesses at whatever it is given: it fills gaps from today, takes the last of two times,
 and drops zone names. So the text's shape is checked first, and only a date that can have one
@@ -42,7 +42,7 @@ _MONTHS = {name.lower()[:length] for name in MONTH_NAMES for length in (3, None)
 
 
 class Parts(NamedTuple):
-    """What a text states. Sunday is weekday 0; `seconds` count from midnight."""
+    """The fields that a text states. Sunday is weekday 0; `seconds` count from midnight."""
 
     year: int | None = None
     month: int | None = None
@@ -51,26 +51,32 @@ class Parts(NamedTuple):
     seconds: float | None = None
     offset: int | None = None
 
+    @property
+    def cycle(self) -> str:
+        """How often it repeats: daily, weekly, monthly or yearly; "dated" if it does not."""
+        if self.day:
+            return "dated" if self.year else "yearly" if self.month else "monthly"
+        return "daily" if self.weekday is None else "weekly"
+
 
 def read_time(text: str) -> Parts:
     """Return what `text` states, or raise BadValue."""
     try:
         return _read(text)
-    except _Refused as error:
-        raise BadValue(error.code, f"{quoted(text)} {error.reason}", error.hint) from None
+    except BadValue as error:
+        raise BadValue(error.code, f"{quoted(text)} {error.message}", error.hint) from None
 
 
-class _Refused(Exception):
-    def __init__(self, reason: str, hint: str = HINT, code: str = "bad-time") -> None:
-        self.reason, self.hint, self.code = reason, hint, code
+def _error(reason: str, hint: str = HINT, code: str = "bad-time") -> BadValue:
+    return BadValue(code, reason, hint)
 
 
 def _read(written: str) -> Parts:
     text = " ".join(written.lower().split())
     if re.fullmatch(r"[+-]?\d+(\.\d+)?", text):
-        raise _Refused("is a number, not a time")
+        raise _error("is a number, not a time")
     if re.fullmatch(_CRON, text) and ":" not in text:
-        raise _Refused("is a cron expression, not a time", "put it under 'cron'", "cron-as-time")
+        raise _error("is a cron expression, not a time", "put it under 'cron'", "cron-as-time")
     text = re.sub(_COMPACT_ISO, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), text)
     text = re.sub(r"(?<=\d)t(?=\d)", " ", text)
     clock = _CLOCK.search(text)
@@ -82,13 +88,13 @@ def _read(written: str) -> Parts:
     parts = _read_day(rest, written) if rest else Parts()
     if rest and clock["word"] == "midnight":
         hint = "write 00:00 for the day's start, or 24:00 for its end"
-        raise _Refused("could be either end of that day", hint, "ambiguous-time")
+        raise _error("could be either end of that day", hint, "ambiguous-time")
     return parts._replace(seconds=_seconds(clock), offset=_offset(clock, dated=bool(parts.year)))
 
 
-def _two_times() -> _Refused:
+def _two_times() -> BadValue:
     hint = "list each time apart, or use cron ('0 17 * * mon-fri'), or a window's start and end"
-    return _Refused("holds more than one time", hint)
+    return _error("holds more than one time", hint)
 
 
 def _seconds(clock: re.Match[str]) -> float:
@@ -97,11 +103,11 @@ def _seconds(clock: re.Match[str]) -> float:
     hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
     second = float((clock["second"] or "0").replace(",", ".")[:9])
     if (clock["half"] == "a" and hour > 12) or (clock["half"] == "p" and hour in (0, 24)):
-        raise _Refused("mixes the 12-hour and 24-hour clocks")
+        raise _error("mixes the 12-hour and 24-hour clocks")
     if clock["half"] and hour <= 12:
         hour = hour % 12 + (12 if clock["half"] == "p" else 0)
     if minute > 59 or second >= 60 or (hour, minute, second) > (24, 0, 0):
-        raise _Refused("is not a time that a clock shows")
+        raise _error("is not a time that a clock shows")
     return hour * 3600 + minute * 60 + second
 
 
@@ -114,12 +120,12 @@ def _offset(clock: re.Match[str], *, dated: bool) -> int | None:
     offset = (hours * 3600 + minutes * 60) * (-1 if "-" in text else 1)
     if clock["utc"] and offset:
         reason = "has an offset that is east of Greenwich to some programs and west to others"
-        raise _Refused(reason, "write the offset alone, as in '+03:00'", "ambiguous-timezone")
+        raise _error(reason, "write the offset alone, as in '+03:00'", "ambiguous-timezone")
     if text[0] == "-" and not (dated or clock["second"] or len(text) == len(digits) + 1 == 5):
         hint = "for a span use 'start' and 'end'; for an offset add seconds: '17:00:00-05:00'"
-        raise _Refused("could be two times, or a time and an offset", hint, "ambiguous-time")
+        raise _error("could be two times, or a time and an offset", hint, "ambiguous-time")
     if minutes not in (0, 15, 30, 45) or not -12 * 3600 <= offset <= 14 * 3600:
-        raise _Refused("has an offset that no zone uses", "offsets run from -12:00 to +14:00")
+        raise _error("has an offset that no zone uses", "offsets run from -12:00 to +14:00")
     return offset
 
 
@@ -127,7 +133,7 @@ def _read_day(text: str, written: str) -> Parts:
     words = re.findall(r"\d+(?:st|nd|rd|th)?|[a-z]+|[^ ,./-]", text, re.ASCII)
     weekdays = [_WEEKDAYS[word] for word in words if word in _WEEKDAYS]
     words = [word for word in words if word not in _WEEKDAYS and word not in _FILLERS]
-    shape = "".join(_kind(word, written) for word in words)
+    shape = "".join(_classify(word, written) for word in words)
     if len(weekdays) > 1:
         raise _two_times()
     if weekdays and not words:
@@ -139,29 +145,29 @@ def _read_day(text: str, written: str) -> Parts:
     )
     if "Y" not in shape:
         if weekdays:
-            raise _Refused("has a weekday and a date but no year", "add the year, or drop one")
+            raise _error("has a weekday and a date but no year", "add the year, or drop one")
         return Parts(month=day.month, day=day.day)
     if weekdays and weekdays[0] != day.isoweekday() % 7:
         reason = f"has the wrong weekday: {day} is a {WEEKDAY_NAMES[day.isoweekday() % 7]}"
-        raise _Refused(reason, "correct the date or the weekday")
+        raise _error(reason, "correct the date or the weekday")
     return Parts(day.year, day.month, day.day)
 
 
-def _kind(word: str, written: str) -> str:
-    """Class a word as a month's name (M), a year (Y) or a small number (n)."""
+def _classify(word: str, written: str) -> str:
+    """Classify a word as a month's name (M), a year (Y) or a small number (n)."""
     if word in _MONTHS:
         return "M"
     if re.fullmatch(r"\d{4}|\d\d?(st|nd|rd|th)?", word, re.ASCII):
         return "Y" if word.isdigit() and len(word) == 4 else "n"
     if word in _RELATIVE:
-        raise _Refused("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
+        raise _error("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
     if re.fullmatch(_ZONE_ABBREVIATION, word):
         hint = "use the job's 'timezone' key, as in 'America/New_York', or an offset like '-05:00'"
         reason = f"has the zone abbreviation {word.upper()}, which can mean several offsets"
-        raise _Refused(reason, hint, "ambiguous-timezone")
+        raise _error(reason, hint, "ambiguous-timezone")
     if re.search("[A-Z][a-z]+/[A-Z]", written):
-        raise _Refused("names a time zone", "put the zone under the job's 'timezone' key")
-    raise _Refused("is not a time")
+        raise _error("names a time zone", "put the zone under the job's 'timezone' key")
+    raise _error("is not a time")
 
 
 def _read_date(words: list[str], shape: str, text: str) -> date:
@@ -169,26 +175,22 @@ def _read_date(words: list[str], shape: str, text: str) -> date:
         first, second = int(words[0]), int(words[1])
         if first != second and 1 <= min(first, second) <= max(first, second) <= 12:
             reason = f"could be in {MONTH_NAMES[first - 1]} or in {MONTH_NAMES[second - 1]}"
-            raise _Refused(reason, "write year-month-day, as in '2027-06-08'", "ambiguous-date")
+            raise _error(reason, "write year-month-day, as in '2027-06-08'", "ambiguous-date")
         month, day = sorted(words[:2], key=int)
         words, shape = [*words[2:], month, day], "Ynn" if shape == "nnY" else "nn"
     elif shape in ("nnn", "nMn", "Mnn"):
         hint = "write the year with four digits and the time with a colon: '2027-06-08 17:00'"
-        raise _Refused("does not show which number is the year", hint, "ambiguous-date")
+        raise _error("does not show which number is the year", hint, "ambiguous-date")
     elif shape not in ("Ynn", "Mn", "nM", "MnY", "nMY", "YMn"):
-        raise _Refused("is not a whole date" if shape in ("M", "MY", "YM") else "is not a time")
+        raise _error("is not a whole date" if shape in ("M", "MY", "YM") else "is not a time")
     try:
         if "M" not in shape:
             return date(*map(int, words if "Y" in shape else [_LEAP_YEAR, *words]))
-        return _named_date(words, shape)
+        from dateutil.parser import parse  # slow to import, and most times have no month name
+
+        named = {"Y": _LEAP_YEAR} | dict(zip(shape, words, strict=True))
+        if int(named["Y"]) < 1970:  # 'Jan 5 1700' is more likely five in the afternoon.
+            raise ValueError(named["Y"])
+        return parse("{M} {n} {Y}".format_map(named), default=datetime.min).date()
     except (ValueError, ArithmeticError):
-        raise _Refused("is not a date on the calendar", "check the day, month and year") from None
-
-
-def _named_date(words: list[str], shape: str) -> date:
-    from dateutil.parser import parse
-
-    named = {"Y": _LEAP_YEAR} | dict(zip(shape, words, strict=True))
-    if int(named["Y"]) < 1970:  # 'Jan 5 1700' is more likely five in the afternoon.
-        raise ValueError(named["Y"])
-    return parse("{M} {n} {Y}".format_map(named), default=datetime.min).date()
+        raise _error("is not a date on the calendar", "check the day, month and year") from None

@@ -1,4 +1,4 @@
-"""The triggers besides cron: an interval, a list of times, and a single time."""
+"""The interval, `when` and `once` triggers, and the splay that delays a trigger's runs."""
 
 from datetime import date, time, tzinfo
 from typing import TypeAlias
@@ -8,11 +8,12 @@ import attrs
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._times.cron import Cron
-from minionkit.jobs._times.moment import Moment
+from minionkit.jobs._times.moment import Moment, parts_of
 
 UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 _SHORTEST = 0.001
 _LONGEST = 1000 * 365 * 86400
+MAX_SPLAY = 366 * 86400
 
 
 @attrs.frozen(init=False)
@@ -115,10 +116,37 @@ class Once:
 Trigger: TypeAlias = Every | Cron | When | Once
 
 
+@attrs.frozen
+class Splay:
+    """Delay each run by `start` to `end` seconds. `Splay(0, 0)` turns the schedule's splay off."""
+
+    start: float
+    end: float
+
+    def __attrs_post_init__(self) -> None:
+        for field, value in (("start", self.start), ("end", self.end)):
+            number = isinstance(value, int | float) and not isinstance(value, bool)
+            if not number or not 0 <= value <= MAX_SPLAY:
+                raise BadValue(
+                    "bad-splay",
+                    f"a splay is a number of seconds from 0 to a year, not {quoted(value)}",
+                    "write the longest delay in seconds, such as 30",
+                )
+            if value == int(value):  # Salt raises on a splay of 5.0
+                object.__setattr__(self, field, int(value))
+        if self.start > self.end:
+            raise BadValue(
+                "bad-splay",
+                f"the splay starts at {self.start} seconds but ends at {self.end}",
+                "swap start and end",
+                fix={"start": self.end, "end": self.start},
+            )
+
+
 def _in_words(moment: Moment) -> str:
     if moment.dated:
         return "on " + str(moment).replace("T", " at ")
     day, _, clock = str(moment).rpartition(" ")
-    if moment._cycle == "monthly":
+    if parts_of(moment).cycle == "monthly":
         day = f"month on the {day}"
     return f"every {day or 'day'} at {clock}"

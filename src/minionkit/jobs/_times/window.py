@@ -7,18 +7,15 @@ import attrs
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._times import daylight_saving
-from minionkit.jobs._times.moment import Moment
+from minionkit.jobs._times.moment import Moment, TimeRule, parts_of, rolled_over, rule_of
 
 _End = str | date | time | Moment | None
 
-# Where each cycle begins, which is where a window with one end has its other.
+# The start of each cycle, which stands in for the missing end of a repeating window.
 _CYCLE_STARTS = {"daily": "00:00", "weekly": "Monday", "monthly": "1st", "yearly": "Jan 1"}
-# An end that falls on a start closes nothing. If this many in a row do, all do.
+# An end that coincides with a start leaves the window open. If this many ends in a row do (more
+# than the months of a year), the window never closes.
 _ENDS_TO_TRY = 13
-
-
-def _meaning(end: Moment | None) -> Moment | None:
-    return end and end._rolled_over()
 
 
 @attrs.frozen(init=False)
@@ -30,8 +27,8 @@ class Window:
     month or year. `invert` takes all other time instead.
     """
 
-    start: Moment | None = attrs.field(eq=_meaning)
-    end: Moment | None = attrs.field(eq=_meaning)
+    start: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
+    end: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
     invert: bool
     _span: "_Dated | _Repeating" = attrs.field(eq=False, repr=False)
 
@@ -63,7 +60,7 @@ class Window:
 
 @attrs.frozen
 class _Dated:
-    """Between two instants."""
+    """A window between two instants."""
 
     start: Moment | None
     end: Moment | None
@@ -76,38 +73,38 @@ class _Dated:
         if self.contains(t, zone):
             return self.end.next_after(t, zone) if self.end else None
         opens = self.start.next_after(t, zone) if self.start else None
-        # A gap can swallow the whole window.
+        # The whole window may lie in an hour that daylight saving skips.
         return opens if opens is not None and self.contains(opens, zone) else None
 
 
 @attrs.frozen
 class _Repeating:
-    """Whenever the clock shows a time between the two, on both passes of a repeated hour."""
+    """A window between two repeating times. It is open on both passes of a repeated hour."""
 
-    start: Moment
-    end: Moment
+    start: TimeRule
+    end: TimeRule
 
     def contains(self, t: float, zone: tzinfo) -> bool:
-        second = daylight_saving.whole(t)
-        return self._is_open(second + daylight_saving.offset_at(second, self.start._zone(zone)))
+        second = daylight_saving.whole_second(t)
+        return self._is_open(second + daylight_saving.offset_at(second, self.start.zone(zone)))
 
     def next_change(self, t: float, zone: tzinfo) -> float | None:
         search = self.next_close if self.contains(t, zone) else self.next_open
-        return daylight_saving.next_shown(search, t, self.start._zone(zone))
+        return daylight_saving.next_clock_match(search, t, self.start.zone(zone))
 
     def next_open(self, wall: int) -> int | None:
-        return wall if self._is_open(wall) else self.start._first_from(wall)
+        return wall if self._is_open(wall) else self.start.first_from(wall)
 
     def next_close(self, wall: int) -> int | None:
         candidate: int | None = wall
         for _ in range(_ENDS_TO_TRY):
             if candidate is None or not self._is_open(candidate):
                 return candidate
-            candidate = self.end._first_from(candidate + 1)
+            candidate = self.end.first_from(candidate + 1)
         return None
 
     def _is_open(self, wall: int) -> bool:
-        opened, closed = self.start._last_until(wall), self.end._last_until(wall)
+        opened, closed = self.start.last_until(wall), self.end.last_until(wall)
         return opened is not None and (closed is None or opened >= closed)
 
 
@@ -120,28 +117,31 @@ def _span(start: Moment | None, end: Moment | None) -> _Dated | _Repeating:
     if given.dated:
         return _Dated(start, end)
     for each in filter(None, (start, end)):
-        _, month, day, *_ = each._parts
+        _, month, day, *_ = parts_of(each)
         if day and day > 28 and month in (None, 2):
             message = f"a window cannot turn on '{each}', a day that does not always come"
             raise BadValue("bad-window", message, "use 00:00 on the first of the next month")
-    edge = attrs.evolve(Moment.parse(_CYCLE_STARTS[given._cycle]), _offset=given._offset)
-    return _Repeating(start or edge, end or edge)
+    cycle_start = rule_of(Moment.parse(_CYCLE_STARTS[parts_of(given).cycle]))
+    edge = attrs.evolve(cycle_start, offset=rule_of(given).offset)
+    return _Repeating(rule_of(start) if start else edge, rule_of(end) if end else edge)
 
 
 def _check_pair(start: Moment, end: Moment) -> None:
     def refuse(reason: str, hint: str) -> BadValue:
         return BadValue("bad-window", f"the window from '{start}' to '{end}' {reason}", hint)
 
-    if end in (start, start._rolled_over()):
+    start_cycle, end_cycle = parts_of(start).cycle, parts_of(end).cycle
+    same_offset = rule_of(start).offset == rule_of(end).offset
+    if end in (start, rolled_over(start)):
         raise refuse("is empty", "its end is left out; a whole day is '00:00' to '24:00'")
     # 'Friday 6pm' to '11pm' has one meaning. Other mixtures have none or several.
-    if start._cycle != end._cycle and (start.dated or end._cycle != "daily"):
+    if start_cycle != end_cycle and (start.dated or end_cycle != "daily"):
         hint = "give both ends a date, or both a weekday, or both only a time"
-        raise refuse(f"has a {start._cycle} start and a {end._cycle} end", hint)
+        raise refuse(f"has a {start_cycle} start and a {end_cycle} end", hint)
     if start.dated:
         # With an offset on one end only, the order may depend on the zone.
-        slack = 0 if start._offset == end._offset else 14 * 3600
-        if start._instant(timezone.utc) >= end._instant(timezone.utc) + slack:
+        slack = 0 if same_offset else 14 * 3600
+        if rule_of(start).instant(timezone.utc) >= rule_of(end).instant(timezone.utc) + slack:
             raise refuse("ends before it starts", "swap the two")
-    elif start._offset != end._offset:
+    elif not same_offset:
         raise refuse("has ends on different clocks", "give both the same offset, or neither")

@@ -1,10 +1,6 @@
-"""Finding time zones: by name, and the machine's own."""
+"""Finds a time zone by its name."""
 
-import io
-import logging
-import os
 import re
-import struct
 from datetime import timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
@@ -13,34 +9,31 @@ from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._problems import nearest
 
-_log = logging.getLogger("minionkit.jobs")
-
-_LOCALTIME = "/etc/localtime"
 _HINT = "use a name from the tz database, such as 'Europe/Berlin' or 'UTC'"
 _NAME = r"[A-Za-z][\w+-]{0,30}(/[\w+-]{1,30}){0,2}"
 _OFFSET = r"([+-])(0\d|1[0-4]):([0-5]\d)"
 # The database has these, but without the daylight saving that their users mostly expect.
-_MISLEADING = {"EST", "MST", "HST"}
+FIXED_OFFSET_NAMES = {"EST": "EST5", "MST": "MST7", "HST": "HST10"}  # to their POSIX rules
 
 
 def find_zone(name: object) -> tzinfo:
     """Return the zone with this tz database name, or a fixed one for text like '+02:00'."""
     if not isinstance(name, str) or len(name) > 100:
         raise BadValue("unknown-timezone", f"{quoted(name)} is not a time zone", _HINT)
-    zone = _named(name)
+    zone = zone_or_none(name)
     if zone is None:
-        raise _refusal(name)
+        raise _unknown_zone_error(name)
     return zone
 
 
 @lru_cache(maxsize=256)
-def _named(name: str) -> tzinfo | None:
+def zone_or_none(name: str) -> tzinfo | None:
     if name.upper() == "UTC":
         return timezone.utc
     if match := re.fullmatch(_OFFSET, name, re.ASCII):
         offset = timedelta(hours=int(match[2]), minutes=int(match[3]))
         return timezone(-offset if match[1] == "-" else offset)
-    if name.upper() in _MISLEADING or not re.fullmatch(_NAME, name, re.ASCII):
+    if name.upper() in FIXED_OFFSET_NAMES or not re.fullmatch(_NAME, name, re.ASCII):
         return None
     try:
         return ZoneInfo(name)
@@ -48,11 +41,11 @@ def _named(name: str) -> tzinfo | None:
         return None
 
 
-def _refusal(name: str) -> BadValue:
+def _unknown_zone_error(name: str) -> BadValue:
     if re.match(r"(utc|gmt) ?[+-]", name, re.IGNORECASE):
         message = f"{quoted(name)} is east of Greenwich to some programs and west to others"
         return BadValue("ambiguous-timezone", message, f"{_HINT}, or an offset such as '+03:00'")
-    if name.upper() in _MISLEADING or re.fullmatch("[A-Z]{2,4}T", name):
+    if name.upper() in FIXED_OFFSET_NAMES or re.fullmatch("[A-Z]{2,4}T", name):
         message = f"{quoted(name)} is an abbreviation, which does not name one set of clock rules"
         return BadValue("ambiguous-timezone", message, _HINT)
     meant = _nearest(name)
@@ -62,7 +55,7 @@ def _refusal(name: str) -> BadValue:
     return BadValue("unknown-timezone", f"there is no time zone {quoted(name)}", hint, fix=meant)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256)  # The search is slow, and every job of a file may have the same typo.
 def _nearest(name: str) -> str | None:
     close = nearest(name.strip().replace(" ", "_"), _spellings(), 0.8)
     return _spellings()[close] if close else None
@@ -71,47 +64,6 @@ def _nearest(name: str) -> str | None:
 @lru_cache(maxsize=1)
 def _spellings() -> dict[str, str]:
     """Map each zone's name, and its city alone, in lower case to the proper name."""
-    names = sorted(available_timezones() - _MISLEADING)
+    names = sorted(available_timezones() - FIXED_OFFSET_NAMES.keys())
     cities = {name.rpartition("/")[2].lower(): name for name in names}
     return cities | {name.lower(): name for name in names}
-
-
-def local_zone() -> tzinfo:
-    """Return the machine's zone with its daylight-saving rules, as it is set now."""
-    setting = os.environ.get("TZ", _LOCALTIME).removeprefix(":")
-    if not setting:
-        return timezone.utc
-    try:
-        return _from_file(setting) if os.path.isabs(setting) else _from_text(setting)
-    except (ValueError, OSError, struct.error) as error:
-        if setting != _LOCALTIME or not isinstance(error, FileNotFoundError):
-            _log.warning("cannot read time zone %s; following the system clock", quoted(setting))
-    # Windows ends up here. The C library knows only the zone's present rules, which will do.
-    from dateutil.tz import tzlocal
-
-    return tzlocal()
-
-
-def _from_file(path: str) -> tzinfo:
-    _, linked, name = os.path.realpath(path).rpartition("/zoneinfo/")
-    if linked and (zone := _named(name)):
-        return zone
-    with open(path, "rb") as file:
-        data = file.read(2**20)
-    # zoneinfo would wait for ever for the newline that ends a file of version 2 or later.
-    if data[4:5] != b"\0" and not data.endswith(b"\n"):
-        raise ValueError(path)
-    return ZoneInfo.from_file(io.BytesIO(data), key="localtime")
-
-
-def _from_text(setting: str) -> tzinfo:
-    if setting.upper() in _MISLEADING:
-        setting = {"EST": "EST5", "MST": "MST7", "HST": "HST10"}[setting.upper()]
-    if zone := _named(setting):
-        return zone
-    if not re.match(r"([A-Za-z]{3,}|<.+?>)[+-]?\d", setting):
-        raise ValueError(setting)
-    # A POSIX rule such as CET-1CEST,M3.5.0,M10.5.0/3. zoneinfo reads those only as the footer
-    # of a zone file, so wrap it in an empty one (RFC 8536).
-    empty = b"TZif2" + bytes(15) + struct.pack(">6l", 0, 0, 0, 0, 1, 1) + bytes(7)
-    return ZoneInfo.from_file(io.BytesIO(empty * 2 + f"\n{setting}\n".encode()), key=setting)

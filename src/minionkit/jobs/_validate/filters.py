@@ -10,10 +10,9 @@ from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._problems import Doubt, kind, nearest
 from minionkit.jobs._times.cron import Cron
-from minionkit.jobs._times.moment import Moment, time_format
+from minionkit.jobs._times.moment import Moment, parts_of, time_format
 from minionkit.jobs._times.moment_syntax import HINT
-from minionkit.jobs._times.splay import Splay
-from minionkit.jobs._times.triggers import UNITS, Once, When
+from minionkit.jobs._times.triggers import UNITS, Once, Splay, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 from minionkit.jobs._validate.values import as_mapping, flag, number
@@ -240,7 +239,7 @@ def window(value: object) -> Window:
         ends = _pair(bad.fix)
         raise BadValue(bad.code, bad.message, bad.hint, fix=ends and parts | ends) from None
     found = Window(start, end, invert=invert)
-    if end._parts.seconds is None:  # a bare day, which its author may mean to include
+    if parts_of(end).seconds is None:  # a bare day, which its author may mean to include
         day = str(end).removesuffix("T00:00:00").removesuffix(" 00:00")
         message = f"the window ends as {day} begins, so it leaves that day out"
         hint = f"write '{day} 24:00' to include the day, or '{day} 00:00' if this is what you mean"

@@ -7,7 +7,7 @@ from typing import Any
 
 from minionkit.jobs._problems import Finding
 from minionkit.jobs._times.cron import Cron
-from minionkit.jobs._times.moment import Moment
+from minionkit.jobs._times.moment import Moment, parts_of
 from minionkit.jobs._times.triggers import Every, Once, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
@@ -89,7 +89,7 @@ def _never(
     zones: tuple[datetime.tzinfo, ...] = (datetime.timezone.utc,)
     if zone is not None:
         zones = (find_zone(zone),)
-    elif any(each._offset is not None for each in (*ends, *_moments(trigger), *skipped)):
+    elif any(parts_of(each).offset is not None for each in (*ends, *_moments(trigger), *skipped)):
         zones += _ANY_ZONE  # how these relate to the local times depends on where the agent is
     return not any(_can_run(trigger, gates, skipped, each) for each in zones)
 

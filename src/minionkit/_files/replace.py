@@ -1,4 +1,4 @@
-"""Locking and durable replacement of files, on POSIX and Windows. Failures are OSError.
+"""Reads files, and replaces them atomically and durably with their owner and access rights.
 
 Files are opened with `os.open` throughout: a buffer would hide which call failed.
 """
@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TypeVar
 
 _T = TypeVar("_T")
-_Path = str | Path
+AnyPath = str | Path
 
-_PRIVATE = 0o600
+PRIVATE_MODE = 0o600
 # No newline translation on Windows, and no waiting for the other end of a named pipe.
-_PLAIN: int = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+OPEN_FLAGS: int = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -34,19 +34,19 @@ def replace_file(path: Path, data: bytes) -> None:
     sync_folder(os.path.dirname(target))
 
 
-def resolve(path: _Path) -> str:
+def resolve(path: AnyPath) -> str:
     """The file that `path` leads to, which need not exist."""
     try:
-        # Strict, or a link that could not be examined would pass for the file itself.
+        # Strict, or a link that could not be examined would be mistaken for the file itself.
         return os.path.realpath(path, strict=sys.platform != "win32")
     except FileNotFoundError:
         return os.path.realpath(path)
 
 
-def read_file(path: _Path) -> bytes | None:
+def read_file(path: AnyPath) -> bytes | None:
     """The content of a regular file, or None if there is no such file."""
     try:
-        descriptor = _while_shared(lambda: os.open(path, os.O_RDONLY | _PLAIN), 2.0)
+        descriptor = _retry_while_open(lambda: os.open(path, os.O_RDONLY | OPEN_FLAGS), 2.0)
     except FileNotFoundError:
         return None
     try:
@@ -62,11 +62,11 @@ def read_file(path: _Path) -> bytes | None:
 
 
 @contextmanager
-def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[Callable[[], None]]:
-    """Start to put `data` on disk under each name, with the access rights of `like`.
+def staged(data: bytes, *temporaries: str, like: AnyPath) -> Iterator[Callable[[], None]]:
+    """Write `data` to each temporary file, with the access rights of `like`.
 
-    Gives a function that waits for the disk; call it before renaming. The names must be the
-    caller's alone. They are removed if anything fails.
+    Yields a function that fsyncs them; call it before renaming. No other writer may use the same
+    names. The files are removed if anything fails.
     """
     descriptors: list[int] = []
     open_files = ExitStack()
@@ -91,19 +91,19 @@ def staged(data: bytes, *temporaries: str, like: _Path) -> Iterator[Callable[[],
 
 
 def discard(*paths: str) -> None:
-    """Remove leftovers quietly: they may be gone, and the error in hand is the one to report."""
+    """Remove temporary files, ignoring errors so as not to hide the one being handled."""
     for path in paths:
         with suppress(OSError):
             os.unlink(path)
 
 
 def _create(path: str) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _PLAIN
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_FLAGS
     try:
-        return os.open(path, flags, _PRIVATE)
+        return os.open(path, flags, PRIVATE_MODE)
     except FileExistsError:  # left by a writer that was killed
         os.unlink(path)
-        return os.open(path, flags, _PRIVATE)
+        return os.open(path, flags, PRIVATE_MODE)
 
 
 def _write(descriptor: int, data: bytes) -> None:
@@ -111,14 +111,14 @@ def _write(descriptor: int, data: bytes) -> None:
     while rest:
         rest = rest[os.write(descriptor, rest) :]
     if sys.platform == "linux":
-        # This hint starts the disk at once, so that the syncs of several files overlap.
+        # This hint starts writeback at once, so that the fsyncs of several files overlap.
         with suppress(OSError):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def rename(source: str, target: str, *, timeout: float = 10.0) -> None:
     """Move `source` over `target` in one step. On Windows, wait for its readers to close it."""
-    _while_shared(lambda: _replace(source, target), timeout)
+    _retry_while_open(lambda: _replace(source, target), timeout)
 
 
 def make_folder(folder: str) -> None:
@@ -131,67 +131,12 @@ def make_folder(folder: str) -> None:
         sync_folder(parent)
 
 
-@contextmanager
-def locked(path: _Path, *, timeout: float, like: _Path | None = None) -> Iterator[None]:
-    """Hold the lock file `path` against other threads and processes, or raise TimeoutError.
-
-    The system frees the lock when its holder dies. A new lock file admits whoever may write `like`.
-    """
-    deadline = time.monotonic() + timeout
-    while True:
-        with _lock_file(path, like) as descriptor:
-            while not _try_lock(descriptor):
-                if time.monotonic() >= deadline:
-                    raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
-                _pause()
-            try:
-                # If the file was deleted meanwhile, the next writer would lock another one.
-                if _still_named(descriptor, path):
-                    yield
-                    return
-            finally:
-                with suppress(OSError):  # closing frees it as well
-                    _unlock(descriptor)
-
-
-# A forked child shares its parent's locks, and would keep them if the parent then died.
-_lock_descriptors: set[int] = set()
-
-
-def _close_inherited_locks() -> None:
-    while _lock_descriptors:
-        os.close(_lock_descriptors.pop())
-
-
-@contextmanager
-def _lock_file(path: _Path, like: _Path | None) -> Iterator[int]:
-    is_new = not os.path.exists(path)
-    flags = os.O_RDWR | os.O_CREAT | _PLAIN | getattr(os, "O_NOFOLLOW", 0)
-    descriptor = os.open(path, flags, _PRIVATE)
-    _lock_descriptors.add(descriptor)
-    try:
-        if is_new and like is not None:
-            _admit_writers(like, descriptor)
-        yield descriptor
-    finally:
-        _lock_descriptors.discard(descriptor)
-        with suppress(OSError):  # nothing was written to it, and the work it guarded stands
-            os.close(descriptor)
-
-
-def _still_named(descriptor: int, path: _Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except FileNotFoundError:
-        return False
-
-
-def _pause() -> None:
-    """Wait 0.5 to 3 ms: at random, so that waiters do not fall into step with the holder."""
+def sleep_before_retry() -> None:
+    """Sleep for 0.5 to 3 ms, at random so that retries do not synchronise with the holder."""
     time.sleep(0.0005 + os.urandom(1)[0] / 100_000)
 
 
-def _while_shared(action: Callable[[], _T], timeout: float) -> _T:
+def _retry_while_open(action: Callable[[], _T], timeout: float) -> _T:
     """Repeat `action` while Windows refuses it because another program has the file open."""
     deadline = time.monotonic() + timeout
     while True:
@@ -200,48 +145,12 @@ def _while_shared(action: Callable[[], _T], timeout: float) -> _T:
         except PermissionError:
             if sys.platform != "win32" or time.monotonic() >= deadline:
                 raise
-        _pause()
+        sleep_before_retry()
 
 
-if sys.platform == "win32":
-    import ctypes
-    import msvcrt
-
-    def sync_folder(folder: str) -> None:
-        """Nothing to do: Windows cannot open a folder, and `rename` writes through."""
-
-    def _replace(source: str, target: str) -> None:
-        # os.replace does not wait for the disk.
-        replace_existing, write_through = 0x1, 0x8
-        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-        if not kernel.MoveFileExW(source, target, replace_existing | write_through):
-            raise ctypes.WinError(ctypes.get_last_error())
-
-    def _sync(descriptor: int) -> None:
-        os.fsync(descriptor)
-
-    def _try_lock(descriptor: int) -> bool:
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except PermissionError:
-            return False
-        return True
-
-    def _unlock(descriptor: int) -> None:
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-
-    def _copy_access(like: _Path, descriptor: int) -> None:
-        """Nothing to do: a file takes its access list from its folder."""
-
-    _admit_writers = _copy_access
-
-else:
-    import fcntl
-
-    os.register_at_fork(after_in_child=_close_inherited_locks)
-
-    def sync_folder(folder: str) -> None:
-        """Make the renames in `folder` durable."""
+def sync_folder(folder: str) -> None:
+    """Make the renames in `folder` durable."""
+    if sys.platform != "win32":  # Windows cannot open a folder, and `rename` writes through
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             _sync(descriptor)
@@ -251,34 +160,42 @@ else:
         finally:
             os.close(descriptor)
 
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # where fsync stops at the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system offers it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+if sys.platform == "win32":
+    import ctypes
+
+    def _replace(source: str, target: str) -> None:
+        # os.replace does not wait for the disk.
+        replace_existing, write_through = 0x1, 0x8
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        if not kernel.MoveFileExW(source, target, replace_existing | write_through):
+            raise ctypes.WinError(ctypes.get_last_error())
+
+    def _copy_access(like: AnyPath, descriptor: int) -> None:
+        """Nothing to do: a file takes its access list from its folder."""
+
+else:
+
     def _replace(source: str, target: str) -> None:
         os.replace(source, target)
 
-    def _sync(descriptor: int) -> None:
-        os.fsync(descriptor)
-        if sys.platform == "darwin":  # where fsync stops at the drive's cache
-            with suppress(OSError):  # not every file system offers it
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-
-    def _try_lock(descriptor: int) -> bool:
-        # flock, unlike lockf, also excludes other threads of this process.
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    def _unlock(descriptor: int) -> None:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-    def _copy_access(like: _Path, descriptor: int) -> None:
+    def _copy_access(like: AnyPath, descriptor: int) -> None:
         try:
             model = os.stat(like)
         except FileNotFoundError:
             return
         _copy_owner(model, descriptor)
         if sys.platform == "linux":
-            _copy_access_list(like, descriptor)
+            _copy_acl(like, descriptor)
         os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
 
     def _copy_owner(model: os.stat_result, descriptor: int) -> None:
@@ -293,7 +210,7 @@ else:
                 reason = "Only root could keep the file's owner and group"
                 raise PermissionError(error.errno, reason) from error
 
-    def _copy_access_list(like: _Path, descriptor: int) -> None:
+    def _copy_acl(like: AnyPath, descriptor: int) -> None:
         # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
         name = "system.posix_acl_access"
         try:
@@ -310,11 +227,3 @@ else:
         except OSError as error:
             if error.errno not in (errno.ENODATA, errno.ENOTSUP):
                 raise
-
-    def _admit_writers(like: _Path, descriptor: int) -> None:
-        # A caller that may not do this is refused when it comes to replace `like`.
-        with suppress(FileNotFoundError, PermissionError):
-            model = os.stat(like)
-            writers = model.st_mode & 0o022
-            os.fchmod(descriptor, _PRIVATE | writers | writers << 1)
-            os.fchown(descriptor, model.st_uid, model.st_gid)

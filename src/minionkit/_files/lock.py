@@ -1,0 +1,105 @@
+"""A lock file that excludes other threads and processes."""
+
+import errno
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, AnyPath, sleep_before_retry
+
+if sys.platform == "win32":
+    import msvcrt
+
+    _LockHeld = PermissionError
+else:
+    import fcntl
+
+    _LockHeld = BlockingIOError
+
+# A forked child shares its parent's locks, and would keep them if the parent then died.
+_lock_descriptors: set[int] = set()
+
+
+def _close_inherited_locks() -> None:
+    while _lock_descriptors:
+        os.close(_lock_descriptors.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_close_inherited_locks)
+
+
+@contextmanager
+def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Iterator[None]:
+    """Hold the lock file `path` against other threads and processes, or raise TimeoutError.
+
+    The system frees the lock when its holder dies. Whoever may write `like` may take a new lock.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        with _lock_file(path, like) as descriptor:
+            while not _try_lock(descriptor):
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
+                sleep_before_retry()
+            try:
+                # If the file was deleted meanwhile, the next writer would lock another one.
+                if _is_same_file(descriptor, path):
+                    yield
+                    return
+            finally:
+                with suppress(OSError):  # closing frees it as well
+                    _unlock(descriptor)
+
+
+@contextmanager
+def _lock_file(path: AnyPath, like: AnyPath | None) -> Iterator[int]:
+    is_new = not os.path.exists(path)
+    flags = os.O_RDWR | os.O_CREAT | OPEN_FLAGS | getattr(os, "O_NOFOLLOW", 0)
+    descriptor = os.open(path, flags, PRIVATE_MODE)
+    _lock_descriptors.add(descriptor)
+    try:
+        if is_new and like is not None:
+            _grant_to_writers(like, descriptor)
+        yield descriptor
+    finally:
+        _lock_descriptors.discard(descriptor)
+        with suppress(OSError):  # it holds no data, so a failed close loses nothing
+            os.close(descriptor)
+
+
+def _is_same_file(descriptor: int, path: AnyPath) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:  # flock, unlike lockf, also excludes other threads of this process.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except _LockHeld:
+        return False
+    return True
+
+
+def _unlock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+    else:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _grant_to_writers(like: AnyPath, descriptor: int) -> None:
+    if sys.platform != "win32":  # on Windows, a file takes its access list from its folder
+        # A caller that lacks the right to do this gets its error when it replaces `like`.
+        with suppress(FileNotFoundError, PermissionError):
+            model = os.stat(like)
+            writers = model.st_mode & 0o022
+            os.fchmod(descriptor, PRIVATE_MODE | writers | writers << 1)
+            os.fchown(descriptor, model.st_uid, model.st_gid)
