@@ -1,7 +1,13 @@
+import functools
 import ipaddress
 import sys
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from minionkit.formats import FormatError
+from minionkit.jobs import Problem
+from minionkit.jobs._codes import CODES
 
 settings.register_profile(
     "seeded",
@@ -31,3 +37,20 @@ def stay_on_loopback(event, args):
 
 
 sys.addaudithook(stay_on_loopback)
+
+
+def require_a_listed_code(cls):
+    """Fail any test that produces a problem whose code is not in the table of codes."""
+    init = cls.__init__
+
+    @functools.wraps(init)
+    def checked(self, *args, **kwargs):
+        init(self, *args, **kwargs)
+        if self.code not in CODES:
+            pytest.fail(f"add the code {self.code!r} to src/minionkit/jobs/_codes.py")
+
+    cls.__init__ = checked
+
+
+require_a_listed_code(Problem)
+require_a_listed_code(FormatError)

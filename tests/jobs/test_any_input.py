@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from minionkit.jobs import Splay, Window, parse_job, parse_schedule
 from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._parse import SETTINGS
+from minionkit.jobs._settings import SETTINGS
 
 LIKELY = [
     *(None, True, False, 0, 1, 5, 1020, -1, 0.5, 1e308, float("nan"), 10**5000, "", "5", "5m"),
@@ -73,7 +73,7 @@ def test_a_spec_gives_a_job_that_round_trips_or_errors_whose_suggestion_parses(s
 
 
 @settings(max_examples=200)
-@given(st.dictionaries(st.sampled_from(SETTINGS) | names, values | specs, max_size=3), options)
+@given(st.dictionaries(st.sampled_from([*SETTINGS]) | names, values | specs, max_size=3), options)
 def test_no_entry_affects_its_neighbour(entries, options):
     schedule = parse_schedule(entries | {"neighbour": {"function": "a.b", "days": 1}}, **options)
     assert "neighbour" in schedule.jobs

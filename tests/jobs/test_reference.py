@@ -1,18 +1,18 @@
 """The manual's tables of keys and of problem codes are complete."""
 
-import ast
 import re
-from pathlib import Path
 
-from minionkit import jobs
+import pytest
+
+from minionkit.formats import FormatError
+from minionkit.jobs import Problem
+from minionkit.jobs._codes import CODES
 from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._parse import SETTINGS
+from minionkit.jobs._settings import SETTINGS
 from tests import ROOT
 
-NOT_CODES = {"day-of-month", "day-of-week", "salt-ssh"}
 
-
-def first_column(page, start, end):
+def first_column(page, start="#", end="\0"):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8").partition(start)[2].partition(end)[0]
     return set(re.findall(r"`([\w-]+)`", " ".join(re.findall(r"(?m)^\|([^|]*)\|", text))))
 
@@ -21,13 +21,17 @@ def test_every_key_and_setting_is_listed():
     assert first_column("jobs.md", "## Keys", "## Arguments") == {*KNOWN, *SETTINGS, "_"}
 
 
-def test_every_code_is_listed():
-    in_source = {
-        node.value
-        for path in Path(jobs.__file__).parent.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.Constant)
-        and isinstance(node.value, str)
-        and re.fullmatch(r"[a-z]+(-[a-z]+)+", node.value)
-    }
-    assert first_column("problems.md", "## Errors", "Validation reads") == in_source - NOT_CODES
+def test_one_page_lists_every_code():
+    assert first_column("problems.md", "## Errors") == set(CODES)
+
+
+def test_the_codes_of_files_and_the_store_are_explained_on_their_pages():
+    elsewhere = first_column("problems.md", "## Files") - {"damaged-store"}
+    assert elsewhere <= first_column("formats.md") | first_column("store.md")
+
+
+def test_a_code_that_is_not_in_the_table_fails_whichever_test_produces_it():
+    with pytest.raises(pytest.fail.Exception, match="no-such-code"):
+        Problem(severity="error", code="no-such-code", job=None, key=None, message="", hint="")
+    with pytest.raises(pytest.fail.Exception, match="no-such-code"):
+        FormatError("message", code="no-such-code")

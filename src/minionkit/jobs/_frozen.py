@@ -67,5 +67,5 @@ def exact(value: Any) -> object:
         return tuple(map(exact, value))
     if sort is FrozenDict:
         return frozenset([(key, exact(item)) for key, item in value.items()]) if value else b"{}"
-    # Bytes cannot occur in frozen data, so these stand-ins equal nothing else.
+    # Bytes cannot occur in frozen data, so these keys equal nothing else.
     return repr(value).encode() if sort is bool or sort is float else value

@@ -1,30 +1,30 @@
-"""The job: an immutable value that is valid because it exists."""
+"""The job: an immutable value that is always valid, and the ways to make one."""
 
-import datetime
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any, get_args
 
 import attrs
 
 from minionkit.errors import UsageError
-from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST, exact
-from minionkit.jobs._keys import KEY_OF_FIELD, KEYS, KNOWN
-from minionkit.jobs._problems import Finding, InvalidJob, Problem, kind
-from minionkit.jobs._times.cron import Cron
-from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger, When
-from minionkit.jobs._times.window import Window
+from minionkit.jobs._frozen import EMPTY_DICT, exact
+from minionkit.jobs._keys import INTERNAL_PREFIX, KEY_OF_FIELD, KEYS, KNOWN, JobFields
+from minionkit.jobs._problems import InvalidJob, Problem, kind, new_problem
+from minionkit.jobs._settings import Settings
+from minionkit.jobs._times.triggers import Trigger, When
 from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
-from minionkit.jobs._validate.entry import review
-
-Time = str | datetime.datetime | datetime.date | datetime.time | Moment
+from minionkit.jobs._validate.entry import check_entry, check_name
+from minionkit.jobs._validate.filters import MAX_TIMES
+from minionkit.jobs._validate.signature import Functions, check_call
+from minionkit.jobs._validate.spec import SpecReader
 
 _set = object.__setattr__
+_RESERVED = KNOWN - {name for name, key in KEYS.items() if key.lenient}
 
 
-# No slots: an instance holds only what differs from the defaults, which stand on the class.
-@attrs.frozen(slots=False, init=False, repr=False)
-class Job:
+# No slots: an instance holds only the fields that differ from the defaults, which are on the class.
+@attrs.frozen(slots=False, repr=False)
+class Job(JobFields):
     """A function, its arguments, and when to call it.
 
     The options are the keys of a spec, except that Salt's `name` key is `group`, and unknown keys
@@ -32,113 +32,68 @@ class Job:
     `warnings` holds the problems that did not refuse the job. Use `attrs.evolve` to change one.
     """
 
-    name: str
-    function: str
-    trigger: Trigger
-    args: Sequence[Any] = attrs.field(default=EMPTY_LIST, eq=exact)
-    kwargs: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
-    group: str | None = None
-    enabled: bool = True
-    dry_run: bool = False
-    maxrunning: int = 1
-    run_on_start: bool | None = None
-    splay: Splay | None = None
-    range: Window | None = None
-    skip_during_range: Window | None = None
-    run_after_skip_range: bool = False
-    after: Moment | None = None
-    until: Moment | None = None
-    run_explicit: tuple[Moment, ...] = ()
-    skip_explicit: tuple[Moment, ...] = ()
-    timezone: str | None = None
-    catch_up: bool = False
-    timeout: float | None = None
-    jid_include: bool = True
-    return_job: bool | Literal["nocache"] = True
-    returner: tuple[str, ...] = ()
-    return_config: str | None = None
-    return_kwargs: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
-    metadata: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
-    extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
+    extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact, kw_only=True)
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False, init=False)
-
-    def __init__(
-        self,
-        name: str,
-        function: str,
-        trigger: Trigger,
-        *,
-        args: Sequence[Any] = EMPTY_LIST,
-        kwargs: Mapping[str, Any] = EMPTY_DICT,
-        group: str | None = None,
-        enabled: bool = True,
-        dry_run: bool = False,
-        maxrunning: int = 1,
-        run_on_start: bool | None = None,
-        splay: Splay | float | None = None,
-        range: Window | None = None,
-        skip_during_range: Window | None = None,
-        run_after_skip_range: bool = False,
-        after: Time | None = None,
-        until: Time | None = None,
-        run_explicit: Sequence[Time] = (),
-        skip_explicit: Sequence[Time] = (),
-        timezone: str | datetime.tzinfo | None = None,
-        catch_up: bool = False,
-        timeout: float | None = None,
-        jid_include: bool = True,
-        return_job: bool | Literal["nocache"] = True,
-        returner: str | Sequence[str] = (),
-        return_config: str | None = None,
-        return_kwargs: Mapping[str, Any] = EMPTY_DICT,
-        metadata: Mapping[str, Any] = EMPTY_DICT,
-        extra: Mapping[str, Any] = EMPTY_DICT,
-    ) -> None:
-        given = locals()
-        options = {
-            key: given[field] for field, key in _KEYS if given[field] is not KEYS[key].default
-        }
-        fields, problems = review(name, _as_spec(name, trigger, options, extra), None, None)
-        if fields is None:
-            raise InvalidJob(problems)
-        _fill(self, name, fields, problems)
 
     @property
     def internal(self) -> bool:
         """Whether this is one of the agent's own jobs, whose names begin with two underscores."""
-        return self.name.startswith("__")
+        return self.name.startswith(INTERNAL_PREFIX)
 
     def to_spec(self) -> dict[str, Any]:
         """Return the job as plain, JSON-safe data with no defaults. It parses to an equal job."""
         spec = {"function": self.function, **trigger_spec(self.trigger)}
-        for field, key in _KEYS:
-            value = getattr(self, field)
-            if value is KEYS[key].default:
-                continue
-            explicit = field in ("run_explicit", "skip_explicit")
-            spec[key] = [explicit_spec(each) for each in value] if explicit else plain(value)
+        for field, key in KEY_OF_FIELD.items():
+            if (value := getattr(self, field)) != KEYS[key].default:
+                explicit = KEYS[key].kind == "times"
+                spec[key] = [explicit_spec(each) for each in value] if explicit else plain(value)
         return spec | plain(self.extra) if self.extra else spec
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}: {self.function}, {self.trigger}>"  # arguments may be secret
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return parse_job, (self.name, self.to_spec()), {"warnings": self.warnings}
 
+
+@functools.wraps(Job.__init__)  # attrs supplies the signature, and this the body
+def _init(self: Job, name: str, function: str, trigger: object, **options: Any) -> None:
+    extra = options.pop("extra", EMPTY_DICT)
+    spec = {"function": function}
+    for field, value in options.items():
+        if field not in KEY_OF_FIELD:
+            raise TypeError(f"Job.__init__() got an unexpected keyword argument {field!r}")
+        default = KEYS[KEY_OF_FIELD[field]].default
+        if type(value) is not type(default) or value != default:
+            spec[KEY_OF_FIELD[field]] = value
+    if not isinstance(trigger, Trigger):
+        message = f"the trigger must be Every, Cron, When or Once, not {kind(trigger)}"
+        problem = new_problem("no-trigger", None, message, "pass one, such as Every(minutes=5)")
+        raise InvalidJob([attrs.evolve(problem, job=name if isinstance(name, str) else None)])
+    if not isinstance(extra, Mapping) or not _RESERVED.isdisjoint(extra):
+        raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
+    if not (
+        extra
+        or check_name(name)
+        or (isinstance(trigger, When) and len(trigger.moments) > MAX_TIMES)
+    ):
+        reader = SpecReader(name, spec, None, None, trigger)
+        if not reader.problems:
+            _fill(self, name, reader.fields, ())
+            return
+    # Hints and suggestions are about a whole spec, so they need the trigger's keys too.
+    fields, problems = check_entry(name, {**spec, **trigger_spec(trigger), **extra, **spec})
+    if fields is None:
+        raise InvalidJob(problems)
+    _fill(self, name, fields, problems)
+
+
+Job.__init__ = _init  # type: ignore[method-assign]
 for _field in attrs.fields(Job):
     if _field.default is not attrs.NOTHING:
         setattr(Job, _field.name, _field.default)
-
-_KEYS = tuple((rule.field, key) for key, rule in KEYS.items() if KEY_OF_FIELD[rule.field] == key)
-
-
-def _as_spec(name: str, trigger: object, options: dict[str, Any], extra: object) -> dict[str, Any]:
-    """Spell a constructor's arguments as a spec, so that one set of rules judges both."""
-    if not isinstance(trigger, Every | Cron | When | Once):
-        message = f"the trigger must be Every, Cron, When or Once, not {kind(trigger)}"
-        finding = Finding("no-trigger", None, message, "pass one, such as Every(minutes=5)")
-        raise InvalidJob([finding.problem(name if isinstance(name, str) else None)])
-    if not isinstance(extra, Mapping) or not KNOWN.isdisjoint(extra):
-        raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
-    return {**options, **trigger_spec(trigger), **extra}
+    if _field.converter:
+        _init.__annotations__[_field.name] = get_args(_field.converter)[0]
 
 
 def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
@@ -153,3 +108,73 @@ def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, 
 def assemble(name: object, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
     """Make a job from fields that have been checked already."""
     return _fill(object.__new__(Job), name, fields, warnings)
+
+
+def with_settings(job: Job, settings: Settings) -> Job:
+    """Return the job as it runs under `settings`: its own splay and skip window, or else theirs."""
+    changes: dict[str, Any] = {} if settings.enabled else {"enabled": False}
+    if settings.splay and not job.splay:
+        changes["splay"] = settings.splay
+    if settings.skip_during_range and not job.skip_during_range:
+        changes["skip_during_range"] = settings.skip_during_range
+    return assemble(job.name, vars(job) | changes, job.warnings) if changes else job
+
+
+def parse_job(
+    name: str,
+    spec: Mapping[str, Any] | Job,
+    *,
+    functions: Functions | None = None,
+    whens: Mapping[str, Any] | None = None,
+) -> Job:
+    """Return the job that `spec` describes, or raise InvalidJob with all of its problems.
+
+    `functions` holds the names that jobs may call, or maps them to callables, whose signatures
+    are then checked too. `whens` maps aliases to times. Warnings are in the job's `warnings`.
+    """
+    check_options(functions, whens)
+    job, problems = check_job(name, spec, functions=functions, whens=whens)
+    if job is None:
+        raise InvalidJob(problems)
+    return job
+
+
+parse_job.__module__ = "minionkit.jobs"  # so that a pickle names no private module
+
+
+def check_options(functions: object, whens: object) -> None:
+    """Refuse a `functions` or `whens` argument of the wrong type."""
+    if functions is not None and (
+        isinstance(functions, str | bytes) or not isinstance(functions, Collection)
+    ):
+        raise UsageError(
+            f"functions must be a collection of names, or map names to callables, "
+            f"but this is {kind(functions)}"
+        )
+    if whens is not None and not isinstance(whens, Mapping):
+        raise UsageError(f"whens must map aliases to times, but this is {kind(whens)}")
+
+
+def check_job(
+    name: object,
+    spec: object,
+    *,
+    functions: Functions | None = None,
+    whens: Mapping[str, Any] | None = None,
+) -> tuple[Job | None, tuple[Problem, ...]]:
+    """Return the job, or None if it is refused, and all of its problems."""
+    if not isinstance(spec, Job):
+        fields, problems = check_entry(name, spec, functions, whens)
+        return (None if fields is None else assemble(name, fields, problems)), problems
+    same_name = isinstance(name, str) and name == spec.name
+    if same_name and functions is None:
+        return spec, spec.warnings
+    if (
+        same_name
+        and functions
+        and spec.function in functions
+        and not (spec.warnings or check_call(spec.function, functions, spec.args, spec.kwargs))
+    ):
+        return spec, ()
+    job, problems = check_job(name, spec.to_spec(), functions=functions)
+    return (spec if job and same_name and problems == spec.warnings else job), problems

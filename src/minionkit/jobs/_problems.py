@@ -1,7 +1,7 @@
 """What is wrong with a job or a setting, as data."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import attrs
 
@@ -19,6 +19,8 @@ class Problem:
     `job` is None for a setting, and `key` is None when the fault is in the entry as a whole.
     `suggestion` is the whole corrected spec. It may hold arguments, so it is never printed.
     """
+
+    __module__ = "minionkit.jobs"  # so that a pickle names no private module
 
     severity: Severity
     code: str
@@ -50,44 +52,34 @@ class InvalidJob(MinionkitError, ValueError):
         return "\n".join(map(str, self.problems))
 
 
-class Doubt(BadValue):
-    """Raised by a reader for a value that is usable, as `value`, but probably not meant."""
+def new_problem(
+    code: str,
+    key: str | None,
+    message: str,
+    hint: str,
+    patch: Mapping[str, Any] | None = None,
+    severity: Severity = "error",
+) -> Problem:
+    """Start a problem while a spec is being read. `check_entry` adds the job's name later.
 
-    def __init__(
-        self, code: str, message: str, hint: str, *, value: object, fix: object = None
-    ) -> None:
-        super().__init__(code, message, hint, fix=fix)
-        self.value = value
+    Until then `suggestion` holds `patch`: only the keys to change, where None deletes a key.
+    """
+    return Problem(
+        severity=severity,
+        code=code,
+        job=None,
+        key=key,
+        message=message,
+        hint=hint,
+        suggestion=patch,
+    )
 
 
-class Finding(NamedTuple):
-    """A problem in the making. `patch` holds the keys that would correct it; None deletes one."""
-
-    code: str
-    key: str | None
-    message: str
-    hint: str
-    patch: Mapping[str, Any] | None = None
-    severity: Severity = "error"
-
-    @classmethod
-    def of(cls, key: str, bad: BadValue) -> "Finding":
-        """Place a reader's complaint at the key whose value it read."""
-        patch = None if bad.fix is None else {key: bad.fix}
-        severity: Severity = "warning" if isinstance(bad, Doubt) else "error"
-        return cls(bad.code, key, bad.message, bad.hint, patch, severity)
-
-    def problem(self, job: str | None, suggestion: Mapping[str, Any] | None = None) -> Problem:
-        """Finish the finding as a problem of `job`."""
-        return Problem(
-            severity=self.severity,
-            code=self.code,
-            job=job,
-            key=self.key,
-            message=self.message,
-            hint=self.hint,
-            suggestion=suggestion,
-        )
+def problem_at(key: str, bad: BadValue) -> Problem:
+    """Start a problem from the error that reading the value of `key` raised."""
+    patch = None if bad.fix is None else {key: bad.fix}
+    severity: Severity = "error" if bad.usable is None else "warning"
+    return new_problem(bad.code, key, bad.message, bad.hint, patch, severity)
 
 
 def kind(value: object) -> str:

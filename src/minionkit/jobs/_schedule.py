@@ -1,47 +1,16 @@
 """A whole schedule: its valid jobs, its settings, and what was wrong with the rest."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
 from minionkit.errors import UsageError
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict
-from minionkit.jobs._job import Job
-from minionkit.jobs._problems import Doubt, Problem
-from minionkit.jobs._times.triggers import Splay
-from minionkit.jobs._times.window import Window
-from minionkit.jobs._validate import filters, values
-from minionkit.jobs._validate.signature import function_name
-
-
-def _optional(read: Callable[[object], Any], value: object) -> Any:
-    try:
-        return None if value is None else read(value)
-    except Doubt as doubt:
-        return doubt.value
-
-
-def _splay(value: Splay | float | None) -> Any:
-    return _optional(filters.splay, value)
-
-
-def _window(value: Window | None) -> Any:
-    return _optional(filters.window, value)
-
-
-def _function(value: str | None) -> Any:
-    return _optional(function_name, value)
-
-
-@attrs.frozen(kw_only=True)
-class Settings:
-    """What applies to every job. A job's own `splay` or `skip_during_range` takes precedence."""
-
-    enabled: bool = attrs.field(default=True, converter=values.flag)
-    splay: Splay | None = attrs.field(default=None, converter=_splay)
-    skip_during_range: Window | None = attrs.field(default=None, converter=_window)
-    skip_function: str | None = attrs.field(default=None, converter=_function)
+from minionkit.jobs._job import Job, check_job, check_options
+from minionkit.jobs._problems import Problem, kind
+from minionkit.jobs._settings import SETTINGS, Settings, check_settings
+from minionkit.jobs._validate.signature import Functions
 
 
 def _jobs(jobs: Mapping[str, Job]) -> Mapping[str, Job]:
@@ -59,8 +28,42 @@ class Schedule:
     """The valid `jobs` by name, the `settings`, and the `problems` of every entry."""
 
     jobs: Mapping[str, Job] = attrs.field(default=EMPTY_DICT, converter=_jobs)
-    settings: Settings = Settings()
+    settings: Settings = attrs.field(default=Settings())
     problems: tuple[Problem, ...] = attrs.field(default=(), converter=_problems)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.jobs)} jobs, {len(self.problems)} problems>"
+
+
+def parse_schedule(
+    mapping: Mapping[str, Any] | None,
+    *,
+    functions: Functions | None = None,
+    whens: Mapping[str, Any] | None = None,
+) -> Schedule:
+    """Read what stands under `schedule:`. A bad entry is reported, and the others are served.
+
+    The values are specs, jobs and settings. `functions` and `whens` are as for parse_job.
+    """
+    check_options(functions, whens)
+    if mapping is None:  # `schedule:` with nothing under it
+        return Schedule()
+    if not isinstance(mapping, Mapping):
+        raise UsageError(f"a schedule must map names to jobs, but this is {kind(mapping)}")
+    settings, found = check_settings(mapping, functions=functions)
+    jobs, problems = {}, list(found)
+    for name, spec in mapping.items():
+        if name in SETTINGS:
+            continue
+        job, found = check_job(name, spec, functions=functions, whens=whens)
+        problems += found
+        if job is not None:
+            jobs[job.name] = job
+    return Schedule(jobs, settings, in_context(problems, settings))
+
+
+def in_context(problems: list[Problem], settings: Settings) -> list[Problem]:
+    """Drop the `no-skip-range` warnings if the schedule has a skip window."""
+    if settings.skip_during_range is None:
+        return problems
+    return [each for each in problems if each.code != "no-skip-range"]

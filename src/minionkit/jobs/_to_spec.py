@@ -4,14 +4,14 @@ import datetime
 from collections.abc import Mapping
 from typing import Any
 
+from minionkit.jobs._durations import in_largest_unit
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
 from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger
 from minionkit.jobs._times.window import Window
-from minionkit.jobs._validate.filters import in_largest_unit
 
-_SALT_FORMAT = "%Y-%m-%dT%H:%M:%S"
+SALT_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"  # the default of `once_fmt` in Salt
 
 
 def trigger_spec(trigger: Trigger) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def explicit_spec(moment: Moment) -> dict[str, str]:
     """Spell one explicit time. Salt raises on an entry that has no `time_fmt`."""
     text = str(moment)
     if len(text) == len("2030-01-01T00:00:00"):
-        return {"time": text, "time_fmt": _SALT_FORMAT}
+        return {"time": text, "time_fmt": SALT_TIME_FORMAT}
     return {"time": text}
 
 

@@ -1,4 +1,4 @@
-"""Where Salt 3008 would refuse a valid job, or run it otherwise than it is written."""
+"""Where Salt 3008 would refuse a valid job, or run it differently from how it is written."""
 
 import math
 from collections.abc import Iterator
@@ -9,31 +9,23 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._section import FUNCTION_KEYS, INTERVAL_KEYS, Quirk, Shape
+from minionkit.formats._section import Quirk, Shape
 from minionkit.jobs import Cron, Every, Job, Once, Settings, When
+from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, TRIGGER_KEYS, UNITS, Salt, with_settings
 
 # An exception ends Salt's whole poll of the schedule.
 RAISES = "raises an error, which also stops every job listed after this one"
-DROPPED_BY_STATES = ("dry_run", "run_after_skip_range", "run_explicit", "skip_explicit")
-
 # In the order in which Salt applies them.
 _FILTERS = ("range", "skip_during_range", "skip_explicit", "until", "after")
-_SWITCHES = (
-    *("enabled", "run_on_start", "dry_run", "run_after_skip_range"),
-    *("jid_include", "return_job"),
-)
-_NEEDS_VALUE = (
-    *FUNCTION_KEYS,
-    *INTERVAL_KEYS,
-    *("when", "once", "once_fmt", "cron", "range", "until", "after", "maxrunning", "name"),
-    *("args", "kwargs", "run_explicit", "skip_explicit", "enabled", "run_on_start", "jid_include"),
-)
-_UNLISTED = ("fun", "func", "dry_run", "run_explicit", "skip_explicit")
-_EXTENSIONS = {
-    "timezone": "uses the minion's local time",
-    "catch_up": "never makes up a run that was missed",
-    "timeout": "lets the job run for as long as it likes",
-}
+_EXTENSIONS = {name: key.salt for name, key in KEYS.items() if isinstance(key.salt, str)}
+_SALT_KEYS = {name: key.salt for name, key in KEYS.items() if isinstance(key.salt, Salt)}
+_STATE_KEYS = ("job_args", "job_kwargs")  # Salt reads these only in a state
+_NEEDS_VALUE = [
+    *(key for key, salt in _SALT_KEYS.items() if Salt.NO_NULL in salt),
+    *sorted(TRIGGER_KEYS),
+]
+_UNLISTED = ["fun", "func", *(key for key, salt in _SALT_KEYS.items() if Salt.UNLISTED in salt)]
+DROPPED_BY_STATES = tuple(key for key, salt in _SALT_KEYS.items() if Salt.NO_STATE in salt)
 
 
 @attrs.frozen(repr=False)
@@ -74,7 +66,7 @@ def _extensions(subject: Subject) -> Iterator[Quirk]:
 
 def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Quirk]:
     """Yield the keys that Salt loses from a job under `schedule:`."""
-    for key in ("job_args", "job_kwargs"):
+    for key in _STATE_KEYS:
         if spec.get(key):
             message = f"Salt ignores '{key}' outside a state, and calls the function without them"
             yield Quirk("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
@@ -104,14 +96,14 @@ def state_quirks(spec: dict[Any, Any]) -> Iterator[Quirk]:
 def _spellings(subject: Subject) -> Iterator[Quirk]:
     """Spellings with one plain meaning, which Salt nevertheless misses."""
     spec, in_state = subject.spec, subject.shape is Shape.STATES
-    for key in (*_NEEDS_VALUE, *(("job_args", "job_kwargs") if in_state else ())):
-        if key in spec and spec[key] is None:
+    for key in _NEEDS_VALUE:
+        if key in spec and spec[key] is None and (in_state or key not in _STATE_KEYS):
             message = f"Salt does not take an empty '{key}' as absent, so the job fails or misfires"
             yield Quirk("salt-spelling", key, message, "remove the key")
-    for key in _SWITCHES:
-        yield from false_text(key, spec.get(key))
-    for key in ("kwargs", "job_kwargs", "metadata", "return_kwargs"):
-        if isinstance(spec.get(key), list):
+    for key in _SALT_KEYS:
+        if KEYS[key].kind == "flag":
+            yield from false_text(key, spec.get(key))
+        elif KEYS[key].kind == "mapping" and isinstance(spec.get(key), list):
             message = f"Salt cannot use '{key}' written as a list"
             yield Quirk("salt-spelling", key, message, "write a mapping, without dashes")
     if isinstance(spec.get("maxrunning"), str):
@@ -128,17 +120,17 @@ def false_text(key: str, value: object) -> Iterator[Quirk]:
 
 def _interval(subject: Subject) -> Iterator[Quirk]:
     trigger = subject.job.trigger
-    for key in INTERVAL_KEYS if isinstance(trigger, Every) else ():
+    for key in UNITS if isinstance(trigger, Every) else ():
         value = subject.spec.get(key)
         if isinstance(value, float) and not value.is_integer():
             message = f"Salt cuts {value:g} {key} down to {int(value)}"
-            if not any(_whole(subject.spec.get(unit)) for unit in INTERVAL_KEYS):
+            if not any(_whole(subject.spec.get(unit)) for unit in UNITS):
                 message += ", and so runs the job on every poll"
             yield Quirk("salt-fraction", key, message, "write whole numbers, in a smaller unit")
         elif isinstance(value, str) and _whole(value) is None:
             message = f"when '{key}' is text other than a whole number, Salt {RAISES}"
             yield Quirk("salt-fraction", key, message, "write a whole number, without quotes")
-    for key in INTERVAL_KEYS if not isinstance(trigger, Every) else ():
+    for key in UNITS if not isinstance(trigger, Every) else ():
         if subject.spec.get(key) is not None:
             message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
             yield Quirk("salt-spelling", key, message, "remove the key")
@@ -185,7 +177,7 @@ def _splay(subject: Subject) -> Iterator[Quirk]:
             message = "Salt takes an empty 'splay' as none, and does not use the schedule's"
             yield Quirk("salt-splay", "splay", message, "remove the key, or write 0")
         return
-    splay = job.splay or subject.settings.splay
+    splay = with_settings(job, subject.settings).splay
     if not (splay and splay.end):
         return
     if isinstance(job.trigger, Every):

@@ -1,1 +1,1 @@
-"""Works out what a refused spec was meant to be. Only bad input loads this."""
+"""Works out what a refused spec was meant to be, to offer it as a suggestion."""

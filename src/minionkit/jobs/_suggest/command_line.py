@@ -40,8 +40,8 @@ class Word(NamedTuple):
         return found[1] if found else None
 
 
-def is_modest(line: str) -> bool:
-    """Whether a line is worth taking apart. Each quote or bracket may cost a pass over it."""
+def is_small(line: str) -> bool:
+    """Whether a line is small enough to parse. Each quote or bracket may cost a pass over it."""
     return len(line) <= 10_000 and sum(map(line.count, "'\"[{")) <= 300
 
 
@@ -156,14 +156,14 @@ def arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
 
 def keywords(value: object) -> dict[str, Any] | None:
     """Return the mapping that `a=1 b=2`, `[a=1, b=2]` or `'{a: 1}'` stands for, or None."""
-    if isinstance(value, str) and is_modest(value):
+    if isinstance(value, str) and is_small(value):
         if isinstance(mapping := typed(value), dict):
             return mapping
         words = split(re.sub(r",(?=\s+\w+=)", "", value))
         value = words and [word.text for word in words]
     if not isinstance(value, list | tuple) or len(value) > 100:
         return None
-    if not all(isinstance(word, str) and is_modest(word) for word in value):
+    if not all(isinstance(word, str) and is_small(word) for word in value):
         return None
     args, kwargs = arguments(value)
     return None if args else kwargs
@@ -171,6 +171,6 @@ def keywords(value: object) -> dict[str, Any] | None:
 
 def listed(value: object) -> list[Any]:
     """Return the list that `'[a, b]'` stands for, or else a list that holds `value` alone."""
-    found = typed(value) if isinstance(value, str) and is_modest(value) else None
+    found = typed(value) if isinstance(value, str) and is_small(value) else None
     # With a space after the bracket, it is the shell's test command.
     return found if isinstance(found, list) and not str(value).startswith("[ ") else [value]

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import EMPTY_DICT
+from minionkit.jobs._function_names import NAME, SCRIPT_ENDINGS, is_name
 from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._suggest.command_line import Word, arguments, is_modest, split
+from minionkit.jobs._suggest.command_line import Word, arguments, is_small, split
 from minionkit.jobs._suggest.pasted import KEY, PATH, clean_name, unwrapped
 from minionkit.jobs._suggest.python_call import call_arguments
-from minionkit.jobs._validate.signature import NAME, SCRIPT_ENDINGS, is_name
 from minionkit.jobs._validate.values import as_mapping
 
 _PROGRAM = r"(?i)(\S*[/\\])?(salt|salt-call|salt-run|salt-ssh)(\.exe|\.bat)?\s+"
@@ -52,9 +52,16 @@ class Call(NamedTuple):
         return self._replace(args=args, kwargs=self.kwargs | kwargs)
 
 
-def diagnose(text: str) -> BadValue:
+def diagnose(value: object, bad: BadValue) -> tuple[BadValue, Call | None]:
+    """Return a better error than `bad` for a value that is not a name, and the call it means."""
+    if not isinstance(value, str):
+        return bad, _repair_collection(value)
+    call = _repair(value)
+    return _error_for(value, call), call
+
+
+def _error_for(text: str, call: Call | None) -> BadValue:
     """Say what is wrong with text that is not a name. It may hold secrets, so it is not shown."""
-    call = repair(text)
     if call is not None and (call.args or call.kwargs or call.keys):
         message = "this holds a command line or a call, but must be only the function's name"
         hint = f"write `function: {call.function}`, and put the arguments under args and kwargs"
@@ -64,10 +71,10 @@ def diagnose(text: str) -> BadValue:
         if odd := re.search(r"[^ -~]", text):
             message = f"this holds the character U+{ord(odd[0]):04X}, which no name can contain"
         return BadValue("bad-function", message, hint, fix=call.function)
-    return BadValue("bad-function", *_what_it_is(text[:1000].strip()))
+    return BadValue("bad-function", *_describe(text[:1000].strip()))
 
 
-def _what_it_is(text: str) -> tuple[str, str]:
+def _describe(text: str) -> tuple[str, str]:
     """Return the message and hint for text that cannot be repaired."""
     as_command = "write `function: cmd.run` and put the command under args"
     if not text:
@@ -86,9 +93,9 @@ def _what_it_is(text: str) -> tuple[str, str]:
     return "this is not the name of a function", hint
 
 
-def repair(text: str) -> Call | None:
-    """Return the call that `text` plainly stands for, or None."""
-    if not is_modest(text):
+def _repair(text: str) -> Call | None:
+    """Return the call that `text` clearly stands for, or None."""
+    if not is_small(text):
         return None
     call = _read(unwrapped(text))
     if call is None or ("." not in call.function and re.match(r"\s*[$%{<]", text)):
@@ -97,7 +104,7 @@ def repair(text: str) -> Call | None:
     return _lift_keys(call) if pasted else call
 
 
-def repair_collection(value: object) -> Call | None:
+def _repair_collection(value: object) -> Call | None:
     """Return the call that `[cmd.run, ls]` or `{cmd.run: [ls]}` stands for, or None."""
     if isinstance(value, list | tuple) and len(value) > 1:
         name, *given = value
@@ -196,7 +203,7 @@ def _without_comma(word: Word) -> Word:
 
 
 def _rejoined(words: list[Word]) -> list[str]:
-    """Return the texts of `words`, with `shell = bash` made one again."""
+    """Return the texts of `words`, with `shell = bash` joined into one."""
     texts: list[str] = []
     remaining = iter(words)
     for word in remaining:
@@ -208,7 +215,7 @@ def _rejoined(words: list[Word]) -> list[str]:
 
 
 def _take_command(words: list[Word]) -> tuple[list[str], list[Word]]:
-    """Part a shell command from the other words. It is text, even 'true' or 'LANG=C make'."""
+    """Separate a shell command from the other words. It is text, even 'true' or 'LANG=C make'."""
     for at, word in enumerate(words):
         if word.quoted and word.keyword not in ("cmd", *_COMMAND_OPTIONS):
             return [word.text], words[:at] + words[at + 1 :]

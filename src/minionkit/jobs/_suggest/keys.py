@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from minionkit._messages import quoted
+from minionkit.jobs._function_names import is_name
 from minionkit.jobs._keys import KEY_OF_FIELD, TRIGGER_KEYS, looks_like_job
-from minionkit.jobs._problems import Finding, nearest
-from minionkit.jobs._validate.signature import is_name
-from minionkit.jobs._validate.trigger import trigger_patch
+from minionkit.jobs._problems import Problem, nearest, new_problem
+from minionkit.jobs._suggest.times import trigger_patch
 from minionkit.jobs._validate.values import as_mapping, number
 
 _SUGGESTED = (*KEY_OF_FIELD.values(), *TRIGGER_KEYS, "job_args", "job_kwargs")
@@ -32,13 +32,13 @@ _WINDOW_PARTS = ("start", "end", "invert")
 _UNKNOWN = "this is not a known key, so it has no effect on when or how the job runs"
 
 
-def unknown_key(key: str, spec: Mapping[Any, Any]) -> Finding:
+def unknown_key(key: str, spec: Mapping[Any, Any]) -> Problem:
     """Warn that `key` means nothing in a job, and say what might be meant."""
     if key == "skip_function":
         message, hint = "this has no effect inside a job", "move it up, beside the jobs"
-        return Finding("unused-key", key, message, hint, severity="warning")
+        return new_problem("unused-key", key, message, hint, severity="warning")
     hint, patch = _misplaced(key, spec) or _misspelt(key, spec)
-    return Finding("unknown-key", key, _UNKNOWN, hint, patch, "warning")
+    return new_problem("unknown-key", key, _UNKNOWN, hint, patch, "warning")
 
 
 _Advice = tuple[str, dict[str, Any] | None]
@@ -64,14 +64,14 @@ def _misplaced(key: str, spec: Mapping[Any, Any]) -> _Advice | None:
 
 
 def _unindented(spec: Mapping[Any, Any]) -> _Advice:
-    """Put a stray start, end or invert under the key that it has slipped out of."""
+    """Put a stray start, end or invert under the key that it should be indented under."""
     owners = [key for key in ("range", "skip_during_range", "splay") if key in spec]
     owners = [key for key in owners if spec[key] is None] or owners or ["range"]
     owner, strays = owners[0], {key: spec[key] for key in _WINDOW_PARTS if key in spec}
     inside = as_mapping(spec.get(owner) or {})
-    plain = len(owners) == 1 and inside is not None and strays.keys().isdisjoint(inside)
+    is_clear = len(owners) == 1 and inside is not None and strays.keys().isdisjoint(inside)
     patch = dict.fromkeys(strays) | {owner: {**(inside or {}), **strays}}
-    return f"indent it under `{owner}`", patch if plain else None
+    return f"indent it under `{owner}`", patch if is_clear else None
 
 
 def _misspelt(key: str, spec: Mapping[Any, Any]) -> _Advice:
@@ -85,7 +85,7 @@ def _misspelt(key: str, spec: Mapping[Any, Any]) -> _Advice:
 def _guess(
     key: str, value: object, spec: Mapping[Any, Any]
 ) -> tuple[str | None, dict[str, Any] | None]:
-    """Return the key that may be meant, and what to write instead if that is plain."""
+    """Return the key that may be meant, and what to write instead if that is clear."""
     if key in _ANY_TRIGGER and TRIGGER_KEYS.isdisjoint(spec):
         patch = trigger_patch(value)
         return next(iter(patch or ()), "seconds" if number(value) else None), patch
@@ -93,13 +93,13 @@ def _guess(
         return "enabled", {"enabled": not value}
     if key in ("week", "weeks") and type(value) is int:
         return "days", {"days": 7 * value}
-    near, slip = _nearest_key(key)
-    return near, {near: value} if near and slip else None
+    near, is_typo = _nearest_key(key)
+    return near, {near: value} if near and is_typo else None
 
 
 @functools.lru_cache(maxsize=256)
 def _nearest_key(key: str) -> tuple[str | None, bool]:
-    """Return the known key most like `key`, and whether it is close enough to be a slip."""
+    """Return the known key most like `key`, and whether it is close enough to be a typo."""
     if key in _SYNONYMS:
         return _SYNONYMS[key], True
     near = nearest(key, _SUGGESTED)

@@ -24,9 +24,9 @@ PATH = r"\s*['\"]?(~?/|\.\.?[/\\]|[A-Za-z]:[/\\]|\\\\|salt://)"
 
 
 def unwrapped(text: str) -> str:
-    """Take off wrappings, which come in any order: `function="$ sudo salt-call test.ping"`."""
+    """Remove prefixes and quotes, in any order: `function="$ sudo salt-call test.ping"`."""
     for _ in range(8):
-        text, before = _peel(text), text
+        text, before = _unwrap_once(text), text
         if text == before:
             break
     return re.sub(r"(?<=\s)\\\r?\n", "", text)  # a shell's line continuations
@@ -38,8 +38,8 @@ def _visible(char: str) -> bool:
     return not blank and unicodedata.category(char) not in ("Cc", "Cf", "Cs")
 
 
-def _peel(text: str) -> str:
-    """Take off one layer of what comes along when a command is copied from a page or terminal."""
+def _unwrap_once(text: str) -> str:
+    """Remove one layer of what comes along when a command is copied from a page or terminal."""
     seen = [at for at, char in enumerate(text) if _visible(char) and not char.isspace()]
     text = text[seen[0] : seen[-1] + 1] if seen else ""
     if text.endswith((",", ";")) and not text.endswith("\\;"):

@@ -4,8 +4,8 @@ import ast
 import re
 from typing import Any
 
+from minionkit.jobs._function_names import is_name
 from minionkit.jobs._suggest.command_line import typed
-from minionkit.jobs._validate.signature import is_name
 
 # The second form is for a path that ends in a backslash, which Python itself would not accept.
 _STRING = (
@@ -20,18 +20,18 @@ def call_arguments(source: str) -> tuple[list[Any], dict[str, Any]] | None:
     """Return the arguments in `('a', b=1)`, or None unless they are all literals."""
     strings: list[str] = []
 
-    def set_aside(match: re.Match[str]) -> str:
+    def replace_with_index(match: re.Match[str]) -> str:
         strings.append(match["text"] if match["raw"] else _unescaped(match["text"], match["quote"]))
         return f"'{len(strings) - 1}'"
 
     if not re.search("['\"]", source):
         source = source.translate(_STRAIGHT)
     # Python would read the \t of 'c:\tmp' as a tab, so strings never reach its parser.
-    skeleton = re.sub(_STRING, set_aside, source)
-    if skeleton.count("'") != 2 * len(strings) or not _is_tame(skeleton):
+    masked = re.sub(_STRING, replace_with_index, source)
+    if masked.count("'") != 2 * len(strings) or not _is_safe_to_parse(masked):
         return None
     try:
-        call = ast.parse("f" + skeleton, mode="eval").body
+        call = ast.parse("f" + masked, mode="eval").body
         if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
             return None
         kwargs = {str(each.arg): _literal(each.value, strings) for each in call.keywords}
@@ -40,17 +40,17 @@ def call_arguments(source: str) -> tuple[list[Any], dict[str, Any]] | None:
         return None
 
 
-def _is_tame(skeleton: str) -> bool:
+def _is_safe_to_parse(masked: str) -> bool:
     """Whether the parser can be given this without issuing warnings or recursing deeply."""
     return (
-        re.fullmatch(r"[\w\s'=,:.()\[\]{}+-]*", skeleton) is not None
-        and len(re.findall(r"[-+.([{]", skeleton)) <= 100
-        and all(re.fullmatch(_NUMBER, each) for each in re.findall(r"(?<!\w)\.?\d[\w.]*", skeleton))
+        re.fullmatch(r"[\w\s'=,:.()\[\]{}+-]*", masked) is not None
+        and len(re.findall(r"[-+.([{]", masked)) <= 100
+        and all(re.fullmatch(_NUMBER, each) for each in re.findall(r"(?<!\w)\.?\d[\w.]*", masked))
     )
 
 
 def _unescaped(text: str, quote: str) -> str:
-    """Keep backslashes as typed, unless every one is doubled, as careful Python has them."""
+    """Keep backslashes as typed, unless every one is doubled, as in a correct Python string."""
     text = text.replace("\\" + quote, quote)
     return text if "\\" in text.replace("\\\\", "") else text.replace("\\\\", "\\")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import FrozenDict, FrozenList, thaw
-from minionkit.jobs._problems import Doubt, kind
+from minionkit.jobs._problems import kind
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
@@ -26,8 +26,9 @@ _BROKEN_PATH = rf"\b[A-Za-z]:(\\[^\s\\]{{1,255}}){{0,20}}[{''.join(_ESCAPES)}]\S
 
 
 def freeze(value: Any) -> Any:
-    """Return a deeply frozen copy of JSON-like data. No complaint shows any of it."""
+    """Return a deeply frozen copy of JSON-like data. No error message shows any of it."""
     sort = type(value)
+    # These two fast paths halve the time to validate a job. Tests check that they agree with _Walk.
     if sort is list and len(value) < _SHORT and _simple(value):
         return FrozenList(value)
     if sort is dict and len(value) < _SHORT and _simple_items(value):
@@ -36,7 +37,7 @@ def freeze(value: Any) -> Any:
 
 
 def _simple(values: Iterable[object]) -> bool:
-    """Whether these are all small scalars that need no closer look, as most arguments are."""
+    """Whether these are all small scalars that need no further checks, as most arguments are."""
     for value in values:
         if type(value) is str:
             if len(value) > 10_000 or not value.isprintable():
@@ -63,7 +64,7 @@ def fits_as_key(text: str) -> bool:
     """Whether `text` is short enough to be written as a key and read back."""
     if len(text) <= _SHORT:
         return True
-    import json
+    import json  # late, to keep importing the package quick
 
     return len(text) <= MAX_KEY and len(json.dumps(text)) <= MAX_KEY + 2
 
@@ -98,11 +99,11 @@ class _Walk:
             raise _unstorable(self.converted, "write it as quoted text", thaw(frozen))
         if self.control:
             fix = thaw(_Walk(restore_paths=True).visit(value, 0)) if self.broken_path else None
-            raise Doubt(
+            raise BadValue(
                 "control-character",
                 "this holds a control character, such as a backslash in double quotes makes",
                 "if it is a Windows path, use single quotes or double each backslash",
-                value=frozen,
+                usable=frozen,
                 fix=fix,
             )
         return frozen
@@ -162,7 +163,7 @@ class _Walk:
         return text
 
     def convert(self, value: object) -> str:
-        """Find the text that a value of some other type plainly stands for, as a suggestion."""
+        """Find the text that a value of some other type clearly stands for, as a suggestion."""
         what = f"a value of type {kind(value)[2:]}"
         if isinstance(value, datetime.date | datetime.time):
             value = value.isoformat()

@@ -5,25 +5,24 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from minionkit.jobs._problems import Finding
+from minionkit.jobs._problems import Problem, new_problem
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, parts_of
 from minionkit.jobs._times.triggers import Every, Once, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 
-FILTERS = frozenset(
-    {"range", "skip_during_range", "run_after_skip_range", "after", "until", "skip_explicit"}
-)
+_FILTER_KEYS = ("after", "until", "range", "skip_during_range", "skip_explicit")
+FILTERS = frozenset({*_FILTER_KEYS, "run_after_skip_range"})
 _LONG_AGO = 1e8  # 1973: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
-_MOST_TIMES = 50  # a longer `when` is not judged, which keeps every check quick
+_MOST_TIMES = 50  # a longer `when` is not checked, which keeps every check quick
 _ANY_ZONE = tuple(datetime.timezone(datetime.timedelta(hours=hours)) for hours in range(-12, 15))
 
-# A window, and whether a run must be inside it (or else outside).
-_Gate = tuple[Window, bool]
+# A gate is a window, and whether a run must be inside it (or else outside).
+Gate = tuple[Window, bool]
 
-_NO_SKIP_RANGE = Finding(
+_NO_SKIP_RANGE = new_problem(
     "no-skip-range",
     "run_after_skip_range",
     "this has no effect unless the job or the schedule has a skip_during_range",
@@ -32,18 +31,20 @@ _NO_SKIP_RANGE = Finding(
 )
 
 
-def check_filters(fields: Mapping[str, Any]) -> Iterator[Finding]:
+def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
     """Report filters that contradict each other or the trigger."""
     if "run_after_skip_range" in fields and "skip_during_range" not in fields:
         yield _NO_SKIP_RANGE
-    zone, gates = fields.get("timezone"), _gates(fields)
+    zone, gates = fields.get("timezone"), filter_gates(fields)
+    if "run_after_skip_range" in fields:  # the runs that the skip window drops are made up
+        gates.pop("skip_during_range", None)
     if {"after", "until"} <= gates.keys() and _never(
         None, (gates["after"], gates["until"]), (), zone
     ):
         yield _empty_span(fields["after"], fields["until"], has_range="range" in fields)
         return
     trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
-    keys = [*gates, *(["skip_explicit"] if skipped else [])]
+    keys = [key for key in _FILTER_KEYS if key in gates or (skipped and key == "skip_explicit")]
     if not keys or trigger is None or "run_explicit" in fields:
         return
     if isinstance(trigger, Every) or (isinstance(trigger, Cron) and trigger.hashed):
@@ -51,20 +52,22 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Finding]:
     if len(_moments(trigger)) <= _MOST_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
         message = f"no scheduled time gets past {' and '.join(keys)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
-        yield Finding("never-runs", keys[-1], message, hint, severity="warning")
+        yield new_problem("never-runs", keys[-1], message, hint, severity="warning")
 
 
-def _gates(fields: Mapping[str, Any]) -> dict[str, _Gate]:
-    gates: dict[str, _Gate] = {}
-    if "after" in fields:
-        gates["after"] = Window(fields["after"], None), True
-    if "until" in fields:
-        gates["until"] = Window(None, fields["until"]), True
-    if "range" in fields:
-        gates["range"] = fields["range"], True
-    if "skip_during_range" in fields and "run_after_skip_range" not in fields:
-        gates["skip_during_range"] = fields["skip_during_range"], False
-    return gates
+def filter_gates(fields: Mapping[str, Any]) -> dict[str, Gate]:
+    """Return the gates in a job's fields (`vars(job)`) by key, in the order that they are applied.
+
+    The skip window comes last: it books a make-up run, which the others must have allowed.
+    """
+    after, until = fields.get("after"), fields.get("until")
+    gates = {
+        "until": (until and Window(None, until), True),
+        "after": (after and Window(after, None), True),
+        "range": (fields.get("range"), True),
+        "skip_during_range": (fields.get("skip_during_range"), False),
+    }
+    return {key: (window, inside) for key, (window, inside) in gates.items() if window}
 
 
 def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
@@ -73,17 +76,17 @@ def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
     return trigger.moments if isinstance(trigger, When) else ()
 
 
-def _empty_span(after: Moment, until: Moment, *, has_range: bool) -> Finding:
+def _empty_span(after: Moment, until: Moment, *, has_range: bool) -> Problem:
     message = f"nothing is both after {after} and before {until}, so the job would never run"
     if after.dated or until.dated or after == until or has_range:
-        return Finding("never-runs", "until", message, "make `until` later than `after`")
+        return new_problem("never-runs", "until", message, "make `until` later than `after`")
     patch = {"after": None, "until": None, "range": {"start": str(after), "end": str(until)}}
-    return Finding("never-runs", "until", message, "use `range`, which may wrap around", patch)
+    return new_problem("never-runs", "until", message, "use `range`, which may wrap around", patch)
 
 
 @functools.lru_cache(maxsize=1024)
 def _never(
-    trigger: Trigger | None, gates: tuple[_Gate, ...], skipped: tuple[Moment, ...], zone: str | None
+    trigger: Trigger | None, gates: tuple[Gate, ...], skipped: tuple[Moment, ...], zone: str | None
 ) -> bool:
     ends = (end for window, _ in gates for end in (window.start, window.end) if end)
     zones: tuple[datetime.tzinfo, ...] = (datetime.timezone.utc,)
@@ -95,9 +98,9 @@ def _never(
 
 
 def _can_run(
-    trigger: Any, gates: tuple[_Gate, ...], skipped: tuple[Moment, ...], zone: datetime.tzinfo
+    trigger: Any, gates: tuple[Gate, ...], skipped: tuple[Moment, ...], zone: datetime.tzinfo
 ) -> bool:
-    """Leap from a time of the trigger to where the gates next open, until both agree."""
+    """Alternate between the trigger's next time and the gates' next opening until they meet."""
     dropped = {moment.next_after(_LONG_AGO, zone) for moment in skipped}
     now = _LONG_AGO
     for _ in range(_STEPS + len(dropped) + len(_moments(trigger))):

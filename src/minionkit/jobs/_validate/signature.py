@@ -1,70 +1,29 @@
-"""Checks on a function's name, and on a call against the application's functions."""
+"""Checks that the application has a function, and that the arguments fit its signature."""
 
 import functools
 import inspect  # attrs has loaded it already
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from minionkit._messages import printable, quoted
-from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._problems import Doubt, Finding, kind, nearest
+from minionkit.jobs._problems import Problem, nearest, new_problem
 
 Functions = Collection[str] | Mapping[str, Callable[..., Any]]
 
-NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*"
-MAX_NAME = 255
-SCRIPT_ENDINGS = (".sh", ".py", ".ps1", ".bat", ".exe")
 
-
-def is_name(text: str) -> bool:
-    """Whether `text` has the shape of a function's name."""
-    return len(text) <= MAX_NAME and re.fullmatch(NAME, text) is not None
-
-
-def function_name(value: object) -> str:
-    """Read a function's name. Anything else is never shown, since it may hold arguments."""
-    if isinstance(value, str):
-        return _checked_name(value)
-    several = isinstance(value, list | tuple) and len(value) > 1
-    raise BadValue(
-        "bad-function",
-        f"this must be the name of one function, not {kind(value)}",
-        "write one job for each function, with its arguments under args"
-        if several
-        else "write a name such as test.ping",
-        fix=value[0] if isinstance(value, list | tuple) and len(value) == 1 else None,
-    )
-
-
-@functools.lru_cache(maxsize=1024)  # which also lets jobs share one string
-def _checked_name(text: str) -> str:
-    text = str.__str__(text)
-    if not is_name(text):
-        from minionkit.jobs._suggest.function import diagnose
-
-        raise diagnose(text)
-    if "." not in text:
-        message = f"{quoted(text)} has no dot, unlike Salt's module.function names"
-        hint = "check the name; a shell command goes in the args of cmd.run"
-        raise Doubt("unusual-function", message, hint, value=text)
-    if text.endswith(SCRIPT_ENDINGS):
-        message = f"{quoted(text)} looks like a file, not a function"
-        raise Doubt("unusual-function", message, "put it in the args of cmd.run", value=text)
-    return text
-
-
-def unknown_function(key: str, name: str, functions: Functions) -> Finding:
+def unknown_function(key: str, name: str, functions: Functions) -> Problem:
     """Say that the application lacks `name`, and what was probably meant."""
-    near, slip = _nearest_function(name, tuple(each for each in functions if isinstance(each, str)))
+    near, is_typo = _nearest_function(
+        name, tuple(each for each in functions if isinstance(each, str))
+    )
     hint = f"did you mean {quoted(near)}?" if near else "use a function that the application offers"
-    patch = {key: near} if slip else None
-    return Finding("unknown-function", key, f"there is no function {quoted(name)}", hint, patch)
+    patch = {key: near} if is_typo else None
+    return new_problem("unknown-function", key, f"there is no function {quoted(name)}", hint, patch)
 
 
 @functools.lru_cache(maxsize=64)
 def _nearest_function(name: str, names: tuple[str, ...]) -> tuple[str | None, bool]:
-    """Return the nearest name, and whether it is a mere slip away. Others may do other things."""
+    """Return the nearest name, and whether it is so close that the difference is a typo."""
     for each in names:  # `salt.modules.test.ping` for test.ping
         if name.endswith(f".{each}"):
             return each, True
@@ -72,32 +31,27 @@ def _nearest_function(name: str, names: tuple[str, ...]) -> tuple[str | None, bo
     return near, bool(near and nearest(name, [near], 0.8))
 
 
-class Misfit(NamedTuple):
-    """Why a call cannot work: the field at fault, and the keywords that are merely misspelt."""
-
-    field: str
-    message: str
-    hint: str
-    renames: Mapping[str, str]
-
-
 def check_call(
     name: str, functions: Functions, args: Sequence[object], kwargs: Mapping[str, object]
-) -> Misfit | None:
-    """Check arguments against the signature of the function `name`, if that is known."""
+) -> Problem | None:
+    """Check arguments against the signature of the function `name`, if that is known.
+
+    The problem's key is `args` or `kwargs`, and its patch maps misspelt keywords to the right ones.
+    """
     function = functions[name] if isinstance(functions, Mapping) else None
     if not callable(function):
         return None
-    # Only the count and the names matter, so jobs that differ in values share one verdict.
+    # Only the count and the names matter, so jobs that differ in values share a cache entry.
     try:
-        return _shared_misfit(name, function, len(args), tuple(kwargs))
+        return _mismatch(name, function, len(args), tuple(kwargs))
     except TypeError:  # an unhashable callable
-        return _misfit(name, function, len(args), tuple(kwargs))
+        return _mismatch.__wrapped__(name, function, len(args), tuple(kwargs))
 
 
-def _misfit(
+@functools.lru_cache(maxsize=1024)
+def _mismatch(
     name: str, function: Callable[..., Any], count: int, keywords: tuple[str, ...]
-) -> Misfit | None:
+) -> Problem | None:
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):  # some built-ins have no signature, and then anything may fit
@@ -116,14 +70,14 @@ def _misfit(
             if renames:
                 hint = f"did you mean {', '.join(map(quoted, renames.values()))}? {hint}"
             message = f"the arguments do not fit {name}: {printable(str(error)[:200])}"
-            return Misfit(field, message, hint, renames)
+            return new_problem("bad-arguments", field, message, hint, renames)
     return None
 
 
 def _renames(signature: inspect.Signature, keywords: tuple[str, ...]) -> dict[str, str]:
     free = [each for each in signature.parameters if each not in keywords]
-    strays = [each for each in keywords if each not in signature.parameters]
-    renames = {each: near for each in strays[:10] if (near := nearest(each, free, 0.75))}
+    unknown = [each for each in keywords if each not in signature.parameters]
+    renames = {each: near for each in unknown[:10] if (near := nearest(each, free, 0.75))}
     return renames if len(set(renames.values())) == len(renames) else {}
 
 
@@ -134,6 +88,3 @@ def _outline(signature: inspect.Signature) -> str:
         for each in signature.parameters.values()
     ]
     return str(inspect.Signature(parameters)).replace("=0", "=...")
-
-
-_shared_misfit = functools.lru_cache(maxsize=1024)(_misfit)

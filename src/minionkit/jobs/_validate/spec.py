@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from minionkit.jobs._bad_value import BadValue
+import attrs
+
+from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
-from minionkit.jobs._problems import Doubt, Finding, Severity, kind
+from minionkit.jobs._problems import Problem, kind, new_problem, problem_at
 from minionkit.jobs._suggest.keys import unknown_key
-from minionkit.jobs._times.triggers import When
+from minionkit.jobs._times.triggers import Trigger, When
 from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogate
 from minionkit.jobs._validate.never_runs import FILTERS, check_filters
 from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
@@ -18,13 +20,13 @@ MAX_KEYS = 200
 _TEST_HINT = "put it under kwargs to pass it to the function, or use `dry_run` to launch nothing"
 
 
-class Reading:
-    """Reads a spec into `fields`, which leave out defaults, and `findings`.
+class SpecReader:
+    """Reads a spec into `fields`, which leave out defaults, and `problems`.
 
     The work is in proportion to the keys present: most jobs have a few of the forty.
     """
 
-    __slots__ = ("fields", "findings", "spec")
+    _repairs: Mapping[str, Any] = EMPTY_DICT  # the Call that each mangled function key stands for
 
     def __init__(
         self,
@@ -32,24 +34,27 @@ class Reading:
         spec: Mapping[Any, Any],
         functions: Functions | None,
         whens: Mapping[str, Any] | None,
+        trigger: Trigger | None = None,
     ) -> None:
-        self.spec = spec
+        self.name, self.spec, self.functions, self.whens = name, spec, functions, whens
         self.fields: dict[str, Any] = {}
-        self.findings: list[Finding] = []
+        self.problems: list[Problem] = []
         timing = self._read_keys(name)
         fields = self.fields
-        if not timing and "run_explicit" in fields:
+        if trigger is not None:
+            fields["trigger"] = trigger
+        elif not timing and "run_explicit" in fields:
             fields["trigger"] = When(*fields.pop("run_explicit"))
         else:
-            fields["trigger"] = read_trigger(timing, whens, self.findings)
+            fields["trigger"] = read_trigger(timing, whens, self.problems)
         if "function" not in fields:
             self._explain_function()
         elif functions is not None:
             self._check_call(functions)
         if not FILTERS.isdisjoint(fields):
-            self.findings += check_filters(fields)
-        if self.findings:
-            self.findings = [_spot_none(each, spec) for each in self.findings]
+            self.problems += check_filters(fields)
+        if self.problems:
+            self.problems = [_explain_none(each, spec) for each in self.problems]
 
     def _read_keys(self, name: object) -> dict[str, Any]:
         """Read each key that stands alone, and return those that spell the trigger."""
@@ -63,35 +68,22 @@ class Reading:
                 elif key not in BOOKKEEPING:
                     self._other_key(key, value)
                 continue
-            field, read, default = rule
+            field = rule.field
             # Salt takes a null `enabled` for false, so that one is not simply left out.
-            if value is default or (value is None and field != "enabled"):
+            if value is None and field != "enabled":
                 continue
             if field == "group" and isinstance(value, str) and value == name:
                 continue
             try:
-                value = read(value)
+                value = rule.read(value)
             except BadValue as bad:
-                self.findings.append(self._complaint(key, value, bad))
-                if not isinstance(bad, Doubt):
+                if (value := self._report(key, value, bad)) is None:
                     continue
-                value = bad.value
             if field in fields:
                 self._check_repeat(key, field, value)
-            elif default is None or value != default:
+            elif rule.default is None or value != rule.default:
                 fields[field] = value
         return timing
-
-    def _add(
-        self,
-        severity: Severity,
-        code: str,
-        key: str | None,
-        message: str,
-        hint: str,
-        patch: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.findings.append(Finding(code, key, message, hint, patch, severity))
 
     def _written(self, field: str) -> list[str]:
         """Return the keys under which the spec gives `field`."""
@@ -104,95 +96,106 @@ class Reading:
     def _check_repeat(self, key: str, field: str, value: object) -> None:
         if value and exact(value) != exact(self.fields[field]):
             message = f"{' and '.join(self._written(field))} are names for one key, but they differ"
-            self._add("error", "conflicting-keys", key, message, "keep only one of them")
+            self.problems.append(
+                new_problem("conflicting-keys", key, message, "keep only one of them")
+            )
 
     def _other_key(self, key: object, value: object) -> None:
         if not isinstance(key, str) or not fits_as_key(key) or has_surrogate(key):
             what = "overlong or broken text" if isinstance(key, str) else kind(key)
             hint = "use a short word, in quotes if YAML would read it as something else"
-            self._add("error", "bad-key", None, f"one of the job's keys is {what}", hint)
+            self.problems.append(
+                new_problem("bad-key", None, f"one of the job's keys is {what}", hint)
+            )
         elif key in CALL_OPTIONS:
             if value is not None and value is not CALL_OPTIONS[key]:
                 message = "this is an option of Salt's schedule.add, and has no effect in a job"
                 hint = _TEST_HINT if key == "test" else "remove it"
-                self._add("warning", "unused-key", key, message, hint)
+                self.problems.append(
+                    new_problem("unused-key", key, message, hint, severity="warning")
+                )
         elif not key.startswith("_"):
-            self._keep_unknown(str.__str__(key), value)
+            self._keep_in_extra(str.__str__(key), value)
+            self.problems.append(unknown_key(str.__str__(key), self.spec))
 
-    def _keep_unknown(self, key: str, value: object) -> None:
+    def _keep_in_extra(self, key: str, value: object) -> None:
         try:
-            frozen = freeze(value)
-        except Doubt as doubt:
-            frozen = doubt.value
+            frozen = ignoring_warning(freeze, value)
         except BadValue as bad:
-            self.findings.append(Finding.of(key, bad))
+            self.problems.append(problem_at(key, bad))
             frozen = None
         self.fields["extra"] = FrozenDict({**self.fields.get("extra", {}), key: frozen})
-        self.findings.append(unknown_key(key, self.spec))
 
-    def _arguments_are_sound(self) -> bool:
-        faulty = {finding.key for finding in self.findings if finding.severity == "error"}
-        return not faulty or faulty.isdisjoint(self._written("args") + self._written("kwargs"))
+    def _arguments_are_valid(self) -> bool:
+        bad_keys = {problem.key for problem in self.problems if problem.severity == "error"}
+        return not bad_keys or bad_keys.isdisjoint(self._written("args") + self._written("kwargs"))
 
     def _explain_function(self) -> None:
         """Report a missing function, or offer to take a mangled one apart."""
         keys = self._written("function")
         if not keys:
             hint = "add one, such as `function: test.ping`"
-            self._add("error", "no-function", "function", "the job names no function", hint)
+            self.problems.append(
+                new_problem("no-function", "function", "the job names no function", hint)
+            )
             return
-        # Arguments can be merged once those already there are sound, which may take a round.
-        if self._arguments_are_sound() and (patch := self._unmangle(keys[0])):
-            self.findings = [
-                each._replace(patch=patch) if each.key == keys[0] else each
-                for each in self.findings
-            ]
-
-    def _unmangle(self, key: str) -> dict[str, Any] | None:
-        from minionkit.jobs._suggest.function import repair, repair_collection
-
-        value = self.spec[key]
-        call = repair(value) if isinstance(value, str) else repair_collection(value)
+        # Arguments can be merged once those already there are valid, which may take a round.
+        call = self._repairs.get(keys[0]) if self._arguments_are_valid() else None
         call = call and call.merged(self.fields.get("args", []), self.fields.get("kwargs", {}))
         if not call or any(self.spec.get(each) is not None for each in call.keys):
-            return None
-        patch = {key: call.function, **call.keys}
+            return
+        patch = {keys[0]: call.function, **call.keys}
         if call.args:
             patch[self._key("args")] = call.args
         if call.kwargs:
             patch[self._key("kwargs")] = call.kwargs
-        return patch
+        self.problems = [
+            attrs.evolve(each, suggestion=patch) if each.key == keys[0] else each
+            for each in self.problems
+        ]
 
     def _check_call(self, functions: Functions) -> None:
         name = self.fields["function"]
         if name not in functions:
-            self.findings.append(unknown_function(self._key("function"), name, functions))
+            self.problems.append(unknown_function(self._key("function"), name, functions))
             return
-        if self.findings:
-            # The application has this function, so its name is beyond doubt.
-            self.findings = [each for each in self.findings if each.code != "unusual-function"]
-            if not self._arguments_are_sound():
+        if self.problems:
+            # The application has this function, so its name is not unusual.
+            self.problems = [each for each in self.problems if each.code != "unusual-function"]
+            if not self._arguments_are_valid():
                 return
         kwargs = self.fields.get("kwargs", EMPTY_DICT)
-        if misfit := check_call(name, functions, self.fields.get("args", ()), kwargs):
-            # A missing argument is a fault of whichever of the two keys the job has.
-            key = (self._written(misfit.field) or self._written("kwargs") or ["args"])[0]
-            renamed = {misfit.renames.get(old, old): value for old, value in kwargs.items()}
-            patch = {key: renamed} if misfit.renames else None
-            self._add("error", "bad-arguments", key, misfit.message, misfit.hint, patch)
+        if problem := check_call(name, functions, self.fields.get("args", ()), kwargs):
+            # A missing argument is reported at whichever of the two keys the job has.
+            key = (self._written(str(problem.key)) or self._written("kwargs") or ["args"])[0]
+            renames = problem.suggestion or {}
+            renamed = {renames.get(old, old): value for old, value in kwargs.items()}
+            patch = {key: renamed} if renames else None
+            self.problems.append(attrs.evolve(problem, key=key, suggestion=patch))
 
-    def _complaint(self, key: str, value: object, bad: BadValue) -> Finding:
-        finding = Finding.of(key, bad)
+    def _report(self, key: str, value: object, bad: BadValue) -> Any:
+        """Record a reader's error. Return the value to use if it is only a warning, else None."""
+        if KEYS[key].field == "function" and bad.usable is None:
+            from minionkit.jobs._suggest.function import diagnose  # late: only bad input needs it
+
+            bad, call = diagnose(value, bad)
+            self._repairs = {**self._repairs, key: call}
+        problem = problem_at(key, bad)
+        if KEYS[key].lenient and bad.usable is None:
+            message = f"{bad.message}, so the key is ignored"
+            problem = attrs.evolve(problem, severity="warning", message=message)
+            self._keep_in_extra(key, value)
         named = bad.code == "not-a-list" and isinstance(value, Mapping) and value
         if named and not self._written("kwargs"):
-            return finding._replace(patch={key: None, "kwargs": value})
-        return finding
+            problem = attrs.evolve(problem, suggestion={key: None, "kwargs": value})
+        self.problems.append(problem)
+        return bad.usable
 
 
-def _spot_none(finding: Finding, spec: Mapping[Any, Any]) -> Finding:
+def _explain_none(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
     """Jinja writes an unset value as `None`, which is text to YAML. It was meant as null."""
-    value = spec.get(finding.key) if finding.key in KNOWN and finding.severity == "error" else None
-    if finding.key is None or not (isinstance(value, str) and value == "None"):
-        return finding
+    value = spec.get(problem.key) if problem.key in KNOWN and problem.severity == "error" else None
+    if problem.key is None or not (isinstance(value, str) and value == "None"):
+        return problem
     hint = "YAML reads None as text; write null, or leave the key out"
-    return finding._replace(hint=hint, patch={finding.key: None})
+    return attrs.evolve(problem, hint=hint, suggestion={problem.key: None})

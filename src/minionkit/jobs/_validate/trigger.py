@@ -1,17 +1,25 @@
 """Reading a job's one trigger from the several keys that can spell it."""
 
+import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
+import attrs
+
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._problems import Finding
-from minionkit.jobs._times.moment import time_format
-from minionkit.jobs._times.triggers import UNITS, Every, Trigger, whole_interval
-from minionkit.jobs._validate import filters
+from minionkit.jobs._durations import duration_seconds, in_largest_unit
+from minionkit.jobs._problems import Problem, nearest, new_problem, problem_at
+from minionkit.jobs._suggest.times import listed_times, tidied_cron, trigger_patch
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.moment import Moment, time_format
+from minionkit.jobs._times.moment_syntax import HINT
+from minionkit.jobs._times.triggers import UNITS, Every, Once, Trigger, When, whole_interval
+from minionkit.jobs._validate.filters import read_times
 from minionkit.jobs._validate.values import number
 
-_NO_TRIGGER = Finding(
+_NO_TRIGGER = new_problem(
     "no-trigger",
     None,
     "nothing says when to run, so the job never would",
@@ -20,29 +28,29 @@ _NO_TRIGGER = Finding(
 
 
 def read_trigger(
-    given: dict[str, Any], whens: Mapping[str, Any] | None, findings: list[Finding]
+    given: dict[str, Any], whens: Mapping[str, Any] | None, problems: list[Problem]
 ) -> Trigger | None:
     """Return the trigger that the keys in `given` spell, or add the reasons why not."""
-    if len(given) == 1:  # as in most jobs, which are spared the search for conflicts
+    if len(given) == 1:  # a fast path for most jobs; tests check that it agrees with the other
         ((key, value),) = given.items()
         if key in UNITS and type(value) is int and (every := whole_interval(value * UNITS[key])):
             return every
         if key == "cron":
-            return _calendar(key, value, None, whens, findings)
-    return _any_trigger(given, whens, findings)
+            return _calendar(key, value, None, whens, problems)
+    return _any_trigger(given, whens, problems)
 
 
 def _any_trigger(
-    given: dict[str, Any], whens: Mapping[str, Any] | None, findings: list[Finding]
+    given: dict[str, Any], whens: Mapping[str, Any] | None, problems: list[Problem]
 ) -> Trigger | None:
-    fmt = _once_format(given, findings)
+    fmt = _once_format(given, problems)
     units = {key: value for key, value in given.items() if key in UNITS}
     found: dict[str, Trigger | None] = {}
     if units:
-        found[next(iter(units))] = _interval(units, findings)
+        found[next(iter(units))] = _interval(units, problems)
     for key, value in given.items():
         if key in ("cron", "when", "once"):
-            found[key] = _calendar(key, value, fmt, whens, findings)
+            found[key] = _calendar(key, value, fmt, whens, problems)
     if len(found) == 1:
         return next(iter(found.values()))
     if found:
@@ -50,54 +58,59 @@ def _any_trigger(
         hint = "keep one, or write a job for each; `range`, `after` and `until` limit a trigger"
         # A template that fills in every unit with 0 means no interval.
         patch = dict.fromkeys(units) if all(number(each) == 0 for each in units.values()) else None
-        findings.append(Finding("conflicting-triggers", [*found][-1], message, hint, patch))
+        problems.append(new_problem("conflicting-triggers", [*found][-1], message, hint, patch))
     else:
-        findings.append(_NO_TRIGGER)
+        problems.append(_NO_TRIGGER)
     return None
 
 
-def _once_format(given: dict[str, Any], findings: list[Finding]) -> str | None:
+def _once_format(given: dict[str, Any], problems: list[Problem]) -> str | None:
     if "once_fmt" not in given:
         return None
     try:
         fmt = time_format(given["once_fmt"])
     except BadValue as bad:
-        findings.append(Finding.of("once_fmt", bad))
+        problems.append(problem_at("once_fmt", bad))
         return None
     if "once" not in given:
         message, patch = "this has no effect without `once`", {"once_fmt": None}
-        findings.append(Finding("unused-key", "once_fmt", message, "remove it", patch, "warning"))
+        problems.append(
+            new_problem("unused-key", "once_fmt", message, "remove it", patch, "warning")
+        )
         return None
     return fmt
 
 
-def _interval(units: dict[str, Any], findings: list[Finding]) -> Every | None:
+def _interval(units: dict[str, Any], problems: list[Problem]) -> Every | None:
     amounts = {}
     for key, value in units.items():
-        try:
-            amounts[key] = filters.amount(value)
-        except BadValue as bad:
-            findings.append(_bad_amount(key, value, bad, alone=len(units) == 1))
+        if (amount := number(value)) is not None and amount >= 0:
+            amounts[key] = amount
+        else:
+            problems.append(_bad_amount(key, value, alone=len(units) == 1))
     if len(amounts) < len(units):
         return None
     try:
         return Every(**amounts)
     except BadValue as bad:
-        findings.append(
-            Finding(bad.code, max(amounts, key=amounts.__getitem__), bad.message, bad.hint)
-        )
+        problems.append(problem_at(max(amounts, key=amounts.__getitem__), bad))
         return None
 
 
-def _bad_amount(key: str, value: object, bad: BadValue, *, alone: bool) -> Finding:
-    finding = Finding.of(key, bad)
-    if seconds := filters.spelt_seconds(value):
-        fixed = filters.in_largest_unit(seconds) if alone else {key: seconds / UNITS[key]}
+def _bad_amount(key: str, value: object, *, alone: bool) -> Problem:
+    hint = "write a bare number; the key (seconds, minutes, hours or days) gives the unit"
+    problem = new_problem(
+        "bad-interval", key, f"{quoted(value)} is not a number of 0 or more", hint
+    )
+    if seconds := duration_seconds(value):
+        fixed = in_largest_unit(seconds) if alone else {key: seconds / UNITS[key]}
         ((unit, amount),) = fixed.items()
-        return finding._replace(hint=f"write `{unit}: {amount}`", patch={key: None} | fixed)
+        return attrs.evolve(
+            problem, hint=f"write `{unit}: {amount}`", suggestion={key: None} | fixed
+        )
     # `hours: '1:30'` may be a length of time or a time of day, but cron can only be cron.
     patch = trigger_patch(value) if alone else None
-    return _misplaced(finding, value) if patch and "cron" in patch else finding
+    return _misplaced(problem, value) if patch and "cron" in patch else problem
 
 
 def _calendar(
@@ -105,43 +118,76 @@ def _calendar(
     value: object,
     fmt: str | None,
     whens: Mapping[str, Any] | None,
-    findings: list[Finding],
+    problems: list[Problem],
 ) -> Trigger | None:
     try:
         if key == "cron":
-            return filters.cron(value)
-        return filters.when(value, whens) if key == "when" else filters.once(value, fmt)
+            return _cron(value)
+        return _when(value, whens) if key == "when" else _once(value, fmt)
     except BadValue as bad:
-        finding = Finding.of(key, bad)
+        problem = problem_at(key, bad)
         # Moving `once` to another key would turn one run into many.
-        findings.append(finding if finding.patch or key == "once" else _misplaced(finding, value))
+        problems.append(
+            problem if problem.suggestion or key == "once" else _misplaced(problem, value)
+        )
         return None
 
 
-def _misplaced(finding: Finding, value: object) -> Finding:
+def _misplaced(problem: Problem, value: object) -> Problem:
     """Offer to move a value that is a good trigger, but stands under the wrong key."""
     if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]
     patch = trigger_patch(value)
-    if finding.key is None or patch is None:
-        return finding
+    if problem.key is None or patch is None:
+        return problem
     ((key, fixed),) = patch.items()
     hint = f"write `{key}: {quoted(fixed)}`"
-    return finding._replace(hint=hint, patch={finding.key: None} | patch)
+    return attrs.evolve(problem, hint=hint, suggestion={problem.key: None} | patch)
 
 
-def trigger_patch(value: object) -> dict[str, Any] | None:
-    """Return the trigger key that would take this text, with its value, or None."""
-    if seconds := filters.spelt_seconds(value):
-        return filters.in_largest_unit(seconds)
+_shared_cron = functools.lru_cache(maxsize=1024)(Cron)
+
+
+def _cron(value: Any) -> Cron:
+    """Read a cron expression."""
     if not isinstance(value, str):
-        return None
-    if value.lower() in ("hourly", "daily", "weekly", "monthly", "yearly"):
-        return {"cron": "@" + value.lower()}
-    for key, read in (("cron", filters.cron), ("when", lambda text: filters.when(text, None))):
+        return Cron(value)  # which says what is wrong
+    try:
+        return _shared_cron(str.__str__(value))
+    except BadValue as bad:
+        raise bad.replace(fix=tidied_cron(value)) from None
+
+
+def _when(value: object, whens: Mapping[str, Any] | None) -> When:
+    """Read a time or a list of times, any of which may be one of the caller's aliases."""
+    aliases = whens or {}
+
+    def entry(item: Any) -> Moment:
+        if not isinstance(item, str):
+            return Moment.parse(item)
         try:
-            read(value)
-        except BadValue:
-            continue
-        return {key: value}
-    return None
+            return Moment.parse(aliases.get(item, item))
+        except BadValue as bad:
+            if item in aliases:
+                message = f"the alias {quoted(item)} is not usable: {bad.message}"
+                raise BadValue(bad.code, message, "correct it in `whens`") from None
+            if alias := nearest(item, (each for each in aliases if isinstance(each, str)), 0.8):
+                hint = f"did you mean the alias {quoted(alias)}?"
+                raise bad.replace(hint=hint, fix=alias) from None
+            if bad.hint == HINT and re.fullmatch(r"[A-Za-z _-]+", item):
+                raise BadValue(bad.code, bad.message, f"{HINT}, or define it in `whens`") from None
+            raise
+
+    try:
+        return When(*read_times(value, entry))
+    except BadValue as bad:
+        raise bad.replace(fix=bad.fix or listed_times(value)) from None
+
+
+def _once(value: Any, fmt: str | None) -> Once:
+    """Read the time of a single run."""
+    if isinstance(value, list | tuple):
+        hint = "write one time, or list several under `when`"
+        fix = value[0] if len(value) == 1 else None
+        raise BadValue("bad-time", "this must be one time, not a list", hint, fix=fix)
+    return Once(Moment.parse(value, fmt))

@@ -1,4 +1,4 @@
-"""Readers for the keys that are not about time. Each returns the value or raises BadValue."""
+"""Readers for flags, counts, labels, lists and mappings. Each raises BadValue for a bad one."""
 
 import math
 import re
@@ -94,7 +94,7 @@ def return_job(value: object) -> bool | str:
     try:
         return flag(value)
     except BadValue as bad:
-        raise BadValue(bad.code, bad.message, "write true, false or nocache") from None
+        raise bad.replace(hint="write true, false or nocache") from None
 
 
 def data_list(value: object) -> Any:
@@ -103,7 +103,7 @@ def data_list(value: object) -> Any:
         return freeze(value) if value else EMPTY_LIST
     if isinstance(value, Mapping) and not value:
         return EMPTY_LIST
-    from minionkit.jobs._suggest.command_line import listed
+    from minionkit.jobs._suggest.command_line import listed  # late: only bad input needs it
 
     raise BadValue(
         "not-a-list",
@@ -118,7 +118,7 @@ def data_mapping(value: object) -> Any:
     mapping = value if type(value) is dict else as_mapping(value)
     if mapping is not None:
         return freeze(mapping) if mapping else EMPTY_DICT
-    from minionkit.jobs._suggest.command_line import keywords
+    from minionkit.jobs._suggest.command_line import keywords  # late: only bad input needs it
 
     raise BadValue(
         "not-a-mapping",

@@ -1,11 +1,20 @@
 """A valid spec as it is stored: as it was given, except where Salt would read it differently."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from minionkit.jobs import Job, Settings
-from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, UNITS, BadValue, Doubt, freeze, plain, thaw
+from minionkit.jobs._internal import (
+    KEYS,
+    TRIGGER_KEYS,
+    UNITS,
+    BadValue,
+    freeze,
+    ignoring_warning,
+    plain,
+    thaw,
+)
 
 # Salt takes these names in schedule.add, but ignores them in a file.
 RENAMED = {"job_args": "args", "job_kwargs": "kwargs"}
@@ -14,42 +23,36 @@ _SALT_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 _MISREAD = object()
 
 
-def _is(*types: type) -> Callable[[Any], bool]:
-    return lambda value: type(value) in types
+def _salt_reads(key: str, value: Any) -> bool:
+    """Whether Salt reads this valid value of `key` as minionkit does."""
+    if key not in KEYS and key not in TRIGGER_KEYS:
+        return True
+    if value is None or key in RENAMED:
+        return key == "splay"
+    if key in UNITS:  # Salt cuts fractions off
+        return value.isdigit() if isinstance(value, str) else bool(value == int(value))
+    if key in TRIGGER_KEYS or isinstance(KEYS[key].salt, str):
+        return True
+    match KEYS[key].kind:  # mypy reports a missing return if a kind is left out
+        case "flag":
+            return isinstance(value, bool) or value == "nocache"
+        case "number":
+            return type(value) is int
+        case "mapping":
+            return isinstance(value, dict)
+        case "splay":
+            ends = value.values() if isinstance(value, dict) else [value]
+            return all(type(end) is int for end in ends)
+        case "window":
+            return isinstance(value, dict) and isinstance(value.get("invert", False), bool)
+        case "times":
+            return isinstance(value, list) and all(
+                isinstance(each, dict) and each.get("time_fmt") for each in value
+            )
+        case "text" | "list" | "time":
+            return True
 
 
-def _is_amount(value: Any) -> bool:  # Salt cuts fractions off
-    return value.isdigit() if isinstance(value, str) else value == int(value)
-
-
-def _is_splay(value: Any) -> bool:
-    ends = value.values() if isinstance(value, dict) else [value]
-    return value is None or all(type(end) is int for end in ends)
-
-
-def _is_window(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("invert", False), bool)
-
-
-def _is_explicit(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(each, dict) and each.get("time_fmt") for each in value
-    )
-
-
-_SALT_READS: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys((*KEYS, *TRIGGER_KEYS), lambda value: value is not None),
-    **dict.fromkeys(RENAMED, lambda value: False),
-    **dict.fromkeys(UNITS, lambda value: value is not None and _is_amount(value)),
-    **dict.fromkeys(("enabled", "dry_run", "jid_include"), _is(bool)),
-    **dict.fromkeys(("run_on_start", "run_after_skip_range"), _is(bool)),
-    **dict.fromkeys(("kwargs", "return_kwargs", "metadata"), _is(dict)),
-    **dict.fromkeys(("range", "skip_during_range"), _is_window),
-    **dict.fromkeys(("run_explicit", "skip_explicit"), _is_explicit),
-    "maxrunning": _is(int),
-    "return_job": lambda value: isinstance(value, bool) or value == "nocache",
-    "splay": _is_splay,
-}
 # The keys that are respelt together, because they say one thing.
 _GROUPS = {
     **dict.fromkeys(UNITS, tuple(UNITS)),
@@ -86,10 +89,7 @@ def copy_data(value: object) -> Any:
     """A plain deep copy. Raises BadValue for anything that is not JSON's kind of data."""
     if type(value) is bool or (type(value) is str and value.isascii()):
         return value
-    try:
-        return thaw(freeze(value))
-    except Doubt as doubt:
-        return thaw(doubt.value)
+    return thaw(ignoring_warning(freeze, value))
 
 
 def _as_given(key: str, value: object) -> Any:
@@ -97,4 +97,4 @@ def _as_given(key: str, value: object) -> Any:
         data = copy_data(value)
     except BadValue:  # a datetime, a Window, or one of the runtime keys that Salt never saves
         return _MISREAD
-    return data if key not in _SALT_READS or _SALT_READS[key](data) else _MISREAD
+    return data if _salt_reads(key, data) else _MISREAD

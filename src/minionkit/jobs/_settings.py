@@ -1,0 +1,115 @@
+"""The settings that stand beside the jobs in a schedule, and how they are checked."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from minionkit.jobs._bad_value import BadValue, ignoring_warning
+from minionkit.jobs._function_names import function_name
+from minionkit.jobs._keys import Accepts, JobFields, looks_like_job
+from minionkit.jobs._problems import Problem, new_problem, problem_at
+from minionkit.jobs._times.triggers import Splay
+from minionkit.jobs._times.window import Window
+from minionkit.jobs._to_spec import plain
+from minionkit.jobs._validate import filters, values
+from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
+
+
+def _skip_function(value: object) -> str:
+    try:
+        return function_name(value)
+    except BadValue as bad:
+        from minionkit.jobs._suggest.function import diagnose  # late: only bad input needs it
+
+        raise (diagnose(value, bad)[0] if bad.usable is None else bad) from None
+
+
+# Each setting, with its reader.
+SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "enabled": values.flag,
+    "splay": filters.splay,
+    "skip_during_range": filters.window,
+    "skip_function": _skip_function,
+}
+# These two forbid runs. If one cannot be read, running anyway could do what was forbidden.
+_FORBID_RUNS = ("enabled", "skip_during_range")
+
+
+def _add_readers(_: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.Attribute[Any]]":
+    return [each.evolve(converter=functools.partial(_convert, each.name)) for each in fields]
+
+
+def _convert(key: str, value: object) -> Any:
+    return None if value is None and key != "enabled" else ignoring_warning(SETTINGS[key], value)
+
+
+@attrs.frozen(kw_only=True, field_transformer=_add_readers)
+class Settings:
+    """What applies to every job. A job's own `splay` or `skip_during_range` takes precedence."""
+
+    enabled: bool = attrs.field(default=True, converter=values.flag)
+    splay: Splay | None = attrs.field(default=None, converter=Accepts[Splay | float | None])
+    skip_during_range: Window | None = None
+    skip_function: str | None = None
+
+
+def reserved_name(name: str) -> Problem:
+    """Report a job that has the name of a setting."""
+    message = f"{name} is a setting of the schedule, so it cannot name a job"
+    return new_problem("reserved-name", None, message, "give the job another name")
+
+
+def check_settings(
+    mapping: Mapping[Any, Any], *, functions: Functions | None = None
+) -> tuple[Settings, tuple[Problem, ...]]:
+    """Read the settings in `mapping`, and ignore its other entries.
+
+    An unreadable `enabled` or `skip_during_range` turns the schedule off. An unreadable `splay` or
+    `skip_function` is left out, which launches nothing that would not have run anyway.
+    """
+    found, problems, safe = {}, [], True
+    for key in SETTINGS:
+        if key not in mapping or (mapping[key] is None and key != "enabled"):
+            continue
+        if isinstance(mapping[key], JobFields) or looks_like_job(mapping[key]):
+            problems.append(attrs.evolve(reserved_name(key), job=key))
+            continue
+        value, problem = _read(key, mapping[key], functions)
+        if value is not None:
+            found[key] = value
+        if problem is None:
+            continue
+        message = problem.message
+        if value is None and key in _FORBID_RUNS:
+            safe, message = False, f"{message}, so no job runs until it is fixed"
+        suggestion = _corrected(key, problem, functions)
+        problems.append(attrs.evolve(problem, message=message, suggestion=suggestion))
+    return Settings(**(found if safe else found | {"enabled": False})), tuple(problems)
+
+
+def _read(key: str, value: object, functions: Functions | None) -> tuple[Any, Problem | None]:
+    try:
+        read, problem = SETTINGS[key](value), None
+    except BadValue as bad:
+        read, problem = bad.usable, problem_at(key, bad)
+    if key != "skip_function" or functions is None or read is None:
+        return read, problem
+    if read not in functions:
+        return None, unknown_function(key, read, functions)
+    if mismatch := check_call(read, functions, (), {}):
+        return None, new_problem("bad-arguments", key, mismatch.message, "name one that needs none")
+    return read, None
+
+
+def _corrected(key: str, problem: Problem | None, functions: Functions | None) -> Any:
+    """Apply a setting's fixes until it is valid, and return it as `{key: value}`; else None."""
+    for _ in range(3):
+        if problem is None or problem.suggestion is None:
+            break
+        fix = problem.suggestion[key]
+        value, problem = _read(key, fix, functions)
+        if value is not None:
+            return {key: plain(fix)}
+    return None
