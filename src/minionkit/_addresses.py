@@ -1,6 +1,5 @@
-"""Reading host names, IP literals and ports. No I/O."""
+"""Parses host names, IP literals and ports. No I/O."""
 
-import functools
 import ipaddress
 import re
 
@@ -14,7 +13,7 @@ _LONGEST_NAME = 253  # RFC 1035's 255 bytes, as text
 
 
 def literal(text: str) -> str | None:
-    """The usual spelling of an IP address, with its scope id; None for anything else."""
+    """The canonical spelling of an IP address, with its scope id; None for anything else."""
     bracketed = text.startswith("[") and text.endswith("]")
     try:
         address = ipaddress.ip_address(text[1:-1] if bracketed else text)
@@ -35,14 +34,9 @@ def record_type(address: str) -> str:
 
 
 def parse_host(text: object) -> tuple[str, bool]:
-    """The one spelling of a host, and whether it is an IP address. A final dot is kept."""
+    """The canonical spelling of a host, and whether it is an IP address. A final dot is kept."""
     if not isinstance(text, str):
         raise UsageError(f"a host must be a name or an IP address as text, not {quoted(text)}")
-    return _parse_host(text)
-
-
-@functools.lru_cache(maxsize=1024)
-def _parse_host(text: str) -> tuple[str, bool]:
     address = literal(text)
     return (address, True) if address else (host_name(text), False)
 
@@ -50,13 +44,13 @@ def _parse_host(text: str) -> tuple[str, bool]:
 def host_name(text: str) -> str:
     """A name in lower-case ASCII, encoded as the socket module would (IDNA 2003)."""
     name = _to_ascii(text)
-    if fault := _fault_in(name):
-        raise UsageError(f"{quoted(text)} is not a host name or an IP address: {fault}")
+    if reason := _why_invalid(name):
+        raise UsageError(f"{quoted(text)} is not a host name or an IP address: {reason}")
     return name
 
 
 def _to_ascii(text: str) -> str:
-    # Encoding takes quadratic time, and what cannot be encoded is refused as it stands.
+    # Encoding takes quadratic time, so long text is left as it is, for the caller to refuse.
     if not text.isascii() and len(text) <= _LONGEST_NAME + 1:
         try:
             text = text.encode("idna").decode("ascii")
@@ -65,7 +59,7 @@ def _to_ascii(text: str) -> str:
     return text.lower()
 
 
-def _fault_in(name: str) -> str | None:
+def _why_invalid(name: str) -> str | None:
     labels = name.removesuffix(".").split(".")
     if not name:
         return "it is empty"

@@ -30,7 +30,7 @@ def start_thread(clock: Clock, target: Callable[[], object], *, name: str) -> No
 
 def call_in_thread(clock: Clock, call: Callable[[], T], *, name: str) -> "Future[T]":
     """Make one call in a new daemon thread. Unlike a pool's, it cannot hold up the exit."""
-    from concurrent.futures import Future  # late, since only asyncio's side needs it
+    from concurrent.futures import Future  # slow to import, and the scheduler rarely needs it
 
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()

@@ -40,7 +40,7 @@ def configured(resolv_conf, server):
     return server
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
 def test_the_hosts_file_comes_before_dns(make, server, hosts, encoding):
     lines = [f"{ONE}\tmain  Salt # é {TWO}", "junk salt", TWO, f"#{TWO} salt", "fe80::1%lo salt."]
     hosts.write_bytes("\r\n".join([*lines, f"{ONE} salt"]).encode(encoding))
@@ -139,7 +139,7 @@ def test_both_families_come_from_the_first_full_name_with_an_address(make, serve
 
 
 def test_a_silent_aaaa_does_not_stop_the_search(make, server, shorten):
-    shorten("OTHER_FAMILY", "SECOND_OPINION")
+    shorten("OTHER_FAMILY", "NEGATIVE_WAIT")
     server.set("salt.empty.test")
     server.set("salt.b.test", ONE)
     server.hang(only="AAAA")
@@ -152,7 +152,7 @@ def test_a_silent_search_domain_is_soon_given_up_after_the_name_as_typed(make, s
         typed = str(query.question[0].name) == "m.test."
         return [response(query, rcode=dns.rcode.NXDOMAIN)] if typed else []
 
-    shorten("LONG_SHOTS", to=0.5)
+    shorten("SEARCH_TIMEOUT", to=0.5)
     with odd_server(reply) as address, pytest.raises(ResolveError, match=r"m\.test\.dead\.test"):
         make(address, search=["dead.test"], timeout=600).resolve("m.test")
 

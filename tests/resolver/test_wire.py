@@ -29,7 +29,7 @@ def closed_port():
 def test_a_bad_first_server_is_passed_over(
     make, server, second_server, closed_port, fault, shorten
 ):
-    shorten("SECOND_OPINION")
+    shorten("NEGATIVE_WAIT")
     second_server.set("m.test", ADDRESS)
     if fault != "closed":
         getattr(server, fault)()

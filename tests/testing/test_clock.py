@@ -91,7 +91,7 @@ def test_leftover_tasks_are_cancelled():
 
 
 def test_a_stuck_test_is_told_why(monkeypatch):
-    monkeypatch.setattr(_clock, "PATIENCE", 0.01)
+    monkeypatch.setattr(_clock, "STUCK_TIMEOUT", 0.01)
     clock = FakeClock()
     with pytest.raises(UsageError, match="never end"):
         new_event(clock).wait()

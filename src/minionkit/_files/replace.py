@@ -214,16 +214,12 @@ else:
         # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
         name = "system.posix_acl_access"
         try:
-            os.setxattr(descriptor, name, os.getxattr(like, name))
-        except OSError as error:
-            if error.errno == errno.ENODATA:  # a new file may have taken a list from its folder
-                _drop_attribute(descriptor, name)
-            elif error.errno != errno.ENOTSUP:
-                raise
-
-    def _drop_attribute(descriptor: int, name: str) -> None:
-        try:
-            os.removexattr(descriptor, name)
+            try:
+                os.setxattr(descriptor, name, os.getxattr(like, name))
+            except OSError as error:
+                if error.errno != errno.ENODATA:
+                    raise
+                os.removexattr(descriptor, name)  # the new file may have inherited its folder's ACL
         except OSError as error:
             if error.errno not in (errno.ENODATA, errno.ENOTSUP):
                 raise

@@ -1,7 +1,7 @@
 """A schedule store's content under one key, replaced by compare-and-swap.
 
 A revision is etcd's number for that key, and the random stamp of the write. Numbers alone would
-repeat in a cluster that was rebuilt or restored, and an old copy would then pass for the latest.
+repeat in a cluster that was rebuilt or restored, and an old copy would then look current.
 """
 
 import os
@@ -15,7 +15,7 @@ from minionkit.etcd._requests import Json, entries, folder_of, get, holds, is_at
 from minionkit.store import Backend, Stored, StoreError, UnconfirmedWrite
 
 _EMPTY = Stored(None, "0")
-_RECEIPT_LIFE = 600
+_RECEIPT_TTL = 600
 
 
 class EtcdBackend(Backend):
@@ -25,7 +25,7 @@ class EtcdBackend(Backend):
         self._folder = folder = folder_of(etcd, namespace)
         self._key, self._stamp_key = folder + "schedule", folder + "stamp"
         self._etcd, self._namespace = etcd, namespace
-        self._leases = Leases(etcd, folder, _RECEIPT_LIFE)
+        self._leases = Leases(etcd, folder, _RECEIPT_TTL)
         self._known = _EMPTY
 
     def __str__(self) -> str:
@@ -34,7 +34,7 @@ class EtcdBackend(Backend):
     def load(self) -> Stored:
         """The latest content, by a linearizable read that fetches it only if it has changed."""
         known, reads = self._known, [get(self._key), get(self._stamp_key)]
-        request = {"compare": self._is_still(known.revision), "failure": reads}
+        request = {"compare": self._compare_revision(known.revision), "failure": reads}
         try:
             answer = self._etcd._call("kv/txn", request)
         except EtcdError as error:
@@ -65,20 +65,20 @@ class EtcdBackend(Backend):
             self._known = Stored(data, revision)
         return revision
 
-    def _is_still(self, revision: str) -> list[Json]:
+    def _compare_revision(self, revision: str) -> list[Json]:
         number, _, stamp = revision.partition("-")
         stamped = [holds(self._stamp_key, bytes.fromhex(stamp))] if stamp else []
         return [is_at(span(self._key), number), *stamped]
 
     def _swap(self, data: bytes, expected: str) -> str | None:
         stamp = os.urandom(12)
-        # By its receipt, a repeated request knows its own success, even under later writes.
+        # A retry finds this key if the first attempt succeeded, even after later writes.
         receipt = f"{self._folder}receipts/{stamp.hex()}"
 
         def request(lease: str) -> Json:
             writes = [put(self._key, data), put(self._stamp_key, stamp), put(receipt, b"", lease)]
             return {
-                "compare": self._is_still(expected),
+                "compare": self._compare_revision(expected),
                 "success": writes,
                 "failure": [get(receipt)],
             }
@@ -89,6 +89,6 @@ class EtcdBackend(Backend):
             return f"{answer['header']['revision']}-{stamp.hex()}"
         if found := entries(answer):
             return f"{found[0].revision}-{stamp.hex()}"
-        if time.time() - began > _RECEIPT_LIFE:
+        if time.time() - began > _RECEIPT_TTL:
             raise NoAnswer("this process was held up for too long to tell")
         return None

@@ -26,8 +26,8 @@ from minionkit.etcd._requests import (
 )
 from minionkit.scheduler import Run
 
-_MEMORY_DAYS = 35  # enough to make up a monthly job
-_MEMORY = _MEMORY_DAYS * 86_400
+_RETENTION_DAYS = 35  # enough to make up a monthly job
+_RETENTION = _RETENTION_DAYS * 86_400
 
 
 class EtcdClaims:
@@ -43,15 +43,17 @@ class EtcdClaims:
         self._folder = folder_of(etcd, namespace)
         self._tolerance = _checks.seconds("tolerance", tolerance)
         self._clock = clock
-        # A key outlives the lateness that it judges, plus a rival's skew, plus a rival's delay.
+        # A key must outlast the allowed lateness, plus another replica's clock skew and delay.
         margin = 2 * self._tolerance
-        self._leases = Leases(etcd, self._folder, self._tolerance + margin, _MEMORY + margin)
+        self._leases = Leases(etcd, self._folder, self._tolerance + margin, _RETENTION + margin)
 
     def __call__(self, run: Run) -> bool:
         """Whether this replica won the run. Raises EtcdError if that cannot be confirmed."""
         began, slot = self._clock.time(), run.slot.timestamp()
-        if began - slot > _MEMORY:
-            raise EtcdError(f"it is over {_MEMORY_DAYS} days late, too late to tell if it has run")
+        if began - slot > _RETENTION:
+            raise EtcdError(
+                f"it is over {_RETENTION_DAYS} days late, too late to tell if it has run"
+            )
         token = os.urandom(16).hex().encode()
         holder = self._compete(run.job.name, slot, token, late=began - slot > self._tolerance)
         if holder is None:

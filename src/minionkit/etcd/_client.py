@@ -8,9 +8,9 @@ from typing import Any
 from minionkit import _checks
 from minionkit.errors import UsageError
 from minionkit.etcd._errors import EtcdError, NoAnswer
-from minionkit.etcd._member import Failure, File, Member, check_certificates
+from minionkit.etcd._member import File, Member, MemberFailure, check_certificates
 
-_ENVELOPE = 1024  # bytes of a request that are kept for all but its value
+_REQUEST_OVERHEAD = 1024  # bytes of a request that are reserved for all but its value
 _ELECTION_POLL = 0.1  # seconds
 
 
@@ -32,7 +32,7 @@ class Etcd:
         max_request_bytes: int = 1_572_864,
     ) -> None:
         self._timeout = _checks.seconds("timeout", timeout)
-        self._room = _checks.count("max_request_bytes", max_request_bytes) - _ENVELOPE
+        self._room = _checks.count("max_request_bytes", max_request_bytes) - _REQUEST_OVERHEAD
         check_certificates(ca, cert, key)
         many = isinstance(endpoints, Iterable) and not isinstance(endpoints, str)
         urls = endpoints if many else [endpoints]
@@ -66,10 +66,10 @@ class Etcd:
         """The first answer that a member gives. `body` must be safe to repeat."""
         faults: dict[Member, str] = {}
         error_type = EtcdError
-        for member in self._turns(faults):
+        for member in self._members_to_try(faults):
             try:
                 answer = member.post(path, body)
-            except Failure as failure:
+            except MemberFailure as failure:
                 faults[member] = str(failure)
                 if failure.in_doubt:
                     error_type = NoAnswer
@@ -78,10 +78,10 @@ class Etcd:
             else:
                 self._first = self._members.index(member)
                 return answer
-        told = "; ".join(sorted(f"{member.url}: {why}" for member, why in faults.items()))
-        raise error_type(f"etcd is unavailable ({told})")
+        reasons = "; ".join(sorted(f"{member.url}: {why}" for member, why in faults.items()))
+        raise error_type(f"etcd is unavailable ({reasons})")
 
-    def _turns(self, faults: dict[Member, str]) -> Iterator[Member]:
+    def _members_to_try(self, faults: dict[Member, str]) -> Iterator[Member]:
         """Each member, from the last that answered. Then again, while an election may end."""
         first = self._first
         yield from self._members[first:] + self._members[:first]

@@ -1,4 +1,4 @@
-"""What can go wrong on the way to etcd."""
+"""The errors of the etcd adapters."""
 
 from minionkit.errors import MinionkitError
 

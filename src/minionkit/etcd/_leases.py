@@ -1,4 +1,4 @@
-"""Leases that keys and processes share, so that neither runs nor restarts pile them up."""
+"""Leases that keys and processes share, so that their number stays small."""
 
 import hashlib
 import math
@@ -11,7 +11,7 @@ from minionkit.etcd._requests import Json
 
 
 def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
-    """The id of a lease that lasts `seconds` from now. Whoever gives these arguments shares it."""
+    """The id of a lease that lasts `seconds` from now. The same arguments give the same id."""
     ttl = math.ceil(seconds)
     lease = str(int(hashlib.sha256(f"{name} {ttl}".encode()).hexdigest()[:15], 16))
     try:
@@ -24,27 +24,27 @@ def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
 
 
 class Leases:
-    """Gives keys a life of at least so many seconds, and at most a tenth more."""
+    """Shared leases, under which a key lasts at least its TTL and at most a tenth more."""
 
-    def __init__(self, etcd: Etcd, folder: str, *lives: float) -> None:
-        self._etcd, self._folder, self._lives = etcd, folder, lives
+    def __init__(self, etcd: Etcd, folder: str, *ttls: float) -> None:
+        self._etcd, self._folder, self._ttls = etcd, folder, ttls
         self._held: dict[float, tuple[int, float, str]] = {}
 
     def transact(self, build: Callable[..., Json]) -> Json:
-        """Send the transaction that `build` makes of a lease for each life."""
+        """Send the transaction that `build` makes of a lease for each ttl."""
         try:
-            return self._etcd._call("kv/txn", build(*map(self._lease, self._lives)))
+            return self._etcd._call("kv/txn", build(*map(self._lease, self._ttls)))
         except EtcdError as error:
             if isinstance(error, NoAnswer) or "lease not found" not in str(error):
                 raise
         self._held.clear()  # revoked by hand, or the cluster was built anew
-        return self._etcd._call("kv/txn", build(*map(self._lease, self._lives)))
+        return self._etcd._call("kv/txn", build(*map(self._lease, self._ttls)))
 
-    def _lease(self, life: float) -> str:
-        shift, now = life / 10, time.monotonic()
-        number = int(time.time() // shift)
-        held_number, since, lease = self._held.get(life, (None, now, ""))
-        if number != held_number or now - since > shift:
-            lease = hold_lease(self._etcd, f"{self._folder}{number}", life + shift)
-            self._held[life] = number, now, lease
+    def _lease(self, ttl: float) -> str:
+        period, now = ttl / 10, time.monotonic()
+        number = int(time.time() // period)
+        held_number, since, lease = self._held.get(ttl, (None, now, ""))
+        if number != held_number or now - since > period:
+            lease = hold_lease(self._etcd, f"{self._folder}{number}", ttl + period)
+            self._held[ttl] = number, now, lease
         return lease

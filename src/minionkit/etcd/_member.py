@@ -25,11 +25,11 @@ except ImportError as error:
 
 File = str | os.PathLike[str] | None
 
-# The gRPC codes with which etcd turns a request down untouched, as every member would.
-_REFUSALS = (3, 5, 7, 9, 11, 16)
+# The gRPC codes for a request that was rejected with no effect, as every member would reject it.
+_REJECTION_CODES = (3, 5, 7, 9, 11, 16)
 
 
-class Failure(Exception):
+class MemberFailure(Exception):
     """Why a member gave no result, whether it may have acted, and whether to ask another."""
 
     def __init__(self, why: str, *, in_doubt: bool = True, final: bool = False) -> None:
@@ -61,26 +61,26 @@ class Member:
         self._session.close()
 
     def post(self, path: str, body: object) -> dict[str, Any]:
-        """etcd's answer, or Failure. A socket's timeout would not cover DNS or a slow trickle."""
+        """Return etcd's answer. Uses a thread, as a socket's timeout misses DNS and slow reads."""
         if self._process != os.getpid():  # on an inherited socket, we might read another's answer
             self.close()
             self._process = os.getpid()
         call = call_in_thread(time, lambda: self._post(path, body), name="minionkit-etcd")
         if not futures.wait([call], self._timeout).done:
-            raise Failure("timed out")
+            raise MemberFailure("timed out")
         return call.result()
 
     def _post(self, path: str, body: object) -> dict[str, Any]:
         try:
             answer = self._client.post(self._client.get_url(path), json=body, allow_redirects=False)
         except (Etcd3Exception, OSError, ValueError) as error:
-            raise _explain(error) from None
+            raise _failure_from_error(error) from None
         match answer:
             case {"header": _}:
                 return dict(answer)
             case {"result": {"header": _}}:  # the one answer of a stream
                 return dict(answer["result"])
-        raise _judge(answer)
+        raise _failure_from_answer(answer)
 
 
 def check_certificates(ca: File, cert: File, key: File) -> None:
@@ -111,28 +111,28 @@ def _split(url: object) -> tuple[str, str, int]:
     )
 
 
-def _explain(error: BaseException) -> Failure:
-    """The root cause tells more than the layers of wrapping, and whether anything was sent."""
+def _failure_from_error(error: BaseException) -> MemberFailure:
+    """Describe an error by its root cause, and work out whether the request was sent."""
     unsent = False
     cause = error
     while earlier := cause.__cause__ or cause.__context__:
         unsent = unsent or isinstance(cause, ConnectTimeoutError)  # a refused connection is one too
         cause = earlier
     if isinstance(cause, OSError):
-        return Failure(printable(str(cause)), in_doubt=not unsent)
+        return MemberFailure(printable(str(cause)), in_doubt=not unsent)
     try:
-        return _judge(json.loads(getattr(error, "detail_text", None) or ""))
+        return _failure_from_answer(json.loads(getattr(error, "detail_text", None) or ""))
     except ValueError:
-        return _judge(None)
+        return _failure_from_answer(None)
 
 
-def _judge(answer: object) -> Failure:
-    """Only etcd's own words are repeated: another server's might quote the request."""
+def _failure_from_answer(answer: object) -> MemberFailure:
+    """Classify an error answer. Only etcd's text is shown: another server's may hold secrets."""
     match answer:
         case {"error": dict(of_stream)}:
-            return _judge({"code": of_stream.get("grpc_code"), **of_stream})
+            return _failure_from_answer({"code": of_stream.get("grpc_code"), **of_stream})
         case {"code": code, "message": str(why)} if why.startswith(("etcdserver: ", "grpc: ")):
-            final = code in _REFUSALS or "larger than max" in why
+            final = code in _REJECTION_CODES or "larger than max" in why
             in_doubt = not (final or why == "etcdserver: no leader")
-            return Failure(printable(why[:200]), in_doubt=in_doubt, final=final)
-    return Failure("no usable answer; is this the client port of etcd 3.4 or later?")
+            return MemberFailure(printable(why[:200]), in_doubt=in_doubt, final=final)
+    return MemberFailure("no usable answer; is this the client port of etcd 3.4 or later?")

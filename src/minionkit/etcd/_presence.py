@@ -1,4 +1,4 @@
-"""Presence reports on their way between masters: one expiring key for each observer."""
+"""Shares presence reports between masters, with one expiring key for each observer."""
 
 import gzip
 import json
@@ -33,7 +33,7 @@ class EtcdPresence:
         value = gzip.compress(json.dumps(dict(report)).encode(), 6)
         remedy = "spread the agents over several trackers"
         self._etcd._check_size("the compressed report", len(key) + len(value), remedy)
-        # Soon gone, since a reader that has just started takes any report for a new one.
+        # A short TTL, since a reader that has just started treats every report as new.
         lease = hold_lease(self._etcd, key, 2 * checked.interval + 1)
         self._etcd._call("kv/txn", {"success": [put(key, value, lease)]})
 

@@ -27,15 +27,14 @@ def folder_of(etcd: Etcd, namespace: str) -> str:
 
 
 def escape(name: str) -> str:
-    """One step of a key. No two names give the same, and none holds a slash."""
+    """Encode a name as one segment of a key: unique, and with no slash."""
     return quote(name, safe="", errors="surrogatepass")
 
 
 def span(key: str, end: str | None = None) -> Json:
     """One key, or all from `key` up to but not including `end`."""
-    return {"key": _encode(key.encode("latin-1"))} | (
-        {"range_end": _encode(end.encode())} if end else {}
-    )
+    start = {"key": _encode(key.encode("latin-1"))}
+    return {**start, "range_end": _encode(end.encode())} if end else start
 
 
 def end_of(folder: str) -> str:

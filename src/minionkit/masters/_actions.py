@@ -1,4 +1,4 @@
-"""What a selector asks of its driver. Each action is equal only to itself."""
+"""What a selector asks of its connector. Each action is equal only to itself."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The asyncio driver: no threads, one timer, and a task only while a call is running."""
+"""The asyncio connector: no threads, one timer, and a task only while a call is running."""
 
 import asyncio
 import contextlib
@@ -41,9 +41,9 @@ class AsyncConnector(Generic[L]):
         _connector_core.check_functions(
             allow_async=True, dial=dial, ping=ping, close=close, watch=watch, on_event=on_event
         )
-        self._selector, self._resolver = selector, _connector_core.adopt(selector, resolver)
+        self._selector, self._resolver = selector, _connector_core.claim(selector, resolver)
         self._dial, self._ping, self._close, self._watch = dial, ping, close, watch
-        self._on_event = on_event
+        self._announce = _connector_core.Announcer(selector, on_event, catch=Exception)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: dict[Call | Watch, asyncio.Task[Any]] = {}
@@ -67,7 +67,7 @@ class AsyncConnector(Generic[L]):
         if self._loop or self._stopping:
             raise UsageError(_connector_core.ALREADY_STARTED)
         self._loop = asyncio.get_running_loop()
-        self._loop.call_soon(self._pump, self._loop)
+        self._loop.call_soon(self._step, self._loop)
 
     async def wait(self, timeout: float | None = None) -> L:
         """Return a link in use, waiting for one if need be. Raises `ConnectTimeout`."""
@@ -103,7 +103,7 @@ class AsyncConnector(Generic[L]):
         self._stopping = True
         self._selector.stop()
         if loop := self._loop:
-            self._pump(loop)
+            self._step(loop)
             deadline = loop.time() + CLOSE_TIMEOUT
             while self._tasks and loop.time() < deadline:
                 await asyncio.wait(self._tasks.values(), timeout=deadline - loop.time())
@@ -112,14 +112,14 @@ class AsyncConnector(Generic[L]):
         self, loop: asyncio.AbstractEventLoop, link: L, error: BaseException | None
     ) -> None:
         self._selector.report_broken(link, error)
-        self._pump(loop)
+        self._step(loop)
 
-    def _pump(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _step(self, loop: asyncio.AbstractEventLoop) -> None:
         for step in self._selector.due():
             if isinstance(step, Call):
                 self._begin(loop, step)
             elif not isinstance(step, Cancel):
-                _connector_core.announce(self._selector, step, self._on_event, survive=Exception)
+                self._announce(step)
             elif task := self._tasks.get(step.action):
                 task.cancel()
         self._set_timer(loop)
@@ -135,12 +135,14 @@ class AsyncConnector(Generic[L]):
             if delay is not None and self._timer.when() <= loop.time() + delay + 0.001:
                 return
             self._timer.cancel()
-        # The floor keeps a loop that wakes a hair early from spinning.
-        self._timer = None if delay is None else loop.call_later(max(delay, 1e-6), self._ring, loop)
+        # The floor keeps a loop that wakes slightly early from spinning.
+        self._timer = (
+            None if delay is None else loop.call_later(max(delay, 1e-6), self._on_timer, loop)
+        )
 
-    def _ring(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _on_timer(self, loop: asyncio.AbstractEventLoop) -> None:
         self._timer = None
-        self._pump(loop)
+        self._step(loop)
 
     def _begin(self, loop: asyncio.AbstractEventLoop, call: Call | Watch) -> None:
         if isinstance(call, Close):
@@ -181,4 +183,4 @@ class AsyncConnector(Generic[L]):
             self._selector.report_broken(call.link, error)
         if isinstance(call, Dial) and error is None and self._watch:
             self._begin(task.get_loop(), Watch(call.endpoint, result))
-        self._pump(task.get_loop())
+        self._step(task.get_loop())

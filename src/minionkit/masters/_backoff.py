@@ -1,21 +1,21 @@
-"""How long each address is left alone after it has failed."""
+"""The backoff after an address fails, and the damping of a master that flaps."""
 
 import math
 import random
 
 import attrs
 
-# A relapse is the loss of a master that the agent had failed back to. One that comes at once is
-# flapping. Later ones may be ordinary restarts, so only a run of them is.
-_AT_ONCE = 4  # pings answered since the failback
-_STEADY = 60  # the same; after this many, all is forgiven
-_RUN_OF_RELAPSES = 4
-_MOST_PROBES = 360
+# A relapse is the loss of a master that the agent had failed back to. A quick relapse counts as
+# flapping. Slower ones may be ordinary restarts, so they count only when there are several.
+_QUICK_RELAPSE = 4  # fewer pings than this were answered after the failback
+_STEADY = 60  # after this many answered pings, earlier relapses are forgotten
+_FLAPPING_RELAPSES = 4
+_MAX_PROBES = 360
 
 
 @attrs.define
-class Record:
-    """The history of one address. An address that is new has none."""
+class History:
+    """The failures of one address."""
 
     failures: int = 0
     error: BaseException | None = None
@@ -23,27 +23,27 @@ class Record:
     jitter: float = 1.0
     false_starts: int = 0  # links in a row that died after a single answer
     relapses: int = 0
-    least_probes: int = 0
+    min_probes: int = 0  # pings to answer before the next failback
 
     def retry_at(self, first: float, cap: float) -> float:
-        """The wait counts from the start of the attempt, so a hang is not paid for twice."""
+        """When to dial next. Counted from the last attempt's start, so a hang adds no delay."""
         return self.tried + self.jitter * min(first * (1 << min(self.failures, 40)) / 2, cap)
 
     def answered(self, answers: int) -> None:
-        """One answer ends an outage. It takes two to clear a master that answers and then dies."""
+        """Record a link's nth answer. The first clears the failures, the second false starts."""
         if answers > 1:
             self.false_starts = 0
         self.failures, self.error = self.false_starts, None
 
-    def judge(self, answers: int, answers_in_use: int, *, after_failback: bool) -> None:
-        """Note the loss of a link in use. A master that flaps must next outlast this life."""
+    def lost(self, answers: int, answers_in_use: int, *, after_failback: bool) -> None:
+        """Record the loss of a link in use. If it flapped, probe it for longer than it lasted."""
         if answers_in_use >= _STEADY:
-            self.relapses = self.least_probes = 0
+            self.relapses = self.min_probes = 0
         elif after_failback:
             self.relapses += 1
-            if answers_in_use < _AT_ONCE or self.relapses >= _RUN_OF_RELAPSES:
+            if answers_in_use < _QUICK_RELAPSE or self.relapses >= _FLAPPING_RELAPSES:
                 longer = answers + 1 if self.relapses == 1 else 2 * answers
-                self.least_probes = min(longer, _MOST_PROBES)
+                self.min_probes = min(longer, _MAX_PROBES)
 
 
 class Jitter:

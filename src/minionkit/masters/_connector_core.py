@@ -1,4 +1,4 @@
-"""What the blocking and asyncio drivers share: checking arguments, and telling what happened."""
+"""What both connectors share: checking arguments, and reporting events and errors."""
 
 import asyncio
 import inspect
@@ -24,27 +24,27 @@ CLOSE_TIMEOUT = 2.0
 NOT_RUNNING = "the connector is not running: wait inside `with`, or after start()"
 ALREADY_STARTED = "a connector starts only once: make a new one, with a new selector"
 
-# What networks and masters cause. Anything else may be a bug, and must not pass as a mere retry.
+# Errors that networks and masters cause. Any other may be a bug, so its traceback is logged.
 _EXPECTED = (OSError, EOFError, MinionkitError, asyncio.CancelledError, *TIMEOUTS)
 
 
 @attrs.frozen(eq=False)
 class Watch:
-    """Run the application's reader on a new link. The selector hears only of its end."""
+    """A call of the application's `watch` on a new link. The selector is told only when it ends."""
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False)
 
 
-def adopt(selector: MasterSelector, resolver: Resolver | None) -> Resolver:
+def claim(selector: MasterSelector, resolver: Resolver | None) -> Resolver:
     """Claim a selector, which two connectors could not share, and return the resolver to use."""
     if not isinstance(selector, MasterSelector):
         raise UsageError(f"selector must be a MasterSelector, not {quoted(selector)}")
     if resolver is not None and not hasattr(resolver, "resolve"):
         raise UsageError(f"resolver must be a Resolver, not {quoted(resolver)}")
-    if selector._driven:
+    if selector._has_connector:
         raise UsageError("this selector already has a connector: make a selector for each")
-    selector._driven = True
+    selector._has_connector = True
     return resolver or Resolver(clock=selector._clock)
 
 
@@ -56,19 +56,24 @@ def check_functions(*, allow_async: bool, **functions: object) -> None:
             raise UsageError(f"{option} would never be awaited: make it a plain function{other}")
 
 
-def announce(
-    selector: MasterSelector,
-    event: Event,
-    on_event: Callable[[Event], object] | None,
-    survive: type[BaseException],
-) -> None:
-    log.log(_level(event, is_first=not selector._announced), "%s%s", selector._label, event)
-    selector._announced = True
-    try:
-        if on_event:
-            on_event(event)
-    except (survive, asyncio.CancelledError):
-        log.exception("%son_event failed on: %s", selector._label, event)
+@attrs.define
+class Announcer:
+    """Logs each event and passes it to `on_event`, logging errors of the type `catch`."""
+
+    selector: MasterSelector
+    on_event: Callable[[Event], object] | None
+    catch: type[BaseException]
+    is_first: bool = True
+
+    def __call__(self, event: Event) -> None:
+        label = self.selector._label
+        log.log(_level(event, is_first=self.is_first), "%s%s", label, event)
+        self.is_first = False
+        try:
+            if self.on_event:
+                self.on_event(event)
+        except (self.catch, asyncio.CancelledError):
+            log.exception("%son_event failed on: %s", label, event)
 
 
 def _level(event: Event, *, is_first: bool) -> int:

@@ -40,7 +40,7 @@ class Endpoint:
 
 
 def socket_of(endpoint: Endpoint) -> Socket:
-    """What tells one master from another, whichever names lead to it."""
+    """The (address, port) that identifies a master, whichever names resolve to it."""
     return endpoint.address, endpoint.master.port
 
 

@@ -1,4 +1,4 @@
-"""The life of each link: dialling, heartbeats, deadlines and closing. Not which links to have."""
+"""Runs each link: dialling, heartbeats, deadlines and closing. The planner chooses the links."""
 
 import asyncio
 import concurrent.futures
@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping
-from minionkit.masters._backoff import Jitter, Record
+from minionkit.masters._backoff import History, Jitter
 from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import (
     AttemptFailed,
@@ -25,14 +25,14 @@ from minionkit.masters._timings import Timings
 # Three distinct classes before Python 3.11.
 TIMEOUTS = (TimeoutError, asyncio.TimeoutError, concurrent.futures.TimeoutError)
 # Calls that never return each hold a thread, so an address with this many gets no more.
-_MOST_STUCK = 8
+_MAX_STUCK_CALLS = 8
 
 Step = Call | Cancel | Event
 
 
 @attrs.define(eq=False)
 class Link:
-    """One attempt, from its dial on. It is on trial until it is given a `reason` to be in use."""
+    """One connection, from its dial on. It is a trial until it has a `reason` to be in use."""
 
     endpoint: Endpoint
     master: Master  # starts as the endpoint's, and follows the address if that is renamed
@@ -42,9 +42,9 @@ class Link:
     dialled: bool = False
     call: Dial | Ping | None = None  # never two at once
     overdue: bool = False  # the call belongs to an earlier heartbeat
-    owed: bool = True  # this heartbeat has had no answer
+    unanswered: bool = True  # this heartbeat has had no answer
     extended: bool = False  # the deadline was put off, since the agent itself was late
-    spared: Dial | Ping | None = None  # the call that was running then
+    extended_call: Dial | Ping | None = None  # the call that was running then
     answers: int = 0
     answers_on_trial: int = 0
     misses: int = 0
@@ -52,13 +52,13 @@ class Link:
 
 
 class Links:
-    """All of a selector's links, at most one to an address. What must be done goes in `steps`."""
+    """All of a selector's links, at most one to an address. Actions and events go in `steps`."""
 
     def __init__(self, timings: Timings, rng: random.Random) -> None:
         self.open: dict[Socket, Link] = {}
-        self.records: defaultdict[Socket, Record] = defaultdict(Record)
+        self.histories: defaultdict[Socket, History] = defaultdict(History)
         self.steps: list[Step] = []
-        self.changed = True  # something has happened that bears on which links to have
+        self.changed = True  # the planner must run again
         self._running: dict[Dial | Ping | Close, Link | None] = {}
         self._timings = timings
         self._jitter = Jitter(rng)
@@ -66,12 +66,12 @@ class Links:
     def dial(self, endpoint: Endpoint, now: float) -> Link:
         timeout, socket = self._timings.connect_timeout, socket_of(endpoint)
         link = self.open[socket] = Link(endpoint, endpoint.master, now, now + timeout)
-        self.records[socket].tried = now
-        if self._stuck(socket) < _MOST_STUCK:
+        self.histories[socket].tried = now
+        if self._stuck(socket) < _MAX_STUCK_CALLS:
             self._start(link, Dial(endpoint, timeout))
         else:
             advice = "earlier calls have not returned: dial, ping and close must keep to a timeout"
-            self.fail(link, TimeoutError(f"{_MOST_STUCK} {advice}"), now)
+            self.fail(link, TimeoutError(f"{_MAX_STUCK_CALLS} {advice}"), now)
         return link
 
     def use(self, link: Link, reason: Reason) -> None:
@@ -80,7 +80,7 @@ class Links:
         self.changed = True
 
     def drop(self, link: Link, reason: Reason, error: BaseException | None = None) -> None:
-        """Give a link up without blaming its master."""
+        """Close a link without counting a failure against its address."""
         del self.open[socket_of(link.endpoint)]
         self.changed = True
         if link.reason:
@@ -93,17 +93,17 @@ class Links:
     def fail(
         self, link: Link, error: BaseException, now: float, reason: Reason = Reason.BROKEN
     ) -> None:
-        """Give a link up, and back off from its address."""
-        record = self.records[socket_of(link.endpoint)]
-        record.failures, record.error = record.failures + 1, error
-        record.jitter = self._jitter.after(record.failures)
+        """Close a link, and back off from its address."""
+        history = self.histories[socket_of(link.endpoint)]
+        history.failures, history.error = history.failures + 1, error
+        history.jitter = self._jitter.after(history.failures)
         if link.answers:
-            record.tried = now
+            history.tried = now
         if link.answers == 1:
-            record.false_starts += 1
+            history.false_starts += 1
         if link.reason:
             in_use = link.answers - link.answers_on_trial
-            record.judge(link.answers, in_use, after_failback=link.reason is Reason.FAILBACK)
+            history.lost(link.answers, in_use, after_failback=link.reason is Reason.FAILBACK)
         else:
             self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
         self.drop(link, reason, error)
@@ -114,10 +114,10 @@ class Links:
     def tick(self, now: float) -> None:
         for link in [link for link in self.open.values() if link.deadline <= now]:
             grace = self._timings.grace(late=now - link.deadline)
-            if grace and link.owed and not link.extended:
+            if grace and link.unanswered and not link.extended:
                 self._extend(link, now, grace)
             else:
-                self._beat(link, now)
+                self._heartbeat(link, now)
 
     def finish(
         self, call: Dial | Ping | Close, result: Any, error: BaseException | None, now: float
@@ -140,22 +140,23 @@ class Links:
             self.fail(link, error, now)
 
     def _extend(self, link: Link, now: float, grace: float) -> None:
-        """The answer may be here, unread. Only once for each call, so that silence still tells."""
-        link.extended, link.spared, link.deadline = True, link.call, now + grace
+        """Extend the deadline, once per call: we were stalled, so a reply may be waiting unread."""
+        link.extended, link.extended_call, link.deadline = True, link.call, now + grace
         if link.call is None and link.dialled:
             self._ping(link, now)
 
-    def _beat(self, link: Link, now: float) -> None:
-        if link.owed and not self._forgive_miss(link, now):
+    def _heartbeat(self, link: Link, now: float) -> None:
+        if link.unanswered and not self._count_miss(link, now):
             return
-        link.owed, link.extended, link.deadline = True, False, now + self._timings.heartbeat
+        link.unanswered, link.extended, link.deadline = True, False, now + self._timings.heartbeat
         if link.call is None:
             self._ping(link, now)
         elif not link.overdue:
             link.overdue = True
             self.steps.append(Cancel(link.call))
 
-    def _forgive_miss(self, link: Link, now: float) -> bool:
+    def _count_miss(self, link: Link, now: float) -> bool:
+        """Count an unanswered heartbeat, and return whether the link stays open."""
         link.misses += 1
         if link.reason is None:
             limit = self._timings.heartbeat if link.answers else self._timings.connect_timeout
@@ -179,14 +180,14 @@ class Links:
             self._ping(link, now)
         elif error is None and result is not False:
             self._answered(link, now)
-        elif ping is link.spared:  # its own timeout was not extended
+        elif ping is link.extended_call:  # its own timeout was not extended
             self._ping(link, now)
 
     def _answered(self, link: Link, now: float) -> None:
-        link.owed, link.misses, link.answers = False, 0, link.answers + 1
+        link.unanswered, link.misses, link.answers = False, 0, link.answers + 1
         if link.answers == 1 or link.extended:
             link.deadline = now + self._timings.heartbeat
-        self.records[socket_of(link.endpoint)].answered(link.answers)
+        self.histories[socket_of(link.endpoint)].answered(link.answers)
         if link.reason is None:
             self.changed = True
 
@@ -204,6 +205,6 @@ class Links:
         self.steps.append(close)
 
     def _stuck(self, socket: Socket) -> int:
-        if len(self._running) < _MOST_STUCK:
+        if len(self._running) < _MAX_STUCK_CALLS:
             return 0
         return sum(socket_of(call.endpoint) == socket for call in self._running)

@@ -1,4 +1,4 @@
-"""From the names that were listed to the endpoints that DNS gives for them now."""
+"""Parses the list of masters, and tracks the addresses that DNS gives for each name."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from minionkit import _checks
 from minionkit._addresses import literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
@@ -15,7 +16,7 @@ from minionkit.masters._policies import draw
 
 _SRV_NAME = re.compile(r"_[^.]+\._(tcp|udp|tls|sctp)(\.|$)")
 # An answer from a cache can have no time left, and asking again at once would spin.
-_LEAST_REFRESH = 0.05
+_MIN_REFRESH = 0.05
 
 
 @attrs.define
@@ -34,10 +35,10 @@ class Name:
 
 
 class Directory:
-    """Keeps every name fresh, standbys too, so that a failover waits for no lookup."""
+    """The addresses of every listed name, kept current so that a failover waits for no lookup."""
 
     def __init__(self, listed: str | Iterable[str], port: int, agent_id: str) -> None:
-        self._entries = parse_masters(listed, check_port("port", port))
+        self._entries = parse_masters(listed, _checks.port("port", port))
         self._agent_id = agent_id
         self.names: dict[str, Name] = {}
         self.masters: list[Master] = []
@@ -67,7 +68,7 @@ class Directory:
                 yield name
 
     def answered(self, name: Name, answer: Any, now: float) -> bool:
-        """Take in a resolver's answer, and say whether anything changed."""
+        """Record a resolver's answer, and return whether anything changed."""
         name.failures, name.error = 0, None
         if name.srv:
             return self._update(name, (), self._by_preference(answer.targets), now, answer.ttl)
@@ -87,7 +88,7 @@ class Directory:
         ttl: float,
     ) -> bool:
         changed = name.first_asked is not None or set(addresses) != set(name.addresses)
-        name.first_asked, name.refresh_at = None, now + max(ttl, _LEAST_REFRESH)
+        name.first_asked, name.refresh_at = None, now + max(ttl, _MIN_REFRESH)
         if changed:
             name.addresses = addresses
         if _records(targets) != _records(name.targets):
@@ -97,11 +98,11 @@ class Directory:
         return changed
 
     def _by_preference(self, targets: Iterable[Any]) -> tuple[Master, ...]:
-        """RFC 2782's order. The draws are hashed, so a change moves as few agents as it can."""
+        """Sort as in RFC 2782. The draws are hashes, so a change moves as few agents as it can."""
         masters = (Master(t.host, t.port, priority=t.priority, weight=t.weight) for t in targets)
 
         def rank(master: Master) -> tuple[int, float]:
-            # The least of exponential draws falls to each in proportion to its weight.
+            # With exponential draws, the chance of sorting first is proportional to the weight.
             weight = master.weight or 0.001
             return master.priority, -math.log(draw(self._agent_id, master)) / weight
 
@@ -130,12 +131,6 @@ class Directory:
 
 def _records(targets: Sequence[Master]) -> list[tuple[Master, int, int]]:
     return [(master, master.priority, master.weight) for master in targets]
-
-
-def check_port(option: str, port: object) -> int:
-    if isinstance(port, int) and not isinstance(port, bool) and 0 < port < 65536:
-        return port
-    raise UsageError(f"{option} must be a whole number from 1 to 65535, not {quoted(port)}")
 
 
 def parse_masters(listed: str | Iterable[str], port: int) -> list[Master | str]:

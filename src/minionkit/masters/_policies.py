@@ -4,8 +4,7 @@ import hashlib
 import random
 from collections.abc import Sequence
 
-from minionkit._messages import quoted
-from minionkit.errors import UsageError
+from minionkit import _checks
 from minionkit.masters._endpoints import Master
 
 
@@ -18,7 +17,7 @@ class Policy:
     failback = False
 
     def __init__(self, *, failback: bool = False) -> None:
-        self.failback = flag("failback", failback)
+        self.failback = _checks.flag("failback", failback)
 
     def order(
         self, masters: Sequence[Master], agent_id: str, rng: random.Random
@@ -62,13 +61,6 @@ class AllActive(Policy):
 
     def __repr__(self) -> str:
         return "AllActive()"
-
-
-def flag(option: str, value: object) -> bool:
-    """Return `value` as true or false, or refuse it by name: the text 'false' would be true."""
-    if isinstance(value, bool):
-        return value
-    raise UsageError(f"{option} must be True or False, not {quoted(value)}")
 
 
 def draw(agent_id: str, master: Master) -> float:

@@ -1,4 +1,4 @@
-"""A selector from a Salt minion's options, as Salt 3008 means them."""
+"""Builds a selector from a Salt minion's options, with their meanings in Salt 3008."""
 
 import contextlib
 import random
@@ -13,7 +13,7 @@ from minionkit._addresses import literal
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.masters._endpoints import Master
-from minionkit.masters._names import check_port, parse_masters
+from minionkit.masters._names import parse_masters
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, Shuffled
 from minionkit.masters._selector import MasterSelector
 
@@ -55,7 +55,7 @@ UNUSED = {option: why for options, why in _WHY_UNUSED.items() for option in opti
 
 @attrs.frozen(kw_only=True)
 class SaltSetup:
-    """What a minion's options come to.
+    """The result of `from_salt`.
 
     `selector` is None for `master_type: disable`. `family` is for the `Resolver`. `unused` maps
     each connection option that was given, but has no effect, to the reason.
@@ -88,7 +88,7 @@ def from_salt(
         masters = _masters(given, kind, functions or {})
         settings: dict[str, Any] = {
             "agent_id": _agent_id(given),
-            "port": check_port("master_port", _number(given.get("master_port", 4506))),
+            "port": _checks.port("master_port", _number(given.get("master_port", 4506))),
             "policy": _policy(given, kind, len(masters), unused),
             **{name: value for key, name in _TIMINGS.items() if (value := _seconds(given, key))},
         }

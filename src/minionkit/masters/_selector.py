@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from minionkit import _checks
 from minionkit._messages import printable, quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
@@ -18,14 +19,14 @@ from minionkit.masters._events import AttemptFailed, Connected, Reason
 from minionkit.masters._links import Links, Step
 from minionkit.masters._names import Directory, Name
 from minionkit.masters._planner import Planner
-from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, flag
+from minionkit.masters._policies import AllActive, Distributed, Failover, Policy
 from minionkit.masters._status import State, Status, Target
 from minionkit.masters._timings import Timings
 
 log = logging.getLogger("minionkit.masters")
 
 _ATTEMPTS_KEPT = 50
-# It has no state, so every selector can share it, and forked processes do not draw alike.
+# It has no state, so every selector can share it, and forks get different numbers.
 _UNSEEDED = random.SystemRandom()
 
 
@@ -58,7 +59,7 @@ class MasterSelector:
         rng: random.Random | None = None,
     ) -> None:
         _check(agent_id, policy, rng)
-        self._timings = Timings.derive(
+        self._timings = Timings(
             heartbeat=heartbeat,
             misses=misses,
             connect_timeout=connect_timeout,
@@ -69,7 +70,7 @@ class MasterSelector:
         )
         self._agent_id, self._policy, self._clock = agent_id, policy or Failover(), clock
         self._rng = rng or _UNSEEDED
-        self._label = f"{printable(agent_id)}: " if agent_id else ""  # opens each log line
+        self._label = f"{printable(agent_id)}: " if agent_id else ""  # the prefix of log lines
         self._directory = Directory(masters, port, agent_id or str(self._rng.random()))
         self._links = Links(self._timings, self._rng)
         self._planner = Planner(
@@ -79,11 +80,11 @@ class MasterSelector:
             rng=self._rng,
             all_active=isinstance(policy, AllActive),
             failback=self._policy.failback,
-            follow_dns=flag("follow_dns", follow_dns),
+            follow_dns=_checks.flag("follow_dns", follow_dns),
         )
         self._lookups: dict[Lookup, Name] = {}
         self._attempts: deque[AttemptFailed] = deque(maxlen=_ATTEMPTS_KEPT)
-        self._announced = self._driven = self._stopped = False
+        self._has_connector = self._stopped = False
         self._order = self._ask_policy()
         self._planner.arrange(self._order)
 
@@ -159,7 +160,7 @@ class MasterSelector:
 
     def _describe(self, endpoint: Endpoint, now: float) -> Target:
         socket = socket_of(endpoint)
-        link, record = self._links.open.get(socket), self._links.records[socket]
+        link, history = self._links.open.get(socket), self._links.histories[socket]
         if link is None:
             at = self._planner.waiting.get(socket)
             state = State.STANDBY if at is None else State.WAITING
@@ -173,8 +174,8 @@ class MasterSelector:
             state=state,
             next_in=None if at is None else max(at - now, 0.0),
             reason=link.reason if link else None,
-            failures=0 if answering else record.failures,
-            error=None if answering else record.error,
+            failures=0 if answering else history.failures,
+            error=None if answering else history.error,
         )
 
     def _looked_up(self, name: Name, answer: Any, error: BaseException | None, now: float) -> None:
@@ -186,7 +187,7 @@ class MasterSelector:
             changed = self._directory.answered(name, answer, now)
         else:
             retry_in = getattr(error, "retry_after", self._timings.heartbeat)
-            # A standby's name can be missing for months. Only a new kind of failure is news.
+            # A standby's name can be missing for months. Report only a new kind of failure.
             if repr(error) != repr(name.error):
                 self._links.steps.append(AttemptFailed(name.text, None, error))
             changed = self._directory.failed(name, error, now, retry_in)

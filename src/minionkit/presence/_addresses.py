@@ -22,7 +22,7 @@ def as_text(address: object) -> str:
 
 
 def normalised(address: str | None) -> str | None:
-    """One spelling for each IP address. Done on reading: parsing costs several heartbeats."""
+    """One spelling for each IP address. Done on reading, since it is too slow for `heard`."""
     if not address or ":" not in address:
         return address or None
     if address.startswith("[") and "]" in address:

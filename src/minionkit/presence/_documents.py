@@ -9,8 +9,8 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.errors import MinionkitError
-from minionkit.presence._ledger import Ledger, Record
 from minionkit.presence._states import GONE, HERE, State
+from minionkit.presence._table import AgentRecord, AgentTable
 
 VERSION = 1
 _LARGEST = 2**44  # milliseconds: 557 years, which keeps every date within the range of datetime
@@ -24,7 +24,7 @@ class InvalidPresenceData(MinionkitError, ValueError):
 
 @attrs.frozen
 class Report:
-    """One observer's word. Its times count from the start of its run, on its own clock."""
+    """One observer's report. Its times count from the start of its run, on its own clock."""
 
     observer: str
     run: str
@@ -35,24 +35,24 @@ class Report:
     gone: Mapping[str, tuple[State, float, float]]  # state, since, last heard
 
 
-def write_snapshot(ledger: Ledger, now: float, wall: float) -> dict[str, Any]:
+def write_snapshot(table: AgentTable, now: float, wall: float) -> dict[str, Any]:
     agents = {
         agent_id: [str(each.state), _ms(now - each.since), _ms(now - each.heard), each.address]
-        for agent_id, each in ledger.records()
+        for agent_id, each in table.records()
     }
-    polled_as = {agent_id: str(state) for agent_id, state in ledger.polled_as.items()}
+    polled_as = {agent_id: str(state) for agent_id, state in table.polled_as.items()}
     return _header("snapshot") | {"at": _ms(wall), "agents": agents, "polled_as": polled_as}
 
 
 def read_snapshot(
     data: object, now: float, wall: float
-) -> tuple[dict[str, Record], dict[str, State]]:
-    reader = _Reader("snapshot", data)
+) -> tuple[dict[str, AgentRecord], dict[str, State]]:
+    reader = _FieldReader("snapshot", data)
     # If the wall clock has gone back, the time since the snapshot is taken as none.
     taken = now - max(wall - reader.field("at", _is_time, "a time in milliseconds") / 1000, 0)
     rows = reader.table("agents", _is_record, "[state, age, silence, address]")
     records = {
-        agent_id: Record(_RECORDED[state], taken - age / 1000, taken - silence / 1000, address)
+        agent_id: AgentRecord(_RECORDED[state], taken - age / 1000, taken - silence / 1000, address)
         for agent_id, (state, age, silence, address) in rows.items()
     }
     polled_as = reader.table("polled_as", lambda state: _is_in(state, _POLLED), "a state")
@@ -60,7 +60,7 @@ def read_snapshot(
 
 
 def write_report(
-    ledger: Ledger,
+    table: AgentTable,
     *,
     observer: str,
     run: str,
@@ -71,10 +71,10 @@ def write_report(
     now: float,
 ) -> dict[str, Any]:
     # After a restore, or a stall with no poll since, some of the fresh have not been heard lately.
-    fresh = list(ledger.fresh)
-    overdue = bisect_left(fresh, now - suspect_after, key=lambda each: ledger.fresh[each].heard)
+    fresh = list(table.fresh)
+    overdue = bisect_left(fresh, now - suspect_after, key=lambda each: table.fresh[each].heard)
     gone: dict[str, dict[str, list[int]]] = {str(state): {} for state in GONE}
-    for agent_id, each in (*ledger.kept.items(), *ledger.gone.items()):
+    for agent_id, each in (*table.kept.items(), *table.gone.items()):
         gone[each.state][agent_id] = [_ms(each.since - zero), _ms(each.heard - zero)]
     return _header("report") | {
         "observer": observer,
@@ -83,13 +83,13 @@ def write_report(
         "interval": math.ceil(interval * 1000),
         "at": _ms(now - zero),
         "present": fresh[overdue:],
-        "suspect": [*ledger.suspect, *fresh[:overdue]],
+        "suspect": [*table.suspect, *fresh[:overdue]],
         **gone,
     }
 
 
 def read_report(data: object) -> Report:
-    reader = _Reader("report", data)
+    reader = _FieldReader("report", data)
     here = {
         agent_id: state
         for state in HERE
@@ -101,7 +101,7 @@ def read_report(data: object) -> Report:
         for agent_id, (since, heard) in reader.table(state.value, _is_pair, "two times").items()
     }
     if len(here.keys() | gone.keys()) < sum(len(reader.data[state]) for state in _RECORDED):
-        raise reader.refusal("it lists an agent twice")
+        raise reader.error("it lists an agent twice")
     return Report(
         observer=reader.field("observer", _is_name, "a name"),
         run=reader.field("run", _is_name, "a name"),
@@ -117,13 +117,13 @@ def _header(kind: str) -> dict[str, Any]:
     return {"format": f"minionkit-presence-{kind}", "version": VERSION}
 
 
-class _Reader:
-    """Hands out checked fields. Others are ignored, so that a version can gain optional ones."""
+class _FieldReader:
+    """Reads and checks fields. Unknown ones are ignored, so a version can gain optional ones."""
 
     def __init__(self, kind: str, data: object) -> None:
         self._kind = kind
         if not isinstance(data, Mapping):
-            raise self.refusal(f"it is {type(data).__name__}, not a mapping (decode JSON first)")
+            raise self.error(f"it is {type(data).__name__}, not a mapping (decode JSON first)")
         self.data = data
         expected = _header(kind)["format"]
         self.field("format", lambda value: value == expected, f"'{expected}'")
@@ -135,9 +135,9 @@ class _Reader:
 
     def field(self, key: str, is_valid: Callable[[Any], bool], shape: str) -> Any:
         if key not in self.data:
-            raise self.refusal(f"'{key}' is missing")
+            raise self.error(f"'{key}' is missing")
         if not is_valid(self.data[key]):
-            raise self.refusal(f"'{key}' must be {shape}")
+            raise self.error(f"'{key}' must be {shape}")
         return self.data[key]
 
     def table(self, key: str, is_valid: Callable[[Any], bool], shape: str) -> Mapping[str, Any]:
@@ -147,10 +147,10 @@ class _Reader:
         for agent_id, row in table.items():
             if not (_is_name(agent_id) and is_valid(row)):
                 bad = quoted(agent_id)
-                raise self.refusal(f"'{key}' must map each id to {shape}, and fails at {bad}")
+                raise self.error(f"'{key}' must map each id to {shape}, and fails at {bad}")
         return table
 
-    def refusal(self, fault: str) -> InvalidPresenceData:
+    def error(self, fault: str) -> InvalidPresenceData:
         return InvalidPresenceData(
             f"this is not a presence {self._kind}: {fault}; "
             f"pass what PresenceTracker.{self._kind}() returned, unchanged"

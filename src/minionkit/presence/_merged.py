@@ -24,7 +24,7 @@ from minionkit.presence._states import GONE, HERE, Change, State, as_name, as_st
 _SILENT_AFTER = 4  # as for an agent
 _GRACE = 2  # one for the agent to reach its next master, one for that master's report to travel
 
-_RUNS_REMEMBERED = 10_000  # to know replays of their reports; under 3 MB
+_RUNS_REMEMBERED = 10_000  # to recognise replays of their reports; under 3 MB
 
 
 @attrs.frozen(kw_only=True)
@@ -34,11 +34,11 @@ class MergedStatus:
     agent_id: str
     state: State
     observers: Mapping[str, State] = attrs.field(hash=False)
-    """The word of each observer that has a record of it, by name."""
+    """Its state at each observer that has a record of it, by name."""
 
     def __str__(self) -> str:
-        words = "".join(f"; {state} at {name}" for name, state in self.observers.items())
-        return printable(f"{self.agent_id}: {self.state}{words}")
+        seen = "".join(f"; {state} at {name}" for name, state in self.observers.items())
+        return printable(f"{self.agent_id}: {self.state}{seen}")
 
 
 @attrs.frozen
@@ -62,7 +62,7 @@ class _Source:
     gone: dict[str, _Departure]
     live: bool = True
 
-    def word_on(self, agent_id: str) -> State | None:
+    def state_of(self, agent_id: str) -> State | None:
         if agent_id in self.here:
             return self.here[agent_id] if self.live else State.UNKNOWN
         return self.gone[agent_id].state if agent_id in self.gone else None
@@ -105,7 +105,7 @@ class MergedPresence:
         self._polled_at = -math.inf
 
     def merge(self, report: Mapping[str, Any]) -> bool:
-        """Take in a tracker's report. Return False for a repeat or an older one, which is ignored.
+        """Add a tracker's report. Return False for a repeat or an older one, which is ignored.
 
         Raises InvalidPresenceData.
         """
@@ -118,7 +118,7 @@ class MergedPresence:
             self._sequences.move_to_end(key)
             if len(self._sequences) > _RUNS_REMEMBERED:
                 self._sources.pop(self._sequences.popitem(last=False)[0], None)
-            now = self._age()
+            now = self._expire_sources()
             if self._sources and not any(source.live for source in self._sources.values()):
                 self._resumed = now
             self._sources[key] = _source_from(new, now, self._sources.get(key))
@@ -148,18 +148,18 @@ class MergedPresence:
         as_name("an agent's id", agent_id)
         with self._lock:
             state = self._current().get(agent_id, State.NEVER_SEEN)
-            words = sorted(
-                (source.observer, source.arrived, word)
+            seen = sorted(
+                (source.observer, source.arrived, reported)
                 for source in self._sources.values()
-                if (word := source.word_on(agent_id))
+                if (reported := source.state_of(agent_id))
             )
-        latest = MappingProxyType({observer: word for observer, _, word in words})
+        latest = MappingProxyType({observer: reported for observer, _, reported in seen})
         return MergedStatus(agent_id=agent_id, state=state, observers=latest)
 
     def observers(self) -> dict[str, bool]:
         """Each observer's name, and whether it is still reporting."""
         with self._lock:
-            self._age()
+            self._expire_sources()
             return dict(sorted((each.observer, each.live) for each in self._sources.values()))
 
     def _having(self, *wanted: State) -> frozenset[str]:
@@ -167,7 +167,7 @@ class MergedPresence:
             states = self._current()
         return frozenset(agent_id for agent_id, state in states.items() if state in wanted)
 
-    def _age(self) -> float:
+    def _expire_sources(self) -> float:
         """Mark the sources that have gone silent, drop those long so, and return the time."""
         now = self._clock.monotonic()
         for key, source in list(self._sources.items()):
@@ -182,67 +182,73 @@ class MergedPresence:
 
     def _current(self) -> dict[str, State]:
         """Every agent's state. The result is never changed, so it can be read without the lock."""
-        self._age()
+        self._expire_sources()
         if self._states is None:
-            self._hand_over()
-            self._states = self._work_out()
-            self._uphold_verdicts(self._states)
+            self._drop_superseded()
+            self._states = self._compute_states()
+            self._keep_gone(self._states)
         return self._states
 
-    def _hand_over(self) -> None:
-        """A restarted observer's word on an agent replaces that of its earlier, silent runs."""
+    def _drop_superseded(self) -> None:
+        """Drop an agent from an observer's earlier, silent runs once its latest run reports it."""
         by_arrival = sorted(self._sources.values(), key=lambda source: source.arrived)
         latest = {source.observer: source for source in by_arrival}
         for key, old in list(self._sources.items()):
             new = latest[old.observer]
             if not old.live and old.predates(new.arrived):
-                old.here = {each: word for each, word in old.here.items() if not new.word_on(each)}
-                old.gone = {each: word for each, word in old.gone.items() if not new.word_on(each)}
+                old.here = {
+                    each: state for each, state in old.here.items() if not new.state_of(each)
+                }
+                old.gone = {
+                    each: state for each, state in old.gone.items() if not new.state_of(each)
+                }
                 if not old.here and not old.gone:
                     del self._sources[key]
 
-    def _work_out(self) -> dict[str, State]:
+    def _compute_states(self) -> dict[str, State]:
         sources = list(self._sources.values())
         live = [source for source in sources if source.live]
         states: dict[str, State] = {
             agent_id: wanted
-            for wanted in (State.SUSPECT, State.PRESENT)  # the better word is written last
+            for wanted in (State.SUSPECT, State.PRESENT)  # the better state is written last
             for source in live
             for agent_id, state in source.here.items()
             if state is wanted
         }
-        # Every live observer has told what it knew at this moment.
-        told = min((source.arrived for source in live), default=None)
-        if told is None:
-            told = max((source.arrived for source in sources), default=0)
+        # Every live observer has reported at or after this time.
+        reported_until = min((source.arrived for source in live), default=None)
+        if reported_until is None:
+            reported_until = max((source.arrived for source in sources), default=0)
         for source in sources:
             for agent_id in (source.here.keys() | source.gone.keys()) - states.keys():
-                state = self._unclaimed(agent_id, sources, told)
+                state = self._state_if_absent(agent_id, sources, reported_until)
                 states[agent_id] = state or (State.SUSPECT if live else State.UNKNOWN)
         return states
 
-    def _uphold_verdicts(self, states: dict[str, State]) -> None:
-        """Only a new sign of life brings an agent back, and not an observer's stale memory."""
-        news = [each.here for each in self._sources.values() if each.arrived >= self._polled_at]
-        for agent_id, verdict in self._polled.items():
-            in_doubt = verdict in GONE and states.get(agent_id) in (State.SUSPECT, State.UNKNOWN)
-            if in_doubt and not any(here.get(agent_id) is State.PRESENT for here in news):
-                states[agent_id] = verdict
+    def _keep_gone(self, states: dict[str, State]) -> None:
+        """Keep a gone agent gone unless a new report has it present: old reports may be stale."""
+        recent = [each.here for each in self._sources.values() if each.arrived >= self._polled_at]
+        for agent_id, polled in self._polled.items():
+            uncertain = polled in GONE and states.get(agent_id) in (State.SUSPECT, State.UNKNOWN)
+            if uncertain and not any(here.get(agent_id) is State.PRESENT for here in recent):
+                states[agent_id] = polled
 
-    def _unclaimed(self, agent_id: str, sources: list[_Source], told: float) -> State | None:
+    def _state_if_absent(
+        self, agent_id: str, sources: list[_Source], reported_until: float
+    ) -> State | None:
         """The state of an agent that no live observer has; None while it may be failing over."""
         departures = [(each, each.gone[agent_id]) for each in sources if agent_id in each.gone]
         if not departures:
             return State.UNKNOWN
         heard, state = max((gone.heard + gone.offset, gone.state) for _, gone in departures)
         if any(agent_id in each.here and not each.predates(heard) for each in sources):
-            return State.UNKNOWN  # for all we know, it is with that silent observer still
-        # After a blackout, the first observer to be heard again must wait for the others.
+            return State.UNKNOWN  # it may still be with that silent observer
+        # After all were silent, the first observer to be heard again must wait for the others.
         awaited = self._polled.get(agent_id) in (*HERE, State.UNKNOWN)
         earliest = self._resumed if awaited else -math.inf
         for source, gone in departures:
             grace = _GRACE * source.interval if self._grace is None else self._grace
-            if told < max(gone.since + gone.offset, earliest) + grace:
+            if reported_until < max(gone.since + gone.offset, earliest) + grace:
                 return None
         return state
 

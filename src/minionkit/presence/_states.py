@@ -3,15 +3,14 @@
 import enum
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Any
 
 import attrs
 
+from minionkit._datetimes import to_datetime
 from minionkit._messages import printable, quoted
 from minionkit.errors import UsageError
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class State(str, enum.Enum):
@@ -83,8 +82,8 @@ class Change:
     """Their record was dropped."""
 
     def __bool__(self) -> bool:
-        doubts = self.suspect or self.unknown or self.recovered
-        return bool(self.new or self.lost or self.forgotten or doubts)
+        uncertain = self.suspect or self.unknown or self.recovered
+        return bool(self.new or self.lost or self.forgotten or uncertain)
 
 
 def _events(old: State, new: State) -> list[str]:
@@ -111,7 +110,7 @@ def change_from(moves: Iterable[tuple[str, State, State]], at: float) -> Change:
     for agent_id, old, new in moves:
         for event in _EVENTS[old, new]:
             ids[event].append(agent_id)
-    return Change(at=utc(at), **{event: tuple(sorted(ids[event])) for event in ids})
+    return Change(at=to_datetime(at), **{event: tuple(sorted(ids[event])) for event in ids})
 
 
 def salt_events(change: Change, present: Iterable[str]) -> list[dict[str, Any]]:
@@ -126,11 +125,6 @@ def salt_events(change: Change, present: Iterable[str]) -> list[dict[str, Any]]:
         events.append({"tag": "salt/presence/change", "data": data})
     data = {"present": sorted(present), "_stamp": stamp}
     return [*events, {"tag": "salt/presence/present", "data": data}]
-
-
-def utc(timestamp: float) -> datetime:
-    # Not fromtimestamp, which on Windows refuses the times before 1970 that a clock step can give.
-    return _EPOCH + timedelta(seconds=timestamp)
 
 
 def as_state(value: object) -> State:

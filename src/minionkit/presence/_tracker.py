@@ -9,21 +9,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from minionkit import _checks
+from minionkit._datetimes import to_datetime
 from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
 from minionkit.presence import _addresses, _documents
-from minionkit.presence._ledger import Ledger
-from minionkit.presence._states import (
-    HERE,
-    Change,
-    State,
-    Status,
-    as_name,
-    as_state,
-    change_from,
-    utc,
-)
+from minionkit.presence._states import HERE, Change, State, Status, as_name, as_state, change_from
+from minionkit.presence._table import AgentTable
 
 _log = logging.getLogger("minionkit.presence")
 
@@ -54,16 +46,16 @@ class PresenceTracker:
     ) -> None:
         self._interval = _checks.seconds("interval", interval)
         self._suspect_after, self._lost_after = _limits(self._interval, suspect_after, lost_after)
-        # No shorter gap between polls can carry a punctual agent past its deadline.
+        # A longer gap between polls is a stall, which could make a punctual agent look lost.
         self._stall = min(self._lost_after / 2, self._lost_after - self._interval)
         self._forget_after = _checks.seconds("forget_after", forget_after)
         self._max_agents = _checks.count("max_agents", max_agents)
         self._clock = clock
         self._lock = threading.Lock()
-        self._ledger = Ledger()
+        self._table = AgentTable()
         self._started = self._listening_since = self._last_poll = clock.monotonic()
         self._forgotten_early = 0
-        # No clock can be trusted to order two runs of one observer, so each has its own name.
+        # No clock can be trusted to order two runs of one observer, so each has a random id.
         self._run = os.urandom(8).hex()
         self._reports = 0
 
@@ -77,7 +69,7 @@ class PresenceTracker:
             as_name("an agent's id", agent_id)
         if address is not None and type(address) is not str:
             address = _addresses.as_text(address)
-        fresh = self._ledger.fresh
+        fresh = self._table.fresh
         with self._lock:
             # Read under the lock, so that the queue stays in order of time.
             now = self._clock.monotonic()
@@ -94,10 +86,10 @@ class PresenceTracker:
         """Note that an agent said goodbye. Does nothing if it is not present."""
         as_name("an agent's id", agent_id)
         with self._lock:
-            record = self._ledger.find(agent_id)
+            record = self._table.find(agent_id)
             if record and record.state in HERE:
                 record.heard = self._clock.monotonic()
-                self._ledger.move(agent_id, record, State.LEFT, record.heard)
+                self._table.move(agent_id, record, State.LEFT, record.heard)
 
     def expect(self, agent_ids: Iterable[str]) -> None:
         """Replace the roster. Its agents are listed before they are heard, and never forgotten."""
@@ -105,7 +97,7 @@ class PresenceTracker:
             raise UsageError(f"expect() takes a list of ids, not {quoted(agent_ids)}")
         roster = frozenset(as_name("an agent's id", agent_id) for agent_id in agent_ids)
         with self._lock:
-            self._ledger.set_roster(roster)
+            self._table.set_roster(roster)
 
     def poll(self) -> Change:
         """Judge who has been silent too long, and return what changed since the last poll.
@@ -114,8 +106,8 @@ class PresenceTracker:
         unread, so this poll declares lost only those that were already overdue at the last one.
         """
         with self._lock:
-            self._judge(self._clock.monotonic())
-            change = change_from(self._ledger.take_moves(), self._clock.time())
+            self._expire(self._clock.monotonic())
+            change = change_from(self._table.take_moves(), self._clock.time())
             early, self._forgotten_early = self._forgotten_early, 0
         if early:
             _log.warning(
@@ -128,28 +120,28 @@ class PresenceTracker:
     def present(self) -> frozenset[str]:
         """The ids of the agents that are present or suspect."""
         with self._lock:
-            return frozenset(self._ledger.fresh).union(self._ledger.suspect)
+            return frozenset(self._table.fresh).union(self._table.suspect)
 
     def absent(self) -> frozenset[str]:
         """The ids of the agents that are lost, have left, or are expected and never seen."""
         with self._lock:
-            ledger = self._ledger
-            unheard = ledger.roster.difference(ledger.fresh, ledger.suspect)
-            return unheard.union(ledger.gone, ledger.kept)
+            table = self._table
+            unheard = table.roster.difference(table.fresh, table.suspect)
+            return unheard.union(table.gone, table.kept)
 
     def agents(self, state: State | str) -> frozenset[str]:
         """The ids of the agents in exactly this state. The never seen come from the roster."""
         state = as_state(state)
         with self._lock:
-            ledger = self._ledger
+            table = self._table
             if state is State.NEVER_SEEN:
-                return frozenset(each for each in ledger.roster if not ledger.find(each))
-            return frozenset(each for each, record in ledger.records() if record.state is state)
+                return frozenset(each for each in table.roster if not table.find(each))
+            return frozenset(each for each, record in table.records() if record.state is state)
 
     def addresses(self) -> dict[str, str | None]:
         """Where each present or suspect agent was last heard from, by id."""
         with self._lock:
-            queues = (self._ledger.fresh, self._ledger.suspect)
+            queues = (self._table.fresh, self._table.suspect)
             given = {each: record.address for queue in queues for each, record in queue.items()}
         return {agent_id: _addresses.normalised(address) for agent_id, address in given.items()}
 
@@ -157,15 +149,15 @@ class PresenceTracker:
         """Explain one agent: its state, since when, when it was last heard, and from where."""
         as_name("an agent's id", agent_id)
         with self._lock:
-            record = self._ledger.find(agent_id)
+            record = self._table.find(agent_id)
             if record is None:
                 return Status(agent_id=agent_id, state=State.NEVER_SEEN)
             to_wall = self._clock.time() - self._clock.monotonic()
             return Status(
                 agent_id=agent_id,
                 state=record.state,
-                since=utc(record.since + to_wall),
-                last_heard=utc(record.heard + to_wall),
+                since=to_datetime(record.since + to_wall),
+                last_heard=to_datetime(record.heard + to_wall),
                 address=_addresses.normalised(record.address),
             )
 
@@ -173,7 +165,7 @@ class PresenceTracker:
         """All that `restore()` needs after a restart, as JSON-safe data."""
         with self._lock:
             clock = self._clock
-            return _documents.write_snapshot(self._ledger, clock.monotonic(), clock.time())
+            return _documents.write_snapshot(self._table, clock.monotonic(), clock.time())
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Carry on from a snapshot, before anyone is heard. Raises InvalidPresenceData.
@@ -181,7 +173,7 @@ class PresenceTracker:
         Nobody was listening meanwhile, so each agent has `lost_after` seconds to come back.
         """
         with self._lock:
-            if self._ledger.size:
+            if self._table.size:
                 raise UsageError("this tracker already has agents; call restore() before heard()")
             clock = self._clock
             records, polled_as = _documents.read_snapshot(snapshot, clock.monotonic(), clock.time())
@@ -190,7 +182,7 @@ class PresenceTracker:
                     f"the snapshot holds {len(records)} agents and max_agents is "
                     f"{self._max_agents}; raise max_agents, or start without the snapshot"
                 )
-            self._ledger.load(records, polled_as)
+            self._table.load(records, polled_as)
             self._listening_since = clock.monotonic()
 
     def report(self, observer: str) -> dict[str, Any]:
@@ -202,7 +194,7 @@ class PresenceTracker:
         with self._lock:
             self._reports += 1
             return _documents.write_report(
-                self._ledger,
+                self._table,
                 observer=observer,
                 run=self._run,
                 sequence=self._reports,
@@ -213,23 +205,23 @@ class PresenceTracker:
             )
 
     def _arrive(self, agent_id: str, now: float, address: str | None) -> None:
-        ledger = self._ledger
-        if record := ledger.find_quiet(agent_id):
-            ledger.move(agent_id, record, State.PRESENT, now)
+        table = self._table
+        if record := table.find_not_fresh(agent_id):
+            table.move(agent_id, record, State.PRESENT, now)
             record.heard = now
             if address is not None:
                 record.address = address
             return
-        if ledger.size >= self._max_agents:
-            if not ledger.forget_one(gone_before=math.inf):
+        if table.size >= self._max_agents:
+            if not table.forget_one(gone_before=math.inf):
                 raise TrackerFull(
-                    f"no room for {quoted(agent_id)}: all {ledger.size} tracked agents "
+                    f"no room for {quoted(agent_id)}: all {table.size} tracked agents "
                     "are present or expected; raise max_agents"
                 )
             self._forgotten_early += 1
-        ledger.add(agent_id, now, address)
+        table.add(agent_id, now, address)
 
-    def _judge(self, now: float) -> None:
+    def _expire(self, now: float) -> None:
         stalled = now - self._last_poll > self._stall
         trusted = self._last_poll if stalled else now
         self._last_poll = now
@@ -238,8 +230,8 @@ class PresenceTracker:
             (State.SUSPECT, State.LOST, trusted - self._lost_after),
         ):
             if heard_before > self._listening_since:
-                self._ledger.expire(old, new, heard_before, now)
-        while self._ledger.forget_one(gone_before=now - self._forget_after):
+                self._table.expire(old, new, heard_before, now)
+        while self._table.forget_one(gone_before=now - self._forget_after):
             pass
 
 

@@ -1,7 +1,7 @@
-"""One cache and one lookup in flight per name, shared by threads and event loops.
+"""The DNS cache, shared by threads and event loops. Each name has one lookup at a time.
 
 A lookup runs in a thread that belongs to no caller. So a caller who is cancelled, or whose loop
-closes, takes nothing away from the others, and the sockets are closed whatever happens.
+closes, does not affect the others, and the sockets are closed whatever happens.
 """
 
 import contextlib
@@ -16,24 +16,24 @@ import attrs
 from minionkit._messages import printable
 from minionkit._threads import new_event, start_thread
 from minionkit.clock import Clock
-from minionkit.resolver._ttl import Entry, Limits, View, updated
+from minionkit.resolver._ttl import CachedAnswer, Entry, Limits, updated
 from minionkit.resolver._upstream import Question, Reply, Upstream
 
 log = logging.getLogger("minionkit.resolver")
 
 MAX_NAMES = 10_000
 MAX_THREADS = 100  # each holds a socket per name server, and 1,024 files is a common limit
-STALE_PATIENCE = 0.5  # how long a lookup may keep callers from an expired answer
+STALE_WAIT = 0.5  # how long callers wait for a lookup before they get an expired answer
 
 
 @attrs.define(eq=False)
-class _Flight:
+class _Lookup:
     question: Question
     old: Entry | None
     began: float
-    landed: threading.Event
-    result: View | None = None
-    wakers: dict[Callable[[], None], None] = attrs.Factory(dict)  # a set that keeps its order
+    finished: threading.Event
+    result: CachedAnswer | None = None
+    callbacks: dict[Callable[[], None], None] = attrs.Factory(dict)  # a set that keeps its order
 
 
 class Cache:
@@ -42,137 +42,137 @@ class Cache:
         self._limits = limits
         self._clock = clock
         self._entries: OrderedDict[Question, Entry] = OrderedDict()
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._flights: dict[Question, _Flight] = {}
-        self._queue: deque[_Flight] = deque()
+        self._lookups: dict[Question, _Lookup] = {}
+        self._queue: deque[_Lookup] = deque()
         self._threads = 0
         self._pid = os.getpid()
 
-    def get(self, question: Question) -> View:
-        flight = self._find(question)
-        if isinstance(flight, View):
-            return flight
-        flight.landed.wait(self._patience(flight))
-        while (view := self._best_so_far(flight)) is None:
-            flight.landed.wait()
+    def get(self, question: Question) -> CachedAnswer:
+        lookup = self._find(question)
+        if isinstance(lookup, CachedAnswer):
+            return lookup
+        lookup.finished.wait(self._stale_wait(lookup))
+        while (view := self._best_so_far(lookup)) is None:
+            lookup.finished.wait()
         return view
 
-    async def get_async(self, question: Question) -> View:
-        flight = self._find(question)
-        if isinstance(flight, View):
-            return flight
-        await self._wait_async(flight, self._patience(flight))
-        while (view := self._best_so_far(flight)) is None:
-            await self._wait_async(flight, None)
+    async def get_async(self, question: Question) -> CachedAnswer:
+        lookup = self._find(question)
+        if isinstance(lookup, CachedAnswer):
+            return lookup
+        await self._wait_async(lookup, self._stale_wait(lookup))
+        while (view := self._best_so_far(lookup)) is None:
+            await self._wait_async(lookup, None)
         return view
 
-    def _find(self, question: Question) -> View | _Flight:
+    def _find(self, question: Question) -> CachedAnswer | _Lookup:
         """A current entry, or else the lookup that will bring one."""
         if self._pid != os.getpid():
-            self._start_afresh()  # a forked child has none of the threads that it would wait for
+            self._reset()  # a forked child has none of the threads that it would wait for
         with self._lock:
             now = self._clock.monotonic()
             if entry := self._entries.get(question):
                 self._entries.move_to_end(question)
                 if not entry.due(now):
                     return entry.view(now)
-            if flight := self._flights.get(question):
-                return flight
-            flight = _Flight(question, entry, now, new_event(self._clock))
-            self._flights[question] = flight
+            if lookup := self._lookups.get(question):
+                return lookup
+            lookup = _Lookup(question, entry, now, new_event(self._clock))
+            self._lookups[question] = lookup
         if self._upstream.may_block:
-            self._hand_to_thread(flight)
+            self._hand_to_thread(lookup)
         else:
-            self._fly(flight)
-        return flight.result or flight
+            self._run_lookup(lookup)
+        return lookup.result or lookup
 
-    def _patience(self, flight: _Flight) -> float | None:
+    def _stale_wait(self, lookup: _Lookup) -> float | None:
         now = self._clock.monotonic()
-        if flight.old and flight.old.usable(now):
-            return max(0.0, flight.began + STALE_PATIENCE - now)
+        if lookup.old and lookup.old.usable(now):
+            return max(0.0, lookup.began + STALE_WAIT - now)
         return None
 
-    def _best_so_far(self, flight: _Flight) -> View | None:
-        if flight.result or not flight.old:
-            return flight.result
-        view = flight.old.view(self._clock.monotonic(), ttl=STALE_PATIENCE)
+    def _best_so_far(self, lookup: _Lookup) -> CachedAnswer | None:
+        if lookup.result or not lookup.old:
+            return lookup.result
+        view = lookup.old.view(self._clock.monotonic(), ttl=STALE_WAIT)
         return view if view.values else None
 
-    async def _wait_async(self, flight: _Flight, timeout: float | None) -> None:
+    async def _wait_async(self, lookup: _Lookup, timeout: float | None) -> None:
         import asyncio  # slow to import, and already loaded if we are here
 
         loop = asyncio.get_running_loop()
-        landed = loop.create_future()
+        finished = loop.create_future()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed: nobody is left to wake
-                loop.call_soon_threadsafe(landed.set_result, None)
+                loop.call_soon_threadsafe(finished.set_result, None)
 
         with self._lock:
-            if flight.result or timeout == 0:
+            if lookup.result or timeout == 0:
                 return
-            flight.wakers[wake] = None
+            lookup.callbacks[wake] = None
         try:
-            await asyncio.wait([landed], timeout=timeout)
+            await asyncio.wait([finished], timeout=timeout)
         finally:
             # No lock: the garbage collector may run this, for an abandoned task, under any lock.
-            flight.wakers.pop(wake, None)
+            lookup.callbacks.pop(wake, None)
 
-    def _hand_to_thread(self, flight: _Flight) -> None:
+    def _hand_to_thread(self, lookup: _Lookup) -> None:
         with self._lock:
             if self._threads >= MAX_THREADS:
-                self._queue.append(flight)
+                self._queue.append(lookup)
                 return
             self._threads += 1
         try:
-            start_thread(self._clock, lambda: self._work(flight), name="minionkit-resolver")
+            start_thread(self._clock, lambda: self._work(lookup), name="minionkit-resolver")
         except RuntimeError as error:
             failed = Reply(failure=f"no thread could be started ({error})")
-            self._land(flight, failed, flight.began)
+            self._finish_lookup(lookup, failed, lookup.began)
             while waiting := self._next_in_queue():
-                self._land(waiting, failed, waiting.began)
+                self._finish_lookup(waiting, failed, waiting.began)
 
-    def _work(self, flight: _Flight | None) -> None:
-        while flight:
-            self._fly(flight)
-            flight = self._next_in_queue()
+    def _work(self, lookup: _Lookup | None) -> None:
+        while lookup:
+            self._run_lookup(lookup)
+            lookup = self._next_in_queue()
 
-    def _next_in_queue(self) -> _Flight | None:
-        """The next lookup for this thread. With none, the thread's place is given up."""
+    def _next_in_queue(self) -> _Lookup | None:
+        """The next lookup for this thread. With none, the thread is counted as ended."""
         with self._lock:
             if self._queue:
                 return self._queue.popleft()
             self._threads -= 1
             return None
 
-    def _fly(self, flight: _Flight) -> None:
+    def _run_lookup(self, lookup: _Lookup) -> None:
         asked = self._clock.monotonic()
-        last = flight.old.origin if flight.old else None
+        last = lookup.old.origin if lookup.old else None
         reply = Reply(failure="the lookup was interrupted")
         try:
-            reply = self._upstream.look_up(flight.question, last)
+            reply = self._upstream.look_up(lookup.question, last)
         except Exception as error:
             reply = Reply(failure=printable(f"{type(error).__name__}: {error}"), crash=error)
         finally:
-            self._land(flight, reply, asked)
+            self._finish_lookup(lookup, reply, asked)
 
-    def _land(self, flight: _Flight, reply: Reply, asked: float) -> None:
+    def _finish_lookup(self, lookup: _Lookup, reply: Reply, asked: float) -> None:
         now = self._clock.monotonic()
-        entry = updated(flight.old, flight.question, reply, self._limits, asked, now)
+        entry = updated(lookup.old, lookup.question, reply, self._limits, asked, now)
         with self._lock:
-            self._entries[flight.question] = entry
+            self._entries[lookup.question] = entry
             if len(self._entries) > MAX_NAMES:
                 self._entries.popitem(last=False)
-            del self._flights[flight.question]
-            flight.result = entry.view(now)
-        flight.landed.set()
-        for wake in flight.wakers.copy():
+            del self._lookups[lookup.question]
+            lookup.result = entry.view(now)
+        lookup.finished.set()
+        for wake in lookup.callbacks.copy():
             wake()
         # Last of all, since a handler that logs over the network may itself ask for this name.
-        _log_change(flight.question.name, flight.old, reply)
+        _log_change(lookup.question.name, lookup.old, reply)
 
 
 def _log_change(name: str, old: Entry | None, new: Reply) -> None:

@@ -1,7 +1,7 @@
-"""Asking name servers about one full name, for every record type at once.
+"""Queries name servers for one full name, and every record type at once.
 
 dnspython makes and reads the messages. Its own resolver asks for one type of one server at a
-time and times out by the wall clock, so whatever is silent would hold up whatever is not.
+time and times out by the wall clock, so one silent server would delay every answer.
 """
 
 import contextlib
@@ -25,12 +25,12 @@ from minionkit.resolver._resolv_conf import Server
 from minionkit.resolver._tcp import TcpQuery
 from minionkit.resolver._upstream import Origin, Records, Reply
 
-NEXT_SERVER = 0.2  # the head start that each server has on the next
+NEXT_SERVER = 0.2  # the delay before the next server is asked
 RESEND = 0.5  # between rounds of all servers, so one that comes back is soon heard
 OTHER_FAMILY = 0.2  # how long addresses wait for those of the other family
-# How long "no such record" waits for a better word from an earlier server, which may know names
+# How long "no such record" waits for an answer from an earlier server, which may know names
 # that the later ones do not, or for the other family.
-SECOND_OPINION = 1.0
+NEGATIVE_WAIT = 1.0
 
 
 class Exchange:
@@ -42,7 +42,7 @@ class Exchange:
         self._udp: dict[Server, socket.socket] = {}
         self._tcp: set[tuple[Server, str]] = set()
         self._records: dict[str, Records] = {}
-        self._said: dict[tuple[Server, str], str | None] = {}  # a fault, or None for an answer
+        self._outcomes: dict[tuple[Server, str], str | None] = {}  # a fault, or None for an answer
         self._stop_at = math.inf
         self._send_at = -math.inf
         self._turn = 0
@@ -65,8 +65,8 @@ class Exchange:
         return self._reply()
 
     def responsive_first(self) -> list[Server]:
-        """The servers, with those that said nothing at the back."""
-        heard = {server for server, _ in self._said}
+        """The servers, with those that did not answer last."""
+        heard = {server for server, _ in self._outcomes}
         return sorted(self._servers, key=lambda server: server not in heard)
 
     def _complete(self) -> bool:
@@ -77,9 +77,9 @@ class Exchange:
         if self._has_values(kind):
             return True
         for server in self._servers:
-            if (server, kind) not in self._said:
+            if (server, kind) not in self._outcomes:
                 return False
-            if self._said[server, kind] is None:
+            if self._outcomes[server, kind] is None:
                 return True
         return True
 
@@ -88,12 +88,12 @@ class Exchange:
 
     def _reply(self) -> Reply:
         records = dict(self._records)
-        # Some servers say "no such name" for a mere lack of AAAA, so only A speaks for both.
+        # Some servers say "no such name" for a mere lack of AAAA, so trust it only for A.
         if self._no_such_name and not any(map(self._has_values, records)):
             records = dict.fromkeys(self._queries, records["A"]) | records
         missing = [kind for kind in self._queries if kind not in records]
         failure = "; ".join(
-            f"{join_host_port(*server)} {self._said.get((server, kind)) or 'did not answer'}"
+            f"{join_host_port(*server)} {self._outcomes.get((server, kind)) or 'did not answer'}"
             for kind in missing[:1]
             for server in self._servers
         )
@@ -136,7 +136,7 @@ class Exchange:
             if response.flags & dns.flags.TC:
                 self._ask_over_tcp(server, kind)
             else:
-                self._take(server, kind, response)
+                self._handle_response(server, kind, response)
 
     def _ask_over_tcp(self, server: Server, kind: str) -> None:
         def done(response: dns.message.Message | None) -> None:
@@ -144,7 +144,7 @@ class Exchange:
             if response is None:
                 self._fault(server, kind, "cut its reply short and failed over TCP")
             else:
-                self._take(server, kind, response)
+                self._handle_response(server, kind, response)
 
         if (server, kind) not in self._tcp:
             self._tcp.add((server, kind))
@@ -155,7 +155,7 @@ class Exchange:
             else:
                 TcpQuery(sock, self._queries[kind], self._selector, done)
 
-    def _take(self, server: Server, kind: str, response: Any) -> None:
+    def _handle_response(self, server: Server, kind: str, response: Any) -> None:
         code = response.rcode()
         if code not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
             self._fault(server, kind, f"answered {dns.rcode.to_text(code)}")
@@ -165,14 +165,14 @@ class Exchange:
         except dns.exception.DNSException as error:
             self._fault(server, kind, f"gave an unusable answer ({error})")
             return
-        self._said[server, kind] = None
+        self._outcomes[server, kind] = None
         if not self._has_values(kind):
             self._records[kind] = records
         self._no_such_name |= code == dns.rcode.NXDOMAIN and kind == "A"
         if records.values or (self._no_such_name and self._settled("A")):
             self._stop_within(OTHER_FAMILY)
         elif kind == "A" or len(self._records) == len(self._queries):
-            self._stop_within(SECOND_OPINION)
+            self._stop_within(NEGATIVE_WAIT)
 
     def _stop_within(self, seconds: float) -> None:
         self._stop_at = min(self._stop_at, time.monotonic() + seconds)
@@ -182,7 +182,7 @@ class Exchange:
             self._fault(server, kind, f"cannot be reached ({error.strerror or error})")
 
     def _fault(self, server: Server, kind: str, fault: str) -> None:
-        self._said.setdefault((server, kind), fault)
+        self._outcomes.setdefault((server, kind), fault)
         if self._turn < len(self._servers):
             self._send_at = -math.inf  # on to a server that has not been asked yet
 

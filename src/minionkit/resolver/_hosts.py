@@ -9,7 +9,7 @@ from typing import NamedTuple
 from minionkit._addresses import literal
 
 # File times are coarse (2 s on FAT), so a file this young may change again without showing it.
-_SETTLING = 2.0
+_MTIME_RESOLUTION = 2.0
 
 
 def default_hosts_file() -> Path:
@@ -35,23 +35,22 @@ class HostsFile:
         except (FileNotFoundError, NotADirectoryError):
             self._snapshot = _Snapshot(None, b"", {})
         except OSError:
-            pass  # locked by an editor, or out of descriptors: what it said last still stands
+            pass  # locked by an editor, or out of descriptors: keep the last content
         return self._snapshot.table.get(name.removesuffix("."), [])
 
     def _refresh(self) -> None:
         old, status = self._snapshot, self._path.stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if stamp != old.stamp:
-            settled = abs(time.time() - status.st_mtime) > _SETTLING
+            settled = abs(time.time() - status.st_mtime) > _MTIME_RESOLUTION
             data = self._path.read_bytes()
             table = old.table if data == old.data else _parse(data)
             self._snapshot = _Snapshot(stamp if settled else None, data, table)
 
 
 def _parse(data: bytes) -> dict[str, list[str]]:
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     table: dict[str, list[str]] = {}
-    for line in data.decode(encoding, "replace").split("\n"):
+    for line in data.decode("utf-8-sig", "replace").split("\n"):
         words = line.partition("#")[0].split()
         if words and (address := literal(words[0])):
             for name in words[1:]:

@@ -1,4 +1,4 @@
-"""A real lookup: DNS first, and then the system resolver.
+"""A real lookup: DNS under each search domain in turn, and then the system resolver.
 
 All of this runs in a lookup's own thread and waits on real sockets, so it keeps real time.
 """
@@ -12,12 +12,14 @@ import attrs
 from minionkit._addresses import literal, record_type
 from minionkit._messages import printable
 from minionkit.resolver._resolv_conf import Config, Server, read_config
-from minionkit.resolver._search import ask_dns
 from minionkit.resolver._system import SystemCalls
 from minionkit.resolver._upstream import Origin, Question, Records, Reply
 
-GLANCE = 0.3  # the time that DNS gets for a name that it has just failed to give
+BRIEF_TIMEOUT = 0.3  # DNS's timeout for a name that it has just failed to resolve
 RECHECK = 1.0  # how often DNS is asked again while the system resolver is busy
+# Once the name as typed is known not to exist, the remaining search domains get this long, plus
+# their round trips. Otherwise a silent one would delay noticing that the name is back.
+SEARCH_TIMEOUT = 1.0
 
 
 @attrs.frozen(kw_only=True)
@@ -32,8 +34,8 @@ class Network:
 
     def look_up(self, question: Question, last: Origin | None) -> Reply:
         config = self._config()
-        timeout = min(GLANCE, self.timeout) if _from_system(last) else self.timeout
-        reply = ask_dns(question, config, last, timeout)
+        timeout = min(BRIEF_TIMEOUT, self.timeout) if _from_system(last) else self.timeout
+        reply = _ask_dns(question, config, last, timeout)
         if reply.found or self.servers or "SRV" in question.types or not self.system:
             return reply
         if reply.failure and last and last.source == "dns" and config.servers:
@@ -59,7 +61,7 @@ class Network:
         while not wait([call], min(RECHECK, deadline - time.monotonic())).done:
             if time.monotonic() >= deadline:
                 return _without_system(reply, last, "did not answer")
-            if (again := ask_dns(question, config, last, GLANCE)).found:
+            if (again := _ask_dns(question, config, last, BRIEF_TIMEOUT)).found:
                 return again
         system.forget(question.name)
         try:
@@ -67,10 +69,49 @@ class Network:
         except OSError as error:
             return _without_system(reply, last, f"failed ({printable(str(error))})")
         # If DNS has only just come back, this answer is really from there, with a TTL of its own.
-        doubtful = reply.failure and config.servers and not _from_system(last)
-        found = _system_reply(question, addresses, 0 if doubtful else self.assumed_ttl)
+        maybe_dns = reply.failure and config.servers and not _from_system(last)
+        found = _system_reply(question, addresses, 0 if maybe_dns else self.assumed_ttl)
         # Some systems say "no such name" when they are merely cut off from DNS.
         return found if found.found or _from_system(last) else reply
+
+
+def _ask_dns(question: Question, config: Config, last: Origin | None, timeout: float) -> Reply:
+    """Try the name under each search domain, until one has records."""
+    if not config.servers:
+        return Reply(failure="this host has no name server configured")
+    from minionkit.resolver._exchange import Exchange  # dnspython takes 100 ms to import
+
+    deadline = time.monotonic() + timeout
+    servers = list(config.servers)
+    replies: list[Reply] = []
+    untried = config.candidates(question.name)
+    while untried:
+        name, began = untried.pop(0), time.monotonic()
+        if replies and began >= deadline:
+            replies.append(Reply(failure="the search domains took too long to try"))
+            break
+        exchange = Exchange(name, question.types, servers)
+        reply = exchange.run(deadline)
+        # While the name that answered last time is failing, another domain must not replace it.
+        if reply.found or (reply.failure and reply.origin == last):
+            return reply
+        replies.append(reply)
+        servers = exchange.responsive_first()
+        if name == question.name and not reply.failure and not (last and last.name in untried):
+            now = time.monotonic()
+            deadline = min(deadline, now + SEARCH_TIMEOUT + (now - began) * len(untried))
+    return _best_negative_reply(replies, last)
+
+
+def _best_negative_reply(replies: list[Reply], last: Origin | None) -> Reply:
+    """Prefer the reply for the name in use, then a failure, then the one with the least TTL."""
+    for reply in replies:
+        if last and reply.origin == last:
+            return reply
+    for reply in replies:
+        if reply.failure:
+            return Reply(failure=reply.failure)
+    return min(replies, key=lambda reply: min(none.ttl for none in reply.records.values()))
 
 
 def _from_system(last: Origin | None) -> bool:
@@ -86,7 +127,7 @@ def _system_reply(question: Question, addresses: list[str], ttl: float) -> Reply
 
 
 def _without_system(reply: Reply, last: Origin | None, fault: str) -> Reply:
-    """DNS has the last word, unless it failed too or the name was never in DNS."""
+    """The reply when the system resolver fails: DNS's, unless that failed or never had the name."""
     if reply.failure or _from_system(last):
         return Reply(failure=f"{reply.failure or 'not in DNS'}; the system resolver {fault}")
     return reply

@@ -4,8 +4,9 @@ import contextlib
 import re
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
 
@@ -13,6 +14,7 @@ from minionkit._addresses import host_name, literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 
+T = TypeVar("T")
 Server = tuple[str, int]
 
 
@@ -26,7 +28,7 @@ class Config:
         """The full names that `name` may stand for, in the order of resolv.conf(5)."""
         if name.endswith("."):
             return [name[:-1]]
-        searched = _valid_names(f"{name}.{domain}" for domain in self.search)
+        searched = _valid(parse_domain, [f"{name}.{domain}" for domain in self.search])
         ordered = [name, *searched] if name.count(".") >= self.ndots else [*searched, name]
         return list(dict.fromkeys(ordered))
 
@@ -36,6 +38,10 @@ def parse_server(text: str) -> Server:
     if literal(host) is None:
         raise UsageError(f"a name server must be given as IP or IP:PORT, not {quoted(text)}")
     return host, port
+
+
+def parse_domain(text: str) -> str:
+    return host_name(text).removesuffix(".")
 
 
 def read_config(path: Path | None) -> Config:
@@ -62,7 +68,7 @@ def _parse(text: str) -> Config:
             case ["options", *options]:
                 for digits in re.findall(r"\bndots:([0-9]{1,9})\b", " ".join(options)):
                     ndots = min(int(digits), 15)
-    return Config(_valid_servers(servers), _valid_names(search), ndots)
+    return Config(_valid(parse_server, servers), _valid(parse_domain, search), ndots)
 
 
 def _read_registry() -> Config:
@@ -74,22 +80,15 @@ def _read_registry() -> Config:
     except (dns.exception.DNSException, OSError, ValueError, NotImplementedError):
         return Config()  # which leaves every name to the system resolver
     return Config(
-        _valid_servers(map(str, found.nameservers)),
-        _valid_names(map(str, found.search or [found.domain])),
+        _valid(parse_server, map(str, found.nameservers)),
+        _valid(parse_domain, map(str, found.search or [found.domain])),
     )
 
 
-def _valid_servers(texts: Iterable[str]) -> tuple[Server, ...]:
-    servers = []
+def _valid(parse: Callable[[str], T], texts: Iterable[str]) -> tuple[T, ...]:
+    """Parse each text, leaving out repeats and any that are invalid."""
+    values = []
     for text in texts:
         with contextlib.suppress(UsageError):
-            servers.append(parse_server(text))
-    return tuple(dict.fromkeys(servers))
-
-
-def _valid_names(texts: Iterable[str]) -> tuple[str, ...]:
-    names = []
-    for text in texts:
-        with contextlib.suppress(UsageError):
-            names.append(host_name(text).removesuffix("."))
-    return tuple(names)
+            values.append(parse(text))
+    return tuple(dict.fromkeys(values))

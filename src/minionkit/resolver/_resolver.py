@@ -1,4 +1,4 @@
-"""The resolver: its options, what needs no lookup, and the shape of its answers."""
+"""The public resolver: its options, names that need no lookup, and the order of addresses."""
 
 import itertools
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from minionkit import _checks
-from minionkit._addresses import host_name, parse_host, record_type
+from minionkit._addresses import parse_host, record_type
 from minionkit._checks import seconds
 from minionkit._messages import quoted
 from minionkit.clock import Clock
@@ -17,9 +17,9 @@ from minionkit.resolver._answers import Answer, ResolveError, SrvAnswer
 from minionkit.resolver._cache import Cache
 from minionkit.resolver._hosts import HostsFile, default_hosts_file
 from minionkit.resolver._lookup import Network
-from minionkit.resolver._resolv_conf import Server, parse_server
+from minionkit.resolver._resolv_conf import Server, parse_domain, parse_server
 from minionkit.resolver._system import SystemCalls, getaddrinfo
-from minionkit.resolver._ttl import Limits, View
+from minionkit.resolver._ttl import CachedAnswer, Limits
 from minionkit.resolver._upstream import Question, Upstream
 
 Family = Literal["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
@@ -75,11 +75,18 @@ class Resolver:
             raise UsageError(f"family must be one of {', '.join(_TYPES)}, not {quoted(family)}")
         _checks.function("system_lookup", system_lookup, optional=True)
         self._family = family
-        self._limits = _limits(min_ttl, max_ttl, max_negative_ttl, max_stale)
+        self._limits = Limits(
+            min_ttl=seconds("min_ttl", min_ttl),
+            max_ttl=seconds("max_ttl", max_ttl),
+            max_negative_ttl=seconds("max_negative_ttl", max_negative_ttl),
+            max_stale=seconds("max_stale", max_stale, allow_zero=True),
+        )
+        if min_ttl > max_ttl:
+            raise UsageError(f"min_ttl ({min_ttl:g}) must not be above max_ttl ({max_ttl:g})")
         self._hosts = HostsFile(_path("hosts_file", hosts_file) or default_hosts_file())
         network = Network(
             servers=None if nameservers is None else _servers(nameservers),
-            search=None if search is None else _domains(search),
+            search=None if search is None else tuple(map(parse_domain, _strings("search", search))),
             resolv_conf=_path("resolv_conf", resolv_conf),
             system=None if system_lookup is None else SystemCalls(system_lookup),
             assumed_ttl=seconds("assumed_ttl", assumed_ttl),
@@ -139,7 +146,7 @@ class Resolver:
             return Answer(addresses, self._limits.min_ttl, source="hosts")
         return Question(host, _TYPES[self._family])
 
-    def _answer(self, question: Question, view: View) -> Answer:
+    def _answer(self, question: Question, view: CachedAnswer) -> Answer:
         if not view.values or not view.origin:
             raise _error(question, view)
         return Answer(self._arrange(view.values), view.ttl, view.stale, view.origin.source)
@@ -160,14 +167,14 @@ def _srv_question(name: str) -> Question:
     return Question(host, ("SRV",))
 
 
-def _srv_answer(question: Question, view: View) -> SrvAnswer:
+def _srv_answer(question: Question, view: CachedAnswer) -> SrvAnswer:
     if not view.values:
         raise _error(question, view)
     targets = sorted(set(view.values), key=lambda t: (t.priority, -t.weight, t.host, t.port))
     return SrvAnswer(tuple(targets), view.ttl, view.stale)
 
 
-def _error(question: Question, view: View) -> ResolveError:
+def _error(question: Question, view: CachedAnswer) -> ResolveError:
     if view.failure:
         message = f"cannot look up {question.name}: {view.failure}; check the name servers"
     else:
@@ -176,27 +183,11 @@ def _error(question: Question, view: View) -> ResolveError:
     return ResolveError(message, retry_after=view.ttl, not_found=not view.failure)
 
 
-def _limits(min_ttl: float, max_ttl: float, max_negative_ttl: float, max_stale: float) -> Limits:
-    limits = Limits(
-        min_ttl=seconds("min_ttl", min_ttl),
-        max_ttl=seconds("max_ttl", max_ttl),
-        max_negative_ttl=seconds("max_negative_ttl", max_negative_ttl),
-        max_stale=seconds("max_stale", max_stale, allow_zero=True),
-    )
-    if min_ttl > max_ttl:
-        raise UsageError(f"min_ttl ({min_ttl:g}) must not be above max_ttl ({max_ttl:g})")
-    return limits
-
-
 def _servers(nameservers: Iterable[str]) -> tuple[Server, ...]:
     servers = tuple(dict.fromkeys(map(parse_server, _strings("nameservers", nameservers))))
     if not servers:
         raise UsageError("nameservers is empty; list at least one, or pass None for the host's")
     return servers
-
-
-def _domains(search: Iterable[str]) -> tuple[str, ...]:
-    return tuple(host_name(domain).removesuffix(".") for domain in _strings("search", search))
 
 
 def _strings(option: str, value: object) -> list[str]:

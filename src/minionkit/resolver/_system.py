@@ -25,7 +25,7 @@ def getaddrinfo(name: str) -> list[str]:
 
 
 class SystemCalls:
-    """A call cannot be interrupted. So one that outlasts its lookup is left for the next."""
+    """Calls of the system resolver. They cannot be interrupted, so a retry joins a slow one."""
 
     def __init__(self, system_lookup: SystemLookup) -> None:
         self._look_up = system_lookup

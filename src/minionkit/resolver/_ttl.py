@@ -1,4 +1,4 @@
-"""What is remembered about a name, and for how long. No I/O."""
+"""Cache entries, and the rules for when they expire. No I/O."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +8,8 @@ import attrs
 from minionkit.resolver._upstream import Origin, Question, Reply
 
 RETRY_AFTER_FAILURE = 1.0  # short, so that the end of an outage is noticed at once
-RETRY_MISSING_FAMILY = 5.0  # longer, since the other family's addresses are in hand
-# Timers fire a hair early. Without this, whoever slept for a TTL would find a sliver of it left.
+RETRY_MISSING_FAMILY = 5.0  # longer, since the other family's addresses are cached
+# Timers can fire slightly early. A caller that slept for a TTL must find the entry expired.
 EARLY = 0.001
 
 
@@ -22,7 +22,7 @@ class Limits:
 
 
 @attrs.frozen
-class Held:
+class CachedRecords:
     values: tuple[Any, ...]
     expires: float
     discard_at: float
@@ -30,7 +30,7 @@ class Held:
 
 @attrs.frozen
 class Entry:
-    held: Mapping[str, Held]  # by record type; none is empty
+    held: Mapping[str, CachedRecords]  # by record type; none is empty
     origin: Origin | None
     refresh_at: float
     failure: str | None
@@ -38,12 +38,12 @@ class Entry:
     def due(self, now: float) -> bool:
         return now >= self.refresh_at - EARLY
 
-    def usable(self, now: float) -> dict[str, Held]:
+    def usable(self, now: float) -> dict[str, CachedRecords]:
         return {kind: held for kind, held in self.held.items() if now < held.discard_at}
 
-    def view(self, now: float, ttl: float | None = None) -> "View":
+    def view(self, now: float, ttl: float | None = None) -> "CachedAnswer":
         usable = self.usable(now).values()
-        return View(
+        return CachedAnswer(
             values=tuple(value for held in usable for value in held.values),
             ttl=self.refresh_at - now if ttl is None else ttl,
             stale=any(now >= held.expires - EARLY for held in usable),
@@ -53,7 +53,7 @@ class Entry:
 
 
 @attrs.frozen
-class View:
+class CachedAnswer:
     """An entry as it stands at one moment."""
 
     values: tuple[Any, ...]
@@ -81,7 +81,7 @@ def updated(
             held[kind] = kept[kind]
         elif records is not None and records.values:
             expires = expiry(records.ttl, limits.max_ttl)
-            held[kind] = Held(records.values, expires, expires + limits.max_stale)
+            held[kind] = CachedRecords(records.values, expires, expires + limits.max_stale)
             expiries.append(expires)
 
     if reply.failure:

@@ -1,4 +1,4 @@
-"""What passes between the cache and whatever looks names up for it."""
+"""The interface between the cache and its source of records: the network, or a fake."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
@@ -15,7 +15,7 @@ class Question(NamedTuple):
 
 @attrs.frozen
 class Records:
-    """What is known of one record type. With no `values`, that there are none."""
+    """The records of one type. Empty `values` means that there are none."""
 
     values: tuple[Any, ...] = ()  # addresses or SrvTargets
     ttl: float = 0.0
@@ -23,7 +23,7 @@ class Records:
 
 @attrs.frozen
 class Origin:
-    """Who had the records, and under which name once a search domain was added."""
+    """The source of some records, and their full name with any search domain."""
 
     source: Source
     name: str
@@ -31,7 +31,7 @@ class Origin:
 
 @attrs.frozen
 class Reply:
-    """The result of a lookup. A type that `records` lacks went unanswered, for `failure`."""
+    """The result of a lookup. If a type is missing from `records`, `failure` says why."""
 
     records: Mapping[str, Records] = attrs.Factory(dict)
     origin: Origin | None = None
@@ -49,4 +49,4 @@ class Upstream(Protocol):
         """Whether `look_up` needs a thread of its own."""
 
     def look_up(self, question: Question, last: Origin | None) -> Reply:
-        """Ask, and return in bounded time. `last` is where the answer in hand came from."""
+        """Ask, and return in bounded time. `last` is where the cached answer came from."""

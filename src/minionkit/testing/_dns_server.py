@@ -4,6 +4,7 @@ import contextlib
 import selectors
 import socket
 import threading
+from functools import partial
 from typing import Any
 
 import dns.exception
@@ -44,15 +45,13 @@ class DnsServer(Zone):
             udp, tcp = map(stack.enter_context, _bind(self._port))
             stop, stopped = map(stack.enter_context, socket.socketpair())
             selector = stack.enter_context(selectors.DefaultSelector())
+            handlers = {udp: self._serve_datagram, tcp: partial(self._accept, selector)}
             for sock in (udp, tcp, stopped):
                 sock.setblocking(False)
-                selector.register(sock, selectors.EVENT_READ)
+                selector.register(sock, selectors.EVENT_READ, handlers.get(sock))
             self._port = udp.getsockname()[1]
-            thread = threading.Thread(
-                target=lambda: self._serve(selector, udp, tcp, stopped),
-                name="minionkit-dns",
-                daemon=True,
-            )
+            thread = threading.Thread(target=_serve, args=[selector], name="minionkit-dns")
+            thread.daemon = True
             thread.start()
             stack.callback(thread.join)
             stack.callback(stop.send, b"!")
@@ -64,36 +63,20 @@ class DnsServer(Zone):
         if running:
             running.close()
 
-    def _serve(
-        self,
-        selector: selectors.BaseSelector,
-        udp: socket.socket,
-        tcp: socket.socket,
-        stopped: socket.socket,
-    ) -> None:
-        try:
-            while stopped not in (ready := {k.fileobj: k for k, _ in selector.select()}):
-                for key in ready.values():
-                    with contextlib.suppress(OSError):  # a client that has gone away
-                        if key.fileobj is udp:
-                            self._serve_datagram(udp)
-                        elif key.fileobj is tcp:
-                            _accept(tcp, selector)
-                        else:
-                            self._serve_stream(key.fileobj, key.data, selector)
-        finally:
-            for key in selector.get_map().values():
-                if key.data is not None:
-                    key.fileobj.close()  # type: ignore[union-attr]
-
     def _serve_datagram(self, udp: socket.socket) -> None:
         wire, client = udp.recvfrom(65535)
         if response := self._respond(wire):
             limit = max(512, response.request_payload)
             udp.sendto(_to_wire(response, limit), client)
 
+    def _accept(self, selector: selectors.BaseSelector, tcp: socket.socket) -> None:
+        client, _ = tcp.accept()
+        client.settimeout(5)  # so that a client who never reads cannot stop the server for good
+        serve = partial(self._serve_stream, selector, bytearray())
+        selector.register(client, selectors.EVENT_READ, serve)
+
     def _serve_stream(
-        self, client: Any, buffer: bytearray, selector: selectors.BaseSelector
+        self, selector: selectors.BaseSelector, buffer: bytearray, client: Any
     ) -> None:
         with contextlib.suppress(OSError):
             if data := client.recv(65535):
@@ -129,10 +112,17 @@ class DnsServer(Zone):
         return response
 
 
-def _accept(tcp: socket.socket, selector: selectors.BaseSelector) -> None:
-    client, _ = tcp.accept()
-    client.settimeout(5)  # so that a client who never reads cannot stop the server for good
-    selector.register(client, selectors.EVENT_READ, bytearray())
+def _serve(selector: selectors.BaseSelector) -> None:
+    """Call each ready socket's handler, until the stop socket, which has none, is ready."""
+    try:
+        while all((ready := {key.fileobj: key.data for key, _ in selector.select()}).values()):
+            for sock, handler in ready.items():
+                with contextlib.suppress(OSError):  # a client that has gone away
+                    handler(sock)
+    finally:
+        for key in selector.get_map().values():
+            if key.data:
+                key.fileobj.close()  # type: ignore[union-attr]
 
 
 def _to_wire(response: dns.message.Message, limit: int) -> bytes:

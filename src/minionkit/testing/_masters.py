@@ -28,7 +28,7 @@ class ScriptedLink:
     """A link to a scripted master."""
 
     endpoint: Endpoint
-    _severed: bool = attrs.field(default=False, init=False, repr=False)
+    _broken: bool = attrs.field(default=False, init=False, repr=False)
     _report: Callable[["ScriptedLink"], None] | None = attrs.field(
         default=None, init=False, repr=False
     )
@@ -59,10 +59,10 @@ class ScriptedMasters:
 
         `options` are `on_event` and `resolver`; without one, no name resolves.
         """
-        options = self._complete(selector, options)
+        options = self._with_defaults(selector, options)
 
         def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
-            return self._play(self._dial(endpoint, timeout, connector.report_broken))
+            return self._run(self._dial(endpoint, timeout, connector.report_broken))
 
         connector = Connector(selector, dial=dial, ping=self.ping, close=self.close, **options)
         return connector
@@ -71,10 +71,10 @@ class ScriptedMasters:
         self, selector: MasterSelector, **options: Any
     ) -> AsyncConnector[ScriptedLink]:
         """The same as `connector`, for asyncio."""
-        options = self._complete(selector, options)
+        options = self._with_defaults(selector, options)
 
         async def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
-            return await self._play_async(self._dial(endpoint, timeout, connector.report_broken))
+            return await self._run_async(self._dial(endpoint, timeout, connector.report_broken))
 
         connector = AsyncConnector(
             selector, dial=dial, ping=self.ping_async, close=self.close, **options
@@ -86,46 +86,46 @@ class ScriptedMasters:
         address = _address(address)
         self._latency[address] = _checks.seconds("latency", latency, allow_zero=True)
         self._states[address] = "up"
-        self._become(address, "up")
+        self._set_state(address, "up")
 
     def crash(self, address: str) -> None:
         """Kill a master: its links break, and dials are refused."""
         with self._lock:
-            severed = [link for link in self.links if link.address == literal(address)]
-            for link in severed:
-                link._severed = True
-            self._become(address, "refusing")
-        for link in severed:
+            broken = [link for link in self.links if link.address == literal(address)]
+            for link in broken:
+                link._broken = True
+            self._set_state(address, "refusing")
+        for link in broken:
             if link._report:
                 link._report(link)
 
     def refuse(self, address: str) -> None:
         """Refuse dials, while existing links go on working."""
-        self._become(address, "refusing")
+        self._set_state(address, "refusing")
 
     def hang(self, address: str) -> None:
         """Freeze a master, as SIGSTOP does: dials succeed, and nothing is answered."""
-        self._become(address, "hung")
+        self._set_state(address, "hung")
 
     def unplug(self, address: str) -> None:
         """Lose every packet to a master: dials and pings time out."""
-        self._become(address, "unplugged")
+        self._set_state(address, "unplugged")
 
     def dial(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
         """The `dial` of a `Connector` that you build yourself."""
-        return self._play(self._dial(endpoint, timeout, None))
+        return self._run(self._dial(endpoint, timeout, None))
 
     def ping(self, link: ScriptedLink, timeout: float) -> None:
         """The `ping` of a `Connector`."""
-        self._play(self._ping(link, timeout))
+        self._run(self._ping(link, timeout))
 
     async def dial_async(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
         """The `dial` of an `AsyncConnector`."""
-        return await self._play_async(self._dial(endpoint, timeout, None))
+        return await self._run_async(self._dial(endpoint, timeout, None))
 
     async def ping_async(self, link: ScriptedLink, timeout: float) -> None:
         """The `ping` of an `AsyncConnector`."""
-        await self._play_async(self._ping(link, timeout))
+        await self._run_async(self._ping(link, timeout))
 
     def close(self, link: ScriptedLink) -> None:
         """The `close` of either connector. Closing a link twice is an error."""
@@ -133,15 +133,15 @@ class ScriptedMasters:
             if link not in self.links:
                 raise AssertionError(f"the link to {link.endpoint} was closed twice")
             self.links.remove(link)
-        link._severed = True
+        link._broken = True
         self._wake_sleepers()
 
-    def _complete(self, selector: MasterSelector, options: dict[str, Any]) -> dict[str, Any]:
+    def _with_defaults(self, selector: MasterSelector, options: dict[str, Any]) -> dict[str, Any]:
         if isinstance(selector, MasterSelector) and selector._clock is not self._clock:
             raise UsageError("the selector must have the same clock as the masters: pass clock=...")
         return {"resolver": ScriptedResolver(clock=self._clock), **options}
 
-    def _become(self, address: str, state: str) -> None:
+    def _set_state(self, address: str, state: str) -> None:
         address = _address(address)
         if address not in self._states:
             raise UsageError(f"no master is at {quoted(address)}: start() one there first")
@@ -163,10 +163,10 @@ class ScriptedMasters:
 
     def _ping(self, link: ScriptedLink, timeout: float) -> Script[None]:
         def responds() -> bool:
-            return link._severed or self._states[link.address] in ("up", "refusing")
+            return link._broken or self._states[link.address] in ("up", "refusing")
 
         yield from self._until(responds, link.address, timeout)
-        if link._severed:
+        if link._broken:
             raise ConnectionResetError("connection reset")
 
     def _until(self, ready: Callable[[], bool], address: str, timeout: float) -> Script[None]:
@@ -178,7 +178,7 @@ class ScriptedMasters:
             yield min(deadline, earliest if now < earliest else math.inf) - now
             now = self._clock.monotonic()
 
-    def _play(self, script: Script[T]) -> T:
+    def _run(self, script: Script[T]) -> T:
         while True:
             changed = new_event(self._clock)
             with self._woken_by(changed.set):
@@ -188,7 +188,7 @@ class ScriptedMasters:
                     result: T = end.value
                     return result
 
-    async def _play_async(self, script: Script[T]) -> T:
+    async def _run_async(self, script: Script[T]) -> T:
         while True:
             try:
                 seconds = next(script)

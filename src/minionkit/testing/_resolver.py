@@ -11,7 +11,7 @@ from minionkit.resolver import Resolver
 from minionkit.resolver._internal import Network, Origin, Question, Records, Reply, Upstream
 from minionkit.testing._zone import Zone
 
-_ABOUT_THE_HOST = ("nameservers", "search", "hosts_file", "resolv_conf", "system_lookup")
+_HOST_OPTIONS = ("nameservers", "search", "hosts_file", "resolv_conf", "system_lookup")
 
 
 class ScriptedResolver(Zone, Resolver):
@@ -23,7 +23,7 @@ class ScriptedResolver(Zone, Resolver):
     """
 
     def __init__(self, *, clock: Clock = time, **options: Any) -> None:
-        for option in _ABOUT_THE_HOST:
+        for option in _HOST_OPTIONS:
             if option in options:
                 raise UsageError(f"a ScriptedResolver has no use for {option}; try a DnsServer")
         self._clock = clock
@@ -36,14 +36,14 @@ class ScriptedResolver(Zone, Resolver):
         self._script.release()
 
     def _upstream(self, network: Network) -> Upstream:
-        self._script = _Script(self, self._clock, network.timeout)
+        self._script = _ScriptedUpstream(self, self._clock, network.timeout)
         return self._script
 
     def _in_hosts_file(self, name: str) -> list[str]:
         return []
 
 
-class _Script:
+class _ScriptedUpstream:
     def __init__(self, zone: Zone, clock: Clock, timeout: float) -> None:
         self._zone = zone
         self._clock = clock
@@ -58,7 +58,7 @@ class _Script:
     def release(self) -> None:
         restored, self._restored = self._restored, new_event(self._clock)
         restored.set()
-        new_event(self._clock).wait(0)  # on a FakeClock, until the released lookups have landed
+        new_event(self._clock).wait(0)  # on a FakeClock, until the released lookups have finished
 
     def look_up(self, question: Question, last: Origin | None) -> Reply:
         self._zone._count(len(question.types))

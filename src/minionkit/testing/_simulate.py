@@ -1,17 +1,16 @@
-"""A schedule's whole future in one call."""
+"""Simulates a schedule's runs over a stretch of time."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, tzinfo
 
 import attrs
 
+from minionkit._datetimes import to_datetime
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs import InvalidJob, Job, Schedule, parse_schedule
 from minionkit.scheduler import Run, Scheduler, Skip
 from minionkit.testing._clock import DEFAULT_START, FakeClock
-
-_UTC = timezone.utc
 
 
 @attrs.frozen
@@ -50,7 +49,7 @@ def simulate(
     clock = FakeClock(start)
     scheduler = Scheduler(agent_id=agent_id, timezone=timezone, clock=clock)
     scheduler.update(schedule)
-    end = datetime.fromtimestamp(clock.time(), _UTC) + timedelta(days=days)
+    end = to_datetime(clock.time()) + timedelta(days=days)
     events = list(scheduler.preview(until=end))
     return Simulation(
         tuple(event for event in events if isinstance(event, Run)),

@@ -12,7 +12,7 @@ from minionkit.store import MemoryBackend, ScheduleStore, Stored, StoreError, Un
 class FaultyStore(ScheduleStore):
     """A ScheduleStore in memory, with faults to inject.
 
-    Each fault strikes the next `times` calls, or with no `times` every call until `clear_faults`.
+    Each fault affects the next `times` calls, or with no `times` every call until `clear_faults`.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class FaultyStore(ScheduleStore):
 class _FaultyBackend(MemoryBackend):
     def __init__(self) -> None:
         super().__init__()
-        self._guard = threading.Lock()
+        self._fault_lock = threading.Lock()
         self._armed: dict[str, float] = {}
         self._copy: bytes | None = None
 
@@ -56,32 +56,32 @@ class _FaultyBackend(MemoryBackend):
         return "the test store"
 
     def load(self) -> Stored:
-        with self._guard:
-            if self._strikes("read"):
+        with self._fault_lock:
+            if self._should_fail("read"):
                 raise StoreError(f"Cannot read {self}: an injected fault.")
             return super().load()
 
     def save(self, data: bytes, *, expected: str) -> str | None:
-        with self._guard:
-            if self._strikes("write"):
+        with self._fault_lock:
+            if self._should_fail("write"):
                 raise StoreError(f"Cannot write {self}: an injected fault; nothing was changed.")
             revision = super().save(data, expected=expected)
             if revision is not None:
                 self._copy = data
-                if self._strikes("acknowledge"):
+                if self._should_fail("acknowledge"):
                     raise UnconfirmedWrite(f"A write to {self} is unconfirmed: an injected fault.")
             return revision
 
     def arm(self, fault: str, times: int | None) -> None:
-        with self._guard:
+        with self._fault_lock:
             self._armed[fault] = math.inf if times is None else count("times", times)
 
     def disarm(self) -> None:
-        with self._guard:
+        with self._fault_lock:
             self._armed.clear()
 
     def cut_short(self) -> None:
-        with self._guard:
+        with self._fault_lock:
             stored = super().load()
             # Even a store that was never written must be able to recover.
             self._copy = self._copy or b"schedule: {}\n"
@@ -91,7 +91,7 @@ class _FaultyBackend(MemoryBackend):
     def _last_good(self) -> bytes | None:
         return self._copy
 
-    def _strikes(self, fault: str) -> bool:
+    def _should_fail(self, fault: str) -> bool:
         left = self._armed.get(fault, 0)
         self._armed[fault] = max(left - 1, 0)
         return left > 0

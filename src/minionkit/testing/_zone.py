@@ -18,7 +18,7 @@ _LONGEST_CHAIN = 16
 
 
 class Zone:
-    """Names are matched whatever their case or final dot. Every method is thread-safe."""
+    """A thread-safe table of DNS records. Names match whatever their case or final dot."""
 
     def __init__(self) -> None:
         self._zone_lock = threading.Lock()

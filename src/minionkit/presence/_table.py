@@ -13,7 +13,7 @@ _PRESENT, _NEVER_SEEN = State.PRESENT, State.NEVER_SEEN
 
 
 @attrs.define(weakref_slot=False)
-class Record:
+class AgentRecord:
     """One agent. Times are monotonic."""
 
     state: State
@@ -22,36 +22,36 @@ class Record:
     address: str | None
 
 
-class Ledger:
-    """Each record is in one of four queues, with the next to expire at the front."""
+class AgentTable:
+    """The records of all agents. Each is in one of four queues, with the next to expire first."""
 
     def __init__(self) -> None:
-        self.fresh: OrderedDict[str, Record] = OrderedDict()  # by when heard
-        self.suspect: OrderedDict[str, Record] = OrderedDict()  # by when heard
-        self.gone: OrderedDict[str, Record] = OrderedDict()  # by when lost or left
-        self.kept: dict[str, Record] = {}  # long gone, but on the roster
+        self.fresh: OrderedDict[str, AgentRecord] = OrderedDict()  # by when heard
+        self.suspect: OrderedDict[str, AgentRecord] = OrderedDict()  # by when heard
+        self.gone: OrderedDict[str, AgentRecord] = OrderedDict()  # by when lost or left
+        self.kept: dict[str, AgentRecord] = {}  # long gone, but on the roster
         self.roster: frozenset[str] = frozenset()
         self.size = 0
-        # For each agent whose state is not what the last poll saw: what that poll saw.
+        # The state at the last poll, of each agent whose state has changed since.
         self.polled_as: dict[str, State] = {}
 
-    def find(self, agent_id: str) -> Record | None:
-        return self.fresh.get(agent_id) or self.find_quiet(agent_id)
+    def find(self, agent_id: str) -> AgentRecord | None:
+        return self.fresh.get(agent_id) or self.find_not_fresh(agent_id)
 
-    def find_quiet(self, agent_id: str) -> Record | None:
+    def find_not_fresh(self, agent_id: str) -> AgentRecord | None:
         return self.suspect.get(agent_id) or self.gone.get(agent_id) or self.kept.get(agent_id)
 
-    def records(self) -> Iterator[tuple[str, Record]]:
+    def records(self) -> Iterator[tuple[str, AgentRecord]]:
         queues = (self.fresh, self.suspect, self.gone, self.kept)
         return itertools.chain.from_iterable(queue.items() for queue in queues)
 
     def add(self, agent_id: str, now: float, address: str | None) -> None:
-        self.fresh[agent_id] = Record(_PRESENT, now, now, address)
+        self.fresh[agent_id] = AgentRecord(_PRESENT, now, now, address)
         self.size += 1
         if self.polled_as.setdefault(agent_id, _NEVER_SEEN) is _PRESENT:
             del self.polled_as[agent_id]
 
-    def move(self, agent_id: str, record: Record, state: State, now: float) -> None:
+    def move(self, agent_id: str, record: AgentRecord, state: State, now: float) -> None:
         self._take_out(agent_id, record, state)
         record.state, record.since = state, now
         self._queue_for(state)[agent_id] = record
@@ -71,7 +71,8 @@ class Ledger:
             if record.since >= gone_before:
                 break
             if agent_id not in self.roster:
-                self._forget(agent_id, record)
+                self._take_out(agent_id, record, _NEVER_SEEN)
+                self.size -= 1
                 return True
             self.kept[agent_id] = self.gone.pop(agent_id)
         return False
@@ -91,8 +92,8 @@ class Ledger:
             record = self.find(agent_id)
             yield agent_id, old, record.state if record else _NEVER_SEEN
 
-    def load(self, records: dict[str, Record], polled_as: dict[str, State]) -> None:
-        def place(item: tuple[str, Record]) -> float:
+    def load(self, records: dict[str, AgentRecord], polled_as: dict[str, State]) -> None:
+        def place(item: tuple[str, AgentRecord]) -> float:
             record = item[1]
             return record.since if self._queue_for(record.state) is self.gone else record.heard
 
@@ -101,16 +102,12 @@ class Ledger:
         self.size = len(records)
         self.polled_as = polled_as
 
-    def _queue_for(self, state: State) -> OrderedDict[str, Record]:
+    def _queue_for(self, state: State) -> OrderedDict[str, AgentRecord]:
         if state is _PRESENT:
             return self.fresh
         return self.suspect if state is State.SUSPECT else self.gone
 
-    def _forget(self, agent_id: str, record: Record) -> None:
-        self._take_out(agent_id, record, _NEVER_SEEN)
-        self.size -= 1
-
-    def _take_out(self, agent_id: str, record: Record, next_state: State) -> None:
+    def _take_out(self, agent_id: str, record: AgentRecord, next_state: State) -> None:
         if self._queue_for(record.state).pop(agent_id, None) is None:
             del self.kept[agent_id]
         if self.polled_as.setdefault(agent_id, record.state) is next_state:
