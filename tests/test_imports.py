@@ -85,6 +85,20 @@ def test_a_package_uses_only_the_public_names_and_internal_module_of_another(mod
     assert [name for name in others if is_private(name.replace("._internal.", "."))] == []
 
 
+@pytest.mark.parametrize("module", ["cli", "saltext"])
+def test_an_application_of_ours_uses_only_the_public_api(module):
+    others = [name for name in imported_by(module) if ours([name]) - SHARED - {module}]
+    assert [name for name in others if is_private(name)] == []
+    private_attributes = [
+        ast.unparse(node)
+        for file in SOURCE.glob(f"{module}/**/*.py")
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute)
+        if is_private(node.attr) and ast.unparse(node.value) != "self"
+    ]
+    assert private_attributes == []
+
+
 def test_there_is_no_import_cycle_even_through_a_function():
     files = dict(modules())
     graph = {

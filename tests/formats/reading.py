@@ -5,25 +5,24 @@ import textwrap
 
 import pytest
 
-from minionkit.formats import FormatError
-from minionkit.formats._load import ScheduleFile
+from minionkit.formats import FormatError, ScheduleFile
 
 PING = "{function: test.ping, minutes: 5}"
 
 
-def file(text):
+def file(text, **options):
     return ScheduleFile(
-        io.BytesIO(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        io.BytesIO(text if isinstance(text, bytes) else textwrap.dedent(text).encode()), **options
     )
 
 
 def load(text, **options):
-    return file(text).load(**options)
+    return file(text, **options).load()
 
 
 def refusal(text):
     with pytest.raises(FormatError) as caught:
-        file(text)
+        load(text)
     return caught.value
 
 

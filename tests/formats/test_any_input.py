@@ -63,13 +63,13 @@ JOBS = st.builds(
 
 def survives(data):
     try:
-        read = file(data)
+        (read := file(data)).load()
     except FormatError as error:
         said = [error]
     else:
         said = [*read.load().problems, *read.salt_problems()]
-        for source in read.sources:
-            read.load(source=source)
+        for source in read.minions:
+            read.load(minion=source)
         for problem in said:
             assert yaml.safe_load(read.correction(problem) or "a: 1")
     assert all(str(each).isprintable() for each in said)

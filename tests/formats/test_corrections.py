@@ -88,3 +88,14 @@ def test_a_correction_survives_its_encoding(encoding, top):
     text = corrected(text, encoding=encoding)
     assert load(b"schedule:\n" + text.encode(encoding)).jobs["a"].args == ["café"]
     assert ("é" in text) == (encoding == "utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+@pytest.mark.parametrize("top", ["schedule: {\n", "minionkit: {}\nschedule: {\n"])
+def test_values_on_one_line_paste_back_unchanged(top, encoding):
+    values = "[1.0e-05, 1.0e+22, 2027-06-08, '010', 'no', null, true, \U0001f600, 17:00]"
+    job = f"  a: {{function: 'a.b ', args: {values}, once: 2031-05-06 12:00:00}}\n"
+    text = corrected(f"{top}{job}}}", encoding=encoding)
+    assert text.count("\n") == 1
+    expected = load(f"{top}{job}}}".replace("a.b ", "a.b")).jobs["a"]
+    assert load(f"{top}{text}}}".encode(encoding)).jobs["a"] == expected

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from minionkit.formats._load import ScheduleFile
+from minionkit.formats import ScheduleFile
 from tests import DATA
 from tests.formats.reading import PING, file
 
@@ -167,8 +167,8 @@ def test_quirks_of_states(arguments, expected):
 
 
 def test_a_state_cannot_use_an_alias():
-    given = file("a: {schedule.present: [function: a.b, when: tea]}")
-    [problem] = given.salt_problems(whens={"tea": "4pm"})
+    given = file("a: {schedule.present: [function: a.b, when: tea]}", whens={"tea": "4pm"})
+    [problem] = given.salt_problems()
     assert "refuses the alias 'tea'" in problem.message
 
 

@@ -6,8 +6,7 @@ import json
 import pytest
 
 from minionkit import UsageError
-from minionkit.formats import load_schedule
-from minionkit.formats._load import ScheduleFile
+from minionkit.formats import ScheduleFile, load_schedule
 from minionkit.jobs import When, parse_job
 from minionkit.store import ScheduleStore
 from tests.formats.reading import PING, file, found, load, refusal
@@ -181,10 +180,10 @@ def test_several_minions_keep_their_own_jobs_and_settings(static):
         ("bad-interval", "web1/bad"),
         ("no-schedule", None),
     }
-    assert listing.sources == ("web1", "web2")
-    assert listing.load(source="web2").jobs == {"a": JOB}
+    assert listing.minions == ("web1", "web2")
+    assert listing.load(minion="web2").jobs == {"a": JOB}
     with pytest.raises(UsageError, match="'web1', 'web2'"):
-        listing.load(source="web3")
+        listing.load(minion="web3")
 
 
 def test_a_broken_listing_names_its_minion():
@@ -205,9 +204,8 @@ def test_other_sources_of_a_store_are_not_left_out_in_silence(tmp_path):
     assert (problem.severity, problem.code) == ("warning", "other-sources")
     assert "ScheduleStore" in problem.hint
     written = ScheduleFile(path)
-    assert written.document.is_store
-    assert written.sources == ("local", "pillar")
-    assert list(written.load(source="pillar").jobs) == ["b"]
+    assert written.is_store
+    assert list(written.load(minion="pillar").jobs) == ["b"]
 
 
 def test_aliases_come_from_the_caller_then_pillar_then_grains():
@@ -239,8 +237,9 @@ def test_settings_and_names_that_are_not_text_have_lines():
         (f"a_{{{{ n }}}}: {PING}", "a_{{ n }}", None),
     ],
 )
-def test_jinja_that_parses_refuses_only_its_job(entry, job, key):
-    schedule = load(f"schedule:\n  {entry}\n  ok: {PING}")
+def test_jinja_that_parses_refuses_only_its_job(tmp_path, entry, job, key):
+    (path := tmp_path / "pillar.sls").write_text(f"schedule:\n  {entry}\n  ok: {PING}")
+    schedule = load_schedule(path)
     assert list(schedule.jobs) == ["ok"]
     assert [p[:4] for p in found(schedule)] == [("error", "unrendered-jinja", job, key)]
 

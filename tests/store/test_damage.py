@@ -190,7 +190,7 @@ def test_an_appended_script_keeps_a_line_that_looks_like_the_end(store, path, wr
     [
         (b'  "b"', b'"b"', [("misplaced-job", 9)]),
         (b"sources:", b"source:", [("unknown-key", 4)]),
-        (b"minionkit:", b"minionkt:", [("sources-dropped", None), ("misplaced-job", 2)]),
+        (b"minionkit:", b"minionkt:", [("sources-dropped", None), ("misplaced-job", 6)]),
     ],
 )
 def test_a_slip_that_hides_jobs_is_reported(store, path, written, right, slip, expected):

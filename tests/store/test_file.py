@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from minionkit import _files
-from minionkit.formats import load_schedule
+from minionkit.formats import _file_checks, load_schedule
 from minionkit.jobs import InvalidJob
-from minionkit.store import Conflict, JobNotFound, ScheduleStore, StoreError, _specs
+from minionkit.store import Conflict, JobNotFound, ScheduleStore, StoreError
 from tests import DATA
 from tests.store.helpers import codes, contents, job, periods, posix_only
 
@@ -188,11 +188,11 @@ def test_a_read_after_a_change_checks_only_that_job(store, path, monkeypatch):
         checked.append(name)
         return real(name, *args, **options)
 
-    checked, real = [], _specs.check_job
+    checked, real = [], _file_checks.check_job
     store.sync("local", {f"job-{number}": job() for number in range(50)})
     store.read()
     ScheduleStore(path).put("job-7", job(1))
-    monkeypatch.setattr(_specs, "check_job", check_job)
+    monkeypatch.setattr(_file_checks, "check_job", check_job)
     store.read()
     assert checked == ["job-7"]
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 import yaml
@@ -70,13 +71,15 @@ SPLINTERS = [
 @given(mappings, st.integers())
 def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, seed):
     chance, original = random.Random(seed), write_lines(layout(mapping)).decode()
+    texts = [original.replace('"pillar"', '"other"', 1).encode()]  # one harmless edit
     for _ in range(30):
         start = chance.randrange(len(original))
         end = start + chance.randrange(3)
-        text = (original[:start] + chance.choice(["", *SPLINTERS]) + original[end:]).encode()
-        block = read_lines(text, {})
-        if block is not None:
-            assert_yaml_reads(text, plain(block))
+        texts.append((original[:start] + chance.choice(["", *SPLINTERS]) + original[end:]).encode())
+    accepted = {text: block for text in texts if (block := read_lines(text, {})) is not None}
+    assert texts[0] in accepted
+    for text, block in accepted.items():
+        assert_yaml_reads(text, plain(block))
 
 
 @given(strategies.data, st.booleans(), st.sampled_from([(",", ":"), (" , ", " : ")]))
@@ -85,6 +88,8 @@ def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape, separator
     block = read_lines(text, {})
     if block is not None:
         assert_yaml_reads(text, plain(block))
+    else:  # only an escape, an unprintable character or an exponent is a reason to decline
+        assert re.search(r"\\u|\de", text.decode()) or not text.decode()[:-1].isprintable()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from minionkit.cli._console import Console, Piece, counted
-from minionkit.cli._preview import View
+from minionkit.cli._preview import Preview
 from minionkit.jobs import Every
 from minionkit.scheduler import Run, Skip
 
@@ -21,7 +21,7 @@ _LABEL_EVERY = 12
 _ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
 
 
-class Event(NamedTuple):
+class Upcoming(NamedTuple):
     """A run or a skip, under the name that is shown for its job."""
 
     instant: float
@@ -30,7 +30,7 @@ class Event(NamedTuple):
 
 
 @attrs.frozen
-class Timeline:
+class Chart:
     """Runs by job and column. `cut` says that it ends early, because there were too many."""
 
     start: float
@@ -47,7 +47,7 @@ class Timeline:
         return [sum(column) for column in zip(*self.runs.values(), strict=True)]
 
 
-def build_timeline(events: Iterable[Event], start: float, span: float) -> Timeline:
+def build_chart(events: Iterable[Upcoming], start: float, span: float) -> Chart:
     """Count the events, which are in order and within `span` seconds of `start`."""
     seen: list[tuple[float, str, bool]] = []
     cut = False
@@ -71,7 +71,7 @@ def build_timeline(events: Iterable[Event], start: float, span: float) -> Timeli
             together.setdefault(math.floor(instant), {})[name] = None
         else:
             skipped.add((name, column))
-    return Timeline(start, step, columns, cut, runs, skipped, _pile_ups(together))
+    return Chart(start, step, columns, cut, runs, skipped, _pile_ups(together))
 
 
 def _pile_ups(together: dict[int, dict[str, None]]) -> list[tuple[int, list[str]]]:
@@ -83,43 +83,43 @@ def _pile_ups(together: dict[int, dict[str, None]]) -> list[tuple[int, list[str]
     return [(first[names], sorted(names)) for names in heapq.nlargest(_MOST_PILE_UPS, first, len)]
 
 
-def show_timeline(out: Console, view: View, timeline: Timeline) -> None:
+def show_chart(out: Console, preview: Preview, chart: Chart) -> None:
     """Print the chart, unless nothing happens in it."""
-    if not timeline.runs:
+    if not chart.runs:
         return
     out.line()
-    column = str(Every(seconds=timeline.step)).removeprefix("every ")
+    column = str(Every(seconds=chart.step)).removeprefix("every ")
     out.line((f"Timeline: runs per {column}", "bold"), (" (+ is 10 or more, x a skip)", "dim"))
-    busiest = heapq.nlargest(_MOST_ROWS, timeline.runs, key=lambda name: sum(timeline.runs[name]))
-    rows: list[list[Piece]] = [["", (_axis(view, timeline), "dim"), ("runs", "dim")]]
+    busiest = heapq.nlargest(_MOST_ROWS, chart.runs, key=lambda name: sum(chart.runs[name]))
+    rows: list[list[Piece]] = [["", (_axis(preview, chart), "dim"), ("runs", "dim")]]
     for name in sorted(busiest):
-        counts = timeline.runs[name]
-        marks = [_mark(n, (name, i) in timeline.skipped) for i, n in enumerate(counts)]
+        counts = chart.runs[name]
+        marks = [_mark(n, (name, i) in chart.skipped) for i, n in enumerate(counts)]
         rows.append([name, "".join(marks), f"{sum(counts):,}"])
-    totals = timeline.totals
-    total = f"all {counted(len(timeline.runs), 'job')}", "".join(map(_mark, totals))
-    if len(timeline.runs) > 1:
+    totals = chart.totals
+    total = f"all {counted(len(chart.runs), 'job')}", "".join(map(_mark, totals))
+    if len(chart.runs) > 1:
         rows.append([(total[0], "bold"), (total[1], "bold"), f"{sum(totals):,}"])
     out.table(rows)
-    if timeline.cut:
+    if chart.cut:
         out.line((f"The timeline stops early, after {_MOST_EVENTS:,} runs and skips.", "dim"))
-    _show_pile_ups(out, view, timeline)
+    _show_pile_ups(out, preview, chart)
 
 
 def _mark(runs: int, skipped: bool = False) -> str:
     return "+" if runs > 9 else str(runs) if runs else "x" if skipped else "."
 
 
-def _axis(view: View, timeline: Timeline) -> str:
-    step, span = timeline.step, timeline.step * timeline.columns
+def _axis(preview: Preview, chart: Chart) -> str:
+    step, span = chart.step, chart.step * chart.columns
     layout = "%H:%M:%S" if step < 60 else "%H:%M" if span <= 86400 else "%a %H:%M"
     layout = "%Y-%m-%d" if span > 7 * 86400 else layout
-    starts = (timeline.start + step * i for i in range(0, timeline.columns, _LABEL_EVERY))
-    return "".join(f"|{view.local(t):{layout}}".ljust(_LABEL_EVERY) for t in starts).rstrip()
+    starts = (chart.start + step * i for i in range(0, chart.columns, _LABEL_EVERY))
+    return "".join(f"|{preview.local(t):{layout}}".ljust(_LABEL_EVERY) for t in starts).rstrip()
 
 
-def _show_pile_ups(out: Console, view: View, timeline: Timeline) -> None:
-    if not timeline.pile_ups:
+def _show_pile_ups(out: Console, preview: Preview, chart: Chart) -> None:
+    if not chart.pile_ups:
         return
     out.line()
     out.line(
@@ -128,10 +128,10 @@ def _show_pile_ups(out: Console, view: View, timeline: Timeline) -> None:
     out.table(
         [
             [
-                view.text(view.local(second)),
+                preview.text(preview.local(second)),
                 counted(len(names), "job"),
                 ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else ""),
             ]
-            for second, names in timeline.pile_ups
+            for second, names in chart.pile_ups
         ]
     )

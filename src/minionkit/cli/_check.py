@@ -10,8 +10,7 @@ from minionkit.cli._console import Console, counted
 from minionkit.cli._inputs import STDIN, label_of, read_input
 from minionkit.cli._problems import as_json, refusal, show
 from minionkit.errors import UsageError
-from minionkit.formats import FormatError
-from minionkit.formats._internal import ScheduleFile
+from minionkit.formats import FormatError, ScheduleFile
 from minionkit.jobs import Problem
 
 
@@ -53,15 +52,12 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
 
 
 def _check(path: str, options: Namespace) -> _Report:
-    whens = dict(options.whens)
     try:
-        given = read_input(path, whens)
+        given = read_input(path, dict(options.whens))
+        for_salt = given.file.salt_problems() if options.salt else ()
     except FormatError as error:
         return _Report(label_of(path), 0, [refusal(error)])
-    problems = list(given.schedule.problems)
-    if options.salt:
-        problems += given.file.salt_problems(whens=whens)
-    problems.sort(key=lambda problem: problem.line or 0)
+    problems = sorted([*given.schedule.problems, *for_salt], key=lambda problem: problem.line or 0)
     return _Report(given.label, len(given.schedule.jobs), problems, given.file)
 
 

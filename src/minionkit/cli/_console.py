@@ -19,7 +19,7 @@ _WIDEST_COLUMN = 48  # a longer cell pushes its own row aside, not the whole tab
 
 
 class Console:
-    """An output stream. Once its reader has gone, the rest is dropped and the verdict stands."""
+    """An output stream. After a broken pipe it drops output, and the exit code is unchanged."""
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
@@ -90,7 +90,7 @@ class Console:
 def _wants_colour(stream: TextIO) -> bool:
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return False
-    # The old Windows console prints the codes as they are; terminals that don't say who they are.
+    # The old Windows console prints the codes as they are; better terminals set these variables.
     understood = sys.platform != "win32" or "WT_SESSION" in os.environ or "TERM" in os.environ
     return understood and stream.isatty()
 

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 import attrs
 
 from minionkit.errors import MinionkitError
-from minionkit.formats import FormatError
-from minionkit.formats._internal import ScheduleFile
-from minionkit.jobs import Schedule
+from minionkit.formats import FormatError, ScheduleFile
+from minionkit.jobs import Problem, Schedule
 from minionkit.store import DamagedStore, MemoryBackend, ScheduleStore, StoredSchedule, StoreError
 
 STDIN = "-"
@@ -16,7 +15,7 @@ STDIN = "-"
 
 @attrs.frozen
 class Input:
-    """A file, its whole schedule with every problem, and the store's view if it has one."""
+    """A file, its whole schedule with every problem, and the store's preview if it has one."""
 
     label: str
     file: ScheduleFile
@@ -35,31 +34,36 @@ def read_input(path: str, whens: Mapping[str, str]) -> Input:
     try:
         if path == STDIN and sys.stdin is None:
             raise FormatError("standard input is closed", code="unreadable")
-        file = ScheduleFile(sys.stdin.buffer if path == STDIN else path)
-        if not (file.document.is_store or has_copy):
-            return Input(label_of(path), file, file.load(whens=whens))
-        stored = _read_store(path if has_copy else _Content(file), whens)
+        file = ScheduleFile(sys.stdin.buffer if path == STDIN else path, whens=whens)
+        if not (has_copy or file.is_store):
+            return Input(label_of(path), file, file.load())
+        try:
+            where = path if has_copy else _Content(file.data, label_of(path))
+            stored = ScheduleStore(where, whens=whens).read()
+        except StoreError as error:
+            file.load()  # raises a more exact error, if the fault is one of syntax
+            code = "damaged-store" if isinstance(error, DamagedStore) else "unreadable"
+            raise FormatError(str(error).rstrip("."), code=code) from error
     except FormatError as error:
         error.label = label_of(path)
         if has_copy:
             error.hint += ("; or " if error.hint else "") + "restore it with 'minionkit recover'"
         raise
-    # A store does not look into a job that another source hides, which may surface one day.
-    apart = [file.load(source=source, whens=whens) for source in (None, *file.sources[1:])]
-    problems = {
-        (found.line, found.job, found.key, found.code, found.message): found
-        for schedule in (stored, *apart)
-        for found in schedule.problems
-        if found.code != "other-sources"
-    }
-    whole = Schedule(stored.jobs, stored.settings, problems.values())
-    return Input(label_of(path), file, whole, stored)
+    problems = map(_as_in_other_files, (*stored.problems, *stored.hidden_problems))
+    return Input(label_of(path), file, Schedule(stored.jobs, stored.settings, problems), stored)
+
+
+def _as_in_other_files(found: Problem) -> Problem:
+    """A store only warns of a job in the wrong place, but the command fails on it in any file."""
+    if found.code == "misplaced-job":
+        return attrs.evolve(found, severity="error", code="outside-schedule")
+    return found
 
 
 def _has_good_copy(path: str) -> bool:
     """Tell whether a store keeps this file, however little is left of it."""
     try:
-        return ScheduleStore(path)._backend._last_good() is not None
+        return ScheduleStore(path).has_good_copy()
     except MinionkitError:
         return False  # reading the file itself gives the better message
 
@@ -67,18 +71,10 @@ def _has_good_copy(path: str) -> bool:
 class _Content(MemoryBackend):
     """What was read from a file, which may be a pipe. The store's messages name the file."""
 
-    def __init__(self, file: ScheduleFile) -> None:
+    def __init__(self, data: bytes, label: str) -> None:
         super().__init__()
-        self._label = file.label
-        self.save(file.data, expected=self.load().revision)
+        self._label = label
+        self.save(data, expected=self.load().revision)
 
     def __str__(self) -> str:
         return self._label
-
-
-def _read_store(where: str | _Content, whens: Mapping[str, str]) -> StoredSchedule:
-    try:
-        return ScheduleStore(where, whens=whens).read()
-    except StoreError as error:
-        code = "damaged-store" if isinstance(error, DamagedStore) else "unreadable"
-        raise FormatError(str(error).rstrip("."), code=code) from error

@@ -7,7 +7,7 @@ from datetime import datetime
 import attrs
 
 from minionkit.cli._console import Console, Piece, counted
-from minionkit.cli._preview import Agent, View, open_view
+from minionkit.cli._preview import Agent, Preview, open_preview
 from minionkit.jobs import Job, Settings
 from minionkit.scheduler import Scheduler
 
@@ -27,37 +27,37 @@ class _Row:
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
     """List the jobs, and tell whether all of them are valid."""
-    view = open_view(options)
-    rows = [row for agent in view.agents for row in _rows(view, agent)]
+    preview = open_preview(options)
+    rows = [row for agent in preview.agents for row in _rows(preview, agent)]
     if options.json:
-        jobs = [attrs.asdict(row) | {"next_run": view.iso(row.next_run)} for row in rows]
-        out.json({**view.as_json(), "jobs": jobs})
-        return view.ok
+        jobs = [attrs.asdict(row) | {"next_run": preview.iso(row.next_run)} for row in rows]
+        out.json({**preview.as_json(), "jobs": jobs})
+        return preview.ok
     if rows:
         titles = ("JOB", "SOURCE", "STATE", "FUNCTION", "NEXT RUN", "SCHEDULE")
-        out.table([[(title, "bold") for title in titles], *(_cells(view, row) for row in rows)])
+        out.table([[(title, "bold") for title in titles], *(_cells(preview, row) for row in rows)])
         out.line()
-    out.line((f"{counted(len(rows), 'job')}. {view.heading() if rows else ''}", "dim"))
-    view.show_problems(out, err)
-    return view.ok
+    out.line((f"{counted(len(rows), 'job')}. {preview.heading() if rows else ''}", "dim"))
+    preview.show_problems(out, err)
+    return preview.ok
 
 
-def _cells(view: View, row: _Row) -> list[Piece]:
+def _cells(preview: Preview, row: _Row) -> list[Piece]:
     words = row.schedule or row.why_idle or ""
     if row.state == "idle":
         words += f" ({row.why_idle})"
-    next_run = view.text(row.next_run) if row.next_run else "-"
+    next_run = preview.text(row.next_run) if row.next_run else "-"
     state = row.state, _STYLES.get(row.state, "yellow")
     return [row.name, row.source, state, row.function or "-", next_run, words]
 
 
-def _rows(view: View, agent: Agent) -> Iterator[_Row]:
-    schedule, scheduler = agent.schedule, view.scheduler(agent)
+def _rows(preview: Preview, agent: Agent) -> Iterator[_Row]:
+    schedule, scheduler = agent.schedule, preview.scheduler(agent)
     # The problems of a hidden job belong to its own row, not to the job that hides it.
-    problems = (view.input.stored or schedule).problems
+    problems = (preview.input.stored or schedule).problems
     refused = {p.job: p.message for p in reversed(problems) if p.severity == "error" and p.job}
     for name in sorted({*schedule.jobs, *refused}):
-        source, *hidden = _sources(view, agent, name)
+        source, *hidden = _sources(preview, agent, name)
         if job := schedule.jobs.get(name):
             yield _row(job, source, schedule.settings, scheduler)
         else:
@@ -66,9 +66,9 @@ def _rows(view: View, agent: Agent) -> Iterator[_Row]:
             yield _Row(name, other, "shadowed", why_idle=f"hidden by the job from {source}")
 
 
-def _sources(view: View, agent: Agent, name: str) -> tuple[str, ...]:
-    if view.input.stored:
-        return view.input.stored.sources(name) or (agent.source,)
+def _sources(preview: Preview, agent: Agent, name: str) -> tuple[str, ...]:
+    if preview.input.stored:
+        return preview.input.stored.sources(name) or (agent.source,)
     return ("internal" if agent.source == "local" and name.startswith("__") else agent.source,)
 
 

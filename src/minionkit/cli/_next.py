@@ -8,9 +8,9 @@ from itertools import islice
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.cli._chart import Event, build_timeline, show_timeline
+from minionkit.cli._chart import Upcoming, build_chart, show_chart
 from minionkit.cli._console import Console, Piece
-from minionkit.cli._preview import Agent, View, open_view
+from minionkit.cli._preview import Agent, Preview, open_preview
 from minionkit.errors import UsageError
 from minionkit.scheduler import Scheduler, Skip, SkipReason
 
@@ -21,41 +21,42 @@ _NOTHING_AHEAD = (SkipReason.DISABLED, SkipReason.PAST)
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
     """Show what is ahead, and tell whether all the jobs are valid."""
-    view = open_view(options)
-    _check_names(view, options.jobs or ())
-    schedulers = [(agent, view.scheduler(agent, options.jobs)) for agent in view.agents]
+    preview = open_preview(options)
+    _check_names(preview, options.jobs or ())
+    schedulers = [(agent, preview.scheduler(agent, options.jobs)) for agent in preview.agents]
     span = options.span or _DEFAULT_SPAN
     count = options.count or (_DEFAULT_COUNT_IN_SPAN if options.span else _DEFAULT_COUNT)
-    end = view.local(view.start + span)
-    idle: list[Event] = []
+    end = preview.local(preview.start + span)
+    idle: list[Upcoming] = []
     events = list(islice(_ahead(schedulers, end if options.span else None, idle), count + 1))
     events, more = events[:count], len(events) > count
-    timeline = build_timeline(_ahead(schedulers, end, []), view.start, span)
+    chart = build_chart(_ahead(schedulers, end, []), preview.start, span)
     if options.json:
         out.json(
             {
-                **view.as_json(),
-                "events": [_as_json(view, event) for event in events],
+                **preview.as_json(),
+                "events": [_as_json(preview, event) for event in events],
                 "more": more,
-                "idle": [_as_json(view, event) for event in idle],
+                "idle": [_as_json(preview, event) for event in idle],
                 "pile_ups": [
-                    {"at": view.iso(view.local(t)), "jobs": jobs} for t, jobs in timeline.pile_ups
+                    {"at": preview.iso(preview.local(t)), "jobs": jobs}
+                    for t, jobs in chart.pile_ups
                 ],
             }
         )
-        return view.ok
-    out.line((view.heading(), "dim"))
+        return preview.ok
+    out.line((preview.heading(), "dim"))
     out.line()
-    _show_events(out, view, events, more)
+    _show_events(out, preview, events, more)
     _show_idle(out, idle, count)
-    show_timeline(out, view, timeline)
-    view.show_problems(out, err)
-    return view.ok
+    show_chart(out, preview, chart)
+    preview.show_problems(out, err)
+    return preview.ok
 
 
-def _check_names(view: View, names: Iterable[str]) -> None:
-    known = {problem.job for problem in view.input.schedule.problems}
-    for agent in view.agents:
+def _check_names(preview: Preview, names: Iterable[str]) -> None:
+    known = {problem.job for problem in preview.input.schedule.problems}
+    for agent in preview.agents:
         known.update(agent.schedule.jobs, (agent.prefix + name for name in agent.schedule.jobs))
     for name in names:
         if name not in known:
@@ -63,13 +64,13 @@ def _check_names(view: View, names: Iterable[str]) -> None:
 
 
 def _ahead(
-    schedulers: list[tuple[Agent, Scheduler]], until: datetime | None, idle: list[Event]
-) -> Iterator[Event]:
+    schedulers: list[tuple[Agent, Scheduler]], until: datetime | None, idle: list[Upcoming]
+) -> Iterator[Upcoming]:
     """Yield every agent's events in order. Jobs with nothing ahead go to `idle`."""
 
-    def of_one(agent: Agent, scheduler: Scheduler) -> Iterator[Event]:
+    def of_one(agent: Agent, scheduler: Scheduler) -> Iterator[Upcoming]:
         for what in scheduler.preview(until=until):
-            event = Event(what.at.timestamp(), agent.prefix + what.job.name, what)
+            event = Upcoming(what.at.timestamp(), agent.prefix + what.job.name, what)
             if isinstance(what, Skip) and what.reason in _NOTHING_AHEAD:
                 idle.append(event)
             else:
@@ -78,26 +79,26 @@ def _ahead(
     return heapq.merge(*(of_one(*pair) for pair in schedulers), key=lambda event: event.instant)
 
 
-def _show_events(out: Console, view: View, events: list[Event], more: bool) -> None:
+def _show_events(out: Console, preview: Preview, events: list[Upcoming], more: bool) -> None:
     if not events:
         out.line("Nothing will run.")
         return
     titles: list[Piece] = [(title, "bold") for title in ("TIME", "JOB", "WHAT HAPPENS")]
-    out.table([titles, *([view.text(e.what.at), e.name, _what(view, e)] for e in events)])
+    out.table([titles, *([preview.text(e.what.at), e.name, _what(preview, e)] for e in events)])
     if more:
         out.line(("... and more, which --count shows", "dim"))
 
 
-def _what(view: View, event: Event) -> Piece:
+def _what(preview: Preview, event: Upcoming) -> Piece:
     what = event.what
     if isinstance(what, Skip):
-        until = f" until {view.text(what.until)}" if what.until else ""
+        until = f" until {preview.text(what.until)}" if what.until else ""
         return f"skipped{until}: {what.reason.text}", "yellow"
     delay = event.instant - what.slot.timestamp()
     return f"runs {what.job.function}" + (f", {delay:,.0f} s after its slot" if delay >= 1 else "")
 
 
-def _show_idle(out: Console, idle: list[Event], count: int) -> None:
+def _show_idle(out: Console, idle: list[Upcoming], count: int) -> None:
     if idle:
         out.line()
     for _, name, skip in idle[:count]:
@@ -107,19 +108,19 @@ def _show_idle(out: Console, idle: list[Event], count: int) -> None:
         out.line((f"... and {len(idle) - count:,} more that will not", "dim"))
 
 
-def _as_json(view: View, event: Event) -> dict[str, Any]:
+def _as_json(preview: Preview, event: Upcoming) -> dict[str, Any]:
     what = event.what
     fields = {
         "event": "skip" if isinstance(what, Skip) else "run",
         "job": event.name,
         "function": what.job.function,
-        "at": view.iso(what.at),
-        "slot": view.iso(what.slot),
+        "at": preview.iso(what.at),
+        "slot": preview.iso(what.slot),
     }
     if isinstance(what, Skip):
         fields |= {
             "reason": what.reason.value,
             "why": what.reason.text,
-            "until": view.iso(what.until),
+            "until": preview.iso(what.until),
         }
     return fields

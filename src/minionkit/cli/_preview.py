@@ -15,7 +15,6 @@ from minionkit.cli._inputs import Input, read_input
 from minionkit.cli._problems import as_json, show
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule, When
-from minionkit.jobs._internal import find_zone, local_zone
 from minionkit.scheduler import Scheduler
 
 _EARLIEST, _LATEST = 0, 221_845_392_000  # 1970 and 9000, well clear of where datetime ends
@@ -43,7 +42,7 @@ class Agent:
 
 
 @attrs.frozen
-class View:
+class Preview:
     """A file at the time and in the zone that the options give."""
 
     input: Input
@@ -112,17 +111,15 @@ class View:
                 show(err, self.input.label, problem)
 
 
-def open_view(options: Namespace) -> View:
+def open_preview(options: Namespace) -> Preview:
     """Read the file that the options name."""
-    zone = local_zone() if options.timezone is None else find_zone(options.timezone)
+    zone = Scheduler(timezone=options.timezone).timezone
     start = _start(options.at, zone)
-    whens = dict(options.whens)
-    given = read_input(options.file, whens)
-    sources = given.file.sources
-    if given.stored or len(sources) < 2:
-        schedules = {"local" if given.stored or not sources else sources[0]: given.schedule}
-    else:
-        schedules = {source: given.file.load(source=source, whens=whens) for source in sources}
+    given = read_input(options.file, dict(options.whens))
+    minions = ("local",) if given.stored else given.file.minions or ("local",)
+    schedules = {
+        name: given.file.load(minion=name) if minions[1:] else given.schedule for name in minions
+    }
     agents = [
         Agent(
             source,
@@ -132,7 +129,7 @@ def open_view(options: Namespace) -> View:
         )
         for source, schedule in schedules.items()
     ]
-    return View(given, start, zone, agents)
+    return Preview(given, start, zone, agents)
 
 
 def _start(text: str | None, zone: tzinfo) -> float:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 import textwrap
 from typing import Any
 
@@ -24,34 +23,39 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # In single quotes a line break takes a blank line, which is easily lost in pasting.
-        return self.represent_scalar("tag:yaml.org,2002:str", data, '"' if "\n" in data else None)
+        style = '"' if "\n" in data or self.default_flow_style else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def snippet(problem: Problem, sections: list[Section], encoding: str) -> str | None:
-    """Return the problem's suggestion, written as its job is. None if pasting would not do."""
-    home = problem.suggestion and _home(problem, sections)
-    if not (problem.suggestion and home):
+def correction(problem: Problem, sections: list[Section], encoding: str) -> str | None:
+    """Return the problem's suggestion, written as its job is. None if pasting would not fix it."""
+    if not (problem.suggestion and (entry := _entry_of(problem, sections))):
         return None
-    section, name = home
+    section, name = entry
     spec = dict(problem.suggestion)
-    if section.shape is Shape.STATES:
-        return _state(section, name, spec, encoding)
     data = spec if problem.job is None else {name: spec}  # a setting stands under no name
+    if section.shape is Shape.STATES:
+        state = section.states[name]
+        if not state.is_whole:
+            return None
+        data = {state.id: _state_body(section, name, spec)}
+        return _anchored(_dump(data, encoding), _line(section, *section.path, state.id))
     if section.shape is Shape.LISTING:
-        return textwrap.indent(_block(data, encoding), "  ")
+        return textwrap.indent(_dump(data, encoding), "  ")
     line = _line(section, *section.path, name)
     indent = line[: len(line) - len(line.lstrip())] or "  "
-    # Within braces, as in JSON, there can be no block.
-    in_braces = "{" in _line(section, *section.path).partition("#")[0]
-    if in_braces or section.document.is_json or section.document.is_store:
-        return f"{indent}{_one_line(data, encoding)}\n"
-    return textwrap.indent(_anchored(_block(data, encoding), line), indent)
+    if section.document.is_json:
+        return f"{indent}{json.dumps(data, ensure_ascii=not _can_show(data, encoding))[1:-1]}\n"
+    # Within braces there can be no block. JSON will not do, since YAML reads its 1e-05 as text.
+    if section.document.is_store or "{" in _line(section, *section.path).partition("#")[0]:
+        return f"{indent}{_dump(data, encoding, one_line=True).strip()[1:-1]}\n"
+    return textwrap.indent(_anchored(_dump(data, encoding), line), indent)
 
 
-def _home(problem: Problem, sections: list[Section]) -> tuple[Section, Any] | None:
+def _entry_of(problem: Problem, sections: list[Section]) -> tuple[Section, Any] | None:
     """Find the section and the name that a problem is about. Sources may share a name."""
     written = problem.job or problem.key or ""
     candidates = [
@@ -64,17 +68,14 @@ def _home(problem: Problem, sections: list[Section]) -> tuple[Section, Any] | No
     return next(iter(on_its_line or candidates), None)
 
 
-def _state(section: Section, name: Any, spec: dict[str, Any], encoding: str) -> str | None:
+def _state_body(section: Section, name: Any, spec: dict[str, Any]) -> dict[Any, Any]:
     state = section.states[name]
-    if not state.is_whole:
-        return None
     if (name, "enabled") not in section.origins and "enabled" in section.specs[name]:
         spec.pop("enabled", None)  # it is the work of a later schedule.disabled or .enabled
     arguments = {key: state.arguments[key] for key in ("name", "names") if key in state.arguments}
     arguments |= {_STATE_KEYS.get(key, key): value for key, value in spec.items()}
     arguments |= state.arguments
-    body = {"schedule.present": [{k: v} for k, v in arguments.items()], **state.siblings}
-    return _anchored(_block({state.id: body}, encoding), _line(section, *section.path, state.id))
+    return {"schedule.present": [{k: v} for k, v in arguments.items()], **state.siblings}
 
 
 def _line(section: Section, *path: Any) -> str:
@@ -88,17 +89,11 @@ def _anchored(block: str, line: str) -> str:
     return block.replace(":\n", f": {anchor[1]}\n", 1) if anchor else block
 
 
-def _block(data: dict[Any, Any], encoding: str) -> str:
-    plain = _shows_as_is(data, encoding)
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=sys.maxsize, allow_unicode=plain)
+def _dump(data: dict[Any, Any], encoding: str, *, one_line: bool = False) -> str:
+    style: dict[str, Any] = {"default_flow_style": one_line, "sort_keys": False, "width": 2**30}
+    return str(yaml.dump(data, Dumper=_Dumper, allow_unicode=_can_show(data, encoding), **style))
 
 
-def _one_line(data: dict[Any, Any], encoding: str) -> str:
-    if _shows_as_is(data, encoding):
-        return json.dumps(data, ensure_ascii=False)[1:-1]
-    return json.dumps(data)[1:-1]
-
-
-def _shows_as_is(data: object, encoding: str) -> bool:
+def _can_show(data: object, encoding: str) -> bool:
     unusual = "".join(char for text in texts_in(data) for char in text if not char.isascii())
     return unusual.isprintable() and unusual.encode(encoding, "ignore").decode(encoding) == unusual

@@ -1,4 +1,4 @@
-"""The refusal of a whole file."""
+"""The error for a file that cannot be read at all."""
 
 from minionkit._messages import printable
 from minionkit.errors import MinionkitError

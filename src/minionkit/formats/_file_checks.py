@@ -1,127 +1,182 @@
-"""Validates a section's jobs, and ties each problem to its line."""
+"""The checks of a file's jobs, which `load_schedule` and the store share.
+
+`check_entry` and `outside_schedule` look only at data, so their results outlast a rewrite of the
+file. `quoting_problems` looks at how hand-written YAML is spelt.
+"""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._section import DATA_KEYS, Section, Shape, is_job, problem, texts_in
-from minionkit.formats._yaml.builder import Oddity
+from minionkit.formats._salt_states import holds_states
+from minionkit.formats._section import (
+    DATA_KEYS,
+    Section,
+    Shape,
+    is_job,
+    names_function,
+    problem,
+    texts_in,
+)
+from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.hints import RENDER_HINT
-from minionkit.jobs import InvalidJob, Job, Problem, Schedule, Settings, parse_schedule
-from minionkit.jobs._internal import KNOWN
+from minionkit.jobs import Job, Problem, Schedule
+from minionkit.jobs._internal import KNOWN, SETTINGS, check_job, check_settings, in_context
 
+MISSPELT_SCHEDULE = re.compile(r"\W*s[ch]{1,2}[ae]?d[a-z]{1,3}e?[sdr]?\W*", re.IGNORECASE)
 # `{{.Name}}` and `{{json .}}` are Go's templates, as passed to docker or kubectl.
 _JINJA = re.compile(r"\{%[-+]?\s*[a-z]|\{\{-?\s*(?![\s.-]|\w+ \.)")
 
 
-def judge(section: Section, functions: Any, whens: Mapping[str, Any]) -> Schedule:
-    """Return the schedule of one section."""
-    schedule = parse_schedule(section.specs, functions=functions, whens=whens)
-    names = {quoted(name): name for name in section.specs if not isinstance(name, str)}
-    problems = [_located(section, names, found) for found in schedule.problems]
-    problems += _swallowed_jobs(section, schedule)
-    jobs = schedule.jobs
+def aliases_in(top: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the `whens` for a file: the caller's, over its own, over those in its `grains`."""
+    found: dict[str, Any] = {}
+    for holder in (top.get("grains"), top) if isinstance(top, dict) else ():
+        if isinstance(holder, dict) and isinstance(holder.get("whens"), dict):
+            found |= {k: v for k, v in holder["whens"].items() if isinstance(k, str)}
+    return {**found, **(given or {})}
+
+
+def check_section(
+    section: Section, functions: Any, whens: Mapping[str, Any], *, is_sls: bool
+) -> Schedule:
+    """Return the schedule of one section, with a line for each problem."""
+    settings, found = check_settings(section.specs, functions=functions)
+    problems = [attrs.evolve(each, line=section.line(each.job or each.key)) for each in found]
+    jobs = {}
+    jinja = section.shape is not Shape.LISTING and may_hold_jinja(section.document.text)
+    is_template = is_sls or section.shape is Shape.STATES
+    for name, spec in section.specs.items():
+        if name not in SETTINGS:
+            job, found = check_entry(name, spec, functions, whens, jinja, is_template)
+            problems += [with_line(each, name, section.line) for each in found]
+            if job:
+                jobs[job.name] = job
+    return Schedule(jobs, settings, [*in_context(problems, settings), *quoting_problems(section)])
+
+
+def may_hold_jinja(text: str) -> bool:
+    """A quick test of raw text, which spares most files the search for Jinja."""
+    return "{{" in text or "{%" in text
+
+
+def check_entry(
+    name: Any,
+    spec: Any,
+    functions: Any,
+    whens: Mapping[str, Any],
+    find_jinja: bool,
+    is_template: bool = False,
+) -> tuple[Job | None, tuple[Problem, ...]]:
+    """Return one job of a file, or None if it is refused, and its problems.
+
+    Salt renders a template, so there Jinja refuses a job. It does not render config, so there a
+    job that is valid with its braces runs, with a warning.
+    """
+    job, problems = check_job(name, spec, functions=functions, whens=whens)
+    if problems and isinstance(spec, dict):  # a nested job is always an unknown key too
+        message = f"this job is indented inside {quoted(name)}, so it is never run"
+        hint = "indent it exactly one level under 'schedule:'"
+        nested = [key for key, value in spec.items() if key not in DATA_KEYS and is_job(value)]
+        problems += tuple(problem("error", "outside-schedule", message, hint, k) for k in nested)
+    if find_jinja and (keys := _keys_with_jinja(name, spec)):
+        job = None if is_template else job
+        message = "this is Jinja that has not been rendered"
+        # Any other complaint about such a value would mislead.
+        problems = tuple(found for found in problems if found.key is None or found.key not in keys)
+        problems += tuple(
+            problem(
+                "warning" if job else "error", "unrendered-jinja", message, RENDER_HINT, name, k
+            )
+            for k in keys
+        )
+    return job, problems
+
+
+def with_line(found: Problem, name: Any, line: Callable[[Any, Any], int | None]) -> Problem:
+    """Return a problem of the entry `name` with its line. `line` takes a name and a key."""
+    key = found.job if found.code == "outside-schedule" else found.key
+    return attrs.evolve(found, line=line(name, key))
+
+
+def quoting_problems(section: Section) -> Iterator[Problem]:
+    """Find arguments that lack quotes, in YAML that a person wrote."""
     document = section.document
-    by_hand = section.shape is not Shape.LISTING and not document.is_store
-    if by_hand and not document.is_json:
-        problems += _split_arguments(section)
-    if by_hand and ("{{" in document.text or "{%" in document.text):
-        unrendered = list(_unrendered(section))
-        # Whatever else was said of such a value is beside the point.
-        places = {(found.job, found.key) for found in unrendered}
-        refused = {found.job for found in unrendered}
-        problems = [found for found in problems if (found.job, found.key) not in places]
-        problems += [*unrendered, *_unquoted_templates(section)]
-        jobs = {name: job for name, job in jobs.items() if name not in refused}
-    return Schedule(jobs, schedule.settings, problems)
-
-
-def _located(section: Section, names: dict[str, Any], found: Problem) -> Problem:
-    if found.job is None:
-        return attrs.evolve(found, line=section.line(found.key))
-    name = names.get(found.job, found.job) if found.code == "bad-name" else found.job
-    return attrs.evolve(found, line=section.line(name, found.key))
-
-
-def _swallowed_jobs(section: Section, schedule: Schedule) -> Iterator[Problem]:
-    """Find jobs indented so far that they became an unknown key of the job above."""
-    for name in dict.fromkeys(found.job for found in schedule.problems):
-        spec = section.specs.get(name)
-        for key, value in spec.items() if isinstance(spec, dict) else ():
-            if key not in DATA_KEYS and is_job(value):
-                message = f"this job is indented inside {quoted(name)}, so it is never run"
-                hint = "indent it exactly one level under 'schedule:'"
-                line = section.line(name, key)
-                yield problem("error", "outside-schedule", message, hint, job=key, line=line)
-
-
-def _split_arguments(section: Section) -> Iterator[Problem]:
-    """Find arguments such as `- echo done: ok`, which YAML makes a mapping of."""
+    if section.shape is Shape.LISTING or document.is_store or document.is_json:
+        return
     for name, spec in section.specs.items():
         for key in ("args", "job_args") if isinstance(spec, dict) else ():
             if isinstance(spec.get(key), list) and any(map(_is_split_text, spec[key])):
                 message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
                 hint = "if it is meant as text, put all of it in single quotes"
                 yield section.problem("warning", "needs-quotes", message, hint, name, key)
+    for name, key, unquoted_as in section.unquoted():
+        if (
+            unquoted_as is Unquoted.TEMPLATE
+            and key in DATA_KEYS
+            and _has_jinja(section.specs[name][key])
+        ):
+            message = "this looks like Jinja that has not been rendered, and is passed on as it is"
+            hint = "render the file first, or put the text in quotes if it is meant as it stands"
+            yield section.problem("warning", "unrendered-jinja", message, hint, name, key)
 
 
 def _is_split_text(value: object) -> bool:
     return isinstance(value, dict) and len(value) == 1 and " " in str(*value)
 
 
-def _unrendered(section: Section) -> Iterator[Problem]:
-    """Find Jinja that happens to be valid YAML, where no template could be meant as data."""
-    for name, spec in section.specs.items():
-        values = {None: name}
-        if isinstance(spec, dict):
-            values |= {k: v for k, v in spec.items() if k in KNOWN and k not in DATA_KEYS}
-        for key, value in values.items():
-            if _has_jinja(value):
-                message = "this is Jinja that has not been rendered"
-                yield section.problem("error", "unrendered-jinja", message, RENDER_HINT, name, key)
-
-
-def _unquoted_templates(section: Section) -> Iterator[Problem]:
-    """An argument may be meant to hold a template, and quoting it says so."""
-    for name, key, oddity in section.oddities():
-        if oddity is Oddity.TEMPLATE and key in DATA_KEYS and _has_jinja(section.specs[name][key]):
-            message = "this looks like Jinja that has not been rendered, and is passed on as it is"
-            hint = "render the file first, or put the text in quotes if it is meant as it stands"
-            yield section.problem("warning", "unrendered-jinja", message, hint, name, key)
+def _keys_with_jinja(name: Any, spec: Any) -> list[str | None]:
+    """None stands for the name. Arguments are left out, since a template may be meant as data."""
+    values = {None: name}
+    if isinstance(spec, dict):
+        values |= {k: v for k, v in spec.items() if k in KNOWN and k not in DATA_KEYS}
+    return [key for key, value in values.items() if _has_jinja(value)]
 
 
 def _has_jinja(value: object) -> bool:
     return any(_JINJA.search(text) for text in texts_in(value))
 
 
-def combine(schedules: Mapping[str, Schedule]) -> Schedule:
-    """Make one schedule of several minions', in which each job is named MINION/JOB."""
-    if len(schedules) < 2:
-        return next(iter(schedules.values()), Schedule())
-    message = f"the file lists {len(schedules)} minions, so each job is named MINION/JOB"
-    hint = "to read one minion's schedule, use load_schedule(path, minion=MINION)"
-    problems = [problem("warning", "several-minions", message, hint, line=None)]
-    jobs = {}
-    for minion, schedule in schedules.items():
-        for found in schedule.problems:
-            problems.append(attrs.evolve(found, job=found.job and f"{minion}/{found.job}"))
-        for job in schedule.jobs.values():
-            try:
-                jobs[f"{minion}/{job.name}"] = _of_minion(job, minion, schedule.settings)
-            except InvalidJob as error:  # the name has become too long
-                problems += error.problems
-    return Schedule(jobs, problems=problems)
+def outside_schedule(
+    top: dict[Any, Any],
+    line: Callable[..., int | None],
+    is_aliased: Callable[[object], bool],
+    *,
+    is_config: bool = True,
+) -> Iterator[Problem]:
+    """Find the jobs, states and settings among a file's other top-level keys."""
+    if is_config and holds_states(top):
+        message = "the file has both a 'schedule:' key and states, and the states are not read"
+        hint = "salt applies states and reads config from separate files: split this one"
+        yield problem("error", "outside-schedule", message, hint, line=1)
+    for key, value in top.items():
+        if key in SETTINGS and is_config and not is_job(value):
+            message = "this stands outside 'schedule:', so it has no effect on the jobs"
+            hint = "indent it under 'schedule:', or under a job"
+            yield problem("warning", "outside-schedule", message, hint, key=key, line=line(key))
+        elif key != "minionkit" and not (key == "schedule" and is_config):
+            hint = "indent it one level under a top-level 'schedule:' key"
+            if MISSPELT_SCHEDULE.fullmatch(str(key)) and not (is_config or "schedule" in top):
+                hint = f"rename {quoted(key)} to 'schedule'"
+            for path in _jobs_within(value, (key,), is_aliased):
+                under = f", under {quoted(':'.join(map(str, path[:-1])))}" if path[1:] else ""
+                message = f"this job stands outside 'schedule:'{under}, so it is never run"
+                yield problem(
+                    "error", "outside-schedule", message, hint, path[-1], line=line(*path)
+                )
 
 
-def _of_minion(job: Job, minion: str, settings: Settings) -> Job:
-    return attrs.evolve(
-        job,
-        name=f"{minion}/{job.name}",
-        group=job.group and f"{minion}/{job.group}",
-        enabled=job.enabled and settings.enabled,
-        splay=job.splay or settings.splay,
-        skip_during_range=job.skip_during_range or settings.skip_during_range,
-    )
+def _jobs_within(
+    value: Any, path: KeyPath, is_aliased: Callable[[object], bool]
+) -> Iterator[KeyPath]:
+    """Find what looks like a job, unless it is a state or a template that aliases use."""
+    if not isinstance(value, dict) or is_aliased(value) or path[-1] == "schedule.present":
+        return
+    if is_job(value) or (len(path) == 1 and names_function(value) and value.keys() <= KNOWN):
+        yield path
+    else:
+        for key, item in value.items():
+            yield from _jobs_within(item, (*path, key), is_aliased)

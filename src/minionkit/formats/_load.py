@@ -1,21 +1,25 @@
-"""The way in: a file of any shape, and what can be asked of it."""
+"""Reads a schedule file of any shape: `load_schedule` and `ScheduleFile`."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import IO, Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import IO, Any
+
+import attrs
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._errors import FormatError
-from minionkit.formats._file_checks import combine, judge
-from minionkit.formats._section import Section
-from minionkit.formats._shapes import find_sections, store_sections
-from minionkit.formats._yaml.decode import decode, encoding_of, read_bounded
-from minionkit.formats._yaml.document import read_text
-from minionkit.jobs import Problem, Schedule, parse_schedule
+from minionkit.formats._file_checks import aliases_in, check_section
+from minionkit.formats._section import Section, problem
+from minionkit.formats._shapes import STORE_HEAD, find_sections, store_sections
+from minionkit.formats._yaml.decode import decode, read_bounded
+from minionkit.formats._yaml.document import YamlDocument, read_text
+from minionkit.jobs import InvalidJob, Job, Problem, Schedule, Settings
+from minionkit.jobs._internal import Functions, check_options
 
-File: TypeAlias = "str | os.PathLike[str] | IO[bytes]"
-Functions: TypeAlias = Collection[str] | Mapping[str, Callable[..., Any]]
+File = str | os.PathLike[str] | IO[bytes]
 
 
 def load_schedule(
@@ -27,86 +31,149 @@ def load_schedule(
 ) -> Schedule:
     """Read `_schedule.conf`, minion config, pillar, states or the output of `schedule.list`.
 
-    `path` may also be a file opened for bytes. A bad job is left out and reported in `problems`,
-    with its line; a file that cannot be read at all raises FormatError. `functions` and `whens`
-    are as for `parse_job`. `minion` picks one minion's answer from a listing.
+    Args:
+        path: A path, or a file opened for bytes.
+        functions: As for `parse_job`.
+        whens: As for `parse_job`. These aliases win over the file's own.
+        minion: The one minion to read, of a listing.
+
+    Returns:
+        The valid jobs. A bad job is left out and reported in `problems`, with its line.
+
+    Raises:
+        FormatError: The file cannot be read at all.
     """
-    if isinstance(path, str) and "\n" in path and not os.path.exists(path):
-        raise UsageError("this takes a file's path; to read text, pass io.BytesIO(text.encode())")
-    return ScheduleFile(path).load(source=minion, functions=functions, whens=whens)
+    return ScheduleFile(path, functions=functions, whens=whens).load(minion=minion)
 
 
 class ScheduleFile:
-    """A file read once, for the command, which asks more of it than `load_schedule` does."""
+    """A schedule file, for tools that ask more of it than `load_schedule` does.
 
-    def __init__(self, path: File) -> None:
-        self.label = _label(path)
-        try:
-            self.data = _read(path)
-            self.document = read_text(decode(self.data))
-            self._sections, self._problems = find_sections(self.document)
-        except FormatError as error:
-            error.label = self.label
-            raise
-        self._hidden = store_sections(self.document)
+    It takes the same arguments, and reads the bytes at once into `data`. They are parsed and
+    validated once, when first needed, so any member may raise FormatError.
+    """
 
-    @property
-    def sources(self) -> tuple[str, ...]:
-        """The separate schedules in it: a listing's minions, a store's sources, or just "local"."""
-        return tuple(section.source for section in (*self._sections, *self._hidden))
-
-    def load(
+    def __init__(
         self,
+        path: File,
         *,
-        source: str | None = None,
         functions: Functions | None = None,
         whens: Mapping[str, Any] | None = None,
-    ) -> Schedule:
-        """Return what `load_schedule` does, or else only one of the `sources`."""
-        parse_schedule({}, functions=functions, whens=whens)  # refuses bad options, jobs or not
-        whens = self._whens(whens)
-        sections = self._sections if source is None else [self._section(source)]
-        whole = combine({each.source: judge(each, functions, whens) for each in sections})
-        layout = self._problems if source is None else []
-        return Schedule(whole.jobs, whole.settings, _by_line([*layout, *whole.problems]))
+    ) -> None:
+        check_options(functions, whens)
+        self._functions, self._given_whens = functions, whens
+        self._label = _label(path)
+        self._is_sls = self._label.endswith(".sls")
+        self._schedules: dict[Section, Schedule] = {}
+        with self._labelling_errors():
+            self.data = _read(path)
+            self._text, self._encoding = decode(self.data)
 
-    def salt_problems(self, *, whens: Mapping[str, Any] | None = None) -> tuple[Problem, ...]:
-        """Warn of whatever Salt 3008 would refuse or run differently, in the jobs that load."""
+    @property
+    def is_store(self) -> bool:
+        """Whether a ScheduleStore wrote it, in which case only a store sees all of its jobs."""
+        return self._text.startswith(STORE_HEAD) or self._document.is_store
+
+    @property
+    def minions(self) -> tuple[str, ...]:
+        """The minions of a listing. Any other file with a schedule has just "local"."""
+        return tuple(section.source for section in self._layout[0])
+
+    def load(self, *, minion: str | None = None) -> Schedule:
+        """Return what `load_schedule` does."""
+        sections, problems = self._layout if minion is None else ([self._section(minion)], [])
+        whole = _combine({each.source: self._schedule(each) for each in sections})
+        return Schedule(whole.jobs, whole.settings, _by_line([*problems, *whole.problems]))
+
+    def salt_problems(self) -> tuple[Problem, ...]:
+        """Warn of whatever Salt 3008.4 would refuse or run differently, in the jobs that load."""
+        # Imported late, like the corrections, since an agent needs neither.
         from minionkit.formats._salt_lint.file import file_problems, section_problems
 
-        whens = self._whens(whens)
-        found = list(file_problems(self.document, encoding_of(self.data), self._sections))
-        for section in self._sections:
-            found += section_problems(
-                section,
-                judge(section, None, whens),
-                whens,
-                is_pillar=self.label.endswith(".sls"),
-                prefix=f"{section.source}/" if len(self._sections) > 1 else "",
-            )
+        sections = self._layout[0]
+        found = list(file_problems(self._document, self._encoding, sections))
+        for each in sections:
+            prefix = f"{each.source}/" if len(sections) > 1 else ""
+            found += section_problems(each, self._schedule(each), self._whens, self._is_sls, prefix)
         return _by_line(found)
 
     def correction(self, problem: Problem, *, encoding: str = "utf-8") -> str | None:
-        """Return a problem's suggestion as text to paste over the job, if there is such a text."""
-        from minionkit.formats._correction import snippet
+        """Return a problem's suggestion as text to paste over its job, or None if there is none.
 
-        return snippet(problem, [*self._sections, *self._hidden], encoding)
+        Characters that `encoding` lacks are written as escapes.
+        """
+        from minionkit.formats._correction import correction
+
+        return correction(problem, self._all_sections, encoding) if problem.suggestion else None
+
+    @cached_property
+    def _document(self) -> YamlDocument:
+        with self._labelling_errors():
+            return read_text(self._text)
+
+    @cached_property
+    def _layout(self) -> tuple[list[Section], list[Problem]]:
+        with self._labelling_errors():
+            return find_sections(self._document)
+
+    @cached_property
+    def _all_sections(self) -> list[Section]:
+        return self._layout[0] + store_sections(self._document)
+
+    @cached_property
+    def _whens(self) -> dict[str, Any]:
+        return aliases_in(self._document.value, self._given_whens)
+
+    def _schedule(self, section: Section) -> Schedule:
+        if section not in self._schedules:
+            schedule = check_section(section, self._functions, self._whens, is_sls=self._is_sls)
+            self._schedules[section] = schedule
+        return self._schedules[section]
 
     def _section(self, source: str) -> Section:
-        for section in (*self._sections, *self._hidden):
+        for section in self._all_sections:
             if section.source == source:
                 return section
-        known = ", ".join(map(quoted, self.sources[:10])) or "none"
+        known = ", ".join(quoted(each.source) for each in self._all_sections[:10]) or "none"
         raise UsageError(f"the file has no schedule of {quoted(source)}; it has {known}")
 
-    def _whens(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
-        """Each wins over those before it: the file's grains, its pillar, the caller's aliases."""
-        found: dict[str, Any] = {}
-        top = self.document.value
-        for holder in (top.get("grains"), top) if isinstance(top, dict) else ():
-            if isinstance(holder, dict) and isinstance(holder.get("whens"), dict):
-                found |= {k: v for k, v in holder["whens"].items() if isinstance(k, str)}
-        return {**found, **(given or {})}
+    @contextmanager
+    def _labelling_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FormatError as error:
+            error.label = self._label
+            raise
+
+
+def _combine(schedules: Mapping[str, Schedule]) -> Schedule:
+    """Make one schedule of several minions', in which each job is named MINION/JOB."""
+    if len(schedules) < 2:
+        return next(iter(schedules.values()), Schedule())
+    message = f"the file lists {len(schedules)} minions, so each job is named MINION/JOB"
+    hint = "to read one minion's schedule, use load_schedule(path, minion=MINION)"
+    problems = [problem("warning", "several-minions", message, hint)]
+    jobs = {}
+    for minion, schedule in schedules.items():
+        for found in schedule.problems:
+            problems.append(attrs.evolve(found, job=found.job and f"{minion}/{found.job}"))
+        for job in schedule.jobs.values():
+            try:
+                jobs[f"{minion}/{job.name}"] = _of_minion(job, minion, schedule.settings)
+            except InvalidJob as error:  # the name has become too long
+                problems += error.problems
+    return Schedule(jobs, problems=problems)
+
+
+def _of_minion(job: Job, minion: str, settings: Settings) -> Job:
+    return attrs.evolve(
+        job,
+        name=f"{minion}/{job.name}",
+        group=job.group and f"{minion}/{job.group}",
+        enabled=job.enabled and settings.enabled,
+        splay=job.splay or settings.splay,
+        skip_during_range=job.skip_during_range or settings.skip_during_range,
+    )
 
 
 def _by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:
@@ -114,6 +181,8 @@ def _by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:
 
 
 def _label(path: object) -> str:
+    if isinstance(path, str) and "\n" in path and not os.path.exists(path):
+        raise UsageError("this takes a file's path; to read text, pass io.BytesIO(text.encode())")
     if isinstance(path, str | os.PathLike):
         return os.fsdecode(path)
     if not hasattr(path, "read") or hasattr(path, "encoding"):

@@ -9,7 +9,7 @@ import attrs
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._section import Declaration, Quirk, Section, Shape, problem
-from minionkit.formats._yaml.builder import Path
+from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.decode import MAX_BYTES
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
@@ -26,11 +26,11 @@ _TAKES_MAPPING = re.compile(r"splay|(skip_during_)?range|metadata|(job_|return_)
 
 
 @attrs.define(repr=False)
-class _State:
-    path: Path  # of its ID
+class _SaltState:
+    path: KeyPath  # of its ID
     function: str | None
-    arguments: dict[Any, tuple[Any, Path]] = attrs.Factory(dict)
-    faults: list[tuple[str, str, Path]] = attrs.Factory(list)  # message, hint, where
+    arguments: dict[Any, tuple[Any, KeyPath]] = attrs.Factory(dict)
+    faults: list[tuple[str, str, KeyPath]] = attrs.Factory(list)  # message, hint, where
     quirks: list[Quirk] = attrs.Factory(list)
     siblings: dict[Any, Any] = attrs.Factory(dict)
     is_whole: bool = True
@@ -47,7 +47,7 @@ def holds_states(value: Any) -> bool:
 
 
 def read_states(
-    document: YamlDocument, value: dict[Any, Any], path: Path, problems: list[Problem]
+    document: YamlDocument, value: dict[Any, Any], path: KeyPath, problems: list[Problem]
 ) -> Section:
     """Return the jobs of the states in `value`, and add to `problems`."""
     section = Section(Shape.STATES, {}, document, path)
@@ -61,18 +61,18 @@ def read_states(
     return section
 
 
-def _declarations(body: Any, path: Path) -> Iterator[_State]:
+def _declarations(body: Any, path: KeyPath) -> Iterator[_SaltState]:
     """Find `ID: schedule.F`, `ID: {schedule.F: [...]}` and `ID: {schedule: [F, ...]}`."""
     if isinstance(body, str) and body.removeprefix("schedule.") in _FUNCTIONS and "." in body:
-        yield _State(path, body.removeprefix("schedule."))
+        yield _SaltState(path, body.removeprefix("schedule."))
     for key, items in body.items() if isinstance(body, dict) else ():
         if isinstance(key, str) and key.startswith("schedule."):
-            state = _State(path, key.removeprefix("schedule."), siblings=_without(body, key))
+            state = _SaltState(path, key.removeprefix("schedule."), siblings=_without(body, key))
             yield _read(state, items, (*path, key))
         elif key == "schedule" and isinstance(items, list):
             named = [item for item in items if item in _FUNCTIONS]
             if named or path[-2:-1] == ("extend",):
-                state = _State(path, named[0] if named else None, siblings=_without(body, key))
+                state = _SaltState(path, named[0] if named else None, siblings=_without(body, key))
                 yield _read(state, items, (*path, key))
 
 
@@ -80,7 +80,7 @@ def _without(mapping: dict[Any, Any], key: Any) -> dict[Any, Any]:
     return {other: value for other, value in mapping.items() if other != key}
 
 
-def _read(state: _State, items: Any, path: Path) -> _State:
+def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
     """Gather a list of one-key mappings. One plain mapping can only mean the same."""
     listed = isinstance(items, list)
     if isinstance(items, dict):
@@ -100,7 +100,7 @@ def _read(state: _State, items: Any, path: Path) -> _State:
     return state
 
 
-def _nested(item: dict[Any, Any], state: _State) -> dict[Any, Any]:
+def _nested(item: dict[Any, Any], state: _SaltState) -> dict[Any, Any]:
     """Keys indented two spaces under `- splay:` stand beside it in YAML, but are meant for it."""
     key = next(iter(item), None)
     if len(item) < 2 or item[key] is not None or not _TAKES_MAPPING.fullmatch(str(key)):
@@ -111,7 +111,7 @@ def _nested(item: dict[Any, Any], state: _State) -> dict[Any, Any]:
 
 
 def _extend(
-    states: list[_State], extensions: dict[Any, Any], path: Path, document: YamlDocument
+    states: list[_SaltState], extensions: dict[Any, Any], path: KeyPath, document: YamlDocument
 ) -> Iterator[Problem]:
     by_id = {state.id: state for state in states}
     for key, body in extensions.items():
@@ -132,7 +132,7 @@ def _extend(
                 )
 
 
-def _limit_names(states: list[_State], document: YamlDocument) -> None:
+def _limit_names(states: list[_SaltState], document: YamlDocument) -> None:
     """`names` repeats a state's arguments, and so can multiply a file as aliases do."""
     size = 0
     for state in states:
@@ -151,7 +151,7 @@ def _limit_names(states: list[_State], document: YamlDocument) -> None:
             )
 
 
-def _by_name(state: _State) -> Iterator[tuple[Any, _State]]:
+def _by_name(state: _SaltState) -> Iterator[tuple[Any, _SaltState]]:
     """Yield a state once for each job that it names: by `names`, by `name` or by its ID."""
     names, path = state.arguments.get("names", (None, ()))
     if not names:
@@ -165,20 +165,20 @@ def _by_name(state: _State) -> Iterator[tuple[Any, _State]]:
         )
         if isinstance(entry, dict) and len(entry) == 1:
             [(entry, items)] = entry.items()
-            own = _read(_State(path, None), items, (*path, index, entry))
+            own = _read(_SaltState(path, None), items, (*path, index, entry))
             one.arguments.update(own.arguments)
             one.faults += own.faults
         yield _named(entry, one)
 
 
-def _named(name: Any, state: _State) -> tuple[Any, _State]:
+def _named(name: Any, state: _SaltState) -> tuple[Any, _SaltState]:
     if name is None or isinstance(name, dict | list):
         state.faults.append(("the state's name is not text", "give it one name", state.path))
         return state.id, state
     return name, state
 
 
-def _apply(section: Section, name: Any, state: _State) -> Iterator[Problem]:
+def _apply(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
     line = section.document.line
     if name in SETTINGS:
         message = f"{name} is a setting of the schedule, so it cannot name a job"
@@ -198,7 +198,7 @@ def _apply(section: Section, name: Any, state: _State) -> Iterator[Problem]:
         section.specs[name]["enabled"] = state.function == "enabled"
 
 
-def _present(section: Section, name: Any, state: _State) -> Iterator[Problem]:
+def _present(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
     if name in section.specs:
         message = f"this state replaces the job of the same name on line {section.line(name)}"
         hint, line = "give each state its own name", section.document.line(*state.path)

@@ -1,4 +1,4 @@
-"""One minion's schedule as a file spells it, and the way back from a job to its lines."""
+"""One minion's schedule as a file spells it, with the line of each job and key."""
 
 import enum
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._yaml.builder import Oddity, Path
+from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import TRIGGER_KEYS
@@ -54,10 +54,10 @@ class Section:
     shape: Shape
     specs: dict[Any, Any]
     document: YamlDocument
-    path: Path = ()
+    path: KeyPath = ()
     minion: str | None = None  # or the source, in a store's file
     # A state's keys are scattered: where each job, `(name,)`, and each key, `(name, key)`, is.
-    origins: dict[Path, Path] = attrs.Factory(dict)
+    origins: dict[KeyPath, KeyPath] = attrs.Factory(dict)
     states: dict[Any, Declaration] = attrs.Factory(dict)
     # The line of the string that holds `document`, if it is a listing inside another document.
     outer_line: int | None = None
@@ -76,25 +76,25 @@ class Section:
         self, severity: Severity, code: str, message: str, hint: str, name: Any, key: Any
     ) -> Problem:
         """Make a problem about one of its jobs."""
-        return problem(severity, code, message, hint, job=name, key=key, line=self.line(name, key))
+        return problem(severity, code, message, hint, name, key, line=self.line(name, key))
 
-    def oddities(self) -> Iterator[tuple[Any, Any, Oddity]]:
-        """Yield the name, the key (None for a bare value) and the oddity of odd scalars, once."""
-        found: dict[tuple[Any, Any, Oddity], None] = {}
+    def unquoted(self) -> Iterator[tuple[Any, Any, Unquoted]]:
+        """Yield the name, key (None for a bare value) and kind of each `Unquoted` scalar."""
+        found: dict[tuple[Any, Any, Unquoted], None] = {}
         if self.shape is Shape.STATES:
-            within: dict[Path, list[Oddity]] = {}
-            for path, oddity in self.document.oddities.items():
+            within: dict[KeyPath, list[Unquoted]] = {}
+            for path, unquoted_as in self.document.unquoted.items():
                 for length in range(1, len(path) + 1):
-                    within.setdefault(path[:length], []).append(oddity)
+                    within.setdefault(path[:length], []).append(unquoted_as)
             for (name, *key), origin in self.origins.items():
-                for oddity in within.get(origin, ()) if key and name in self.specs else ():
-                    found[name, key[0], oddity] = None
+                for unquoted_as in within.get(origin, ()) if key and name in self.specs else ():
+                    found[name, key[0], unquoted_as] = None
         else:
             depth = len(self.path)
-            for path, oddity in self.document.oddities.items():
+            for path, unquoted_as in self.document.unquoted.items():
                 if path[:depth] == self.path and len(path) > depth:
                     name, key, *_ = (*path[depth:], None)
-                    found[name, key, oddity] = None
+                    found[name, key, unquoted_as] = None
         return iter(found)
 
 
@@ -103,10 +103,10 @@ def problem(
     code: str,
     message: str,
     hint: str,
-    *,
-    line: int | None,
     job: Any = None,
     key: Any = None,
+    *,
+    line: int | None = None,
 ) -> Problem:
     """Make a problem about a job and a key as the file has them, which may not be text."""
     return Problem(

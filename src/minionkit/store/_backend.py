@@ -49,12 +49,12 @@ class Backend(ABC):
         """A separate copy of what was last saved."""
         return None
 
-    def _keeping(self, data: bytes, label: str) -> AbstractContextManager[str | None]:
+    def _backing_up(self, data: bytes, label: str) -> AbstractContextManager[str | None]:
         """Set aside `data`, which the block may overwrite, and tell where."""
         return nullcontext()
 
-    def _settle(self, data: bytes) -> None:  # noqa: B027
-        """Finish saving `data`, in case its writer was cut off before it could acknowledge."""
+    def _make_durable(self, data: bytes) -> None:  # noqa: B027
+        """Finish saving `data`, in case its writer crashed before fsync."""
 
 
 class MemoryBackend(Backend):

@@ -55,14 +55,17 @@ class FileBackend(Backend):
         like = copy if stored.data is None else target
         # Both are on disk before either is renamed, so a full disk changes nothing. The copy is
         # no hard link, which would share any damage done to the file in place.
-        with self._writing(), _files.staged(data, new, new_copy, like=like) as wait_for_disk:
+        with (
+            self._explaining_errors(),
+            _files.staged(data, new, new_copy, like=like) as wait_for_disk,
+        ):
             saved = _stored(data)  # hashed while the disk is busy
             wait_for_disk()
             if self.load().revision != expected:  # an editor, which takes no lock
                 _files.discard(new, new_copy)
                 return None
             _files.rename(new, target, timeout=self._timeout)
-            with self._finishing():
+            with self._unconfirmed_on_error():
                 _files.rename(new_copy, copy, timeout=self._timeout)
                 _files.sync_folder(os.path.dirname(target))
         self._latest = saved
@@ -73,7 +76,7 @@ class FileBackend(Backend):
         target = self._target()
         lock = target + _LOCK
         with ExitStack() as stack:
-            with self._writing():
+            with self._explaining_errors():
                 _files.make_folder(os.path.dirname(target))
                 try:
                     stack.enter_context(_files.locked(lock, timeout=self._timeout, like=target))
@@ -95,11 +98,11 @@ class FileBackend(Backend):
         return self._read(self._target() + _COPY)
 
     @contextmanager
-    def _keeping(self, data: bytes, label: str) -> Iterator[str]:
+    def _backing_up(self, data: bytes, label: str) -> Iterator[str]:
         target = self._target()
         kept = f"{target}.{label}-{_digest(data)[:8]}"
         try:
-            with self._writing():
+            with self._explaining_errors():
                 self._put(kept, data, like=target)
             yield printable(kept)
         except StoreError as error:
@@ -108,12 +111,12 @@ class FileBackend(Backend):
                 _files.discard(kept)
             raise
 
-    def _settle(self, data: bytes) -> None:
+    def _make_durable(self, data: bytes) -> None:
         if self._last_good() == data:
-            with self._finishing():
+            with self._unconfirmed_on_error():
                 _files.sync_folder(os.path.dirname(self._target()))
             return
-        with self._lock(), self._finishing():
+        with self._lock(), self._unconfirmed_on_error():
             if self.load().data == data:
                 self._put(self._target() + _COPY, data, like=self._path)
 
@@ -138,7 +141,7 @@ class FileBackend(Backend):
             raise StoreError(f"Cannot read {printable(path)}: {_cause(error)}.") from error
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -150,7 +153,7 @@ class FileBackend(Backend):
             ) from error
 
     @contextmanager
-    def _finishing(self) -> Iterator[None]:
+    def _unconfirmed_on_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

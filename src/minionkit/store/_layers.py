@@ -1,72 +1,86 @@
-"""What a reader sees: each name's winning job, validated once for as long as its text stays."""
+"""Builds one schedule from a store's sources, settings and pauses."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs import Job, Problem, Schedule, Settings
+from minionkit.formats._internal import (
+    Section,
+    Shape,
+    aliases_in,
+    check_entry,
+    may_hold_jinja,
+    outside_schedule,
+    problem,
+    quoting_problems,
+    with_line,
+)
+from minionkit.jobs import Job, Problem, Settings
 from minionkit.jobs._internal import SETTINGS, assemble, in_context
-from minionkit.store._format.document import LOCAL, Document, Reading, holds_job
+from minionkit.store._format.document import LOCAL, Parsed
 from minionkit.store._format.lines import Line
-from minionkit.store._specs import Checker, Verdict, problem, unused_settings
+from minionkit.store._results import StoredSchedule
+from minionkit.store._validation import Validator, unused_settings
 
 _UNSET, _PAUSED = Settings(), Settings(enabled=False)
+_Checked = tuple[Job | None, tuple[Problem, ...]]
 
 
-@attrs.frozen(kw_only=True, repr=False)
-class StoredSchedule(Schedule):
-    """A schedule as read from a store. `revision` differs whenever the stored content does."""
+class ScheduleBuilder:
+    """Builds schedules. A job is validated again only if its line or the aliases changed."""
 
-    revision: str
-    _document: Document = attrs.field(eq=False)
+    def __init__(self, validator: Validator) -> None:
+        self._validator = validator
+        self._cache: tuple[object, dict[object, _Checked]] = None, {}  # aliases, and jobs by line
 
-    def sources(self, name: str) -> tuple[str, ...]:
-        """The sources that define a job: first the one it came from, then those that it hides."""
-        return () if name in SETTINGS else self._document.sources_of(name)
-
-
-class Viewer:
-    """Builds schedules, and remembers the last one's verdicts for the next."""
-
-    def __init__(self, checker: Checker) -> None:
-        self._checker = checker
-        self._verdicts: dict[object, Verdict] = {}
-
-    def view(self, reading: Reading, revision: str, notes: tuple[Problem, ...]) -> StoredSchedule:
-        """The schedule that `reading` holds."""
-        document = reading.document
+    def build(self, parsed: Parsed, revision: str, notes: tuple[Problem, ...]) -> StoredSchedule:
+        """The schedule that `parsed` holds."""
+        document = parsed.document
+        whens = aliases_in(document.other_values, self._validator.whens)
+        old_whens, old = self._cache
+        old = old if old_whens == whens else {}
+        new: dict[object, _Checked] = {}
         jobs: dict[str, Job] = {}
-        problems = [*notes, *_strays(reading)]
-        verdicts: dict[object, Verdict] = {}
-        taken = set(SETTINGS)
-        settings = self._settings(reading, LOCAL, problems)
+        problems = [*notes, *_file_problems(parsed)]
+        hidden_problems: list[Problem] = []
+        taken: set[object] = set()
+        settings = self._settings(parsed, LOCAL, problems)
         for source in (LOCAL, *sorted(document.sources)):
             entries = document.entries(source)
             # Local pauses are in the jobs' text, and local settings are the scheduler's to apply.
-            own = _UNSET if source == LOCAL else self._settings(reading, source, problems)
+            own = _UNSET if source == LOCAL else self._settings(parsed, source, problems)
             defaults = None if own == _UNSET else own
             paused = () if source == LOCAL else document.paused.get(source, ())
             for name, line in entries.items():
-                if name in taken:
-                    problems.extend(_shadowed(reading, source, name))
+                if name in SETTINGS:
                     continue
                 overlay = _PAUSED if name in paused else defaults
                 key = (line, overlay) if overlay else line
-                job, found = verdicts[key] = self._verdicts.get(key) or self._judge(line, overlay)
-                if job is not None:
+                job, found = new[key] = old.get(key) or self._check(line, overlay, whens)
+                if name in taken:
+                    problems.append(_shadowed(parsed, source, name))
+                elif job is not None:
                     jobs[name] = job
                 if found:
+                    report = hidden_problems if name in taken else problems
                     left = in_context(in_context(list(found), settings), own)
-                    problems.extend(_located(reading, source, name, each) for each in left)
+                    report += [_located(parsed, source, name, each) for each in left]
             taken.update(entries)
-        self._verdicts = verdicts  # replaced whole, so that threads need no lock
+        self._cache = whens, new  # replaced whole, so that threads need no lock
         return StoredSchedule(
-            jobs=jobs, settings=settings, problems=problems, revision=revision, document=document
+            jobs=jobs,
+            settings=settings,
+            problems=map(_as_warning, problems),
+            hidden_problems=tuple(map(_as_warning, hidden_problems)),
+            revision=revision,
+            document=document,
         )
 
-    def _judge(self, line: Line, overlay: Settings | None) -> Verdict:
-        job, problems = self._checker.job(line.key, line.value)
+    def _check(self, line: Line, overlay: Settings | None, whens: dict[str, Any]) -> _Checked:
+        functions, jinja = self._validator.functions, may_hold_jinja(line.text.decode())
+        job, problems = check_entry(line.key, line.value, functions, whens, jinja)
         if job is None or overlay is None:
             return job, problems
         fields = vars(job) | {
@@ -76,37 +90,44 @@ class Viewer:
         }
         return assemble(job.name, fields, job.warnings), problems
 
-    def _settings(self, reading: Reading, source: str, problems: list[Problem]) -> Settings:
+    def _settings(self, parsed: Parsed, source: str, problems: list[Problem]) -> Settings:
         """The settings of `source`. Adds what is wrong with them to `problems`."""
-        entries = reading.document.entries(source)
-        settings, found = self._checker.settings(entries)
-        problems += [_located(reading, source, each.job or each.key, each) for each in found]
+        entries = parsed.document.entries(source)
+        settings, found = self._validator.settings(entries)
+        problems += [_located(parsed, source, each.job or each.key, each) for each in found]
         problems += unused_settings(source, entries)
         return settings
 
 
-def _located(reading: Reading, source: str, name: object, found: Problem) -> Problem:
-    return attrs.evolve(found, line=reading.line(source, name, found.key))
+def _located(parsed: Parsed, source: str, name: object, found: Problem) -> Problem:
+    place = ("schedule",) if source == LOCAL else ("minionkit", "sources", source)
+    return with_line(found, name, lambda *path: parsed.line(*place, *path))
 
 
-def _strays(reading: Reading) -> Iterator[Problem]:
-    """Keys that are kept and ignored, where a slip of the hand may have hidden jobs or pauses."""
-    for key, line in reading.document.other_keys.items():
-        if holds_job(line.value):
-            message = f"{quoted(key)} stands outside `schedule:`, so no job in it runs"
-            hint = "check its spelling and its indentation"
-            found = problem("warning", "misplaced-job", None, message, hint)
-            yield attrs.evolve(found, line=reading.line_at(key))
-    for key in reading.document.other_own_keys:
+def _file_problems(parsed: Parsed) -> Iterator[Problem]:
+    """What is wrong outside the jobs, and with the quoting of hand-written YAML."""
+    yaml, top = parsed.yaml, parsed.document.other_values
+    if yaml:
+        top = yaml.value  # the very objects that its aliases refer to
+        section = Section(Shape.CONFIG, top["schedule"], yaml, ("schedule",))
+        yield from quoting_problems(section)
+    yield from outside_schedule(top, parsed.line, yaml.is_aliased if yaml else lambda _: False)
+    for key in parsed.document.other_own_keys:
         message = f"{quoted(key)} under `minionkit:` is unknown, so it has no effect"
-        hint = "the keys there are version, paused and sources"
-        found = problem("warning", "unknown-key", None, message, hint)
-        yield attrs.evolve(found, line=reading.line_at("minionkit", key))
+        hint, line = "the keys there are version, paused and sources", parsed.line("minionkit", key)
+        yield problem("warning", "unknown-key", message, hint, line=line)
 
 
-def _shadowed(reading: Reading, source: str, name: str) -> Iterator[Problem]:
-    if name not in SETTINGS:
-        winner = reading.document.sources_of(name)[0]
-        message = f"the job from {quoted(source)} is hidden by the one from {quoted(winner)}"
-        hint = "remove or rename one of them, unless this is meant"
-        yield _located(reading, source, name, problem("warning", "shadowed", name, message, hint))
+def _as_warning(found: Problem) -> Problem:
+    """A store has its own public code and severity for a job in the wrong place."""
+    if (found.severity, found.code) == ("error", "outside-schedule"):
+        return attrs.evolve(found, severity="warning", code="misplaced-job")
+    return found
+
+
+def _shadowed(parsed: Parsed, source: str, name: str) -> Problem:
+    winner = parsed.document.sources_of(name)[0]
+    message = f"the job from {quoted(source)} is hidden by the one from {quoted(winner)}"
+    hint = "remove or rename one of them, unless this is meant"
+    found = problem("warning", "shadowed", message, hint, name)
+    return _located(parsed, source, name, found)

@@ -6,14 +6,15 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
+from minionkit.formats._internal import problem
 from minionkit.jobs import InvalidJob, Problem
 from minionkit.jobs._internal import SETTINGS, BadValue, flag, in_context
 from minionkit.store._errors import JobNotFound, StoreError
-from minionkit.store._format.document import INTERNAL, LOCAL, Document, home_of
+from minionkit.store._format.document import INTERNAL, LOCAL, StoreDocument, home_of
 from minionkit.store._format.lines import Line, make_line
 from minionkit.store._format.salt_spelling import RENAMED
 from minionkit.store._results import Changes
-from minionkit.store._specs import Accepted, Checker, problem, unused_settings
+from minionkit.store._validation import Accepted, Validator, unused_settings
 
 _SWITCH = "enabled"  # both a job's key and the setting for the whole schedule
 
@@ -21,11 +22,10 @@ _SWITCH = "enabled"  # both a job's key and the setting for the whole schedule
 class Draft:
     """A copy of a document, with writes applied one after another. Dropped if one raises."""
 
-    def __init__(self, base: Document, checker: Checker) -> None:
+    def __init__(self, base: StoreDocument, validator: Validator) -> None:
         self._base = base
-        self._checker = checker
-        # Each source and name, in order. Every edit must note here, or it may not be saved.
-        self.written: dict[tuple[str, Any], None] = {}
+        self._validator = validator
+        self._touched: dict[tuple[str, Any], None] = {}  # each source and name, for changes()
         self._warnings: list[Problem] = []
         self.document = attrs.evolve(
             base,
@@ -54,13 +54,13 @@ class Draft:
             elif not self._discard(name) and name not in SETTINGS:
                 self._warn("nothing-removed", name, *self._why_not_removable(name))
         try:
-            accepted = self._checker.accept(merged)
+            accepted = self._validator.for_document(self._base).accept(merged.items())
         except InvalidJob as error:
             raise InvalidJob((*self._nothing_to_patch(error), *error.problems)) from None
         for name in merged:
             patch = patches[name]
             if name == _SWITCH or (isinstance(patch, dict) and _SWITCH in patch):
-                self._mark_paused(home_of(name), name, False)  # the caller takes the switch over
+                self._mark_paused(home_of(name), name, False)  # setting `enabled` ends a pause
         self.put(accepted)
 
     def sync(self, source: str, accepted: Accepted) -> None:
@@ -103,12 +103,12 @@ class Draft:
 
     def changes(self, revision: str) -> Changes:
         """How the document now differs from its base."""
-        verdicts = [(_label(name), self._verdict(source, name)) for source, name in self.written]
+        outcomes = [(_label(name), self._outcome(source, name)) for source, name in self._touched]
 
         def names(wanted: str) -> tuple[str, ...]:
-            return tuple(dict.fromkeys(name for name, verdict in verdicts if verdict == wanted))
+            return tuple(dict.fromkeys(name for name, outcome in outcomes if outcome == wanted))
 
-        jobs = dict.fromkeys(name for name, _ in verdicts if name not in SETTINGS)
+        jobs = dict.fromkeys(name for name, _ in outcomes if name not in SETTINGS)
         return Changes(
             added=names("added"),
             changed=names("changed"),
@@ -119,12 +119,12 @@ class Draft:
         )
 
     def _in_context(self, source: str, warnings: list[Problem]) -> list[Problem]:
-        """Drop the warnings that the settings of `source` answer."""
+        """Drop the warnings that the settings of `source` make untrue."""
         if not warnings:
             return warnings
-        return in_context(warnings, self._checker.settings(self.document.entries(source))[0])
+        return in_context(warnings, self._validator.settings(self.document.entries(source))[0])
 
-    def _verdict(self, source: str, name: str) -> str:
+    def _outcome(self, source: str, name: str) -> str:
         before, after = self._base, self.document
         old, new = before.entries(source).get(name), after.entries(source).get(name)
         if _same_line(old, new):
@@ -136,10 +136,10 @@ class Draft:
         return "added" if new else "removed"
 
     def _replace(self, source: str, line: Line) -> None:
-        """Store a new definition, under the pause of the old one."""
+        """Store a new definition, and keep the pause of the old one."""
         name = line.key
         if source in (LOCAL, INTERNAL) and name in self.document.paused.get(source, ()):
-            # Here the file's own switch is the truth, since Salt and editors flip only that.
+            # The job's own `enabled` decides, since Salt and editors change only that.
             if _is_off(self.document.schedule.get(name)):
                 line = _switched(line, on=False)
             else:
@@ -147,7 +147,7 @@ class Draft:
         self._set(source, line)
 
     def _set(self, source: str, line: Line) -> None:
-        self.written[source, line.key] = None
+        self._touched[source, line.key] = None
         if source not in (LOCAL, INTERNAL):
             self.document.sources.setdefault(source, {})
         entries = self.document.entries(source)
@@ -162,7 +162,7 @@ class Draft:
             self.document.sources.pop(source, None)
 
     def _mark_paused(self, source: str, name: str, is_paused: bool) -> None:
-        self.written[source, name] = None
+        self._touched[source, name] = None
         paused = self.document.paused
         names = paused.pop(source, frozenset())
         if is_paused != (name in names):
@@ -198,13 +198,13 @@ class Draft:
         return f"there is no job named {quoted(name)} to remove", "check the name"
 
     def _nothing_to_patch(self, error: InvalidJob) -> list[Problem]:
-        """Explain why a partial spec was judged alone."""
+        """Explain why a partial spec was validated as a whole job."""
         problems = []
         for name in dict.fromkeys(found.job for found in error.problems):
             if name not in self.document.schedule and (sources := self.document.sources_of(name)):
                 message = f"merge() cannot patch it: it comes from the source {quoted(sources[0])}"
                 hint = "sync that source, or put() a whole local job over it"
-                problems.append(problem("error", "other-source", name, message, hint))
+                problems.append(problem("error", "other-source", message, hint, name))
         return problems
 
     def _source_of_job(self, name: str) -> str:
@@ -214,7 +214,7 @@ class Draft:
         return sources[0]
 
     def _warn(self, code: str, name: str, message: str, hint: str) -> None:
-        self._warnings.append(problem("warning", code, _label(name), message, hint))
+        self._warnings.append(problem("warning", code, message, hint, name))
 
 
 def _label(key: object) -> str:
@@ -251,7 +251,7 @@ def _is_off(line: Line | None) -> bool:
     try:
         return not flag(value)
     except BadValue:
-        return True  # an unreadable switch runs nothing
+        return True  # an unreadable `enabled` counts as off
 
 
 def _switched(line: Line, *, on: bool) -> Line:

@@ -1,8 +1,44 @@
-"""What a write did."""
+"""What a store's methods return."""
 
 import attrs
 
-from minionkit.jobs import Problem
+from minionkit.jobs import Problem, Schedule
+from minionkit.jobs._internal import SETTINGS
+from minionkit.store._format.document import StoreDocument
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class StoredSchedule(Schedule):
+    """A schedule as read from a store. `revision` differs whenever the stored content does.
+
+    `hidden_problems` are those of the jobs that another source hides, which may surface one day.
+    """
+
+    revision: str
+    hidden_problems: tuple[Problem, ...] = ()
+    _document: StoreDocument = attrs.field(eq=False)
+
+    def sources(self, name: str) -> tuple[str, ...]:
+        """The sources that define a job: first the one it came from, then those that it hides."""
+        return () if name in SETTINGS else self._document.sources_of(name)
+
+
+@attrs.frozen(kw_only=True)
+class Recovery:
+    """Whether `recover()` restored anything, and where it kept the damaged content.
+
+    It is true if it restored, and `str()` tells the outcome in a sentence.
+    """
+
+    restored: bool
+    kept: str | None = None
+    message: str
+
+    def __bool__(self) -> bool:
+        return self.restored
+
+    def __str__(self) -> str:
+        return self.message
 
 
 @attrs.frozen(kw_only=True)

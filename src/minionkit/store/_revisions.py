@@ -3,19 +3,19 @@
 import attrs
 
 from minionkit._messages import quoted
+from minionkit.formats._internal import problem
 from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import DamagedStore, StoreError
-from minionkit.store._format.document import Damage, Document, Reading, read
-from minionkit.store._specs import problem
+from minionkit.store._format.document import Parsed, StoreDocument, read
 
 
 @attrs.frozen(eq=False)
-class State:
+class Revision:
     """One revision, parsed, and what it lacks of the last good copy."""
 
     stored: Stored
-    reading: Reading
+    parsed: Parsed
     dropped: tuple[str, ...] = ()  # the sources that another program's rewrite left out
     is_deleted: bool = False
     is_own_write: bool = False  # so its data is exactly what its document encodes to
@@ -31,18 +31,18 @@ class State:
             hint = f"sync them again; they are still in {kept or 'the last good copy'}"
         else:
             return ()
-        return (problem("warning", code, None, message, hint),)
+        return (problem("warning", code, message, hint),)
 
 
-class Reader:
-    """Its caches are immutable values, so threads and forked children need no lock for them."""
+class RevisionCache:
+    """Caches the last parsed revision, as an immutable value: threads and forks need no lock."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._state: State | None = None
+        self._state: Revision | None = None
         self._damage: tuple[str, str] | None = None  # a revision, and what is wrong with it
 
-    def open(self, stored: Stored) -> State:
+    def open(self, stored: Stored) -> Revision:
         """Parse `stored`, or raise DamagedStore."""
         if stored.data is None:
             return self._open_missing(stored)
@@ -51,25 +51,25 @@ class Reader:
             return state
         if damage and damage[0] == stored.revision:
             raise self._damaged(damage[1])
-        earlier = state.reading.document if state else None
+        earlier = state.parsed.document if state else None
         try:
-            reading = read(stored.data, str(self._backend), earlier)
-        except Damage as error:
+            parsed = read(stored.data, str(self._backend), earlier)
+        except DamagedStore as error:
             self._damage = stored.revision, str(error)
             raise self._damaged(str(error)) from None
-        self._state = state = State(stored, reading, self._dropped(reading))
+        self._state = state = Revision(stored, parsed, self._dropped(parsed))
         return state
 
-    def saved(self, stored: Stored, document: Document) -> None:
+    def saved(self, stored: Stored, document: StoreDocument) -> None:
         """Remember our own write, which then needs no parsing."""
-        self._state = State(stored, Reading(document), is_own_write=True)
+        self._state = Revision(stored, Parsed(document), is_own_write=True)
 
-    def good_copy(self) -> tuple[bytes, Document] | None:
+    def good_copy(self) -> tuple[bytes, StoreDocument] | None:
         """The backend's copy of the last write, if it is there and whole."""
         copy = self._copy()
         try:
             return (copy, read(copy, str(self._backend)).document) if copy else None
-        except Damage:
+        except DamagedStore:
             return None
 
     def _copy(self) -> bytes | None:
@@ -77,19 +77,19 @@ class Reader:
             return self._backend._last_good()
         except StoreError as error:
             if isinstance(error.__cause__, PermissionError):
-                return None  # whoever may read the file need not be let into its copy
+                return None  # whoever may read the file may lack the right to read its copy
             raise
 
-    def _open_missing(self, stored: Stored) -> State:
+    def _open_missing(self, stored: Stored) -> Revision:
         if self._backend._last_good() is None:
-            return State(stored, Reading(Document()))
-        # The very first write may have come between the two looks.
+            return Revision(stored, Parsed(StoreDocument()))
+        # The very first write may have come between the two reads.
         if (again := self._backend.load()).data is not None:
             return self.open(again)
-        return State(stored, Reading(Document()), is_deleted=True)
+        return Revision(stored, Parsed(StoreDocument()), is_deleted=True)
 
-    def _dropped(self, reading: Reading) -> tuple[str, ...]:
-        copy = None if reading.is_ours else self.good_copy()
+    def _dropped(self, parsed: Parsed) -> tuple[str, ...]:
+        copy = None if parsed.is_ours else self.good_copy()
         return tuple(sorted(copy[1].sources)) if copy else ()
 
     def _damaged(self, reason: str) -> StoreError:

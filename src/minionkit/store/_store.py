@@ -5,7 +5,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import attrs
@@ -13,33 +13,26 @@ import attrs
 from minionkit._checks import seconds
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.formats._internal import problem
 from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
-from minionkit.store._errors import Conflict
+from minionkit.store._errors import Conflict, DamagedStore
 from minionkit.store._file_backend import FileBackend
-from minionkit.store._layers import StoredSchedule, Viewer
+from minionkit.store._format.document import StoreDocument
+from minionkit.store._layers import ScheduleBuilder
 from minionkit.store._merge import Draft
-from minionkit.store._recovery import Recovery, try_to_recover
-from minionkit.store._results import Changes
-from minionkit.store._revisions import Reader, State
-from minionkit.store._specs import Checker, problem
-from minionkit.store._splice import splice
+from minionkit.store._results import Changes, Recovery, StoredSchedule
+from minionkit.store._revisions import Revision, RevisionCache
 from minionkit.store._transaction import Edit, Transaction, Writer
+from minionkit.store._validation import Validator
 
 _log = logging.getLogger("minionkit.store")
 
 
 class _Plan(NamedTuple):
-    state: State
+    state: Revision
     draft: Draft
     changes: Changes
-
-    def encode(self) -> bytes:
-        state, document = self.state, self.draft.document
-        spliced = None
-        if state.is_own_write and (data := state.stored.data):
-            spliced = splice(data, state.reading.document, document, self.draft.written)
-        return spliced or document.encode()
 
 
 class ScheduleStore(Writer[Changes]):
@@ -59,9 +52,9 @@ class ScheduleStore(Writer[Changes]):
     ) -> None:
         self._timeout = seconds("timeout", timeout, allow_zero=True)
         self._backend = _backend_for(path, self._timeout)
-        self._checker = Checker(functions, whens)
-        self._reader = Reader(self._backend)
-        self._viewer = Viewer(self._checker)
+        self._validator = Validator(functions, whens)
+        self._revisions = RevisionCache(self._backend)
+        self._builder = ScheduleBuilder(self._validator)
         self._schedule: StoredSchedule | None = None
 
     def __repr__(self) -> str:
@@ -72,11 +65,11 @@ class ScheduleStore(Writer[Changes]):
 
         Invalid jobs are left out and reported in `problems`. Raises DamagedStore or StoreError.
         """
-        state = self._reader.open(self._backend.load())
+        state = self._revisions.open(self._backend.load())
         schedule, revision = self._schedule, state.stored.revision
         if schedule is None or schedule.revision != revision:
             notes = state.loss()
-            self._schedule = schedule = self._viewer.view(state.reading, revision, notes)
+            self._schedule = schedule = self._builder.build(state.parsed, revision, notes)
             self._warn(notes)
         return schedule
 
@@ -91,7 +84,7 @@ class ScheduleStore(Writer[Changes]):
         """
         if not isinstance(expected, str | None):
             raise UsageError(f"expected must be a schedule's revision, not {quoted(expected)}")
-        transaction = Transaction(self._checker)
+        transaction = Transaction(self._validator, self._load_document)
         try:
             yield transaction
         finally:
@@ -103,42 +96,72 @@ class ScheduleStore(Writer[Changes]):
 
         A healthy store is left alone. Raises DamagedStore if there is no good copy to restore.
         """
-        pause = self._pauses()
-        while (recovery := try_to_recover(self._backend, self._reader)) is None:
-            next(pause)
+        delays = self._retry_delays()
+        while (recovery := self._try_to_recover()) is None:
+            next(delays)
         if recovery.restored:
             _log.warning("%s", recovery)
         return recovery
+
+    def has_good_copy(self) -> bool:
+        """Tell whether a copy of the last write is kept for `recover()`. May raise StoreError."""
+        return self._backend._last_good() is not None
+
+    def _try_to_recover(self) -> Recovery | None:
+        """Recover if need be. None if the content changed meanwhile."""
+        backend, stored = self._backend, self._backend.load()
+        with suppress(DamagedStore):
+            if not (state := self._revisions.open(stored)).is_deleted:
+                health = "is healthy" if state.stored.data else "has never been written"
+                return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
+        with backend._lock():
+            if backend.load().revision != stored.revision:
+                return None
+            if (copy := self._revisions.good_copy()) is None:
+                raise DamagedStore(
+                    f"{backend} is damaged, and there is no good copy to restore; nothing was "
+                    "changed. Repair it by hand, or move it away to start with an empty schedule."
+                )
+            data = stored.data
+            with nullcontext() if data is None else backend._backing_up(data, "damaged") as kept:
+                if backend.save(copy[0], expected=stored.revision) is None:
+                    return None
+        where = f" The damaged content is at {kept}." if kept else ""
+        message = f"Restored the last acknowledged write to {backend}.{where}"
+        return Recovery(restored=True, kept=kept, message=message)
+
+    def _load_document(self) -> StoreDocument:
+        return self._revisions.open(self._backend.load()).parsed.document
 
     def _submit(self, edit: Edit) -> Changes:
         return self._commit([edit], None, False)
 
     def _commit(self, edits: Sequence[Edit], expected: str | None, dry_run: bool) -> Changes:
-        # The first plan is made without the lock, so a refused or idle write never needs it.
+        # The first plan is made without the lock, so a refused or no-op write never needs it.
         plan = self._plan(edits, expected)
         if dry_run:
             return plan.changes
         saved = None
         if plan.changes:
             with self._backend._lock():
-                pause = self._pauses()
+                delays = self._retry_delays()
                 while plan.changes and (saved := self._save(plan)) is None:
-                    next(pause)
+                    next(delays)
                     plan = self._plan(edits, expected)
         if not saved:
-            self._settle(plan.state)
+            self._make_durable(plan.state)
         changes = saved or plan.changes
         self._warn(changes.warnings)
         return changes
 
     def _plan(self, edits: Sequence[Edit], expected: str | None) -> _Plan:
-        state = self._reader.open(self._backend.load())
+        state = self._revisions.open(self._backend.load())
         if expected is not None and expected != state.stored.revision:
             raise Conflict(
                 f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "
                 "written. Read it again."
             )
-        draft = Draft(state.reading.document, self._checker)
+        draft = Draft(state.parsed.document, self._validator)
         for edit in edits:
             edit(draft)
         return _Plan(state, draft, draft.changes(state.stored.revision))
@@ -146,33 +169,33 @@ class ScheduleStore(Writer[Changes]):
     def _save(self, plan: _Plan) -> Changes | None:
         """Commit a plan, or return None if another writer came first."""
         state, draft, changes = plan
-        data = plan.encode()
+        data = draft.document.encode()
         with ExitStack() as kept:
             notes = tuple(self._set_aside(state, kept))
             revision = self._backend.save(data, expected=state.stored.revision)
         if revision is None:
             return None
-        self._reader.saved(Stored(data, revision), draft.document)
+        self._revisions.saved(Stored(data, revision), draft.document)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
 
-    def _settle(self, state: State) -> None:
-        """An idle write may repeat one that was cut off, and returning acknowledges that one."""
+    def _make_durable(self, state: Revision) -> None:
+        """A no-op write may be a retry of a write that crashed before fsync, so fsync now."""
         data = state.stored.data
-        if data and (state.is_own_write or data == state.reading.document.encode()):
-            self._backend._settle(data)
+        if data and (state.is_own_write or data == state.parsed.document.encode()):
+            self._backend._make_durable(data)
 
-    def _set_aside(self, state: State, kept: ExitStack) -> Iterator[Problem]:
-        """Keep whatever overwriting `state` would lose, and tell of it."""
+    def _set_aside(self, state: Revision, kept: ExitStack) -> Iterator[Problem]:
+        """Keep whatever overwriting `state` would lose, and return a warning for each."""
         backend = self._backend
-        if state.stored.data and (loss := state.reading.would_lose):
-            where = kept.enter_context(backend._keeping(state.stored.data, "original"))
+        if state.stored.data and (loss := state.parsed.would_lose):
+            where = kept.enter_context(backend._backing_up(state.stored.data, "original"))
             message = f"the text was rewritten with one job a line, and {loss}"
             hint = f"the original is at {where}" if where else "keep an annotated copy of your own"
-            yield problem("warning", "original-kept", None, message, hint)
+            yield problem("warning", "original-kept", message, hint)
         if state.loss() and (copy := backend._last_good()):
-            yield from state.loss(kept.enter_context(backend._keeping(copy, "dropped")))
+            yield from state.loss(kept.enter_context(backend._backing_up(copy, "dropped")))
 
-    def _pauses(self) -> Iterator[None]:
+    def _retry_delays(self) -> Iterator[None]:
         """Each step waits before another try. Raises Conflict when the time is up."""
         deadline = time.monotonic() + self._timeout
         yield  # under a lock the second try succeeds, so it comes at once

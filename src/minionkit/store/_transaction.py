@@ -6,29 +6,42 @@ from typing import Any, Generic, TypeVar
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.formats._internal import problem
 from minionkit.jobs import InvalidJob, Job
-from minionkit.store._format.document import INTERNAL, home_of, is_source_name
+from minionkit.store._format.document import INTERNAL, StoreDocument, home_of, is_source_name
 from minionkit.store._merge import Draft
 from minionkit.store._results import Changes
-from minionkit.store._specs import Checker, copy_patch, problem
+from minionkit.store._validation import Accepted, Validator, copy_patch
 
 Edit = Callable[[Draft], None]
 _Result = TypeVar("_Result")
 
 
 class Writer(ABC, Generic[_Result]):
-    """Checks each write as far as it can alone, and hands it on as an edit for the latest state."""
+    """The writing methods. Each validates its arguments, then submits an edit to apply later."""
 
-    _checker: Checker
+    _validator: Validator
 
     @abstractmethod
     def _submit(self, edit: Edit) -> _Result: ...
 
+    @abstractmethod
+    def _load_document(self) -> StoreDocument: ...
+
+    def _accept(self, entries: list[tuple[str, Any]], *, settings: bool = True) -> Accepted:
+        try:
+            return self._validator.accept(entries, settings=settings)
+        except InvalidJob as error:
+            if all(found.key != "when" for found in error.problems):
+                raise
+        # The time may be an alias that the file defines. Only then is the file read this early.
+        return self._validator.for_document(self._load_document()).accept(
+            entries, settings=settings
+        )
+
     def put(self, name: str, spec: Mapping[str, Any] | Job) -> _Result:
         """Add or replace one job: an internal one if `name` starts with `__`, else a local one."""
-        if not isinstance(name, str):
-            raise InvalidJob(self._checker.job(name, spec)[1])
-        accepted = self._checker.accept({name: spec}, settings=False)
+        accepted = self._accept([(name, spec)], settings=False)
         return self._submit(lambda draft: draft.put(accepted))
 
     def remove(self, name: str) -> _Result:
@@ -55,7 +68,7 @@ class Writer(ABC, Generic[_Result]):
             raise UsageError(f"a source needs a short name such as 'pillar', not {quoted(source)}")
         _check_mapping("sync", jobs)
         _check_belonging(source, jobs)
-        accepted = self._checker.accept(jobs)
+        accepted = self._accept(list(jobs.items()))
         return self._submit(lambda draft: draft.sync(source, accepted))
 
     def pause(self, name: str) -> _Result:
@@ -80,8 +93,8 @@ class Writer(ABC, Generic[_Result]):
 class Transaction(Writer[None]):
     """Writes that take effect together when the `with` block of `store.transaction()` ends."""
 
-    def __init__(self, checker: Checker) -> None:
-        self._checker = checker
+    def __init__(self, validator: Validator, load: Callable[[], StoreDocument]) -> None:
+        self._validator, self._load = validator, load
         self._edits: list[Edit] = []
         self._is_open = True
         self._changes: Changes | None = None
@@ -92,6 +105,9 @@ class Transaction(Writer[None]):
         if self._changes is None:
             raise UsageError("a transaction has changes only after its `with` block has succeeded")
         return self._changes
+
+    def _load_document(self) -> StoreDocument:
+        return self._load()
 
     def _submit(self, edit: Edit) -> None:
         if not self._is_open:
@@ -114,8 +130,8 @@ def _check_mapping(method: str, value: object) -> None:
 
 
 def _check_belonging(source: str, jobs: Mapping[str, Any]) -> None:
-    strays = [name for name in jobs if (home_of(name) == INTERNAL) != (source == INTERNAL)]
-    if not strays:
+    foreign = [name for name in jobs if (home_of(name) == INTERNAL) != (source == INTERNAL)]
+    if not foreign:
         return
     if source == INTERNAL:
         message = "the source 'internal' holds only names that start with '__'"
@@ -126,5 +142,5 @@ def _check_belonging(source: str, jobs: Mapping[str, Any]) -> None:
         )
         hint = "rename it, or write it with put() or sync('internal', ...)"
     raise InvalidJob(
-        [problem("error", "wrong-source", str(name), message, hint) for name in strays]
+        [problem("error", "wrong-source", message, hint, str(name)) for name in foreign]
     )

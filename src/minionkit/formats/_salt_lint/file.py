@@ -18,7 +18,7 @@ from minionkit.formats._salt_lint.jobs import (
 from minionkit.formats._salt_lint.times import time_quirks, window_quirks
 from minionkit.formats._section import DATA_KEYS, Quirk, Section, Shape, problem
 from minionkit.formats._shapes import store_sections
-from minionkit.formats._yaml.builder import Oddity
+from minionkit.formats._yaml.builder import Unquoted
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem, Schedule
 
@@ -61,12 +61,12 @@ def _reads_alike_as_yaml(document: YamlDocument) -> bool:
 
 
 def section_problems(
-    section: Section, schedule: Schedule, whens: dict[str, Any], *, is_pillar: bool, prefix: str
+    section: Section, schedule: Schedule, whens: dict[str, Any], is_pillar: bool, prefix: str
 ) -> Iterator[Problem]:
     """Yield the warnings about a section's settings and its valid jobs."""
     unquoted: dict[Any, list[Quirk]] = {}
-    for name, key, oddity in section.oddities():
-        if oddity is Oddity.BASE60:
+    for name, key, unquoted_as in section.unquoted():
+        if unquoted_as is Unquoted.BASE60:
             in_job = name in schedule.jobs
             unquoted.setdefault(name if in_job else None, []).append(
                 _base60(key if in_job else name)

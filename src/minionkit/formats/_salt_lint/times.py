@@ -1,4 +1,4 @@
-"""Where Salt 3008 reads a time otherwise. Each is put to the library that Salt would put it to."""
+"""Finds times that Salt 3008 reads differently, by asking the libraries that Salt uses."""
 
 import re
 from collections.abc import Iterator

@@ -14,34 +14,34 @@ from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._yaml.decode import MAX_BYTES
 
-MAX_DEPTH = 100
+MAX_NESTING = 100
 MAX_VALUES = 5_000_000
 # Aliases may add 1 MiB to any file, and more to a large one whose every job shares some defaults.
 ALIAS_ALLOWANCE = 2**20
 ALIAS_RATIO = 50
 
-Path = tuple[Any, ...]
+KeyPath = tuple[Any, ...]
 
 MERGE = object()  # the key `<<`
 _NO_KEY = object()
 
 
-class Oddity(enum.Enum):
-    """A way of writing a scalar that its value alone does not show."""
+class Unquoted(enum.Enum):
+    """A kind of scalar that means something else, or may, because it has no quotes."""
 
     BASE60 = enum.auto()  # unquoted 17:00
     TEMPLATE = enum.auto()  # unquoted text with {{ or {% in it
 
 
 @attrs.define
-class Marks:
-    """The lines and oddities of each container's entries, by the container's id and the key."""
+class Positions:
+    """The line and `Unquoted` kind of each entry, by its container's id and its key."""
 
     lines: dict[int, dict[Any, int]] = attrs.Factory(dict)
-    oddities: dict[int, dict[Any, Oddity]] = attrs.Factory(dict)
+    unquoted: dict[int, dict[Any, Unquoted]] = attrs.Factory(dict)
     aliased: set[int] = attrs.Factory(set)  # the containers that an alias refers to
 
-    def line(self, value: Any, path: Path) -> int | None:
+    def line(self, value: Any, path: KeyPath) -> int | None:
         """Return the line of the deepest key of `path` that exists under `value`."""
         line = None
         for key in path:
@@ -51,19 +51,19 @@ class Marks:
             line, value = lines[key], value[key]
         return line
 
-    def find(self, value: Any, path: Path = ()) -> Iterator[tuple[Path, Oddity]]:
-        """Yield each odd scalar under `value`, with its path."""
-        if not self.oddities or not isinstance(value, dict | list):
+    def find(self, value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Unquoted]]:
+        """Yield each `Unquoted` scalar under `value`, with its path."""
+        if not self.unquoted or not isinstance(value, dict | list):
             return
-        for key, oddity in self.oddities.get(id(value), {}).items():
-            yield (*path, key), oddity
+        for key, unquoted_as in self.unquoted.get(id(value), {}).items():
+            yield (*path, key), unquoted_as
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(item, dict | list):
                 yield from self.find(item, (*path, key))
 
 
 @attrs.define
-class _Open:
+class _OpenContainer:
     """A mapping or list whose end has not been reached."""
 
     value: Any
@@ -81,18 +81,18 @@ class _Anchored:
     value: Any
     size: int
     height: int = 0
-    oddity: Oddity | None = None
+    unquoted_as: Unquoted | None = None
 
 
 class Builder:
     """Takes the starts, scalars, aliases and ends of documents, in order."""
 
     def __init__(self, alias_room: int) -> None:
-        self.marks = Marks()
+        self.positions = Positions()
         self.salt_refuses: dict[tuple[str, str, int], None] = {}  # cause, hint, line
-        self._open = [_Open([], 1, None, 0)]
+        self._open = [_OpenContainer([], 1, None, 0)]
         self._anchors: dict[str, _Anchored] = {}
-        self._merged: list[Any] = []  # kept alive, so that the ids in `marks` stay theirs
+        self._merged: list[Any] = []  # kept alive, so that the ids in `positions` stay theirs
         self._values = 0
         self._size = 0  # roughly in characters, as if every alias were written out
         self._alias_room = alias_room
@@ -112,9 +112,9 @@ class Builder:
 
     def start(self, container: Any, line: int, anchor: str | None = None) -> None:
         """Begin filling an empty dict or list."""
-        if len(self._open) > MAX_DEPTH:
+        if len(self._open) > MAX_NESTING:
             raise too_deep(line)
-        self._open.append(_Open(container, line, anchor, self._size))
+        self._open.append(_OpenContainer(container, line, anchor, self._size))
         self._size += 2
 
     def end(self) -> None:
@@ -123,7 +123,7 @@ class Builder:
         if done.merges:
             self._merge(done)
         if done.lines:
-            self.marks.lines[id(done.value)] = done.lines
+            self.positions.lines[id(done.value)] = done.lines
         if done.anchor:
             size = self._size - done.size_before
             self._anchors[done.anchor] = _Anchored(done.value, size, done.height)
@@ -135,13 +135,13 @@ class Builder:
         size: int,
         line: int,
         anchor: str | None = None,
-        oddity: Oddity | None = None,
+        unquoted_as: Unquoted | None = None,
     ) -> None:
         """Add a key or a value that took `size` characters to write."""
         self._size += size + 2
         if anchor:
-            self._anchors[anchor] = _Anchored(value, size + 2, oddity=oddity)
-        self._add(value, line, oddity)
+            self._anchors[anchor] = _Anchored(value, size + 2, unquoted_as=unquoted_as)
+        self._add(value, line, unquoted_as)
 
     def alias(self, anchor: str, line: int) -> None:
         """Add the value that `anchor` named. It is shared, not copied."""
@@ -157,13 +157,13 @@ class Builder:
                 code="too-large",
                 line=line,
             )
-        if len(self._open) + target.height - 1 > MAX_DEPTH:
+        if len(self._open) + target.height - 1 > MAX_NESTING:
             raise too_deep(line)
         if target.height:
-            self.marks.aliased.add(id(target.value))
+            self.positions.aliased.add(id(target.value))
             self._add_container(target.value, line, target.height)
         else:
-            self._add(target.value, line, target.oddity)
+            self._add(target.value, line, target.unquoted_as)
 
     def _unknown_alias(self, anchor: str, line: int) -> FormatError:
         if any(container.anchor == anchor for container in self._open):
@@ -186,7 +186,7 @@ class Builder:
             parent.height = height + 1
         self._add(value, line, None)
 
-    def _add(self, value: Any, line: int, oddity: Oddity | None) -> None:
+    def _add(self, value: Any, line: int, unquoted_as: Unquoted | None) -> None:
         self._values += 1
         if self._values > MAX_VALUES:
             raise FormatError(
@@ -212,10 +212,10 @@ class Builder:
             return
         else:
             parent.value[key] = value
-        if oddity:
-            self.marks.oddities.setdefault(id(parent.value), {})[key] = oddity
+        if unquoted_as:
+            self.positions.unquoted.setdefault(id(parent.value), {})[key] = unquoted_as
 
-    def _add_key(self, parent: _Open, key: Any, line: int) -> None:
+    def _add_key(self, parent: _OpenContainer, key: Any, line: int) -> None:
         if key in parent.lines:
             raise FormatError(
                 f"duplicate key {quoted(key)}, first given on line {parent.lines[key]}",
@@ -227,7 +227,7 @@ class Builder:
         if key is not MERGE:
             parent.lines[key] = line
 
-    def _merge(self, target: _Open) -> None:
+    def _merge(self, target: _OpenContainer) -> None:
         """Apply `<<`: a mapping's own keys win, then those of the earliest mapping merged."""
         own = set(target.value)
         self._merged.extend(target.merges)
@@ -239,13 +239,15 @@ class Builder:
                     code="bad-alias",
                     line=target.line,
                 )
-            oddities = self.marks.oddities.get(id(source), {})
+            unquoted = self.positions.unquoted.get(id(source), {})
             for key in source:
                 if key not in target.value:
                     target.value[key] = source[key]
-                    target.lines[key] = self.marks.lines[id(source)][key]
-                    if key in oddities:
-                        self.marks.oddities.setdefault(id(target.value), {})[key] = oddities[key]
+                    target.lines[key] = self.positions.lines[id(source)][key]
+                    if key in unquoted:
+                        self.positions.unquoted.setdefault(id(target.value), {})[key] = unquoted[
+                            key
+                        ]
                 elif key not in own:
                     cause = f"two mappings merged here both have the key {quoted(key)}"
                     self.salt_refuses[cause, "set that key here too", target.line] = None
@@ -259,7 +261,7 @@ def alias_room(text: str) -> int:
 def too_deep(line: int | None) -> FormatError:
     """Return the refusal of nesting past the limit."""
     return FormatError(
-        f"the nesting is deeper than the limit of {MAX_DEPTH} levels",
+        f"the nesting is deeper than the limit of {MAX_NESTING} levels",
         "flatten the data",
         code="too-deep",
         line=line,

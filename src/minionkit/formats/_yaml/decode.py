@@ -1,5 +1,6 @@
 """From a file to its text, in whichever Unicode encoding an editor or a shell saved it."""
 
+import io
 import json
 import re
 from typing import IO
@@ -7,8 +8,6 @@ from typing import IO
 from minionkit.formats._errors import FormatError
 
 MAX_BYTES = 64 * 2**20
-
-_LINE_BREAK = re.compile(r"\r\n?|\n")
 
 
 def read_bounded(stream: IO[bytes]) -> bytes:
@@ -20,29 +19,23 @@ def read_bounded(stream: IO[bytes]) -> bytes:
     return b"".join(chunks)
 
 
-def encoding_of(data: bytes) -> str:
-    """Tell UTF-8, UTF-16 and UTF-32 apart by a byte order mark, or by where the zeros are."""
-    return json.detect_encoding(data)
-
-
-def decode(data: bytes) -> str:
-    """Return the text with plain line ends. A legacy code page is refused, not guessed."""
+def decode(data: bytes) -> tuple[str, str]:
+    """Return the text, with plain line ends, and its encoding. A legacy code page is refused."""
     if len(data) > MAX_BYTES:
         raise FormatError(
             f"the file is larger than the limit of {MAX_BYTES >> 20} MiB",
             "split the schedule, or move large arguments out of it",
             code="too-large",
         )
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte order mark
     try:
-        text = data.decode(encoding)
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
         raise FormatError(
             f"the text is not valid {encoding.upper().removesuffix('-SIG')}",
             "save the file as UTF-8",
             code="bad-encoding",
-            line=len(_LINE_BREAK.findall(before)) + 1,
+            line=len(re.split(r"\r\n?|\n", before)),
         ) from None
-    # Converting a file that has a byte order mark can leave it with two.
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff"), encoding  # converting a file can leave it with two positions

@@ -9,9 +9,9 @@ import yaml
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._yaml import hints
-from minionkit.formats._yaml.builder import Builder, Marks, Oddity, Path, alias_room
+from minionkit.formats._yaml.builder import Builder, KeyPath, Positions, Unquoted, alias_room
 from minionkit.formats._yaml.json import build_json, is_json
-from minionkit.formats._yaml.scalars import Reading, check_container_tag, read_scalar
+from minionkit.formats._yaml.scalars import Scalar, check_container_tag, read_scalar
 
 _ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
 
@@ -27,16 +27,18 @@ class YamlDocument:
     value: Any
     is_json: bool
     has_comments: bool
-    salt_refuses: tuple[tuple[str, str, int], ...]  # what only we forgive: cause, hint, line
-    _marks: Marks
+    salt_refuses: tuple[
+        tuple[str, str, int], ...
+    ]  # what Salt refuses and we accept: cause, hint, line
+    _positions: Positions
 
     def line(self, *path: Any) -> int | None:
         """Return the line (from 1) of the deepest key or list index of `path` that exists."""
-        return self._marks.line(self.value, path)
+        return self._positions.line(self.value, path)
 
     def is_aliased(self, container: object) -> bool:
         """Tell whether an alias refers to this mapping or list."""
-        return id(container) in self._marks.aliased
+        return id(container) in self._positions.aliased
 
     @property
     def is_store(self) -> bool:
@@ -49,14 +51,14 @@ class YamlDocument:
         return self.text.split("\n")
 
     @cached_property
-    def oddities(self) -> dict[Path, Oddity]:
-        """The oddly written scalars, by path."""
-        return dict(self._marks.find(self.value))
+    def unquoted(self) -> dict[KeyPath, Unquoted]:
+        """The `Unquoted` scalars, by path."""
+        return dict(self._positions.find(self.value))
 
     @cached_property
-    def base60(self) -> frozenset[Path]:
+    def base60(self) -> frozenset[KeyPath]:
         """The paths of unquoted scalars like 17:00: text here, but a number to Salt."""
-        return frozenset(path for path, odd in self.oddities.items() if odd is Oddity.BASE60)
+        return frozenset(path for path, kind in self.unquoted.items() if kind is Unquoted.BASE60)
 
 
 def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
@@ -70,7 +72,7 @@ def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
         has_comments = _build_yaml(text, builder) < text.count("#")
         value = _only_document(builder)
     return YamlDocument(
-        text, value, as_json, has_comments, tuple(builder.salt_refuses), builder.marks
+        text, value, as_json, has_comments, tuple(builder.salt_refuses), builder.positions
     )
 
 
@@ -96,20 +98,20 @@ def _build_yaml(text: str, builder: Builder) -> int:
 
 def _feed(text: str, builder: Builder) -> int:
     """Pass the parser's events to `builder`. Return how many '#' are in scalars, not comments."""
-    plain: dict[str, Reading] = {}  # most of a schedule is the same few words
+    plain: dict[str, Scalar] = {}  # most of a schedule is the same few words
     hashes = 0
     event: Any
     for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         kind, line = type(event), event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
             word = event.value
-            reading = None if event.style or event.tag else plain.get(word)
-            if reading is None:
-                reading = _read(event, line, builder)
+            scalar = None if event.style or event.tag else plain.get(word)
+            if scalar is None:
+                scalar = _read(event, line, builder)
                 hashes += word.count("#")
                 if not (event.style or event.tag or "#" in word):
-                    plain[word] = reading
-            builder.scalar(reading[0], len(word), line, event.anchor, reading[1])
+                    plain[word] = scalar
+            builder.scalar(scalar[0], len(word), line, event.anchor, scalar[1])
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             check_container_tag(event.tag, line)
             builder.start({} if kind is yaml.MappingStartEvent else [], line, event.anchor)
@@ -120,7 +122,7 @@ def _feed(text: str, builder: Builder) -> int:
     return hashes
 
 
-def _read(event: Any, line: int, builder: Builder) -> Reading:
+def _read(event: Any, line: int, builder: Builder) -> Scalar:
     if not event.style and event.value.startswith(_ODD_SPACES) and builder.wants_key:
         raise hints.odd_indent(line)
     return read_scalar(event.value, event.tag, event.style, line)
@@ -147,7 +149,7 @@ def _join(builder: Builder) -> Any:
     builder.start(joined, 1)
     for document, _ in documents:
         for key, value in document.items():
-            line = builder.marks.lines[id(document)][key]
+            line = builder.positions.lines[id(document)][key]
             if key in joined:
                 raise FormatError(
                     f"several JSON objects have the key {quoted(key)}, so they are no schedule",

@@ -1,4 +1,4 @@
-"""Turns a YAML parser's complaint into the mistake behind it, without quoting the file."""
+"""Turns a YAML parser's error into the mistake behind it, without quoting the file."""
 
 import re
 
@@ -73,7 +73,7 @@ def explain(error: yaml.YAMLError, text: str) -> FormatError:
 
 
 def find_jinja(text: str, first: int, line: int) -> FormatError | None:
-    """Blame Jinja, if there is any, for a failure on `line` in what began on line `first`."""
+    """Find Jinja that explains a failure on `line`, in a value that began on line `first`."""
     lines = text.split("\n", line)[:line]
     for number, content in enumerate(lines, 1):
         pattern = _JINJA_ANYWHERE if number in (first, line) else _JINJA

@@ -6,9 +6,9 @@ from typing import Any
 import yaml
 
 from minionkit.formats._errors import FormatError
-from minionkit.formats._yaml.builder import MERGE, Oddity
+from minionkit.formats._yaml.builder import MERGE, Unquoted
 
-Reading = tuple[Any, Oddity | None]
+Scalar = tuple[Any, Unquoted | None]
 
 _STANDARD = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", *(_STANDARD + name for name in ("str", "python/unicode", "timestamp", "value"))}
@@ -20,8 +20,8 @@ _MAX_NUMBER_LENGTH = 1000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def read_scalar(text: str, tag: str | None, style: str | None, line: int) -> Reading:
-    """Return a scalar's value, and anything odd about the way it was written."""
+def read_scalar(text: str, tag: str | None, style: str | None, line: int) -> Scalar:
+    """Return a scalar's value, and its `Unquoted` kind if it has one."""
     if style == '"' and not text.isascii() and _SURROGATE.search(text):
         message = "a backslash escape in double quotes names half of a surrogate pair"
         raise FormatError(message, "write the character itself", code="bad-escape", line=line)
@@ -42,19 +42,19 @@ def check_container_tag(tag: str | None, line: int) -> None:
         raise _unknown_tag(line)
 
 
-def _read_plain(text: str, line: int) -> Reading:
+def _read_plain(text: str, line: int) -> Scalar:
     if text == "<<":
         return MERGE, None
     for tag, pattern in yaml.SafeLoader.yaml_implicit_resolvers.get(text[:1], ()):
         if tag in _TYPED_TAGS and pattern.match(text):
             return _convert(text, tag, line)
-    return text, Oddity.TEMPLATE if "{{" in text or "{%" in text else None
+    return text, Unquoted.TEMPLATE if "{{" in text or "{%" in text else None
 
 
-def _convert(text: str, tag: str, line: int) -> Reading:
+def _convert(text: str, tag: str, line: int) -> Scalar:
     if ":" in text:
         # YAML 1.1 makes 1020 of 17:00, which no author of a schedule ever meant.
-        return text, Oddity.BASE60
+        return text, Unquoted.BASE60
     check_number_length(text, line)
     if tag == _STANDARD + "int" and text.startswith("0") and not text.startswith(("0b", "0x")):
         text = text.lstrip("0_") or "0"  # Salt reads 010 as ten

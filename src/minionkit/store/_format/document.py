@@ -1,4 +1,4 @@
-"""The stored text as a value, and back. Tells damage from a legitimate edit. No I/O."""
+"""Parses and writes the stored text, and tells damage from a legitimate edit. No I/O."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -9,9 +9,16 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.formats import FormatError
-from minionkit.formats._internal import MAX_BYTES, YamlDocument, decode, read_text
-from minionkit.jobs._internal import TRIGGER_KEYS, looks_like_job
-from minionkit.store._errors import StoreError
+from minionkit.formats._internal import (
+    MAX_BYTES,
+    STORE_END,
+    STORE_HEAD,
+    YamlDocument,
+    decode,
+    outside_schedule,
+    read_text,
+)
+from minionkit.store._errors import DamagedStore, StoreError
 from minionkit.store._format.lines import (
     Bare,
     Block,
@@ -25,22 +32,14 @@ from minionkit.store._format.lines import (
 LOCAL, INTERNAL = "local", "internal"
 VERSION = 1
 
-# Text cut at the end of a line is still valid YAML. So the first line promises the last, and
-# both are comments: a program that rewrites the file drops the two together.
-_FIRST = '# minionkit schedule. You may edit it, but keep the "# end" line.'
-_LAST = "# end"
-HEAD, TAIL = f"{_FIRST}\n".encode(), f"{_LAST}\n".encode()
+_HEAD, _TAIL = f"{STORE_HEAD}\n".encode(), f"{STORE_END}\n".encode()
 
 Entries = dict[Any, Line]
 
 
-class Damage(Exception):
-    """The text is not a whole schedule, for the reason given."""
-
-
 @attrs.frozen(slots=False, eq=False, repr=False)
-class Document:
-    """Everything in a store. Its mappings are shared between revisions, so never changed."""
+class StoreDocument:
+    """The content of a store. Its mappings are shared between revisions, so never changed."""
 
     schedule: Entries = attrs.Factory(dict)  # what Salt sees: settings, local and internal jobs
     sources: dict[str, Entries] = attrs.Factory(dict)
@@ -51,6 +50,11 @@ class Document:
     def entries(self, source: str) -> Entries:
         """The mapping in which `source` keeps its jobs. Local and internal share one."""
         return self.schedule if source in (LOCAL, INTERNAL) else self.sources.get(source, {})
+
+    @property
+    def other_values(self) -> dict[Any, Any]:
+        """The other top-level keys, such as `whens`, as plain data."""
+        return {key: line.value for key, line in self.other_keys.items()}
 
     def sources_of(self, name: object) -> tuple[str, ...]:
         """The sources that have `name`, the winner first."""
@@ -72,7 +76,7 @@ class Document:
 
     def encode(self) -> bytes:
         """The text to store."""
-        data = b"".join([HEAD, write_lines(self.tree()), TAIL])
+        data = b"".join([_HEAD, write_lines(self.tree()), _TAIL])
         if len(data) > MAX_BYTES:
             raise StoreError(
                 f"The schedule would pass the limit of {MAX_BYTES >> 20} MiB; nothing was "
@@ -90,10 +94,10 @@ _VERSION_LINE = make_line(Bare("version"), VERSION)
 
 
 @attrs.frozen(slots=False, eq=False, repr=False)
-class Reading:
-    """A document, and what its text held besides."""
+class Parsed:
+    """A parsed document, with what is known of its text: line numbers, comments and quoting."""
 
-    document: Document
+    document: StoreDocument
     layout: Block | None = None  # if it was read in our layout, where lines may be reordered
     yaml: YamlDocument | None = None  # if it is not in our layout
     is_ours: bool = True  # it has the `minionkit:` key
@@ -107,14 +111,12 @@ class Reading:
             return "its unquoted times, which Salt read as numbers, are now quoted"
         return None
 
-    def line(self, source: str, name: object, key: object) -> int | None:
-        """The line of a job, or of one of its keys."""
-        place = ("schedule",) if source in (LOCAL, INTERNAL) else ("minionkit", "sources", source)
-        return self.line_at(*place, name, key=key)
-
-    def line_at(self, *path: object, key: object = None) -> int | None:
-        """The line of the entry at `path`, or of its `key` if that has a line of its own."""
-        return self.yaml.line(*path, key) if self.yaml else self._line_numbers.get(path)
+    def line(self, *path: object) -> int | None:
+        """The line of the deepest key of `path` that has a line of its own."""
+        if self.yaml:
+            return self.yaml.line(*path)
+        prefixes = (path[:length] for length in range(len(path), 0, -1))
+        return next(filter(None, map(self._line_numbers.get, prefixes)), None)
 
     @cached_property
     def _line_numbers(self) -> dict[tuple[Any, ...], int]:
@@ -127,72 +129,64 @@ def home_of(name: object) -> str:
     return INTERNAL if isinstance(name, str) and name.startswith("__") else LOCAL
 
 
-def holds_job(value: object) -> bool:
-    """Whether `value` looks like a job, or like a mapping with one in it."""
-    if not isinstance(value, dict):
-        return False
-    is_job = looks_like_job(value) and not TRIGGER_KEYS.isdisjoint(value)
-    return is_job or any(map(holds_job, value.values()))
-
-
 def is_source_name(source: object) -> bool:
     """Whether `source` can name a source."""
     return isinstance(source, str) and source.isprintable() and 0 < len(source) <= 200
 
 
-def read(data: bytes, label: str, earlier: Document | None = None) -> Reading:
-    """Parse stored text, reusing the unchanged lines of an earlier document. Raises Damage."""
+def read(data: bytes, label: str, earlier: StoreDocument | None = None) -> Parsed:
+    """Parse stored text, reusing the unchanged lines of `earlier`. Raises DamagedStore(reason)."""
     known = {line.text: line for line in earlier.lines()} if earlier else {}
-    if data.startswith(HEAD) and data.endswith(TAIL):
-        layout = read_lines(data[len(HEAD) : -len(TAIL)], known)
+    if data.startswith(_HEAD) and data.endswith(_TAIL):
+        layout = read_lines(data[len(_HEAD) : -len(_TAIL)], known)
         if layout is not None:
             _check_version(layout, label)
             document = _build(layout, _line_from_layout)
-            return Reading(document, layout=layout, is_ours="minionkit" in layout)
+            return Parsed(document, layout=layout, is_ours="minionkit" in layout)
     return _read_yaml(data, label, known)
 
 
-def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Reading:
+def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Parsed:
     def reuse(key: object, value: object) -> Line:
         try:
             line = make_line(key, value)
         except UnicodeEncodeError:  # JSON can spell it, and YAML cannot
-            raise Damage(f"{quoted(key)} holds half of a surrogate pair") from None
+            raise DamagedStore(f"{quoted(key)} holds half of a surrogate pair") from None
         return known.get(line.text, line)
 
     if b"\0" * 8 in data or (data and not data.strip(b"\0")):  # UTF-32 has shorter runs
-        raise Damage("it is filled with NUL bytes, in whole or in part")
+        raise DamagedStore("it is filled with NUL bytes, in whole or in part")
     try:
-        text, is_framed = _without_frame(decode(data))
+        text, has_markers = _without_markers(decode(data)[0])
         yaml = read_text(text)
     except FormatError as error:
-        raise Damage(str(error).rstrip(".")) from None
+        raise DamagedStore(str(error).rstrip(".")) from None
     top = yaml.value
     if top is None:
-        raise Damage("it is empty or cut short")
+        raise DamagedStore("it is empty or cut short")
     if not isinstance(top, dict):
-        raise Damage("it is not a mapping with a `schedule:` key")
+        raise DamagedStore("it is not a mapping with a `schedule:` key")
     _check_version(top, label)
-    if is_framed and top.get("schedule", {}) is None:
-        if any(holds_job(value) for key, value in top.items() if key != "minionkit"):
-            raise Damage("its jobs are not indented under `schedule:`")
+    if has_markers and top.get("schedule", {}) is None:
+        if any(found.job for found in outside_schedule(top, yaml.line, yaml.is_aliased)):
+            raise DamagedStore("its jobs are not indented under `schedule:`")
         top["schedule"] = {}  # someone deleted the last job's line
     _keep_unquoted(yaml)
-    return Reading(_build(top, reuse), yaml=yaml, is_ours="minionkit" in top)
+    return Parsed(_build(top, reuse), yaml=yaml, is_ours="minionkit" in top)
 
 
-def _without_frame(text: str) -> tuple[str, bool]:
-    """Blank our own two comments, and tell whether they were there."""
+def _without_markers(text: str) -> tuple[str, bool]:
+    """Blank the store's first and last comment lines, and tell whether they were there."""
     rows = text.split("\n")
     bare = [row.strip() for row in rows]
-    if _FIRST not in bare:
+    if STORE_HEAD not in bare:
         return text, False
-    ends = [number for number, row in enumerate(bare) if row == _LAST]
+    ends = [number for number, row in enumerate(bare) if row == STORE_END]
     if not ends:
-        raise Damage(f'it is cut short, or an edit removed its last line, "{_LAST}"')
+        raise DamagedStore(f'it is cut short, or an edit removed its last line, "{STORE_END}"')
     # The least indented, since a script among a job's arguments may have such a line too.
-    end = min(ends, key=lambda number: rows[number].index(_LAST))
-    rows[bare.index(_FIRST)] = rows[end] = ""
+    end = min(ends, key=lambda number: rows[number].index(STORE_END))
+    rows[bare.index(STORE_HEAD)] = rows[end] = ""
     return "\n".join(rows), True
 
 
@@ -217,10 +211,10 @@ def _check_version(top: Mapping[Any, Any], label: str) -> None:
             f"version {VERSION}. Upgrade minionkit."
         )
     if version != VERSION:
-        raise Damage(f"its format version is {quoted(version)}, not {VERSION}")
+        raise DamagedStore(f"its format version is {quoted(version)}, not {VERSION}")
 
 
-def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> Document:
+def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> StoreDocument:
     def entries(mapping: Mapping[Any, Any], *skip: str) -> Entries:
         return {
             key: node if type(node) is Line else line(key, node)
@@ -229,14 +223,14 @@ def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> Document
         }
 
     if "schedule" not in top:
-        raise Damage("it has no `schedule:` key")
+        raise DamagedStore("it has no `schedule:` key")
     own = _mapping(top.get("minionkit", {}), "minionkit")
     sources = {
         source: _mapping(_or_empty(jobs), source) for source, jobs in _by_source(own, "sources")
     }
     if LOCAL in sources or INTERNAL in sources:
-        raise Damage("local and internal jobs stand under `sources:`, not under `schedule:`")
-    return Document(
+        raise DamagedStore("local and internal jobs stand under `sources:`, not under `schedule:`")
+    return StoreDocument(
         schedule=entries(_mapping(top["schedule"], "schedule")),
         sources={source: entries(jobs) for source, jobs in sources.items() if jobs},
         paused={source: _names(names) for source, names in _by_source(own, "paused")},
@@ -248,12 +242,12 @@ def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> Document
 def _by_source(own: Mapping[Any, Any], key: str) -> Iterator[tuple[str, Any]]:
     for source, node in _mapping(_or_empty(own.get(key)), key).items():
         if not is_source_name(source):
-            raise Damage(f"{quoted(source)} under `{key}:` is not the name of a source")
+            raise DamagedStore(f"{quoted(source)} under `{key}:` is not the name of a source")
         yield source, node
 
 
 def _name_order(name: object) -> tuple[str, str]:
-    """Leaves nothing to a set's own order, even between 4 and "4"."""
+    """A sort key that orders any two names, even 4 and "4"."""
     return str(name), repr(name)
 
 
@@ -265,7 +259,7 @@ def _or_empty(node: object) -> object:
 def _names(node: object) -> frozenset[Any]:
     names = _value(node)
     if not isinstance(names, list) or any(isinstance(name, dict | list) for name in names):
-        raise Damage("`paused:` does not give each source a list of names")
+        raise DamagedStore("`paused:` does not give each source a list of names")
     return frozenset(names)
 
 
@@ -273,7 +267,9 @@ def _mapping(node: object, key: str) -> Mapping[Any, Any]:
     value = node.value if isinstance(node, Line) else node
     if not isinstance(value, dict):
         found = "nothing" if value is None else f"a {type(value).__name__}"
-        raise Damage(f"{quoted(key)} holds {found}, not a mapping (an empty one is written {{}})")
+        raise DamagedStore(
+            f"{quoted(key)} holds {found}, not a mapping (an empty one is written {{}})"
+        )
     return value
 
 

@@ -7,7 +7,7 @@ import base64
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -70,7 +70,7 @@ def _flow(value: object) -> str:
 
 
 def _string(text: str) -> str:
-    quoted = json.encoder.encode_basestring(text)
+    quoted = _encode(text)
     if quoted.isprintable():
         return quoted
     return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
@@ -95,28 +95,21 @@ def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
         return
     for key, node in block.items():
         if isinstance(node, Line):
-            yield indented(node, indent)
+            yield indent + node.text.replace(b"\n", b"\n" + indent)  # a long key takes two lines
         else:
             heading = (key if key in _WORDS else _string(key)).encode()
             yield indent + heading + (b":" if node else b": {}")
             yield from _pieces(node, indent + b"  ")
 
 
-def indented(line: Line, indent: bytes) -> bytes:
-    """The text of `line` as it stands in a block."""
-    return indent + line.text.replace(b"\n", b"\n" + indent)  # a long key takes two lines
-
-
 def _all_at_once(block: Mapping[Any, Any], indent: bytes) -> bytes | None:
-    """The fast way, for a block of ordinary lines, as every big block is."""
+    """The text of a block with no nested blocks, or None. Every big block is of this kind."""
     try:
         rows = [line.text for line in block.values()]
     except AttributeError:
         return None
-    if not rows or max(rows) >= b"?":  # a long key starts with "?", which sorts after a quote
-        return None
-    rows[0] = indent + rows[0]
-    return (b"\n" + indent).join(rows)
+    # A long key takes two lines, so indent after joining.
+    return indent + b"\n".join(rows).replace(b"\n", b"\n" + indent) if rows else None
 
 
 def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
@@ -134,7 +127,7 @@ def read_lines(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
     """
     try:
         return _read(data, known)
-    except (ValueError, StopIteration, RecursionError):  # the JSON scanner raises all three
+    except (ValueError, RecursionError):
         return None
 
 
@@ -181,7 +174,7 @@ def _parse(raw: bytes) -> Line:
         raise ValueError("no value")
     if end != len(text):
         raise ValueError("text after the value")
-    # JSON and YAML part ways only over escapes, odd characters, long keys and deep nesting.
+    # JSON and YAML differ only on escapes, odd characters, long keys and deep nesting.
     if end > 2 * _DEEPEST and text.count("[") + text.count("{") > _DEEPEST:
         _check_depth(value, _DEEPEST)
     is_odd = end > _LONGEST_KEY or "\\u" in text or not text.isprintable()
@@ -211,7 +204,8 @@ def _yaml_float(text: str) -> float:
     return float(text)
 
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 # Given a text and an offset, returns the value that starts there and the offset of its end.
-_scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder(  # type: ignore[attr-defined]
+_scan = json.JSONDecoder(
     object_pairs_hook=_without_repeats, parse_float=_yaml_float, parse_constant=_yaml_float
-).scan_once
+).raw_decode

@@ -1,57 +1,55 @@
 """Validates what callers write, and turns it into lines."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from minionkit._messages import quoted
-from minionkit.jobs import InvalidJob, Job, Problem, Settings
+from minionkit.formats._internal import aliases_in, problem
+from minionkit.jobs import InvalidJob, Problem, Settings
 from minionkit.jobs._internal import (
     SETTINGS,
     BadValue,
     Functions,
-    Severity,
     check_job,
     check_options,
     check_settings,
 )
-from minionkit.store._format.document import LOCAL, Entries
+from minionkit.store._format.document import LOCAL, Entries, StoreDocument
 from minionkit.store._format.lines import Line, make_line
 from minionkit.store._format.salt_spelling import copy_data, job_spelling, setting_spelling
 
-Verdict = tuple[Job | None, tuple[Problem, ...]]
-
 
 class Accepted(NamedTuple):
-    """Valid entries, ready to store, and what was doubtful about them."""
+    """Valid entries, ready to store, and their warnings."""
 
     lines: Entries
     warnings: list[Problem]
 
 
-class Checker:
+class Validator:
     """The rules for jobs and settings, with one store's functions and aliases."""
 
     def __init__(self, functions: Functions | None, whens: Mapping[str, Any] | None) -> None:
         check_options(functions, whens)
-        self._functions = functions
-        self._whens = whens
+        self.functions = functions
+        self.whens = whens
 
-    def job(self, name: object, spec: object) -> Verdict:
-        """The job, or None if it is refused, and its problems."""
-        return check_job(name, spec, functions=self._functions, whens=self._whens)
+    def for_document(self, document: StoreDocument) -> "Validator":
+        """The same rules, with the aliases that `document` defines too."""
+        return Validator(self.functions, aliases_in(document.other_values, self.whens))
 
     def settings(self, entries: Entries) -> tuple[Settings, tuple[Problem, ...]]:
         """The settings among `entries`, and their problems."""
         given = {name: entries[name].value for name in SETTINGS if name in entries}
-        return check_settings(given, functions=self._functions)
+        return check_settings(given, functions=self.functions)
 
-    def accept(self, entries: Mapping[str, Any], *, settings: bool = True) -> Accepted:
+    def accept(self, entries: Collection[tuple[str, Any]], *, settings: bool = True) -> Accepted:
         """Check all of `entries`, and raise InvalidJob with every problem if any is refused."""
         lines: Entries = {}
         problems: list[Problem] = []
-        for name, value in entries.items():
+        for name, value in entries:
             is_setting = settings and name in SETTINGS
             line, found = (self._setting_line if is_setting else self._job_line)(name, value)
             problems += found
@@ -62,11 +60,11 @@ class Checker:
         return Accepted(lines, problems)
 
     def _job_line(self, name: str, spec: Any) -> tuple[Line | None, tuple[Problem, ...]]:
-        job, problems = self.job(name, spec)
+        job, problems = check_job(name, spec, functions=self.functions, whens=self.whens)
         return (make_line(job.name, job_spelling(spec, job)) if job else None), problems
 
     def _setting_line(self, name: str, value: Any) -> tuple[Line | None, tuple[Problem, ...]]:
-        settings, problems = check_settings({name: value}, functions=self._functions)
+        settings, problems = check_settings({name: value}, functions=self.functions)
         if any(each.severity == "error" for each in problems):
             return None, problems
         return make_line(str.__str__(name), setting_spelling(name, value, settings)), problems
@@ -93,9 +91,4 @@ def unused_settings(source: str, entries: Entries) -> Iterator[Problem]:
     if source != LOCAL and "skip_function" in entries:
         message = f"skip_function has no effect in the source {quoted(source)}"
         hint = "set it for the whole schedule, with merge()"
-        yield problem("warning", "unused-setting", None, message, hint)
-
-
-def problem(severity: Severity, code: str, job: str | None, message: str, hint: str) -> Problem:
-    """A problem with a whole job, or with the whole store."""
-    return Problem(severity=severity, code=code, job=job, key=None, message=message, hint=hint)
+        yield problem("warning", "unused-setting", message, hint)
