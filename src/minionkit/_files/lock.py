@@ -9,15 +9,7 @@ from contextlib import contextmanager, suppress
 
 from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, AnyPath, sleep_before_retry
 
-if sys.platform == "win32":
-    import msvcrt
-
-    _LockHeld = PermissionError
-else:
-    import fcntl
-
-    _LockHeld = BlockingIOError
-
+_LockHeld = PermissionError if sys.platform == "win32" else BlockingIOError
 # A forked child shares its parent's locks, and would keep them if the parent then died.
 _lock_descriptors: set[int] = set()
 
@@ -27,7 +19,11 @@ def _close_inherited_locks() -> None:
         os.close(_lock_descriptors.pop())
 
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
     os.register_at_fork(after_in_child=_close_inherited_locks)
 
 

@@ -170,45 +170,40 @@ def _sync(descriptor: int) -> None:
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
-if sys.platform == "win32":
-    import ctypes
+def _replace(source: str, target: str) -> None:
+    if sys.platform == "win32":  # where os.replace does not wait for the disk
+        import ctypes
 
-    def _replace(source: str, target: str) -> None:
-        # os.replace does not wait for the disk.
         replace_existing, write_through = 0x1, 0x8
         kernel = ctypes.WinDLL("kernel32", use_last_error=True)
         if not kernel.MoveFileExW(source, target, replace_existing | write_through):
             raise ctypes.WinError(ctypes.get_last_error())
-
-    def _copy_access(like: AnyPath, descriptor: int) -> None:
-        """Nothing to do: a file takes its access list from its folder."""
-
-else:
-
-    def _replace(source: str, target: str) -> None:
+    else:
         os.replace(source, target)
 
-    def _copy_access(like: AnyPath, descriptor: int) -> None:
+
+def _copy_access(like: AnyPath, descriptor: int) -> None:
+    """Give an open file the owner, ACL and mode of `like`. On Windows its folder sets them."""
+    if sys.platform != "win32":
         try:
             model = os.stat(like)
         except FileNotFoundError:
             return
-        _copy_owner(model, descriptor)
-        if sys.platform == "linux":
-            _copy_acl(like, descriptor)
-        os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
-
-    def _copy_owner(model: os.stat_result, descriptor: int) -> None:
         mine = os.fstat(descriptor)
-        if (mine.st_uid, mine.st_gid) == (model.st_uid, model.st_gid):
-            return
         try:
-            os.fchown(descriptor, model.st_uid, model.st_gid)
+            if (mine.st_uid, mine.st_gid) != (model.st_uid, model.st_gid):
+                os.fchown(descriptor, model.st_uid, model.st_gid)
         except PermissionError as error:
             group_matters = (model.st_mode >> 3 ^ model.st_mode) & 0o7
             if mine.st_uid != model.st_uid or group_matters:
                 reason = "Only root could keep the file's owner and group"
                 raise PermissionError(error.errno, reason) from error
+        if sys.platform == "linux":
+            _copy_acl(like, descriptor)
+        os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
+
+
+if sys.platform == "linux":
 
     def _copy_acl(like: AnyPath, descriptor: int) -> None:
         # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
