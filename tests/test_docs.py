@@ -61,3 +61,11 @@ def test_every_public_name_is_documented(name):
     things = [thing for _, thing in members(module)]
     described = [t for t in things if inspect.isroutine(t) or isinstance(t, type | property)]
     assert [thing for thing in described if not thing.__doc__] == []
+
+
+def test_the_code_map_names_files_that_exist():
+    section = text(ROOT / "docs" / "architecture.md").split("## Where to change what")[1]
+    rows = [row for row in section.split("\n## ")[0].splitlines() if row.startswith("| ")]
+    paths = [path for row in rows for path in re.findall("`(.+?)`", row.split("|")[2])]
+    assert len(paths) >= len(rows)
+    assert [path for path in paths if not (ROOT / "src" / "minionkit" / path).exists()] == []

@@ -10,20 +10,10 @@ import time
 
 from minionkit import _checks
 from minionkit.clock import Clock
+from minionkit.etcd import _requests as kv
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError
 from minionkit.etcd._leases import Leases
-from minionkit.etcd._requests import (
-    Json,
-    end_of,
-    entries,
-    escape,
-    folder_of,
-    get,
-    is_absent,
-    put,
-    span,
-)
 from minionkit.scheduler import Run
 
 _RETENTION_DAYS = 35  # enough to make up a monthly job
@@ -40,7 +30,7 @@ class EtcdClaims:
     def __init__(
         self, etcd: Etcd, namespace: str, *, tolerance: float = 900, clock: Clock = time
     ) -> None:
-        self._folder = folder_of(etcd, namespace)
+        self._folder = kv.folder_of(etcd, namespace)
         self._tolerance = _checks.seconds("tolerance", tolerance)
         self._clock = clock
         # A key must outlast the allowed lateness, plus another replica's clock skew and delay.
@@ -65,22 +55,22 @@ class EtcdClaims:
     def _compete(self, job: str, slot: float, token: bytes, *, late: bool) -> bytes | None:
         """The token that holds the occurrence, or None if a later mark stands in the way."""
         stamp = f"{round(slot * 1000):015d}"  # fixed width, so that keys sort by time
-        marks = f"{self._folder}latest/{escape(job)}/"
-        claim, mark = f"{self._folder}claims/{escape(job)}/{stamp}", marks + stamp
+        marks = f"{self._folder}latest/{kv.escape(job)}/"
+        claim, mark = f"{self._folder}claims/{kv.escape(job)}/{stamp}", marks + stamp
 
-        def request(brief_lease: str, long_lease: str) -> Json:
-            in_the_way = span(mark, end_of(marks) if late else None)
+        def request(brief_lease: str, long_lease: str) -> kv.Json:
+            in_the_way = kv.span(mark, kv.end_of(marks) if late else None)
             return {
-                "compare": [is_absent(span(claim)), is_absent(in_the_way)],
+                "compare": [kv.is_absent(kv.span(claim)), kv.is_absent(in_the_way)],
                 "success": [
-                    put(claim, token, brief_lease),
-                    put(mark, token, long_lease),
-                    {"request_delete_range": span(marks, mark)},
+                    kv.put(claim, token, brief_lease),
+                    kv.put(mark, token, long_lease),
+                    {"request_delete_range": kv.span(marks, mark)},
                 ],
-                "failure": [get(claim), get(mark)],  # a repeated request finds its own token
+                "failure": [kv.get(claim), kv.get(mark)],  # a repeated request finds its own token
             }
 
         answer = self._leases.transact(request)
         if answer.get("succeeded"):
             return token
-        return next((entry.value for entry in entries(answer)), None)
+        return next((entry.value for entry in kv.entries(answer)), None)

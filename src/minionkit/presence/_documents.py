@@ -141,14 +141,12 @@ class _FieldReader:
         return self.data[key]
 
     def table(self, key: str, is_valid: Callable[[Any], bool], shape: str) -> Mapping[str, Any]:
-        table: Mapping[str, Any] = self.field(
-            key, lambda value: isinstance(value, Mapping), "a mapping"
-        )
-        for agent_id, row in table.items():
+        rows: Mapping[str, Any] = self.field(key, lambda v: isinstance(v, Mapping), "a mapping")
+        for agent_id, row in rows.items():
             if not (_is_name(agent_id) and is_valid(row)):
                 bad = quoted(agent_id)
                 raise self.error(f"'{key}' must map each id to {shape}, and fails at {bad}")
-        return table
+        return rows
 
     def error(self, fault: str) -> InvalidPresenceData:
         return InvalidPresenceData(

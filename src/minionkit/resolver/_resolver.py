@@ -184,10 +184,9 @@ def _error(question: Question, view: CachedAnswer) -> ResolveError:
 
 
 def _servers(nameservers: Iterable[str]) -> tuple[Server, ...]:
-    servers = tuple(dict.fromkeys(map(parse_server, _strings("nameservers", nameservers))))
-    if not servers:
-        raise UsageError("nameservers is empty; list at least one, or pass None for the host's")
-    return servers
+    if servers := tuple(dict.fromkeys(map(parse_server, _strings("nameservers", nameservers)))):
+        return servers
+    raise UsageError("nameservers is empty; list at least one, or pass None for the host's")
 
 
 def _strings(option: str, value: object) -> list[str]:

@@ -175,13 +175,17 @@ def _parse(expression: str) -> _Expression:
     either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
     if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):
         days, weekdays, either = (ALL_DAYS,), (ALL_WEEKDAYS,), False
-    choices = product(days, months, weekdays, years)
-    if any(_days(*picked, either).first_from(0) is None for picked in choices):
+    if not _always_fires((days, months, weekdays, years), either):
         some = " for some values of H" if len(days) * len(months) * len(weekdays) > 1 else ""
         message = f"cron {quoted(expression)} never fires{some}: there is no such date"
         raise BadValue("cron-never-fires", message, "check the day and month; L is the last day")
     fixed_time = texts[0][0] != "*" and texts[1][0] != "*"
     return _Expression((minutes, hours, days, months, weekdays, seconds, years), either, fixed_time)
+
+
+@lru_cache(maxsize=1024)  # With H in every date field, there are over 2,000 choices to check.
+def _always_fires(choices: tuple[tuple[Values, ...], ...], either: bool) -> bool:
+    return all(_days(*picked, either).first_from(0) is not None for picked in product(*choices))
 
 
 def _split(expression: str) -> list[str]:

@@ -107,15 +107,10 @@ def _range(field: Field, term: str) -> Values:
     if low > high and field == YEAR:
         raise ValueError("put the earlier year first")
     if low > high:  # croniter's releases step differently over the wrap.
-        span = _span(field, low, field.high) + _span(field, field.low, high)
+        span = _expand(field, low, field.high) + _expand(field, field.low, high)
     else:
-        span = _span(field, low, high)
+        span = _expand(field, low, high)
     return span[:: _step(field, step) if step else 1]
-
-
-def _span(field: Field, low: int, high: int) -> Values:
-    # croniter reads an equal range as the whole field.
-    return (low,) if low == high else _expand(field, f"{low}-{high}")
 
 
 def _step(field: Field, text: str) -> int:
@@ -129,15 +124,16 @@ def _step(field: Field, text: str) -> int:
 
 
 def _value(field: Field, text: str) -> int:
-    return _expand(field, text)[0]
+    return _expand(field, text, text)[0]
 
 
 @lru_cache(maxsize=1024)  # croniter is slow, and most expressions use the same few terms.
-def _expand(field: Field, term: str) -> Values:
+def _expand(field: Field, first: int | str, last: int | str) -> Values:
     from croniter import CroniterError, croniter
 
     columns = ["*"] * max(5, field.column + 1)
-    columns[field.column] = term
+    # croniter reads an equal range as the whole field.
+    columns[field.column] = str(first) if first == last else f"{first}-{last}"
     try:
         values = croniter.expand(" ".join(columns))[0][field.column]
     except CroniterError:
