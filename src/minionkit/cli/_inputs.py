@@ -37,13 +37,15 @@ def read_input(path: str, whens: Mapping[str, str]) -> Input:
         file = ScheduleFile(sys.stdin.buffer if path == STDIN else path, whens=whens)
         if not (has_copy or file.is_store):
             return Input(label_of(path), file, file.load())
+        content = MemoryBackend()  # the file may be a pipe, which cannot be read twice
+        content.save(file.data, expected=content.load().revision)
         try:
-            where = path if has_copy else _Content(file.data, label_of(path))
-            stored = ScheduleStore(where, whens=whens).read()
+            stored = ScheduleStore(path if has_copy else content, whens=whens).read()
         except StoreError as error:
             file.load()  # raises a more exact error, if the fault is one of syntax
             code = "damaged-store" if isinstance(error, DamagedStore) else "unreadable"
-            raise FormatError(str(error).rstrip("."), code=code) from error
+            message = str(error).rstrip(".").replace(str(content), label_of(path), 1)
+            raise FormatError(message, code=code) from error
     except FormatError as error:
         error.label = label_of(path)
         if has_copy:
@@ -66,15 +68,3 @@ def _has_good_copy(path: str) -> bool:
         return ScheduleStore(path).has_good_copy()
     except MinionkitError:
         return False  # reading the file itself gives the better message
-
-
-class _Content(MemoryBackend):
-    """What was read from a file, which may be a pipe. The store's messages name the file."""
-
-    def __init__(self, data: bytes, label: str) -> None:
-        super().__init__()
-        self._label = label
-        self.save(data, expected=self.load().revision)
-
-    def __str__(self) -> str:
-        return self._label

@@ -25,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     for name, summary, add_options in (
         ("check", "report each problem, with its line and the corrected job", _check),
-        ("list", "show each job's source, state, schedule and next run", _preview),
+        ("list", "show each job's source, state, schedule and next run", _preview_options),
         ("next", "show the coming runs and skips, and where jobs pile up", _next),
         ("resolve", "show a name's addresses, their TTL and where they came from", _resolve),
         ("recover", "restore a store's damaged file from its last good copy", _recover),
@@ -50,7 +50,7 @@ def _check(command: argparse.ArgumentParser) -> None:
     _aliases(command)
 
 
-def _preview(command: argparse.ArgumentParser) -> None:
+def _preview_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("file", metavar="FILE", help=_FILE)
     command.add_argument(
         "--at",
@@ -65,7 +65,7 @@ def _preview(command: argparse.ArgumentParser) -> None:
 
 
 def _next(command: argparse.ArgumentParser) -> None:
-    _preview(command)
+    _preview_options(command)
     command.add_argument(
         "--for",
         dest="span",

@@ -17,14 +17,20 @@ from minionkit.formats._section import (
     Section,
     Shape,
     is_job,
-    names_function,
     problem,
     texts_in,
 )
 from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.hints import RENDER_HINT
 from minionkit.jobs import Job, Problem, Schedule
-from minionkit.jobs._internal import KNOWN, SETTINGS, check_job, check_settings, in_context
+from minionkit.jobs._internal import (
+    KNOWN,
+    SETTINGS,
+    check_job,
+    check_settings,
+    in_context,
+    looks_like_job,
+)
 
 MISSPELT_SCHEDULE = re.compile(r"\W*s[ch]{1,2}[ae]?d[a-z]{1,3}e?[sdr]?\W*", re.IGNORECASE)
 # `{{.Name}}` and `{{json .}}` are Go's templates, as passed to docker or kubectl.
@@ -175,7 +181,7 @@ def _jobs_within(
     """Find what looks like a job, unless it is a state or a template that aliases use."""
     if not isinstance(value, dict) or is_aliased(value) or path[-1] == "schedule.present":
         return
-    if is_job(value) or (len(path) == 1 and names_function(value) and value.keys() <= KNOWN):
+    if is_job(value) or (len(path) == 1 and looks_like_job(value) and value.keys() <= KNOWN):
         yield path
     else:
         for key, item in value.items():

@@ -16,8 +16,8 @@ from minionkit.formats._section import Section, problem
 from minionkit.formats._shapes import STORE_HEAD, find_sections, store_sections
 from minionkit.formats._yaml.decode import decode, read_bounded
 from minionkit.formats._yaml.document import YamlDocument, read_text
-from minionkit.jobs import InvalidJob, Job, Problem, Schedule, Settings
-from minionkit.jobs._internal import Functions, check_options
+from minionkit.jobs import InvalidJob, Problem, Schedule
+from minionkit.jobs._internal import Functions, check_options, with_settings
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -158,22 +158,14 @@ def _combine(schedules: Mapping[str, Schedule]) -> Schedule:
         for found in schedule.problems:
             problems.append(attrs.evolve(found, job=found.job and f"{minion}/{found.job}"))
         for job in schedule.jobs.values():
+            name, group = f"{minion}/{job.name}", job.group and f"{minion}/{job.group}"
             try:
-                jobs[f"{minion}/{job.name}"] = _of_minion(job, minion, schedule.settings)
+                jobs[name] = attrs.evolve(
+                    with_settings(job, schedule.settings), name=name, group=group
+                )
             except InvalidJob as error:  # the name has become too long
                 problems += error.problems
     return Schedule(jobs, problems=problems)
-
-
-def _of_minion(job: Job, minion: str, settings: Settings) -> Job:
-    return attrs.evolve(
-        job,
-        name=f"{minion}/{job.name}",
-        group=job.group and f"{minion}/{job.group}",
-        enabled=job.enabled and settings.enabled,
-        splay=job.splay or settings.splay,
-        skip_during_range=job.skip_during_range or settings.skip_during_range,
-    )
 
 
 def _by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:

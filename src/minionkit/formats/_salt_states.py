@@ -7,13 +7,12 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._errors import FormatError
-from minionkit.formats._section import Declaration, Quirk, Section, Shape, problem
+from minionkit.formats._section import Declaration, Section, Shape, problem, quirk
 from minionkit.formats._yaml.builder import KeyPath
-from minionkit.formats._yaml.decode import MAX_BYTES
+from minionkit.formats._yaml.decode import MAX_BYTES, too_large
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import SETTINGS
+from minionkit.jobs._internal import KEYS, SETTINGS
 
 _FUNCTIONS = ("present", "absent", "enabled", "disabled")
 # Arguments that are meant for the state system or for the call, and never reach the job.
@@ -22,7 +21,7 @@ _NOT_FOR_THE_JOB = re.compile(
     r"|names?|onlyif|unless|creates|check_cmd|cmd_opts_exclude|order|failhard|retry|parallel"
     r"|runas|runas_password|umask|fire_event|no_log|saltenv|aggregate|persist|offline|test"
 )
-_TAKES_MAPPING = re.compile(r"splay|(skip_during_)?range|metadata|(job_|return_)?kwargs")
+_TAKES_MAPPING = {name for name, key in KEYS.items() if key.kind in ("mapping", "splay", "window")}
 
 
 @attrs.define(repr=False)
@@ -31,7 +30,7 @@ class _SaltState:
     function: str | None
     arguments: dict[Any, tuple[Any, KeyPath]] = attrs.Factory(dict)
     faults: list[tuple[str, str, KeyPath]] = attrs.Factory(list)  # message, hint, where
-    quirks: list[Quirk] = attrs.Factory(list)
+    quirks: list[Problem] = attrs.Factory(list)
     siblings: dict[Any, Any] = attrs.Factory(dict)
     is_whole: bool = True
     id: Any = attrs.Factory(lambda self: self.path[-1], takes_self=True)
@@ -85,7 +84,7 @@ def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
     listed = isinstance(items, list)
     if isinstance(items, dict):
         message = "Salt refuses a state whose arguments are not a list"
-        state.quirks.append(Quirk("salt-spelling", None, message, "put a dash before each one"))
+        state.quirks.append(quirk("salt-spelling", None, message, "put a dash before each one"))
     for index, item in enumerate(items if listed else [items]):
         where = (*path, index) if listed else path
         if isinstance(item, dict):
@@ -103,10 +102,10 @@ def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
 def _nested(item: dict[Any, Any], state: _SaltState) -> dict[Any, Any]:
     """Keys indented two spaces under `- splay:` stand beside it in YAML, but are meant for it."""
     key = next(iter(item), None)
-    if len(item) < 2 or item[key] is not None or not _TAKES_MAPPING.fullmatch(str(key)):
+    if len(item) < 2 or item[key] is not None or key not in _TAKES_MAPPING:
         return item
     message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
-    state.quirks.append(Quirk("salt-spelling", key, message, "indent them two more spaces"))
+    state.quirks.append(quirk("salt-spelling", key, message, "indent them two more spaces"))
     return {key: _without(item, key)}
 
 
@@ -143,12 +142,10 @@ def _limit_names(states: list[_SaltState], document: YamlDocument) -> None:
             ]
             size += len(names) * (len(repr(repeated)) + 50 * len(state.faults))
         if size > MAX_BYTES:
-            raise FormatError(
-                f"'names' repeats the state's arguments past the limit of {MAX_BYTES >> 20} MiB",
-                "split the schedule, or move large arguments out of it",
-                code="too-large",
-                line=document.line(*state.path),
+            message = (
+                f"'names' repeats the state's arguments past the limit of {MAX_BYTES >> 20} MiB"
             )
+            raise too_large(message, document.line(*state.path))
 
 
 def _by_name(state: _SaltState) -> Iterator[tuple[Any, _SaltState]]:

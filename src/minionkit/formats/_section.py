@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -10,14 +10,10 @@ from minionkit._messages import quoted
 from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import TRIGGER_KEYS
+from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, Severity, looks_like_job
 
-Severity = Literal["error", "warning"]
-
-FUNCTION_KEYS = ("function", "func", "fun")
-INTERVAL_KEYS = ("seconds", "minutes", "hours", "days")
 # These hold the application's own data, in which any text and any shape is legitimate.
-DATA_KEYS = ("args", "kwargs", "job_args", "job_kwargs", "metadata", "return_kwargs")
+DATA_KEYS = tuple(name for name, key in KEYS.items() if key.kind in ("list", "mapping"))
 
 
 class Shape(enum.Enum):
@@ -28,15 +24,6 @@ class Shape(enum.Enum):
     LISTING = enum.auto()
 
 
-class Quirk(NamedTuple):
-    """What Salt would make of one key, not yet tied to a job or a line."""
-
-    code: str
-    key: str | None
-    message: str
-    hint: str
-
-
 class Declaration(NamedTuple):
     """What a job's state holds besides the job."""
 
@@ -44,7 +31,7 @@ class Declaration(NamedTuple):
     arguments: dict[Any, Any]  # those for the state system, such as `name` and `require`
     siblings: dict[Any, Any]  # the other states of the same ID
     is_whole: bool  # False if `extend` or an entry of `names` has arguments of its own
-    quirks: list[Quirk]
+    quirks: list[Problem]
 
 
 @attrs.define(eq=False, repr=False)
@@ -129,11 +116,11 @@ def texts_in(value: object) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def names_function(value: Any) -> bool:
-    """Tell whether `value` could be a job."""
-    return isinstance(value, dict) and any(key in value for key in FUNCTION_KEYS)
+def quirk(code: str, key: Any, message: str, hint: str) -> Problem:
+    """Make a warning of how Salt treats one key. The linter adds the job and the line."""
+    return problem("warning", code, message, hint, key=key)
 
 
 def is_job(value: Any) -> bool:
     """Tell whether `value` can hardly be anything but a job."""
-    return names_function(value) and any(key in value for key in TRIGGER_KEYS)
+    return looks_like_job(value) and any(key in value for key in TRIGGER_KEYS)

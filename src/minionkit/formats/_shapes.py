@@ -10,10 +10,11 @@ from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import MISSPELT_SCHEDULE, outside_schedule
 from minionkit.formats._salt_states import holds_states, read_states
-from minionkit.formats._section import Section, Shape, is_job, names_function, problem
+from minionkit.formats._section import Section, Shape, is_job, problem
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import looks_like_job
 
 # Text cut at the end of a line is still valid YAML. So a store's first line promises its last, and
 # both are comments: a program that rewrites the file drops the two together.
@@ -115,7 +116,7 @@ def _is_from_salt(section: Section) -> bool:
     if section.shape is Shape.STATES:
         states = reduce(getitem, section.path, section.document.value)
         return all("__sls__" in body for body in states.values() if isinstance(body, dict))
-    return all("enabled" in job for job in section.specs.values() if names_function(job))
+    return all("enabled" in job for job in section.specs.values() if looks_like_job(job))
 
 
 def _is_failure(answer: object) -> bool:
@@ -143,7 +144,7 @@ def _answer(
 
 
 def _holds_jobs(value: Any) -> bool:
-    return isinstance(value, dict) and any(map(names_function, value.values()))
+    return isinstance(value, dict) and any(map(looks_like_job, value.values()))
 
 
 def _is_empty_schedule(value: Any) -> bool:

@@ -18,7 +18,7 @@ from minionkit.formats._internal import (
     with_line,
 )
 from minionkit.jobs import Job, Problem, Settings
-from minionkit.jobs._internal import SETTINGS, assemble, in_context
+from minionkit.jobs._internal import SETTINGS, in_context, with_settings
 from minionkit.store._format.document import LOCAL, Parsed
 from minionkit.store._format.lines import Line
 from minionkit.store._results import StoredSchedule
@@ -81,14 +81,7 @@ class ScheduleBuilder:
     def _check(self, line: Line, overlay: Settings | None, whens: dict[str, Any]) -> _Checked:
         functions, jinja = self._validator.functions, may_hold_jinja(line.text.decode())
         job, problems = check_entry(line.key, line.value, functions, whens, jinja)
-        if job is None or overlay is None:
-            return job, problems
-        fields = vars(job) | {
-            "enabled": job.enabled and overlay.enabled,
-            "splay": job.splay or overlay.splay,
-            "skip_during_range": job.skip_during_range or overlay.skip_during_range,
-        }
-        return assemble(job.name, fields, job.warnings), problems
+        return (with_settings(job, overlay) if job and overlay else job), problems
 
     def _settings(self, parsed: Parsed, source: str, problems: list[Problem]) -> Settings:
         """The settings of `source`. Adds what is wrong with them to `problems`."""

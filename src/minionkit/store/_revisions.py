@@ -42,6 +42,10 @@ class RevisionCache:
         self._state: Revision | None = None
         self._damage: tuple[str, str] | None = None  # a revision, and what is wrong with it
 
+    def latest(self) -> Revision:
+        """Load and parse the backend's content."""
+        return self.open(self._backend.load())
+
     def open(self, stored: Stored) -> Revision:
         """Parse `stored`, or raise DamagedStore."""
         if stored.data is None:

@@ -18,7 +18,6 @@ from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import Conflict, DamagedStore
 from minionkit.store._file_backend import FileBackend
-from minionkit.store._format.document import StoreDocument
 from minionkit.store._layers import ScheduleBuilder
 from minionkit.store._merge import Draft
 from minionkit.store._results import Changes, Recovery, StoredSchedule
@@ -65,7 +64,7 @@ class ScheduleStore(Writer[Changes]):
 
         Invalid jobs are left out and reported in `problems`. Raises DamagedStore or StoreError.
         """
-        state = self._revisions.open(self._backend.load())
+        state = self._revisions.latest()
         schedule, revision = self._schedule, state.stored.revision
         if schedule is None or schedule.revision != revision:
             notes = state.loss()
@@ -84,7 +83,7 @@ class ScheduleStore(Writer[Changes]):
         """
         if not isinstance(expected, str | None):
             raise UsageError(f"expected must be a schedule's revision, not {quoted(expected)}")
-        transaction = Transaction(self._validator, self._load_document)
+        transaction = Transaction(self._validator, self._revisions)
         try:
             yield transaction
         finally:
@@ -130,9 +129,6 @@ class ScheduleStore(Writer[Changes]):
         message = f"Restored the last acknowledged write to {backend}.{where}"
         return Recovery(restored=True, kept=kept, message=message)
 
-    def _load_document(self) -> StoreDocument:
-        return self._revisions.open(self._backend.load()).parsed.document
-
     def _submit(self, edit: Edit) -> Changes:
         return self._commit([edit], None, False)
 
@@ -155,7 +151,7 @@ class ScheduleStore(Writer[Changes]):
         return changes
 
     def _plan(self, edits: Sequence[Edit], expected: str | None) -> _Plan:
-        state = self._revisions.open(self._backend.load())
+        state = self._revisions.latest()
         if expected is not None and expected != state.stored.revision:
             raise Conflict(
                 f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "

@@ -8,9 +8,10 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._internal import problem
 from minionkit.jobs import InvalidJob, Job
-from minionkit.store._format.document import INTERNAL, StoreDocument, home_of, is_source_name
+from minionkit.store._format.document import INTERNAL, home_of, is_source_name
 from minionkit.store._merge import Draft
 from minionkit.store._results import Changes
+from minionkit.store._revisions import RevisionCache
 from minionkit.store._validation import Accepted, Validator, copy_patch
 
 Edit = Callable[[Draft], None]
@@ -21,12 +22,10 @@ class Writer(ABC, Generic[_Result]):
     """The writing methods. Each validates its arguments, then submits an edit to apply later."""
 
     _validator: Validator
+    _revisions: RevisionCache
 
     @abstractmethod
     def _submit(self, edit: Edit) -> _Result: ...
-
-    @abstractmethod
-    def _load_document(self) -> StoreDocument: ...
 
     def _accept(self, entries: list[tuple[str, Any]], *, settings: bool = True) -> Accepted:
         try:
@@ -35,9 +34,8 @@ class Writer(ABC, Generic[_Result]):
             if all(found.key != "when" for found in error.problems):
                 raise
         # The time may be an alias that the file defines. Only then is the file read this early.
-        return self._validator.for_document(self._load_document()).accept(
-            entries, settings=settings
-        )
+        document = self._revisions.latest().parsed.document
+        return self._validator.for_document(document).accept(entries, settings=settings)
 
     def put(self, name: str, spec: Mapping[str, Any] | Job) -> _Result:
         """Add or replace one job: an internal one if `name` starts with `__`, else a local one."""
@@ -93,8 +91,8 @@ class Writer(ABC, Generic[_Result]):
 class Transaction(Writer[None]):
     """Writes that take effect together when the `with` block of `store.transaction()` ends."""
 
-    def __init__(self, validator: Validator, load: Callable[[], StoreDocument]) -> None:
-        self._validator, self._load = validator, load
+    def __init__(self, validator: Validator, revisions: RevisionCache) -> None:
+        self._validator, self._revisions = validator, revisions
         self._edits: list[Edit] = []
         self._is_open = True
         self._changes: Changes | None = None
@@ -105,9 +103,6 @@ class Transaction(Writer[None]):
         if self._changes is None:
             raise UsageError("a transaction has changes only after its `with` block has succeeded")
         return self._changes
-
-    def _load_document(self) -> StoreDocument:
-        return self._load()
 
     def _submit(self, edit: Edit) -> None:
         if not self._is_open:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
+
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._salt_lint.jobs import (
@@ -16,7 +18,7 @@ from minionkit.formats._salt_lint.jobs import (
     state_quirks,
 )
 from minionkit.formats._salt_lint.times import time_quirks, window_quirks
-from minionkit.formats._section import DATA_KEYS, Quirk, Section, Shape, problem
+from minionkit.formats._section import DATA_KEYS, Section, Shape, problem, quirk
 from minionkit.formats._shapes import store_sections
 from minionkit.formats._yaml.builder import Unquoted
 from minionkit.formats._yaml.document import YamlDocument, read_text
@@ -47,10 +49,7 @@ def file_problems(
         yield problem("warning", "salt-extension", message, hint, line=document.line(*section.path))
     for path in document.base60:
         if path[0] == "whens" or path[:2] == ("grains", "whens"):
-            quirk = _base60("when")
-            yield problem(
-                "warning", quirk.code, quirk.message, quirk.hint, line=document.line(*path)
-            )
+            yield attrs.evolve(_base60("when"), key=None, line=document.line(*path))
 
 
 def _reads_alike_as_yaml(document: YamlDocument) -> bool:
@@ -64,16 +63,12 @@ def section_problems(
     section: Section, schedule: Schedule, whens: dict[str, Any], is_pillar: bool, prefix: str
 ) -> Iterator[Problem]:
     """Yield the warnings about a section's settings and its valid jobs."""
-    unquoted: dict[Any, list[Quirk]] = {}
-    for name, key, unquoted_as in section.unquoted():
-        if unquoted_as is Unquoted.BASE60:
-            in_job = name in schedule.jobs
-            unquoted.setdefault(name if in_job else None, []).append(
-                _base60(key if in_job else name)
-            )
-    settings = [quirk for quirk in unquoted.get(None, ()) if quirk.key == "skip_during_range"]
-    for code, key, message, hint in [*settings, *_settings(section, schedule, is_pillar)]:
-        yield problem("warning", code, message, hint, key=key, line=section.line(key))
+    unquoted: dict[Any, list[Problem]] = {}
+    for name, key, kind in section.unquoted():
+        if kind is Unquoted.BASE60:
+            unquoted.setdefault(name, []).append(_base60(key if name in schedule.jobs else name))
+    for found in [*unquoted.get("skip_during_range", ()), *_settings(section, schedule, is_pillar)]:
+        yield attrs.evolve(found, line=section.line(found.key))
     top = section.document.value
     loop_interval = top.get("loop_interval") if section.shape is Shape.CONFIG else None
     for name, job in schedule.jobs.items():
@@ -85,37 +80,36 @@ def section_problems(
             quirks += config_quirks(spec, is_pillar=is_pillar)
         subject = Subject(spec, job, schedule.settings, section.shape, whens, loop_interval)
         quirks += [*job_quirks(subject), *time_quirks(subject)]
-        for code, key, message, hint in dict.fromkeys(quirks):
-            line = section.line(name, key)
-            yield problem("warning", code, message, hint, job=prefix + name, key=key, line=line)
+        for found in dict.fromkeys(quirks):
+            yield attrs.evolve(found, job=prefix + name, line=section.line(name, found.key))
 
 
-def _base60(key: Any) -> Quirk:
+def _base60(key: Any) -> Problem:
     message = "Salt reads an unquoted time such as 17:00 as the number 1020"
     if key in _TIME_KEYS:
         message += f", and {RAISES}"
     elif key in DATA_KEYS:
         message += ", and passes that on"
-    return Quirk("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
+    return quirk("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
 
 
-def _settings(section: Section, schedule: Schedule, is_pillar: bool) -> Iterator[Quirk]:
+def _settings(section: Section, schedule: Schedule, is_pillar: bool) -> Iterator[Problem]:
     specs, settings = section.specs, schedule.settings
     yield from false_text("enabled", specs.get("enabled"))
     if is_pillar and section.shape is Shape.CONFIG and "enabled" in specs:
         message = "in pillar, a schedule's own 'enabled' makes Salt's next pillar refresh fail"
-        yield Quirk("salt-setting", "enabled", message, "set 'enabled' on each job")
+        yield quirk("salt-setting", "enabled", message, "set 'enabled' on each job")
     if settings.splay:
         yield from splay_spelling(specs["splay"])
         if isinstance(specs["splay"], int):
             message = "a number as the schedule's own 'splay' makes Salt's schedule.list fail"
-            yield Quirk("salt-setting", "splay", message, "set 'splay' on each job")
+            yield quirk("salt-setting", "splay", message, "set 'splay' on each job")
     if settings.skip_during_range:
         yield from window_quirks("skip_during_range", specs["skip_during_range"])
     for key in ("splay", "skip_during_range"):
         if getattr(settings, key):
             message = f"Salt copies '{key}' into each job and saves it, so later edits miss them"
-            yield Quirk("salt-setting", key, message, f"set '{key}' on each job")
+            yield quirk("salt-setting", key, message, f"set '{key}' on each job")
     if settings.skip_function:
         message = "once 'skip_function' has stood in for a job, Salt calls it for every later run"
-        yield Quirk("salt-setting", "skip_function", message, "remove it")
+        yield quirk("salt-setting", "skip_function", message, "remove it")

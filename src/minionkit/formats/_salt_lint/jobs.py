@@ -9,8 +9,8 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._section import Quirk, Shape
-from minionkit.jobs import Cron, Every, Job, Once, Settings, When
+from minionkit.formats._section import Shape, quirk
+from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When
 from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, TRIGGER_KEYS, UNITS, Salt, with_settings
 
 # An exception ends Salt's whole poll of the schedule.
@@ -51,74 +51,74 @@ class Subject:
         return bool(self.spec.get("run_on_start", isinstance(self.job.trigger, Every)))
 
 
-def job_quirks(subject: Subject) -> Iterator[Quirk]:
+def job_quirks(subject: Subject) -> Iterator[Problem]:
     """Yield the quirks that do not depend on reading times."""
     for rule in (_extensions, _spellings, _interval, _filters, _splay, _bookkeeping):
         yield from rule(subject)
 
 
-def _extensions(subject: Subject) -> Iterator[Quirk]:
+def _extensions(subject: Subject) -> Iterator[Problem]:
     for key, instead in _EXTENSIONS.items():
         if subject.spec.get(key):
             message = f"'{key}' is minionkit's own: Salt ignores it, and {instead}"
-            yield Quirk("salt-extension", key, message, "remove it from a job that Salt runs")
+            yield quirk("salt-extension", key, message, "remove it from a job that Salt runs")
 
 
-def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Quirk]:
+def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Problem]:
     """Yield the keys that Salt loses from a job under `schedule:`."""
     for key in _STATE_KEYS:
         if spec.get(key):
             message = f"Salt ignores '{key}' outside a state, and calls the function without them"
-            yield Quirk("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
+            yield quirk("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
     for key in () if is_pillar else _UNLISTED:  # Salt edits no job of pillar
         if spec.get(key):
             message = f"Salt hides '{key}' from schedule.list, and an offline edit then erases it"
             hint = "write 'function'" if key in FUNCTION_KEYS else "avoid offline=True on this file"
-            yield Quirk("salt-unlisted-key", key, message, hint)
+            yield quirk("salt-unlisted-key", key, message, hint)
 
 
-def state_quirks(spec: dict[Any, Any]) -> Iterator[Quirk]:
+def state_quirks(spec: dict[Any, Any]) -> Iterator[Problem]:
     """Yield the keys that Salt loses from a state."""
     for key in ("args", "kwargs"):
         if spec.get(key):
             message = f"schedule.present drops '{key}', so the function is called without them"
-            yield Quirk("salt-ignored-key", key, message, f"write 'job_{key}'")
+            yield quirk("salt-ignored-key", key, message, f"write 'job_{key}'")
     for key in DROPPED_BY_STATES:
         if spec.get(key):
             hint = "define this job in the minion's config or in pillar"
-            yield Quirk("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
+            yield quirk("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
     if "function" not in spec:
         key = "func" if "func" in spec else "fun"
         message = f"schedule.present does not know '{key}', and fails"
-        yield Quirk("salt-ignored-key", key, message, "write 'function'")
+        yield quirk("salt-ignored-key", key, message, "write 'function'")
 
 
-def _spellings(subject: Subject) -> Iterator[Quirk]:
+def _spellings(subject: Subject) -> Iterator[Problem]:
     """Spellings with one plain meaning, which Salt nevertheless misses."""
     spec, in_state = subject.spec, subject.shape is Shape.STATES
     for key in _NEEDS_VALUE:
         if key in spec and spec[key] is None and (in_state or key not in _STATE_KEYS):
             message = f"Salt does not take an empty '{key}' as absent, so the job fails or misfires"
-            yield Quirk("salt-spelling", key, message, "remove the key")
+            yield quirk("salt-spelling", key, message, "remove the key")
     for key in _SALT_KEYS:
         if KEYS[key].kind == "flag":
             yield from false_text(key, spec.get(key))
         elif KEYS[key].kind == "mapping" and isinstance(spec.get(key), list):
             message = f"Salt cannot use '{key}' written as a list"
-            yield Quirk("salt-spelling", key, message, "write a mapping, without dashes")
+            yield quirk("salt-spelling", key, message, "write a mapping, without dashes")
     if isinstance(spec.get("maxrunning"), str):
         message = f"when runs overlap and 'maxrunning' is text, Salt {RAISES}"
-        yield Quirk("salt-spelling", "maxrunning", message, "remove the quotes")
+        yield quirk("salt-spelling", "maxrunning", message, "remove the quotes")
 
 
-def false_text(key: str, value: object) -> Iterator[Quirk]:
+def false_text(key: str, value: object) -> Iterator[Problem]:
     """To Salt any text is true."""
     if isinstance(value, str) and value.strip().lower() in ("false", "no", "off", "n", "0"):
         message = f"Salt reads the text '{value.strip()}' as true"
-        yield Quirk("salt-spelling", key, message, "write false, without quotes")
+        yield quirk("salt-spelling", key, message, "write false, without quotes")
 
 
-def _interval(subject: Subject) -> Iterator[Quirk]:
+def _interval(subject: Subject) -> Iterator[Problem]:
     trigger = subject.job.trigger
     for key in UNITS if isinstance(trigger, Every) else ():
         value = subject.spec.get(key)
@@ -126,14 +126,14 @@ def _interval(subject: Subject) -> Iterator[Quirk]:
             message = f"Salt cuts {value:g} {key} down to {int(value)}"
             if not any(_whole(subject.spec.get(unit)) for unit in UNITS):
                 message += ", and so runs the job on every poll"
-            yield Quirk("salt-fraction", key, message, "write whole numbers, in a smaller unit")
+            yield quirk("salt-fraction", key, message, "write whole numbers, in a smaller unit")
         elif isinstance(value, str) and _whole(value) is None:
             message = f"when '{key}' is text other than a whole number, Salt {RAISES}"
-            yield Quirk("salt-fraction", key, message, "write a whole number, without quotes")
+            yield quirk("salt-fraction", key, message, "write a whole number, without quotes")
     for key in UNITS if not isinstance(trigger, Every) else ():
         if subject.spec.get(key) is not None:
             message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
-            yield Quirk("salt-spelling", key, message, "remove the key")
+            yield quirk("salt-spelling", key, message, "remove the key")
 
 
 def _whole(value: Any) -> int | None:
@@ -143,67 +143,67 @@ def _whole(value: Any) -> int | None:
         return None
 
 
-def _filters(subject: Subject) -> Iterator[Quirk]:
+def _filters(subject: Subject) -> Iterator[Problem]:
     spec, filters = subject.spec, subject.filters
     for key in filters[:-1]:
         message = f"Salt heeds only a job's last filter, so '{filters[-1]}' cancels '{key}'"
         if (key, filters[-1]) == ("until", "after"):
             message += " and the job never stops"
-        yield Quirk("salt-last-filter-wins", key, message, "keep one filter for each job")
+        yield quirk("salt-last-filter-wins", key, message, "keep one filter for each job")
     if filters and subject.runs_on_start:
         message = f"Salt runs the job each time the minion starts, whatever '{filters[0]}' says"
         key = "run_on_start" if "run_on_start" in spec else filters[0]
-        yield Quirk("salt-start-run", key, message, "add 'run_on_start: false'")
+        yield quirk("salt-start-run", key, message, "add 'run_on_start: false'")
     if subject.runs_on_start and isinstance(subject.job.trigger, When):
         message = "if the 'when' time has passed, Salt holds the start-up run until one is ahead"
-        yield Quirk("salt-start-run", "run_on_start", message, "use 'cron' in place of 'when'")
+        yield quirk("salt-start-run", "run_on_start", message, "use 'cron' in place of 'when'")
     if "func" in spec and spec.get("function", spec["func"]) != spec["func"] and filters:
         message = "in a job with a filter, Salt calls 'func' in place of 'function'"
-        yield Quirk("salt-spelling", "func", message, "remove 'func'")
+        yield quirk("salt-spelling", "func", message, "remove 'func'")
     if spec.get("run_after_skip_range") and "skip_during_range" in filters:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
-        yield Quirk("salt-extra-run", "run_after_skip_range", message, "remove it")
+        yield quirk("salt-extra-run", "run_after_skip_range", message, "remove it")
     interval = subject.loop_interval
     if isinstance(subject.job.trigger, Once) and isinstance(interval, int) and interval > 1:
         message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
-        yield Quirk("salt-extra-run", "once", message, "use 'when' in place of 'once'")
+        yield quirk("salt-extra-run", "once", message, "use 'when' in place of 'once'")
 
 
-def _splay(subject: Subject) -> Iterator[Quirk]:
+def _splay(subject: Subject) -> Iterator[Problem]:
     job, written = subject.job, subject.spec.get("splay")
     yield from splay_spelling(written)
     if "splay" in subject.spec and written is None:
         if subject.settings.splay and subject.settings.splay.end:
             message = "Salt takes an empty 'splay' as none, and does not use the schedule's"
-            yield Quirk("salt-splay", "splay", message, "remove the key, or write 0")
+            yield quirk("salt-splay", "splay", message, "remove the key, or write 0")
         return
     splay = with_settings(job, subject.settings).splay
     if not (splay and splay.end):
         return
     if isinstance(job.trigger, Every):
         message = f"Salt adds the splay to each period, so runs drift by up to {splay.end:g} s each"
-        yield Quirk("salt-splay", "splay", message, "use 'cron' if the rhythm matters")
+        yield quirk("salt-splay", "splay", message, "use 'cron' if the rhythm matters")
     elif isinstance(job.trigger, Once):
         message = "Salt ignores splay on a 'once' job"
-        yield Quirk("salt-splay", "splay", message, "use 'when' in place of 'once'")
+        yield quirk("salt-splay", "splay", message, "use 'when' in place of 'once'")
     elif isinstance(job.trigger, When) and subject.runs_on_start:
         message = "after a start-up run, Salt adds the splay of a 'when' job twice"
-        yield Quirk("salt-splay", "splay", message, "use 'cron' in place of 'when'")
+        yield quirk("salt-splay", "splay", message, "use 'cron' in place of 'when'")
     elif isinstance(job.trigger, Cron) and splay.end >= _shortest_gap(job.trigger):
         message = "the splay can outlast the time between runs, and Salt loses those that it covers"
-        yield Quirk("salt-splay", "splay", message, "shorten the splay")
+        yield quirk("salt-splay", "splay", message, "shorten the splay")
     if {"range", "skip_during_range"} & set(subject.filters):
         effect = "stalls the job" if isinstance(job.trigger, When) else "runs it when allowed again"
         message = f"if a window blocks a splayed run, Salt {effect}"
-        yield Quirk("salt-splay", "splay", message, "use a window or a splay, not both")
+        yield quirk("salt-splay", "splay", message, "use a window or a splay, not both")
 
 
-def splay_spelling(value: object) -> Iterator[Quirk]:
+def splay_spelling(value: object) -> Iterator[Problem]:
     """Salt takes a whole number, or a mapping of two."""
     ends = [value.get("start"), value.get("end")] if isinstance(value, dict) else [value]
     if value and not all(isinstance(end, int) for end in ends):
         hint = "write a whole number without quotes, or '{start: 5, end: 10}'"
-        yield Quirk("salt-spelling", "splay", f"on a splay written this way, Salt {RAISES}", hint)
+        yield quirk("salt-spelling", "splay", f"on a splay written this way, Salt {RAISES}", hint)
 
 
 def _shortest_gap(cron: Cron) -> float:
@@ -211,14 +211,14 @@ def _shortest_gap(cron: Cron) -> float:
     return min((b - a for a, b in pairwise(runs)), default=math.inf)
 
 
-def _bookkeeping(subject: Subject) -> Iterator[Quirk]:
+def _bookkeeping(subject: Subject) -> Iterator[Problem]:
     spec = subject.spec
     if spec.get("jid_include") == 0:
         message = "with 'jid_include: false' Salt does not enforce maxrunning, so runs can pile up"
-        yield Quirk("salt-hidden-effect", "jid_include", message, "remove it if overlap matters")
+        yield quirk("salt-hidden-effect", "jid_include", message, "remove it if overlap matters")
     if spec.get("run") is False:
         message = "with a saved 'run: false', Salt's schedule.run_job silently does nothing"
-        yield Quirk("salt-hidden-effect", "run", message, "remove the key")
+        yield quirk("salt-hidden-effect", "run", message, "remove the key")
 
 
 SAMPLE_START = 1_893_456_017.0  # early in 2030, at an odd second

@@ -8,30 +8,24 @@ from typing import Any
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.formats._salt_lint.jobs import (
-    RAISES,
-    SAMPLE_START,
-    Subject,
-    false_text,
-    sample_runs,
-)
-from minionkit.formats._section import Quirk, Shape
-from minionkit.jobs import Cron, Moment, Once, When
+from minionkit.formats._salt_lint.jobs import RAISES, SAMPLE_START, Subject, false_text, sample_runs
+from minionkit.formats._section import Shape, quirk
+from minionkit.jobs import Cron, Moment, Once, Problem, When
+from minionkit.jobs._internal import SALT_TIME_FORMAT
 
 _PLAIN_TIME = "write it as in '17:00', 'Monday 17:00' or '2027-06-08 17:00', in local time"
-_ONCE_FORMAT = "%Y-%m-%dT%H:%M:%S"
 # Salt fills in from today whatever a time leaves out. These cover each day of the week.
 _TODAYS = tuple(datetime(2030, 1, 1) + timedelta(days=day) for day in range(7))
 # croniter 6, which Salt bundles, reads each of these differently from later releases.
 _CRON_DRIFT = re.compile(r"(?<![\w-])(\w+)-\1(?![\w-])|^59/")
 
 
-def time_quirks(subject: Subject) -> Iterator[Quirk]:
+def time_quirks(subject: Subject) -> Iterator[Problem]:
     """Yield the quirks of a job's trigger, windows and listed times."""
     spec, trigger = subject.spec, subject.job.trigger
     if isinstance(trigger, When) and spec.get("when") is None:
         message = "Salt heeds 'run_explicit' only beside another trigger, and never runs the job"
-        yield Quirk("salt-explicit", "run_explicit", message, "list the times under 'when'")
+        yield quirk("salt-explicit", "run_explicit", message, "list the times under 'when'")
     elif isinstance(trigger, When):
         yield from _when(subject, trigger)
     elif isinstance(trigger, Once) and "once" in spec:
@@ -48,12 +42,12 @@ def time_quirks(subject: Subject) -> Iterator[Quirk]:
             yield from _explicit(subject, key)
 
 
-def _when(subject: Subject, trigger: When) -> Iterator[Quirk]:
+def _when(subject: Subject, trigger: When) -> Iterator[Problem]:
     written: Any = subject.spec.get("when")
     for entry in written if isinstance(written, list) else [written]:
         if entry in subject.whens and subject.shape is Shape.STATES:
             message = f"schedule.present refuses the alias {quoted(entry)}"
-            yield Quirk("salt-time", "when", message, "write the time itself")
+            yield quirk("salt-time", "when", message, "write the time itself")
         else:
             yield from _time("when", subject.whens.get(entry, entry))
     for moment in trigger.moments:
@@ -63,20 +57,20 @@ def _when(subject: Subject, trigger: When) -> Iterator[Quirk]:
                 f"where daylight saving repeats {quoted(str(moment))}, Salt runs the job twice,"
                 " and where it skips that time, the job stalls for good"
             )
-            yield Quirk("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
+            yield quirk("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
 
 
-def _time(key: str, text: object) -> Iterator[Quirk]:
+def _time(key: str, text: object) -> Iterator[Problem]:
     read = _read_as_salt(text, _TODAYS[0]) if isinstance(text, str) else None
     if read is None:
         effect = RAISES if key in ("after", "until") else "never runs the job"
-        yield Quirk("salt-time", key, f"Salt cannot read {quoted(text)}, and {effect}", _PLAIN_TIME)
+        yield quirk("salt-time", key, f"Salt cannot read {quoted(text)}, and {effect}", _PLAIN_TIME)
     elif read.tzinfo:
         message = f"on a time with a zone or an offset, such as {quoted(text)}, Salt {RAISES}"
-        yield Quirk("salt-time", key, message, _PLAIN_TIME)
+        yield quirk("salt-time", key, message, _PLAIN_TIME)
     elif _meant(text) != read:
         message = f"Salt reads {quoted(text)} as another time: on {_TODAYS[0]:%Y-%m-%d}, as {read}"
-        yield Quirk("salt-time", key, message, _PLAIN_TIME)
+        yield quirk("salt-time", key, message, _PLAIN_TIME)
 
 
 def _meant(text: object) -> datetime | None:
@@ -103,15 +97,15 @@ def _read_as_salt(text: str, today: datetime) -> datetime | None:
         return None
 
 
-def _once(spec: dict[Any, Any]) -> Iterator[Quirk]:
-    layout = spec.get("once_fmt") or _ONCE_FORMAT
+def _once(spec: dict[Any, Any]) -> Iterator[Problem]:
+    layout = spec.get("once_fmt") or SALT_TIME_FORMAT
     read = _strptime(spec["once"], layout)
     hint = "write it as in '2027-06-08T17:00:00', in local time, with no 'once_fmt'"
     if read is None or read.year == 1900:
         message = f"Salt reads 'once' only in the format {quoted(layout)}, and never runs the job"
-        yield Quirk("salt-time", "once", message, hint)
+        yield quirk("salt-time", "once", message, hint)
     elif read.tzinfo:
-        yield Quirk("salt-time", "once", f"on a time with an offset, Salt {RAISES}", hint)
+        yield quirk("salt-time", "once", f"on a time with an offset, Salt {RAISES}", hint)
 
 
 def _strptime(text: Any, layout: Any) -> datetime | None:
@@ -124,24 +118,24 @@ def _strptime(text: Any, layout: Any) -> datetime | None:
 
 
 @lru_cache(maxsize=1024)
-def _cron(expression: str) -> tuple[Quirk, ...]:
+def _cron(expression: str) -> tuple[Problem, ...]:
     cron = Cron(expression)
     if re.search(r"(?i)(?<![a-z])h(?![a-z])", expression):
         message = "'H' in cron is minionkit's own: Salt never runs the job"
-        return (Quirk("salt-extension", "cron", message, "write a number, and add a 'splay'"),)
+        return (quirk("salt-extension", "cron", message, "write a number, and add a 'splay'"),)
     runs = _croniter_runs(expression, len(sample_runs(cron)))
     if runs is None:
         message = f"Salt cannot read cron {quoted(expression)}, and never runs the job"
-        return (Quirk("salt-cron", "cron", message, "write numbers, or names of three letters"),)
+        return (quirk("salt-cron", "cron", message, "write numbers, or names of three letters"),)
     if runs == sample_runs(cron) and not _CRON_DRIFT.search(expression):
         return ()
     fields = [*expression.split(), *"*****"]
     if fields[2] != "*" and fields[4] != "*" and "*" in (fields[2][0], fields[4][0]):
         message = "Salt runs the job when either day field matches, where cron requires both"
-        return (Quirk("salt-cron", "cron", message, "restrict only one of the two day fields"),)
+        return (quirk("salt-cron", "cron", message, "restrict only one of the two day fields"),)
     message = f"Salt reads cron {quoted(expression)} as other times than cron does"
     hint = "list the values, with no range that is backwards or has equal ends"
-    return (Quirk("salt-cron", "cron", message, hint),)
+    return (quirk("salt-cron", "cron", message, hint),)
 
 
 def _croniter_runs(expression: str, count: int) -> tuple[float, ...] | None:
@@ -154,18 +148,18 @@ def _croniter_runs(expression: str, count: int) -> tuple[float, ...] | None:
         return None
 
 
-def window_quirks(key: str, window: object) -> Iterator[Quirk]:
+def window_quirks(key: str, window: object) -> Iterator[Problem]:
     """Yield the quirks of a `range` or a `skip_during_range`, as it is written."""
     if not window:
         return
     if not isinstance(window, dict):
         message = f"Salt takes '{key}' only as a mapping, and never runs the job"
-        yield Quirk("salt-spelling", key, message, "write '{start: ..., end: ...}', with no dashes")
+        yield quirk("salt-spelling", key, message, "write '{start: ..., end: ...}', with no dashes")
         return
     yield from false_text(key, window.get("invert"))
     if key == "skip_during_range" and window.get("invert") is True:
         message = "Salt ignores 'invert' in 'skip_during_range'"
-        yield Quirk("salt-ignored-key", key, message, "use 'range'")
+        yield quirk("salt-ignored-key", key, message, "use 'range'")
     start, end = window.get("start"), window.get("end")
     if unreadable := [*_time(key, start), *_time(key, end)]:
         yield from unreadable
@@ -175,16 +169,16 @@ def window_quirks(key: str, window: object) -> Iterator[Quirk]:
     if backwards == len(_TODAYS):
         message = f"Salt cannot wrap '{key}' past midnight or the year, and never runs the job"
         hint = "swap the ends, in a 'range' with 'invert: true' (or without, to skip the window)"
-        yield Quirk("salt-window", key, message, hint)
+        yield quirk("salt-window", key, message, hint)
     elif backwards:
         message = (
             f"Salt reads both ends of '{key}' from today, so on {backwards} of the week's days it"
             " finds them backwards and does not run the job"
         )
-        yield Quirk("salt-window", key, message, "put the weekdays in a 'cron' expression")
+        yield quirk("salt-window", key, message, "put the weekdays in a 'cron' expression")
 
 
-def _explicit(subject: Subject, key: str) -> Iterator[Quirk]:
+def _explicit(subject: Subject, key: str) -> Iterator[Problem]:
     entries = subject.spec[key]
     times = [
         _strptime(entry.get("time"), entry.get("time_fmt")) if isinstance(entry, dict) else None
@@ -194,13 +188,13 @@ def _explicit(subject: Subject, key: str) -> Iterator[Quirk]:
     if len(local) < len(times):
         message = f"unless each entry of '{key}' is a local time with its format, Salt {RAISES}"
         hint = "write a list of {time: '2027-06-08 17:00', time_fmt: '%Y-%m-%d %H:%M'}"
-        yield Quirk("salt-spelling", key, message, hint)
+        yield quirk("salt-spelling", key, message, hint)
     elif local != sorted(local):
         message = f"Salt loses the entries of '{key}' that are out of order"
-        yield Quirk("salt-explicit", key, message, "sort them, earliest first")
+        yield quirk("salt-explicit", key, message, "sort them, earliest first")
     if key == "skip_explicit":
         message = "Salt also drops every run before the last time in 'skip_explicit'"
-        yield Quirk("salt-explicit", key, message, "use a dated 'skip_during_range'")
+        yield quirk("salt-explicit", key, message, "use a dated 'skip_during_range'")
     elif isinstance(subject.job.trigger, Once):
         message = "in Salt an earlier 'run_explicit' entry cancels the 'once' run"
-        yield Quirk("salt-explicit", key, message, "list all the times under 'when'")
+        yield quirk("salt-explicit", key, message, "list all the times under 'when'")

@@ -12,7 +12,7 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
-from minionkit.formats._yaml.decode import MAX_BYTES
+from minionkit.formats._yaml.decode import MAX_BYTES, too_large
 
 MAX_NESTING = 100
 MAX_VALUES = 5_000_000
@@ -179,7 +179,6 @@ class Builder:
             raise FormatError(
                 "a mapping or a list stands where a key belongs",
                 "if it is text, put it in single quotes",
-                code="bad-yaml",
                 line=line,
             )
         if height >= parent.height:
@@ -189,12 +188,8 @@ class Builder:
     def _add(self, value: Any, line: int, unquoted_as: Unquoted | None) -> None:
         self._values += 1
         if self._values > MAX_VALUES:
-            raise FormatError(
-                f"the file holds more than the limit of {MAX_VALUES:,} keys and values",
-                "split the schedule, or move large arguments out of it",
-                code="too-large",
-                line=line,
-            )
+            message = f"the file holds more than the limit of {MAX_VALUES:,} keys and values"
+            raise too_large(message, line)
         parent = self._open[-1]
         key = parent.key
         if key is _NO_KEY and type(parent.value) is dict:

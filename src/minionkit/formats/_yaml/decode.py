@@ -10,6 +10,12 @@ from minionkit.formats._errors import FormatError
 MAX_BYTES = 64 * 2**20
 
 
+def too_large(message: str, line: int | None = None) -> FormatError:
+    """Return the error for a file that passes a limit on size."""
+    hint = "split the schedule, or move large arguments out of it"
+    return FormatError(message, hint, code="too-large", line=line)
+
+
 def read_bounded(stream: IO[bytes]) -> bytes:
     """Read just enough to tell whether the limit is passed, so that an endless stream ends."""
     chunks, room = [], MAX_BYTES + 1
@@ -22,11 +28,7 @@ def read_bounded(stream: IO[bytes]) -> bytes:
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text, with plain line ends, and its encoding. A legacy code page is refused."""
     if len(data) > MAX_BYTES:
-        raise FormatError(
-            f"the file is larger than the limit of {MAX_BYTES >> 20} MiB",
-            "split the schedule, or move large arguments out of it",
-            code="too-large",
-        )
+        raise too_large(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte order mark
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read()

@@ -134,7 +134,6 @@ def _only_document(builder: Builder) -> Any:
         raise FormatError(
             "a second document starts here, and a file may hold only one",
             "remove the '---' between them, or give each its own file",
-            code="bad-yaml",
             line=documents[1][1],
         )
     return documents[0][0] if documents else None

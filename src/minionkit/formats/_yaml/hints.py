@@ -106,7 +106,7 @@ def _foreign_text(text: str) -> FormatError | None:
         message, hint = "the file is written for another of Salt's renderers", RENDER_HINT
     else:
         return None
-    return FormatError(message, hint, code="bad-yaml", line=_line_at(text, found.start()))
+    return FormatError(message, hint, line=_line_at(text, found.start()))
 
 
 def _path_before_quote(lines: list[str]) -> FormatError | None:
@@ -151,7 +151,7 @@ def _bad_punctuation(lines: list[str], first: int, line: int) -> FormatError | N
     for number in (first, line, max(line - 1, 1), 1):
         for pattern, message, hint in _PUNCTUATION:
             if re.match(pattern, lines[number - 1]):
-                return FormatError(message, hint, code="bad-yaml", line=number)
+                return FormatError(message, hint, line=number)
     return None
 
 
@@ -191,7 +191,7 @@ def _bad_structure(problem: str, context: str, first: int, line: int) -> FormatE
     else:
         message = f"this is not valid YAML: {_QUOTATION.sub('', problem)}"
         hint = "check the indentation, and put text with punctuation in single quotes"
-    return FormatError(message, hint, code="bad-yaml", line=line)
+    return FormatError(message, hint, line=line)
 
 
 def _line_at(text: str, position: int) -> int:

@@ -69,7 +69,6 @@ def _construct(text: str, tag: str, line: int) -> Any:
         raise FormatError(
             f"a value cannot be read as the {tag.removeprefix(_STANDARD)} that YAML takes it for",
             "correct it, or put it in single quotes with no tag to make it text",
-            code="bad-yaml",
             line=line,
         ) from None
 

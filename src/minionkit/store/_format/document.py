@@ -18,6 +18,7 @@ from minionkit.formats._internal import (
     outside_schedule,
     read_text,
 )
+from minionkit.jobs._internal import INTERNAL_PREFIX
 from minionkit.store._errors import DamagedStore, StoreError
 from minionkit.store._format.lines import (
     Bare,
@@ -66,7 +67,9 @@ class StoreDocument:
         own: dict[Any, Any] = {"version": _VERSION_LINE, **self.other_own_keys}
         if self.paused:
             own["paused"] = {
-                source: make_line(source, sorted(self.paused[source], key=_name_order))
+                source: make_line(
+                    source, sorted(self.paused[source], key=lambda n: (str(n), repr(n)))
+                )
                 for source in sorted(self.paused)
             }
         if self.sources:
@@ -126,7 +129,7 @@ class Parsed:
 
 def home_of(name: object) -> str:
     """The source that `name` belongs to when it stands under `schedule:`."""
-    return INTERNAL if isinstance(name, str) and name.startswith("__") else LOCAL
+    return INTERNAL if isinstance(name, str) and name.startswith(INTERNAL_PREFIX) else LOCAL
 
 
 def is_source_name(source: object) -> bool:
@@ -141,7 +144,7 @@ def read(data: bytes, label: str, earlier: StoreDocument | None = None) -> Parse
         layout = read_lines(data[len(_HEAD) : -len(_TAIL)], known)
         if layout is not None:
             _check_version(layout, label)
-            document = _build(layout, _line_from_layout)
+            document = _build(layout, lambda key, node: make_line(key, _value(node)))
             return Parsed(document, layout=layout, is_ours="minionkit" in layout)
     return _read_yaml(data, label, known)
 
@@ -246,11 +249,6 @@ def _by_source(own: Mapping[Any, Any], key: str) -> Iterator[tuple[str, Any]]:
         yield source, node
 
 
-def _name_order(name: object) -> tuple[str, str]:
-    """A sort key that orders any two names, even 4 and "4"."""
-    return str(name), repr(name)
-
-
 def _or_empty(node: object) -> object:
     """Deleting the last line under a key leaves it null."""
     return {} if node is None else node
@@ -278,7 +276,3 @@ def _value(node: object) -> Any:
     if isinstance(node, dict):
         return {key: _value(item) for key, item in node.items()}
     return node.value if isinstance(node, Line) else node
-
-
-def _line_from_layout(key: object, node: object) -> Line:
-    return make_line(key, _value(node))
