@@ -2,7 +2,6 @@
 
 import copy
 import datetime
-import functools
 import json
 import operator
 import pickle
@@ -13,7 +12,19 @@ import attrs
 import pytest
 
 from minionkit import MinionkitError, UsageError
-from minionkit.jobs import Cron, Every, InvalidJob, Job, Once, Splay, When, Window, parse_job
+from minionkit.jobs import (
+    Cron,
+    Every,
+    InvalidJob,
+    Job,
+    Once,
+    Settings,
+    Splay,
+    When,
+    Window,
+    parse_job,
+)
+from minionkit.jobs._job import with_settings
 from tests.jobs.specs import BASE, codes, job, refusal
 
 FULL = Job(
@@ -179,57 +190,6 @@ def test_a_problem_prints_as_one_safe_line():
     assert text.endswith("[bad-time]")
 
 
-def run(command, /, cwd=None, *, shell="sh"):
-    """Stands for one of an application's functions."""
-
-
-FUNCTIONS = {
-    "cmd.run": run,
-    "cmd.wrapped": functools.wraps(run)(lambda *args, **kwargs: None),
-    "test.arg": lambda *args, **kwargs: None,
-    "test.dict": dict,
-}
-
-
-def calling(function, **keys):
-    return BASE | {"function": function, **keys}
-
-
-@pytest.mark.parametrize("functions", [FUNCTIONS, set(FUNCTIONS)])
-def test_an_unknown_function_is_refused_with_the_nearest(functions):
-    (problem,) = refusal(calling("cmd.rnu", args=["ls"]), functions=functions)
-    assert (problem.code, problem.hint) == ("unknown-function", "did you mean 'cmd.run'?")
-    assert problem.suggestion == calling("cmd.run", args=["ls"])
-    assert refusal(calling("pkg.upgrade"), functions=functions)[0].suggestion is None
-
-
-@pytest.mark.parametrize(
-    ("keys", "key"),
-    [
-        ({}, "args"),
-        ({"job_args": [1, 2, 3]}, "job_args"),
-        ({"args": [1, 2], "kwargs": {"cwd": 1}}, "kwargs"),
-        ({"args": [1], "kwargs": {"user": 1}}, "kwargs"),
-    ],
-)
-@pytest.mark.parametrize("name", ["cmd.run", "cmd.wrapped"])
-def test_arguments_must_fit_the_signature(name, keys, key):
-    problems = refusal(calling(name, **keys), functions=FUNCTIONS)
-    assert codes(problems) == [("bad-arguments", key)]
-    assert problems[0].hint.endswith("(command, /, cwd=..., *, shell=...)")
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_arguments_that_fit_are_accepted(name):
-    spec = calling(name, args=["ls"], kwargs={"shell": "bash"})
-    assert parse_job("job", spec, functions=FUNCTIONS).warnings == ()
-
-
-def test_one_correction_mends_the_string_the_name_and_the_keyword():
-    problems = refusal(calling("cmd.rnu 'ls' shel=bash"), functions=FUNCTIONS)
-    assert problems[0].suggestion == calling("cmd.run", args=["ls"], kwargs={"shell": "bash"})
-
-
 @pytest.mark.parametrize("options", [{"functions": "a.b"}, {"functions": 1}, {"whens": ["5pm"]}])
 def test_options_of_the_wrong_sort_are_refused(options):
     with pytest.raises(UsageError, match=next(iter(options))):
@@ -243,3 +203,26 @@ def test_a_plain_job_loads_no_heavy_library():
         "print(*{'yaml', 'croniter', 'dateutil', 'difflib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+def test_a_pickle_keeps_the_warnings_and_names_no_private_module():
+    data = pickle.dumps(FULL, protocol=0)
+    assert FULL.warnings
+    assert pickle.loads(data).warnings == FULL.warnings
+    assert b"minionkit.jobs\n" in data
+    assert b"minionkit.jobs." not in data
+
+
+def test_a_copy_of_a_subclass_keeps_its_class():
+    class Mine(Job):
+        pass
+
+    assert type(copy.copy(Mine("job", "test.ping", Every(hours=1)))) is Mine
+
+
+def test_a_job_takes_the_settings_that_it_lacks():
+    night = Window("10pm", "6am")
+    settings = Settings(enabled=False, splay=9, skip_during_range=night)
+    assert with_settings(job(), settings) == job(enabled=False, splay=9, skip_during_range=night)
+    own = job(enabled=False, splay=0, skip_during_range=Window("1am", "2am"))
+    assert with_settings(own, settings) == own

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping
-from typing import Any, get_args
+from typing import Any, SupportsIndex
 
 import attrs
 
@@ -43,8 +43,9 @@ class Job(JobFields):
     def to_spec(self) -> dict[str, Any]:
         """Return the job as plain, JSON-safe data with no defaults. It parses to an equal job."""
         spec = {"function": self.function, **trigger_spec(self.trigger)}
+        fields = vars(self)
         for field, key in KEY_OF_FIELD.items():
-            if (value := getattr(self, field)) != KEYS[key].default:
+            if field in fields and (value := fields[field]) != KEYS[key].default:
                 explicit = KEYS[key].kind == "times"
                 spec[key] = [explicit_spec(each) for each in value] if explicit else plain(value)
         return spec | plain(self.extra) if self.extra else spec
@@ -52,7 +53,9 @@ class Job(JobFields):
     def __repr__(self) -> str:
         return f"<Job {self.name!r}: {self.function}, {self.trigger}>"  # arguments may be secret
 
-    def __reduce__(self) -> tuple[object, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if type(self) is not Job:  # a spec would lose the subclass
+            return super().__reduce_ex__(protocol)
         return parse_job, (self.name, self.to_spec()), {"warnings": self.warnings}
 
 
@@ -60,23 +63,21 @@ class Job(JobFields):
 def _init(self: Job, name: str, function: str, trigger: object, **options: Any) -> None:
     extra = options.pop("extra", EMPTY_DICT)
     spec = {"function": function}
-    for field, value in options.items():
-        if field not in KEY_OF_FIELD:
-            raise TypeError(f"Job.__init__() got an unexpected keyword argument {field!r}")
-        default = KEYS[KEY_OF_FIELD[field]].default
-        if type(value) is not type(default) or value != default:
-            spec[KEY_OF_FIELD[field]] = value
+    for field, key in KEY_OF_FIELD.items():
+        if field in options:
+            value, default = options.pop(field), KEYS[key].default
+            if type(value) is not type(default) or value != default:
+                spec[key] = value
+    if options:
+        raise TypeError(f"Job.__init__() got an unexpected keyword argument {min(options)!r}")
     if not isinstance(trigger, Trigger):
         message = f"the trigger must be Every, Cron, When or Once, not {kind(trigger)}"
         problem = new_problem("no-trigger", None, message, "pass one, such as Every(minutes=5)")
         raise InvalidJob([attrs.evolve(problem, job=name if isinstance(name, str) else None)])
     if not isinstance(extra, Mapping) or not _RESERVED.isdisjoint(extra):
         raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
-    if not (
-        extra
-        or check_name(name)
-        or (isinstance(trigger, When) and len(trigger.moments) > MAX_TIMES)
-    ):
+    too_many_times = isinstance(trigger, When) and len(trigger.moments) > MAX_TIMES
+    if not (extra or too_many_times or check_name(name)):
         reader = SpecReader(name, spec, None, None, trigger)
         if not reader.problems:
             _fill(self, name, reader.fields, ())
@@ -89,11 +90,11 @@ def _init(self: Job, name: str, function: str, trigger: object, **options: Any) 
 
 
 Job.__init__ = _init  # type: ignore[method-assign]
+Job.__match_args__ = tuple(each.name for each in attrs.fields(Job) if each.init)  # type: ignore[misc,assignment]
 for _field in attrs.fields(Job):
     if _field.default is not attrs.NOTHING:
         setattr(Job, _field.name, _field.default)
-    if _field.converter:
-        _init.__annotations__[_field.name] = get_args(_field.converter)[0]
+_init.__annotations__ |= {key.field: key.accepts for key in KEYS.values() if key.accepts}
 
 
 def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
@@ -169,12 +170,9 @@ def check_job(
     same_name = isinstance(name, str) and name == spec.name
     if same_name and functions is None:
         return spec, spec.warnings
-    if (
-        same_name
-        and functions
-        and spec.function in functions
-        and not (spec.warnings or check_call(spec.function, functions, spec.args, spec.kwargs))
-    ):
-        return spec, ()
+    if same_name and functions and spec.function in functions:
+        mismatch = check_call(spec.function, functions, spec.args, spec.kwargs)
+        if not mismatch and not spec.warnings:
+            return spec, ()
     job, problems = check_job(name, spec.to_spec(), functions=functions)
     return (spec if job and same_name and problems == spec.warnings else job), problems

@@ -43,12 +43,13 @@ class Key:
     names: tuple[str, ...] = ()  # if not just the field's name; to_spec() writes the first
     # For a key that an earlier release kept as unknown: a bad value only warns, and is in `extra`.
     lenient: bool = False
-    field: str = ""  # this and the default are copied from the field
+    field: str = ""  # this and the rest are copied from the field
     default: Any = None
+    accepts: object = None
 
 
 class Accepts(Generic[_T]):
-    """As a converter, declares that `Job()` accepts more types than the field holds. Never run."""
+    """As a converter, tells type checkers what `Job()` accepts for a field. It is never called."""
 
     def __init__(self, value: _T) -> None: ...
 
@@ -59,9 +60,12 @@ def _unpack_keys(_: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.A
         if field.name not in ("name", "trigger") and not field.metadata:
             hint, key = get_args(field.type)
             default = None if field.default is attrs.NOTHING else field.default
-            key = attrs.evolve(key, field=field.name, default=default)
+            accepts = field.converter and get_args(field.converter)[0]
+            key = attrs.evolve(key, field=field.name, default=default, accepts=accepts)
             eq_key = exact if key.kind in ("list", "mapping") else None
-            fields[index] = field.evolve(type=hint, eq_key=eq_key, metadata={"key": key})
+            fields[index] = field.evolve(
+                type=hint, eq_key=eq_key, converter=None, metadata={"key": key}
+            )
     return fields
 
 
@@ -71,7 +75,7 @@ _EXPLICIT = Key("times", filters.explicit_times, Salt.NO_NULL | Salt.UNLISTED | 
 
 
 @attrs.frozen(slots=False, init=False, repr=False, eq=False, field_transformer=_unpack_keys)
-class _RequiredFields:
+class _PositionalFields:
     name: str
     function: Annotated[str, Key("text", function_name, Salt.NO_NULL, FUNCTION_KEYS)]
     trigger: Trigger
@@ -80,7 +84,7 @@ class _RequiredFields:
 @attrs.frozen(
     slots=False, init=False, repr=False, eq=False, field_transformer=_unpack_keys, kw_only=True
 )
-class JobFields(_RequiredFields):
+class JobFields(_PositionalFields):
     """The optional fields of a Job, each with the key that fills it."""
 
     args: Annotated[

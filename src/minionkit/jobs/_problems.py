@@ -83,7 +83,7 @@ def problem_at(key: str, bad: BadValue) -> Problem:
 
 
 def kind(value: object) -> str:
-    """Say what sort of value this is without showing it, for values that may be secret."""
+    """Say what kind of value this is without showing it, for values that may be secret."""
     if value is None:
         return "nothing"
     if isinstance(value, bool):
@@ -95,7 +95,7 @@ def kind(value: object) -> str:
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the known word most like `word`, if any is as alike as `cutoff` (0 to 1)."""
-    import difflib
+    import difflib  # late: only bad input needs it
 
     by_folded = {each.lower(): each for each in known}
     matches = difflib.get_close_matches(word[:200].strip().lower(), by_folded, 1, cutoff)

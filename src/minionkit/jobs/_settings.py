@@ -1,6 +1,5 @@
 """The settings that stand beside the jobs in a schedule, and how they are checked."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import attrs
 
 from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._function_names import function_name
-from minionkit.jobs._keys import Accepts, JobFields, looks_like_job
+from minionkit.jobs._keys import JobFields, looks_like_job
 from minionkit.jobs._problems import Problem, new_problem, problem_at
 from minionkit.jobs._times.triggers import Splay
 from minionkit.jobs._times.window import Window
@@ -37,22 +36,30 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
 _FORBID_RUNS = ("enabled", "skip_during_range")
 
 
-def _add_readers(_: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.Attribute[Any]]":
-    return [each.evolve(converter=functools.partial(_convert, each.name)) for each in fields]
-
-
 def _convert(key: str, value: object) -> Any:
-    return None if value is None and key != "enabled" else ignoring_warning(SETTINGS[key], value)
+    return None if value is None else ignoring_warning(SETTINGS[key], value)
 
 
-@attrs.frozen(kw_only=True, field_transformer=_add_readers)
+def _splay(value: Splay | float | None) -> Any:
+    return _convert("splay", value)
+
+
+def _window(value: Window | None) -> Any:
+    return _convert("skip_during_range", value)
+
+
+def _function(value: str | None) -> Any:
+    return _convert("skip_function", value)
+
+
+@attrs.frozen(kw_only=True)
 class Settings:
     """What applies to every job. A job's own `splay` or `skip_during_range` takes precedence."""
 
     enabled: bool = attrs.field(default=True, converter=values.flag)
-    splay: Splay | None = attrs.field(default=None, converter=Accepts[Splay | float | None])
-    skip_during_range: Window | None = None
-    skip_function: str | None = None
+    splay: Splay | None = attrs.field(default=None, converter=_splay)
+    skip_during_range: Window | None = attrs.field(default=None, converter=_window)
+    skip_function: str | None = attrs.field(default=None, converter=_function)
 
 
 def reserved_name(name: str) -> Problem:

@@ -55,7 +55,7 @@ def plain(value: Any) -> Any:
 
 
 def plain_spec(spec: Mapping[str, Any]) -> dict[str, Any]:
-    """Copy a valid spec, without the values that mean nothing and so were never checked."""
+    """Copy a valid spec, without Salt's bookkeeping keys, whose values were never checked."""
     return {key: plain(value) for key, value in spec.items() if _is_kept(key, value)}
 
 

@@ -1,4 +1,4 @@
-"""Splitting and typing the words of a Salt command line, to suggest what a user meant."""
+"""Splits and types the words of a Salt command line, to suggest what a user meant."""
 
 import math
 import re
@@ -119,7 +119,7 @@ def _scalar(text: str) -> Any:
 
 def _collection(text: str) -> Any:
     """Read a YAML list or mapping. Anything else stays text, as it does in Salt."""
-    import yaml
+    import yaml  # late: it is slow to import, and few command lines need it
 
     def build(node: Any) -> Any:
         if isinstance(node, yaml.SequenceNode):

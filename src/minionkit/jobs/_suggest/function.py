@@ -1,4 +1,4 @@
-"""Working out what was meant when `function` holds more, or other, than a name."""
+"""Works out what was meant when `function` holds more, or other, than a name."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""Guessing what a key that jobs do not have was meant to be."""
+"""Guesses what a key that jobs do not have was meant to be."""
 
 import functools
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Undoing what happens to a function's name, or a command, that is copied and pasted."""
+"""Undoes what happens to a function's name, or a command, that is copied and pasted."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Reading the arguments of a call written as in Python. Nothing is evaluated."""
+"""Reads the arguments of a call written as in Python. Nothing is evaluated."""
 
 import ast
 import re

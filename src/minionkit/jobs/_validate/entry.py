@@ -67,9 +67,8 @@ def check_name(name: object) -> list[Problem]:
 
 def _not_a_job(name: object, spec: object) -> Problem:
     if isinstance(spec, Mapping):
-        return new_problem(
-            "not-a-job", None, f"it has over {MAX_KEYS} keys", "check the indentation"
-        )
+        message = f"it has over {MAX_KEYS} keys"
+        return new_problem("not-a-job", None, message, "check the indentation")
     hint = "write its keys, such as function and minutes, indented under its name"
     if as_mapping(spec):
         hint = "remove the dash before each of its keys"

@@ -22,19 +22,13 @@ _ANY_ZONE = tuple(datetime.timezone(datetime.timedelta(hours=hours)) for hours i
 # A gate is a window, and whether a run must be inside it (or else outside).
 Gate = tuple[Window, bool]
 
-_NO_SKIP_RANGE = new_problem(
-    "no-skip-range",
-    "run_after_skip_range",
-    "this has no effect unless the job or the schedule has a skip_during_range",
-    "add one, or remove this key",
-    severity="warning",
-)
-
 
 def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
     """Report filters that contradict each other or the trigger."""
     if "run_after_skip_range" in fields and "skip_during_range" not in fields:
-        yield _NO_SKIP_RANGE
+        message = "this has no effect unless the job or the schedule has a skip_during_range"
+        hint = "add one, or remove this key"
+        yield new_problem("no-skip-range", "run_after_skip_range", message, hint, None, "warning")
     zone, gates = fields.get("timezone"), filter_gates(fields)
     if "run_after_skip_range" in fields:  # the runs that the skip window drops are made up
         gates.pop("skip_during_range", None)

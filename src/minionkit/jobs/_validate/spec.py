@@ -8,7 +8,7 @@ import attrs
 from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
-from minionkit.jobs._problems import Problem, kind, new_problem, problem_at
+from minionkit.jobs._problems import Problem, Severity, kind, new_problem, problem_at
 from minionkit.jobs._suggest.keys import unknown_key
 from minionkit.jobs._times.triggers import Trigger, When
 from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogate
@@ -26,7 +26,7 @@ class SpecReader:
     The work is in proportion to the keys present: most jobs have a few of the forty.
     """
 
-    _repairs: Mapping[str, Any] = EMPTY_DICT  # the Call that each mangled function key stands for
+    _repairs: Mapping[str, Any] = EMPTY_DICT  # the Call that each invalid function key stands for
 
     def __init__(
         self,
@@ -85,6 +85,11 @@ class SpecReader:
                 fields[field] = value
         return timing
 
+    def _add(
+        self, code: str, key: str | None, message: str, hint: str, severity: Severity = "error"
+    ) -> None:
+        self.problems.append(new_problem(code, key, message, hint, None, severity))
+
     def _written(self, field: str) -> list[str]:
         """Return the keys under which the spec gives `field`."""
         keys = (key for key, value in self.spec.items() if key in KEYS and value is not None)
@@ -96,24 +101,18 @@ class SpecReader:
     def _check_repeat(self, key: str, field: str, value: object) -> None:
         if value and exact(value) != exact(self.fields[field]):
             message = f"{' and '.join(self._written(field))} are names for one key, but they differ"
-            self.problems.append(
-                new_problem("conflicting-keys", key, message, "keep only one of them")
-            )
+            self._add("conflicting-keys", key, message, "keep only one of them")
 
     def _other_key(self, key: object, value: object) -> None:
         if not isinstance(key, str) or not fits_as_key(key) or has_surrogate(key):
             what = "overlong or broken text" if isinstance(key, str) else kind(key)
             hint = "use a short word, in quotes if YAML would read it as something else"
-            self.problems.append(
-                new_problem("bad-key", None, f"one of the job's keys is {what}", hint)
-            )
+            self._add("bad-key", None, f"one of the job's keys is {what}", hint)
         elif key in CALL_OPTIONS:
             if value is not None and value is not CALL_OPTIONS[key]:
                 message = "this is an option of Salt's schedule.add, and has no effect in a job"
                 hint = _TEST_HINT if key == "test" else "remove it"
-                self.problems.append(
-                    new_problem("unused-key", key, message, hint, severity="warning")
-                )
+                self._add("unused-key", key, message, hint, severity="warning")
         elif not key.startswith("_"):
             self._keep_in_extra(str.__str__(key), value)
             self.problems.append(unknown_key(str.__str__(key), self.spec))
@@ -131,13 +130,11 @@ class SpecReader:
         return not bad_keys or bad_keys.isdisjoint(self._written("args") + self._written("kwargs"))
 
     def _explain_function(self) -> None:
-        """Report a missing function, or offer to take a mangled one apart."""
+        """Report a missing function, or offer to split one that holds its arguments too."""
         keys = self._written("function")
         if not keys:
             hint = "add one, such as `function: test.ping`"
-            self.problems.append(
-                new_problem("no-function", "function", "the job names no function", hint)
-            )
+            self._add("no-function", "function", "the job names no function", hint)
             return
         # Arguments can be merged once those already there are valid, which may take a round.
         call = self._repairs.get(keys[0]) if self._arguments_are_valid() else None

@@ -1,4 +1,4 @@
-"""Reading a job's one trigger from the several keys that can spell it."""
+"""Reads a job's one trigger from the several keys that can spell it."""
 
 import functools
 import re
@@ -19,19 +19,12 @@ from minionkit.jobs._times.triggers import UNITS, Every, Once, Trigger, When, wh
 from minionkit.jobs._validate.filters import read_times
 from minionkit.jobs._validate.values import number
 
-_NO_TRIGGER = new_problem(
-    "no-trigger",
-    None,
-    "nothing says when to run, so the job never would",
-    "add seconds, minutes, hours, days, cron, when or once",
-)
-
 
 def read_trigger(
     given: dict[str, Any], whens: Mapping[str, Any] | None, problems: list[Problem]
 ) -> Trigger | None:
     """Return the trigger that the keys in `given` spell, or add the reasons why not."""
-    if len(given) == 1:  # a fast path for most jobs; tests check that it agrees with the other
+    if len(given) == 1:  # a fast path for most jobs; tests check that it agrees with the rest
         ((key, value),) = given.items()
         if key in UNITS and type(value) is int and (every := whole_interval(value * UNITS[key])):
             return every
@@ -60,7 +53,9 @@ def _any_trigger(
         patch = dict.fromkeys(units) if all(number(each) == 0 for each in units.values()) else None
         problems.append(new_problem("conflicting-triggers", [*found][-1], message, hint, patch))
     else:
-        problems.append(_NO_TRIGGER)
+        message = "nothing says when to run, so the job never would"
+        hint = "add seconds, minutes, hours, days, cron, when or once"
+        problems.append(new_problem("no-trigger", None, message, hint))
     return None
 
 
@@ -74,9 +69,8 @@ def _once_format(given: dict[str, Any], problems: list[Problem]) -> str | None:
         return None
     if "once" not in given:
         message, patch = "this has no effect without `once`", {"once_fmt": None}
-        problems.append(
-            new_problem("unused-key", "once_fmt", message, "remove it", patch, "warning")
-        )
+        unused = new_problem("unused-key", "once_fmt", message, "remove it", patch, "warning")
+        problems.append(unused)
         return None
     return fmt
 
@@ -99,15 +93,13 @@ def _interval(units: dict[str, Any], problems: list[Problem]) -> Every | None:
 
 def _bad_amount(key: str, value: object, *, alone: bool) -> Problem:
     hint = "write a bare number; the key (seconds, minutes, hours or days) gives the unit"
-    problem = new_problem(
-        "bad-interval", key, f"{quoted(value)} is not a number of 0 or more", hint
-    )
+    message = f"{quoted(value)} is not a number of 0 or more"
     if seconds := duration_seconds(value):
         fixed = in_largest_unit(seconds) if alone else {key: seconds / UNITS[key]}
         ((unit, amount),) = fixed.items()
-        return attrs.evolve(
-            problem, hint=f"write `{unit}: {amount}`", suggestion={key: None} | fixed
-        )
+        hint = f"write `{unit}: {amount}`"
+        return new_problem("bad-interval", key, message, hint, {key: None} | fixed)
+    problem = new_problem("bad-interval", key, message, hint)
     # `hours: '1:30'` may be a length of time or a time of day, but cron can only be cron.
     patch = trigger_patch(value) if alone else None
     return _misplaced(problem, value) if patch and "cron" in patch else problem
@@ -127,9 +119,8 @@ def _calendar(
     except BadValue as bad:
         problem = problem_at(key, bad)
         # Moving `once` to another key would turn one run into many.
-        problems.append(
-            problem if problem.suggestion or key == "once" else _misplaced(problem, value)
-        )
+        movable = key != "once" and not problem.suggestion
+        problems.append(_misplaced(problem, value) if movable else problem)
         return None
 
 
@@ -151,7 +142,7 @@ _shared_cron = functools.lru_cache(maxsize=1024)(Cron)
 def _cron(value: Any) -> Cron:
     """Read a cron expression."""
     if not isinstance(value, str):
-        return Cron(value)  # which says what is wrong
+        return Cron(value)  # raises the error for its type
     try:
         return _shared_cron(str.__str__(value))
     except BadValue as bad:
@@ -175,7 +166,7 @@ def _when(value: object, whens: Mapping[str, Any] | None) -> When:
                 hint = f"did you mean the alias {quoted(alias)}?"
                 raise bad.replace(hint=hint, fix=alias) from None
             if bad.hint == HINT and re.fullmatch(r"[A-Za-z _-]+", item):
-                raise BadValue(bad.code, bad.message, f"{HINT}, or define it in `whens`") from None
+                raise bad.replace(hint=f"{HINT}, or define it in `whens`", fix=None) from None
             raise
 
     try:

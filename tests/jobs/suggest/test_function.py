@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit.jobs import InvalidJob, parse_job
+from minionkit.jobs._suggest import function
 from tests.jobs.specs import codes, refusal
 
 
@@ -265,3 +266,11 @@ def test_any_text_is_accepted_or_refused_with_a_suggestion_that_parses(text):
         assert fixed is None or parse_job("job", fixed).function == fixed["function"]
     else:
         assert name == text
+
+
+def test_a_function_is_repaired_once(monkeypatch):
+    repaired, repair = [], function._repair
+    monkeypatch.setattr(function, "_repair", lambda text: repaired.append(text) or repair(text))
+    (problem,) = refusal({"function": "cmd.run ls", "hours": 1})
+    assert problem.suggestion["args"] == ["ls"]
+    assert repaired == ["cmd.run ls"]

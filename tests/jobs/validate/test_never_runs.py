@@ -1,0 +1,49 @@
+"""Filters that let no run through."""
+
+import pytest
+
+from minionkit.jobs import parse_job
+from tests.jobs.specs import BASE, codes, refusal
+
+PING = {"function": "test.ping"}
+DAY = {"start": "9am", "end": "5pm"}
+
+
+@pytest.mark.parametrize(
+    ("after", "until"), [("2030-02-01", "2030-01-01"), ("9am", "9am"), ("2030-01-01", "2030-01-01")]
+)
+def test_an_empty_span_is_refused(after, until):
+    assert codes(refusal(BASE | {"after": after, "until": until})) == [("never-runs", "until")]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"cron": "0 3 * * *", "range": DAY},
+        {"cron": "0 12 * * *", "skip_during_range": DAY},
+        {"cron": "0 12 * * sat", "range": {"start": "Mon 9am", "end": "Fri 5pm"}},
+        {"minutes": 5, "range": DAY, "skip_during_range": DAY},
+        {"once": "2030-01-02", "until": "2030-01-01"},
+        {"when": ["2030-01-01", "2030-01-02"], "after": "2030-06-01", "timezone": "Asia/Tokyo"},
+        {"once": "2030-01-02", "skip_explicit": ["2030-01-02"]},
+    ],
+)
+def test_filters_that_pass_no_run_are_reported(keys):
+    assert [each.code for each in parse_job("job", PING | keys).warnings] == ["never-runs"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"cron": "0 9 * * *", "range": DAY},
+        {"cron": "H H * * *", "range": DAY},
+        {"cron": "0 0 29 2 *", "range": {"start": "Sun 00:00", "end": "Sun 01:00"}},
+        {"cron": "0 12 * * *", "skip_during_range": DAY, "run_after_skip_range": True},
+        {"cron": "0 9 * * *", "range": {"start": "08:00+00:00", "end": "08:30+00:00"}},
+        {"cron": "0 12 * * *", "after": "2190-01-01", "until": "2190-01-02", "range": DAY},
+        {"once": "2030-01-02", "skip_explicit": ["2030-01-02"], "run_explicit": ["2030-01-03"]},
+        {"minutes": 5, "after": "2030-01-01T10:00:00", "until": "2030-01-01T09:00:00+00:00"},
+    ],
+)
+def test_filters_that_may_pass_a_run_are_not(keys):
+    assert parse_job("job", PING | keys).warnings == ()
