@@ -119,12 +119,8 @@ def quoting_problems(section: Section) -> Iterator[Problem]:
                 message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
                 hint = "if it is meant as text, put all of it in single quotes"
                 yield section.problem("warning", "needs-quotes", message, hint, name, key)
-    for name, key, unquoted_as in section.unquoted():
-        if (
-            unquoted_as is Unquoted.TEMPLATE
-            and key in DATA_KEYS
-            and _has_jinja(section.specs[name][key])
-        ):
+    for name, key, kind in section.unquoted():
+        if kind is Unquoted.TEMPLATE and key in DATA_KEYS and _has_jinja(section.specs[name][key]):
             message = "this looks like Jinja that has not been rendered, and is passed on as it is"
             hint = "render the file first, or put the text in quotes if it is meant as it stands"
             yield section.problem("warning", "unrendered-jinja", message, hint, name, key)

@@ -67,22 +67,8 @@ class Section:
 
     def unquoted(self) -> Iterator[tuple[Any, Any, Unquoted]]:
         """Yield the name, key (None for a bare value) and kind of each `Unquoted` scalar."""
-        found: dict[tuple[Any, Any, Unquoted], None] = {}
-        if self.shape is Shape.STATES:
-            within: dict[KeyPath, list[Unquoted]] = {}
-            for path, unquoted_as in self.document.unquoted.items():
-                for length in range(1, len(path) + 1):
-                    within.setdefault(path[:length], []).append(unquoted_as)
-            for (name, *key), origin in self.origins.items():
-                for unquoted_as in within.get(origin, ()) if key and name in self.specs else ():
-                    found[name, key[0], unquoted_as] = None
-        else:
-            depth = len(self.path)
-            for path, unquoted_as in self.document.unquoted.items():
-                if path[:depth] == self.path and len(path) > depth:
-                    name, key, *_ = (*path[depth:], None)
-                    found[name, key, unquoted_as] = None
-        return iter(found)
+        found = self.document.find_unquoted(self.specs)
+        return iter({(name, (*keys, None)[0], kind): None for (name, *keys), kind in found})
 
 
 def problem(

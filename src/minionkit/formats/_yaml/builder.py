@@ -35,10 +35,11 @@ class Unquoted(enum.Enum):
 
 @attrs.define
 class Positions:
-    """The line and `Unquoted` kind of each entry, by its container's id and its key."""
+    """The line of each entry, by its container's id and its key, and how values were written."""
 
     lines: dict[int, dict[Any, int]] = attrs.Factory(dict)
-    unquoted: dict[int, dict[Any, Unquoted]] = attrs.Factory(dict)
+    # By the string's id, which aliases and merges share. Holding the string keeps its id unique.
+    unquoted: dict[int, tuple[str, Unquoted]] = attrs.Factory(dict)
     aliased: set[int] = attrs.Factory(set)  # the containers that an alias refers to
 
     def line(self, value: Any, path: KeyPath) -> int | None:
@@ -53,12 +54,10 @@ class Positions:
 
     def find(self, value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Unquoted]]:
         """Yield each `Unquoted` scalar under `value`, with its path."""
-        if not self.unquoted or not isinstance(value, dict | list):
-            return
-        for key, unquoted_as in self.unquoted.get(id(value), {}).items():
-            yield (*path, key), unquoted_as
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, dict | list):
+        if id(value) in self.unquoted:
+            yield path, self.unquoted[id(value)][1]
+        elif self.unquoted and isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from self.find(item, (*path, key))
 
 
@@ -81,7 +80,6 @@ class _Anchored:
     value: Any
     size: int
     height: int = 0
-    unquoted_as: Unquoted | None = None
 
 
 class Builder:
@@ -129,19 +127,12 @@ class Builder:
             self._anchors[done.anchor] = _Anchored(done.value, size, done.height)
         self._add_container(done.value, done.line, done.height)
 
-    def scalar(
-        self,
-        value: Any,
-        size: int,
-        line: int,
-        anchor: str | None = None,
-        unquoted_as: Unquoted | None = None,
-    ) -> None:
+    def scalar(self, value: Any, size: int, line: int, anchor: str | None = None) -> None:
         """Add a key or a value that took `size` characters to write."""
         self._size += size + 2
         if anchor:
-            self._anchors[anchor] = _Anchored(value, size + 2, unquoted_as=unquoted_as)
-        self._add(value, line, unquoted_as)
+            self._anchors[anchor] = _Anchored(value, size + 2)
+        self._add(value, line)
 
     def alias(self, anchor: str, line: int) -> None:
         """Add the value that `anchor` named. It is shared, not copied."""
@@ -163,7 +154,7 @@ class Builder:
             self.positions.aliased.add(id(target.value))
             self._add_container(target.value, line, target.height)
         else:
-            self._add(target.value, line, target.unquoted_as)
+            self._add(target.value, line)
 
     def _unknown_alias(self, anchor: str, line: int) -> FormatError:
         if any(container.anchor == anchor for container in self._open):
@@ -183,9 +174,9 @@ class Builder:
             )
         if height >= parent.height:
             parent.height = height + 1
-        self._add(value, line, None)
+        self._add(value, line)
 
-    def _add(self, value: Any, line: int, unquoted_as: Unquoted | None) -> None:
+    def _add(self, value: Any, line: int) -> None:
         self._values += 1
         if self._values > MAX_VALUES:
             message = f"the file holds more than the limit of {MAX_VALUES:,} keys and values"
@@ -207,8 +198,6 @@ class Builder:
             return
         else:
             parent.value[key] = value
-        if unquoted_as:
-            self.positions.unquoted.setdefault(id(parent.value), {})[key] = unquoted_as
 
     def _add_key(self, parent: _OpenContainer, key: Any, line: int) -> None:
         if key in parent.lines:
@@ -234,15 +223,10 @@ class Builder:
                     code="bad-alias",
                     line=target.line,
                 )
-            unquoted = self.positions.unquoted.get(id(source), {})
             for key in source:
                 if key not in target.value:
                     target.value[key] = source[key]
                     target.lines[key] = self.positions.lines[id(source)][key]
-                    if key in unquoted:
-                        self.positions.unquoted.setdefault(id(target.value), {})[key] = unquoted[
-                            key
-                        ]
                 elif key not in own:
                     cause = f"two mappings merged here both have the key {quoted(key)}"
                     self.salt_refuses[cause, "set that key here too", target.line] = None

@@ -1,5 +1,6 @@
 """Reads one YAML or JSON document as Salt would, but within limits and with line numbers."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._yaml import hints
 from minionkit.formats._yaml.builder import Builder, KeyPath, Positions, Unquoted, alias_room
 from minionkit.formats._yaml.json import build_json, is_json
-from minionkit.formats._yaml.scalars import Scalar, check_container_tag, read_scalar
+from minionkit.formats._yaml.scalars import check_container_tag, read_scalar
 
 _ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
 
@@ -50,15 +51,15 @@ class YamlDocument:
         """The lines of the text."""
         return self.text.split("\n")
 
-    @cached_property
-    def unquoted(self) -> dict[KeyPath, Unquoted]:
-        """The `Unquoted` scalars, by path."""
-        return dict(self._positions.find(self.value))
+    def find_unquoted(self, value: object) -> Iterator[tuple[KeyPath, Unquoted]]:
+        """Yield the path and kind of each `Unquoted` scalar in data made from this document."""
+        return self._positions.find(value)
 
     @cached_property
     def base60(self) -> frozenset[KeyPath]:
         """The paths of unquoted scalars like 17:00: text here, but a number to Salt."""
-        return frozenset(path for path, kind in self.unquoted.items() if kind is Unquoted.BASE60)
+        found = self.find_unquoted(self.value)
+        return frozenset(path for path, kind in found if kind is Unquoted.BASE60)
 
 
 def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
@@ -98,20 +99,20 @@ def _build_yaml(text: str, builder: Builder) -> int:
 
 def _feed(text: str, builder: Builder) -> int:
     """Pass the parser's events to `builder`. Return how many '#' are in scalars, not comments."""
-    plain: dict[str, Scalar] = {}  # most of a schedule is the same few words
+    plain: dict[str, Any] = {}  # most of a schedule is the same few words
     hashes = 0
     event: Any
     for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         kind, line = type(event), event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
             word = event.value
-            scalar = None if event.style or event.tag else plain.get(word)
-            if scalar is None:
-                scalar = _read(event, line, builder)
+            value = None if event.style or event.tag else plain.get(word)
+            if value is None:
+                value = _read(event, line, builder)
                 hashes += word.count("#")
                 if not (event.style or event.tag or "#" in word):
-                    plain[word] = scalar
-            builder.scalar(scalar[0], len(word), line, event.anchor, scalar[1])
+                    plain[word] = value
+            builder.scalar(value, len(word), line, event.anchor)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             check_container_tag(event.tag, line)
             builder.start({} if kind is yaml.MappingStartEvent else [], line, event.anchor)
@@ -122,10 +123,13 @@ def _feed(text: str, builder: Builder) -> int:
     return hashes
 
 
-def _read(event: Any, line: int, builder: Builder) -> Scalar:
+def _read(event: Any, line: int, builder: Builder) -> Any:
     if not event.style and event.value.startswith(_ODD_SPACES) and builder.wants_key:
         raise hints.odd_indent(line)
-    return read_scalar(event.value, event.tag, event.style, line)
+    value, kind = read_scalar(event.value, event.tag, event.style, line)
+    if kind:
+        builder.positions.unquoted[id(value)] = value, kind
+    return value
 
 
 def _only_document(builder: Builder) -> Any:
