@@ -3,7 +3,7 @@
 from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._durations import duration_seconds
 from minionkit.jobs._frozen import thaw
-from minionkit.jobs._job import assemble, check_job, check_options, with_settings
+from minionkit.jobs._job import check_job, check_options, with_settings
 from minionkit.jobs._keys import (
     FUNCTION_KEYS,
     INTERNAL_PREFIX,
@@ -38,7 +38,6 @@ __all__ = [
     "Functions",
     "Salt",
     "Severity",
-    "assemble",
     "check_job",
     "check_options",
     "check_settings",

@@ -106,7 +106,7 @@ def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, 
     return job
 
 
-def assemble(name: object, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
+def _assemble(name: object, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
     """Make a job from fields that have been checked already."""
     return _fill(object.__new__(Job), name, fields, warnings)
 
@@ -118,7 +118,7 @@ def with_settings(job: Job, settings: Settings) -> Job:
         changes["splay"] = settings.splay
     if settings.skip_during_range and not job.skip_during_range:
         changes["skip_during_range"] = settings.skip_during_range
-    return assemble(job.name, vars(job) | changes, job.warnings) if changes else job
+    return _assemble(job.name, vars(job) | changes, job.warnings) if changes else job
 
 
 def parse_job(
@@ -166,7 +166,7 @@ def check_job(
     """Return the job, or None if it is refused, and all of its problems."""
     if not isinstance(spec, Job):
         fields, problems = check_entry(name, spec, functions, whens)
-        return (None if fields is None else assemble(name, fields, problems)), problems
+        return (None if fields is None else _assemble(name, fields, problems)), problems
     same_name = isinstance(name, str) and name == spec.name
     if same_name and functions is None:
         return spec, spec.warnings
