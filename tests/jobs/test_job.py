@@ -37,6 +37,9 @@ FULL = Job(
     enabled=False,
     dry_run=True,
     maxrunning=2,
+    max_late=900,
+    retries=3,
+    retry_delay=0.5,
     run_on_start=False,
     splay=Splay(5.0, 10),
     range=Window("9pm", "3am", invert=True),
@@ -88,7 +91,7 @@ def test_the_constructor_applies_the_same_rules():
         ("function-has-arguments", "function"),
         ("bad-count", "maxrunning"),
     ]
-    with pytest.raises(InvalidJob, match="Every, Cron, When or Once"):
+    with pytest.raises(InvalidJob, match="When, Once or OnStart"):
         Job("a", "test.ping", "5m")
     with pytest.raises(UsageError, match="extra"):
         Job("a", "test.ping", Every(minutes=5), extra={"cron": "@daily"})

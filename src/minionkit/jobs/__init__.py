@@ -6,7 +6,7 @@ from minionkit.jobs._schedule import Schedule, parse_schedule
 from minionkit.jobs._settings import Settings
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger, When
+from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger, When
 from minionkit.jobs._times.window import Window
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "InvalidJob",
     "Job",
     "Moment",
+    "OnStart",
     "Once",
     "Problem",
     "Schedule",

@@ -11,7 +11,7 @@ from minionkit.jobs._frozen import EMPTY_DICT, exact
 from minionkit.jobs._keys import INTERNAL_PREFIX, KEY_OF_FIELD, KEYS, KNOWN, JobFields
 from minionkit.jobs._problems import InvalidJob, Problem, kind, new_problem
 from minionkit.jobs._settings import Settings
-from minionkit.jobs._times.triggers import Trigger, When
+from minionkit.jobs._times.triggers import OnStart, Trigger, When
 from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
 from minionkit.jobs._validate.entry import check_entry, check_name
 from minionkit.jobs._validate.filters import MAX_TIMES
@@ -71,13 +71,13 @@ def _init(self: Job, name: str, function: str, trigger: object, **options: Any) 
     if options:
         raise TypeError(f"Job.__init__() got an unexpected keyword argument {min(options)!r}")
     if not isinstance(trigger, Trigger):
-        message = f"the trigger must be Every, Cron, When or Once, not {kind(trigger)}"
+        message = f"the trigger must be Every, Cron, When, Once or OnStart, not {kind(trigger)}"
         problem = new_problem("no-trigger", None, message, "pass one, such as Every(minutes=5)")
         raise InvalidJob([attrs.evolve(problem, job=name if isinstance(name, str) else None)])
     if not isinstance(extra, Mapping) or not _RESERVED.isdisjoint(extra):
         raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
     too_many_times = isinstance(trigger, When) and len(trigger.moments) > MAX_TIMES
-    if not (extra or too_many_times or check_name(name)):
+    if not (extra or too_many_times or isinstance(trigger, OnStart) or check_name(name)):
         reader = SpecReader(name, spec, None, None, trigger)
         if not reader.problems:
             _fill(self, name, reader.fields, ())

@@ -126,6 +126,13 @@ class JobFields(_PositionalFields):
     timeout: Annotated[
         float | None, Key("number", filters.timeout, "lets the job run for as long as it likes")
     ] = None
+    max_late: Annotated[
+        float | None, Key("number", filters.duration, "runs the job however late", lenient=True)
+    ] = None
+    retries: Annotated[int, Key("number", values.retries, "never retries", lenient=True)] = 0
+    retry_delay: Annotated[
+        float, Key("number", filters.duration, "never retries", lenient=True)
+    ] = 60.0
     jid_include: Annotated[bool, Key("flag", values.flag, Salt.NO_NULL)] = True
     return_job: Annotated[bool | Literal["nocache"], Key("flag", values.return_job, Salt.PLAIN)] = (
         True

@@ -8,7 +8,7 @@ from minionkit.jobs._durations import in_largest_unit
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.triggers import Every, Once, Splay, Trigger
+from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger
 from minionkit.jobs._times.window import Window
 
 SALT_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"  # the default of `once_fmt` in Salt
@@ -22,6 +22,8 @@ def trigger_spec(trigger: Trigger) -> dict[str, Any]:
         return {"cron": trigger.expression}
     if isinstance(trigger, Once):
         return {"once": str(trigger.moment)}
+    if isinstance(trigger, OnStart):
+        return {"run_on_start": True}
     times = [str(moment) for moment in trigger.moments]
     return {"when": times[0] if len(times) == 1 else times}
 

@@ -1,3 +1,4 @@
+import pickle
 import sys
 from datetime import datetime, timedelta
 from importlib.resources import files
@@ -12,7 +13,12 @@ from minionkit.jobs import Cron
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._times.local_zone import local_zone
 from minionkit.jobs._times.zones import find_zone
-from tests.jobs.times import BERLIN, EXTREMES, at
+from tests.jobs.times import EXTREMES, at
+
+
+@pytest.fixture(autouse=True)
+def _no_zone_read_yet(monkeypatch):
+    monkeypatch.setattr("minionkit.jobs._times.local_zone._last", None)
 
 
 def hours(zone):
@@ -93,20 +99,49 @@ def localtime(monkeypatch, tmp_path):
     return tmp_path / "localtime"
 
 
-def berlin_file():
-    system = [path for root in TZPATH if (path := Path(root, "Europe/Berlin")).exists()]
-    return system[0] if system else files("tzdata") / "zoneinfo/Europe/Berlin"
+def zone_file(name="Europe/Berlin"):
+    system = [path for root in TZPATH if (path := Path(root, name)).exists()]
+    return system[0] if system else files("tzdata") / "zoneinfo" / name
 
 
 def test_local_zone_reads_a_copied_file(localtime):
-    localtime.write_bytes(berlin_file().read_bytes())
+    localtime.write_bytes(zone_file().read_bytes())
     assert hours(local_zone()) == [1, 2]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
 def test_local_zone_takes_its_name_from_a_link(localtime):
-    localtime.symlink_to(berlin_file())
-    assert local_zone() is BERLIN
+    localtime.symlink_to(zone_file())
+    assert str(pickle.loads(pickle.dumps(local_zone()))) == "Europe/Berlin"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+@pytest.mark.parametrize("name", ["UTC", "Japan"])
+def test_the_content_counts_and_not_the_name_of_the_link(localtime, tmp_path, name):
+    (tmp_path / "zoneinfo").mkdir()
+    (tmp_path / "zoneinfo" / name).write_bytes(zone_file().read_bytes())
+    localtime.symlink_to(tmp_path / "zoneinfo" / name)
+    assert (hours(local_zone()), str(local_zone())) == ([1, 2], "localtime")
+
+
+@pytest.mark.parametrize("setting", ["Japan", "CET-1CEST,M3.5.0,M10.5.0/3", "Nowhere/Land"])
+def test_an_unchanged_setting_gives_the_same_object(monkeypatch, caplog, setting):
+    monkeypatch.setenv("TZ", setting)
+    assert local_zone() is local_zone()
+    assert len(caplog.records) == (setting == "Nowhere/Land")
+
+
+def test_the_zone_stays_while_its_file_is_replaced(localtime, caplog):
+    localtime.write_bytes(zone_file().read_bytes())
+    before = local_zone()
+    localtime.unlink()
+    assert local_zone() is local_zone() is before
+    assert len(caplog.records) == 1
+    with localtime.open("wb", buffering=0) as file:
+        for byte in zone_file("America/New_York").read_bytes():
+            assert local_zone() is before
+            file.write(bytes([byte]))
+    assert hours(local_zone()) == [-5, -4]
 
 
 @pytest.mark.parametrize("t", EXTREMES)
@@ -119,7 +154,7 @@ def test_with_no_zone_file_the_system_clock_is_followed(localtime, caplog, t):
 
 @pytest.mark.parametrize("length", [0, 30, 60, -5])
 def test_a_damaged_zone_file_is_reported(localtime, caplog, length):
-    localtime.write_bytes(berlin_file().read_bytes()[:length])
+    localtime.write_bytes(zone_file().read_bytes()[:length])
     assert len(hours(local_zone())) == 2
     assert "cannot read time zone" in caplog.text
 

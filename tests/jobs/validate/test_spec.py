@@ -125,7 +125,7 @@ def test_a_missing_argument_is_reported_at_a_key_that_the_job_has():
     assert codes(problems) == [("bad-arguments", "job_kwargs")]
 
 
-@pytest.mark.parametrize("keys", [{}, {"when": []}, {"seconds": None}, {"run_on_start": True}])
+@pytest.mark.parametrize("keys", [{}, {"when": []}, {"seconds": None}, {"run_on_start": False}])
 def test_a_job_without_a_trigger_is_refused(keys):
     assert [problem.code for problem in refusal(PING | keys)] == ["no-trigger"]
 

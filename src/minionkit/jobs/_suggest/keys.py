@@ -6,7 +6,7 @@ from typing import Any
 
 from minionkit._messages import quoted
 from minionkit.jobs._function_names import is_name
-from minionkit.jobs._keys import KEY_OF_FIELD, TRIGGER_KEYS, looks_like_job
+from minionkit.jobs._keys import KEY_OF_FIELD, KNOWN, TRIGGER_KEYS, looks_like_job
 from minionkit.jobs._problems import Problem, nearest, new_problem
 from minionkit.jobs._suggest.times import trigger_patch
 from minionkit.jobs._validate.values import as_mapping, number
@@ -28,6 +28,7 @@ _SYNONYMS = {
 }
 _ANY_TRIGGER = ("every", "interval", "period", "frequency", "schedule", "time", "trigger")
 _CRON_FIELDS = frozenset({"minute", "hour", "daymonth", "month", "dayweek"})  # as in cron.present
+_WEEKS = ("week", "weeks")
 _WINDOW_PARTS = ("start", "end", "invert")
 _UNKNOWN = "this is not a known key, so it has no effect on when or how the job runs"
 
@@ -39,6 +40,14 @@ def unknown_key(key: str, spec: Mapping[Any, Any]) -> Problem:
         return new_problem("unused-key", key, message, hint, severity="warning")
     hint, patch = _misplaced(key, spec) or _misspelt(key, spec)
     return new_problem("unknown-key", key, _UNKNOWN, hint, patch, "warning")
+
+
+def means_trigger(key: object) -> bool:
+    """Whether `key` is unknown, and looks like an attempt to say when the job runs."""
+    if not isinstance(key, str) or key in KNOWN or key.startswith("_"):
+        return False
+    near, is_typo = _nearest_key(key := key.lower())
+    return (is_typo and near in TRIGGER_KEYS) or key in (*_ANY_TRIGGER, *_CRON_FIELDS, *_WEEKS)
 
 
 _Advice = tuple[str, dict[str, Any] | None]
@@ -91,7 +100,7 @@ def _guess(
         return next(iter(patch or ()), "seconds" if number(value) else None), patch
     if key in ("disabled", "disable", "paused") and isinstance(value, bool):
         return "enabled", {"enabled": not value}
-    if key in ("week", "weeks") and type(value) is int:
+    if key in _WEEKS and type(value) is int:
         return "days", {"days": 7 * value}
     near, is_typo = _nearest_key(key)
     return near, {near: value} if near and is_typo else None

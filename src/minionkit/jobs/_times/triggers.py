@@ -1,4 +1,4 @@
-"""The interval, `when` and `once` triggers, and the splay that delays a trigger's runs."""
+"""The triggers other than cron, and the splay that delays a trigger's runs."""
 
 from datetime import date, time, tzinfo
 from typing import TypeAlias
@@ -113,7 +113,15 @@ class Once:
         return self.moment.last_until(t, zone)
 
 
-Trigger: TypeAlias = Every | Cron | When | Once
+@attrs.frozen
+class OnStart:
+    """Runs each time the scheduler starts, and at no other time. It implies `run_on_start`."""
+
+    def __str__(self) -> str:
+        return "at each start"
+
+
+Trigger: TypeAlias = Every | Cron | When | Once | OnStart
 
 
 @attrs.frozen

@@ -155,6 +155,17 @@ def timeout(value: object) -> float:
     )
 
 
+def duration(value: object) -> float:
+    """Read a number of seconds above 0. Text such as `10m` is read too, with a warning."""
+    if (found := number(value)) is not None and found > 0:
+        return found
+    if (spelt := duration_seconds(value)) and spelt > 0:
+        message = f"this takes a bare number of seconds, and is read as {spelt}"
+        raise BadValue("bad-duration", message, f"write {spelt}", fix=spelt, usable=spelt)
+    hint = "write a bare number of seconds, or leave the key out"
+    raise BadValue("bad-duration", "this must be a number of seconds above 0", hint)
+
+
 def timezone(value: Any) -> str:
     """Read the name of a time zone. A ZoneInfo stands for its name."""
     name = getattr(value, "key", value) if isinstance(value, datetime.tzinfo) else value

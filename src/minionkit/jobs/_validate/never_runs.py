@@ -8,7 +8,7 @@ from typing import Any
 from minionkit.jobs._problems import Problem, new_problem
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, parts_of
-from minionkit.jobs._times.triggers import Every, Once, Trigger, When
+from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 
@@ -41,7 +41,7 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
     keys = [key for key in _FILTER_KEYS if key in gates or (skipped and key == "skip_explicit")]
     if not keys or trigger is None or "run_explicit" in fields:
         return
-    if isinstance(trigger, Every) or (isinstance(trigger, Cron) and trigger.hashed):
+    if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
         trigger = None  # its times depend on the agent, so any instant may be one
     if len(_moments(trigger)) <= _MOST_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
         message = f"no scheduled time gets past {' and '.join(keys)}, so the job would stay idle"

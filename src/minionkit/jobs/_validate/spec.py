@@ -9,8 +9,8 @@ from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
 from minionkit.jobs._problems import Problem, Severity, kind, new_problem, problem_at
-from minionkit.jobs._suggest.keys import unknown_key
-from minionkit.jobs._times.triggers import Trigger, When
+from minionkit.jobs._suggest.keys import means_trigger, unknown_key
+from minionkit.jobs._times.triggers import OnStart, Trigger, When
 from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogate
 from minionkit.jobs._validate.never_runs import FILTERS, check_filters
 from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
@@ -45,6 +45,8 @@ class SpecReader:
             fields["trigger"] = trigger
         elif not timing and "run_explicit" in fields:
             fields["trigger"] = When(*fields.pop("run_explicit"))
+        elif not timing and fields.get("run_on_start") and not any(map(means_trigger, spec)):
+            fields["trigger"] = OnStart()
         else:
             fields["trigger"] = read_trigger(timing, whens, self.problems)
         if "function" not in fields:

@@ -63,6 +63,16 @@ def count(value: object) -> int:
     )
 
 
+def retries(value: object) -> int:
+    """Read a whole number of 0 or more."""
+    found = number(value)
+    if isinstance(found, int) and found >= 0:
+        return found
+    # The value is not shown: an application may keep its own data under this key.
+    message = "this must be a whole number of 0 or more"
+    raise BadValue("bad-count", message, "write how often to retry a failed run, such as 3")
+
+
 def label(value: object) -> str:
     """Read a short name, such as that of a group or a returner."""
     if isinstance(value, str) and value.strip() and value.isprintable() and fits_as_key(value):
