@@ -52,6 +52,22 @@ def test_a_server_says_when_it_is_used_out_of_turn():
         server.__enter__()
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_a_server_listens_where_it_is_told(make, host):
+    try:
+        with DnsServer(host=host) as first:
+            port = int(first.address.rpartition(":")[2])
+    except UsageError:
+        if host != "::1":
+            raise
+        pytest.skip("no IPv6 on loopback")
+    with DnsServer(host=host, port=port) as server:
+        server.set("m.test", "192.0.2.1")
+        assert server.address == first.address
+        assert host in server.address
+        assert make(server).resolve("m.test").addresses == ("192.0.2.1",)
+
+
 def test_addresses_and_srv_share_a_name_but_an_alias_stands_alone(clock):
     resolver = ScriptedResolver(clock=clock)
     assert isinstance(resolver, Resolver)
@@ -72,6 +88,10 @@ def test_addresses_and_srv_share_a_name_but_an_alias_stands_alone(clock):
         lambda r: r.set("m.test", "192.0.2.1", ttl=-1),
         lambda r: r.set_srv("m.test", "m.test:4506"),
         lambda r: r.set_srv("m.test", ("m.test", 65536)),
+        lambda r: r.set("m.test", "192.0.2.1", per_answer=0),
+        lambda r: r.set("m.test", "192.0.2.1", per_answer=True),
+        lambda r: DnsServer(host="m.test"),
+        lambda r: DnsServer(port=65536),
         lambda r: r.fail(only="MX"),
         lambda r: ScriptedResolver(nameservers=["127.0.0.1"]),
     ],

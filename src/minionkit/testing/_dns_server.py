@@ -13,22 +13,29 @@ import dns.message
 import dns.rcode
 import dns.rrset
 
+from minionkit import _checks
+from minionkit._addresses import join_host_port, parse_host
 from minionkit.errors import UsageError
 from minionkit.testing._zone import Zone
 
-_HOST = "127.0.0.1"
-
 
 class DnsServer(Zone):
-    """Serves A, AAAA, CNAME and SRV records over UDP and TCP, on a free port of 127.0.0.1.
+    """Serves A, AAAA, CNAME and SRV records over UDP and TCP.
 
     It runs inside a `with` block. Records can change at any time, and TTLs are cut to whole
     seconds. Entered again, it comes back on the same port with the same records.
+
+    Args:
+        host: The IP address to listen on.
+        port: The port to listen on, or 0 for a free one. The C library asks only port 53.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, host: str = "127.0.0.1", port: int = 0) -> None:
         super().__init__()
-        self._port = 0
+        self._host, is_literal = parse_host(host)
+        if not is_literal:
+            raise UsageError(f"host must be an IP address, such as 127.0.0.1, not {self._host}")
+        self._port = 0 if port == 0 else _checks.port("port", port)
         self._running: contextlib.ExitStack | None = None
 
     @property
@@ -36,13 +43,13 @@ class DnsServer(Zone):
         """The server's "IP:PORT", as `Resolver(nameservers=[...])` takes it."""
         if not self._port:
             raise UsageError("the server has no address yet; use `with DnsServer() as server:`")
-        return f"{_HOST}:{self._port}"
+        return join_host_port(self._host, self._port)
 
     def __enter__(self) -> "DnsServer":
         if self._running:
             raise UsageError("this DnsServer is already running")
         with contextlib.ExitStack() as stack:
-            udp, tcp = map(stack.enter_context, _bind(self._port))
+            udp, tcp = map(stack.enter_context, _bind(self._host, self._port))
             stop, stopped = map(stack.enter_context, socket.socketpair())
             selector = stack.enter_context(selectors.DefaultSelector())
             handlers = {udp: self._serve_datagram, tcp: partial(self._accept, selector)}
@@ -135,16 +142,18 @@ def _text(kind: str, value: Any) -> str:
     return f"{value}." if kind == "CNAME" else str(value)
 
 
-def _bind(port: int) -> tuple[socket.socket, socket.socket]:
+def _bind(host: str, port: int) -> tuple[socket.socket, socket.socket]:
     """A UDP and a TCP socket on one port. One that is free for TCP may be taken for UDP."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for _ in range(1 if port else 50):
         try:
             with contextlib.ExitStack() as stack:
-                tcp = stack.enter_context(socket.create_server((_HOST, port)))
-                udp = stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+                tcp = stack.enter_context(socket.create_server((host, port), family=family))
+                udp = stack.enter_context(socket.socket(family, socket.SOCK_DGRAM))
                 udp.bind(tcp.getsockname())
                 stack.pop_all()
                 return udp, tcp
         except OSError as error:
             failure = error
-    raise UsageError(f"a DnsServer cannot listen on {_HOST}:{port}: {failure}") from failure
+    where = join_host_port(host, port)
+    raise UsageError(f"a DnsServer cannot listen on {where}: {failure}") from failure

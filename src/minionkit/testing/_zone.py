@@ -1,6 +1,8 @@
 """DNS records and faults that a test changes as it goes: what both DNS fakes serve."""
 
+import itertools
 import threading
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from minionkit._addresses import parse_host, record_type
@@ -22,7 +24,7 @@ class Zone:
 
     def __init__(self) -> None:
         self._zone_lock = threading.Lock()
-        self._names: dict[str, dict[str, Records]] = {}
+        self._names: dict[str, dict[str, Iterator[Records]]] = {}  # the answers to come
         self._faults: dict[str, Fault] = {}
         self._queries = 0
 
@@ -31,17 +33,30 @@ class Zone:
         """How many queries have come in. A name's A and AAAA are two."""
         return self._queries
 
-    def set(self, name: str, *addresses: str, ttl: float = 30) -> None:
-        """Give `name` exactly these IPv4 and IPv6 addresses."""
+    def set(
+        self, name: str, *addresses: str, ttl: float = 30, per_answer: int | None = None
+    ) -> None:
+        """Give `name` exactly these IPv4 and IPv6 addresses.
+
+        With `per_answer`, the name is a rotating pool: an answer holds that many addresses of a
+        family, and each answer starts one address further along.
+        """
         parsed = [_address(address) for address in addresses]
         by_type = {kind: [a for a in parsed if record_type(a) == kind] for kind in ("A", "AAAA")}
-        self._put(name, by_type, ttl)
+        self._put(name, by_type, ttl, per_answer)
 
     def set_srv(
-        self, name: str, *targets: SrvTarget | tuple[str, int, int, int], ttl: float = 30
+        self,
+        name: str,
+        *targets: SrvTarget | tuple[str, int, int, int],
+        ttl: float = 30,
+        per_answer: int | None = None,
     ) -> None:
-        """Give `name` exactly these SRV targets: each (host, port, priority, weight)."""
-        self._put(name, {"SRV": [_target(target) for target in targets]}, ttl)
+        """Give `name` exactly these SRV targets: each (host, port, priority, weight).
+
+        `per_answer` rotates them, as in `set`.
+        """
+        self._put(name, {"SRV": [_target(target) for target in targets]}, ttl, per_answer)
 
     def set_cname(self, name: str, target: str, *, ttl: float = 30) -> None:
         """Make `name` an alias of `target`, in place of any records that it had."""
@@ -70,9 +85,13 @@ class Zone:
         with self._zone_lock:
             self._faults = self._faults | dict.fromkeys([only] if only else _TYPES, fault)
 
-    def _put(self, name: str, by_type: dict[str, list[Any]], ttl: float) -> None:
+    def _put(
+        self, name: str, by_type: dict[str, list[Any]], ttl: float, per_answer: int | None = None
+    ) -> None:
         ttl = seconds("ttl", ttl, allow_zero=True)
-        new = {kind: Records(tuple(values), ttl) for kind, values in by_type.items()}
+        if per_answer is not None and (type(per_answer) is not int or per_answer < 1):
+            raise UsageError(f"per_answer must be a whole number from 1, not {quoted(per_answer)}")
+        new = {kind: _answers(tuple(values), ttl, per_answer) for kind, values in by_type.items()}
         with self._zone_lock:
             old = self._names.get(_key(name), {})
             self._names[_key(name)] = new if "CNAME" in old | new else old | new
@@ -88,12 +107,20 @@ class Zone:
         with self._zone_lock:
             while name in self._names and len(chain) < _LONGEST_CHAIN:
                 step = "CNAME" if "CNAME" in self._names[name] else kind
-                records = self._names[name].get(step, Records())
+                answers = self._names[name].get(step)
+                records = next(answers) if answers else Records()
                 chain.append((name, step, records))
                 if step == kind:
                     break
                 name = records.values[0]
             return chain, name in self._names
+
+
+def _answers(values: tuple[Any, ...], ttl: float, per_answer: int | None) -> Iterator[Records]:
+    if not (values and per_answer):
+        return itertools.repeat(Records(values, ttl))
+    starts = itertools.cycle(range(len(values)))
+    return (Records((values[start:] + values[:start])[:per_answer], ttl) for start in starts)
 
 
 def _key(name: str) -> str:
