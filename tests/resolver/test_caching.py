@@ -14,6 +14,7 @@ class Async:
     def __init__(self, resolver, clock):
         self.resolve = lambda name: clock.run(resolver.resolve_async(name))
         self.resolve_srv = lambda name: clock.run(resolver.resolve_srv_async(name))
+        self.expire = resolver.expire
 
 
 @pytest.fixture(params=["real", "real-async", "scripted", "scripted-async"])
@@ -237,3 +238,29 @@ def test_an_outage_is_logged_at_its_start_and_end_only(pair, clock, caplog):
         resolver.resolve("m.test")
         clock.advance(1)
     assert [record.levelname for record in caplog.records] == ["WARNING", "INFO"]
+
+
+def test_a_rotating_pool_gives_another_part_each_time(pair, clock):
+    zone, resolver = pair()
+    third = "192.0.2.3"
+    zone.set("m.test", OLD, NEW, third, ttl=1, per_answer=2)
+    zone.set_srv("m.test", ("a.test", 1), ("b.test", 1), ttl=1, per_answer=1)
+    for addresses, host in [((OLD, NEW), "a"), ((NEW, third), "b"), ((third, OLD), "a")]:
+        assert resolver.resolve("m.test").addresses == addresses
+        assert resolver.resolve_srv("m.test").targets == (SrvTarget(f"{host}.test", 1),)
+        clock.advance(1)
+
+
+def test_an_expired_name_is_asked_for_before_its_ttl_ends(pair, clock):
+    zone, resolver = pair()
+    zone.set("m.test", OLD, ttl=300)
+    zone.set_srv("m.test", ("a.test", 1), ttl=300)
+    resolver.resolve("m.test")
+    resolver.resolve_srv("m.test")
+    zone.set("m.test", NEW, ttl=300)
+    zone.set_srv("m.test", ("b.test", 1), ttl=300)
+    resolver.expire("M.test")
+    assert resolver.resolve("m.test") == Answer((OLD,), 1)
+    clock.advance(1)
+    assert resolver.resolve("m.test") == Answer((NEW,), 300)
+    assert resolver.resolve_srv("m.test").targets == (SrvTarget("b.test", 1),)

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from minionkit.resolver import Answer, ResolveError
+from minionkit.resolver._internal import shared_resolver
 from minionkit.testing import FakeClock, ScriptedResolver
 
 OLD, NEW = "192.0.2.1", "192.0.2.2"
@@ -92,3 +93,69 @@ def test_whoever_sleeps_as_told_sees_a_change_within_the_ttl(seed):
         return clock.monotonic() - changed
 
     assert clock.run(main()) <= 2
+
+
+def wait_as_told(resolver, clock):
+    try:
+        wait = resolver.resolve("m.test").ttl
+    except ResolveError as error:
+        wait = error.retry_after
+    clock.advance(wait)
+    return wait
+
+
+def test_early_lookups_are_limited_however_many_ask(resolver, clock):
+    resolver.set("m.test", OLD, ttl=300)
+
+    def next_wait():
+        resolver.resolve("m.test")
+        for _ in range(100):
+            resolver.expire("m.test")
+            resolver.resolve("m.test")
+        return wait_as_told(resolver, clock)
+
+    assert [next_wait() for _ in range(6)] == [1, 2, 4, 8, 8, 8]
+    assert resolver.queries == 12
+    assert wait_as_told(resolver, clock) == 300  # a whole TTL without complaint
+    assert next_wait() == 1
+
+
+def test_expiring_never_lengthens_a_ttl_or_makes_an_answer_stale(resolver, clock):
+    resolver.expire("m.test")  # not cached yet
+    for _ in range(5):
+        resolver.resolve("m.test")
+        resolver.expire("m.test")
+        assert wait_as_told(resolver, clock) <= 2
+    resolver.set("m.test", OLD, ttl=300)
+    resolver.resolve("m.test")
+    resolver.fail()
+    clock.advance(10)
+    resolver.expire("m.test")
+    assert resolver.resolve("m.test") == Answer((OLD,), 1, stale=False)
+
+
+@pytest.mark.parametrize("fault", [lambda r: r.remove("m.test"), ScriptedResolver.fail])
+def test_failing_lookups_back_off_after_a_minute(resolver, clock, fault):
+    for _ in range(2):
+        assert wait_as_told(resolver, clock) == 2
+        fault(resolver)
+        waits = [wait_as_told(resolver, clock) for _ in range(65)]
+        assert waits == [1] * 60 + [2, 4, 8, 8, 8]
+        resolver.restore()
+        resolver.set("m.test", OLD, ttl=2)
+
+
+def test_expiring_does_not_undo_the_back_off(resolver, clock):
+    resolver.remove("m.test")
+    for _ in range(70):
+        wait_as_told(resolver, clock)
+    with pytest.raises(ResolveError):
+        resolver.resolve("m.test")
+    resolver.expire("m.test")
+    assert wait_as_told(resolver, clock) == 8
+
+
+def test_those_with_one_clock_share_a_resolver(clock):
+    resolver = shared_resolver(clock)
+    assert shared_resolver(clock) is resolver
+    assert shared_resolver(FakeClock()) is not resolver

@@ -69,10 +69,19 @@ class Cache:
             await self._wait_async(lookup, None)
         return view
 
-    def _find(self, question: Question) -> CachedAnswer | _Lookup:
-        """A current entry, or else the lookup that will bring one."""
+    def expire(self, question: Question) -> None:
+        self._reset_if_forked()
+        with self._lock:
+            if entry := self._entries.get(question):
+                self._entries[question] = entry.expired()
+
+    def _reset_if_forked(self) -> None:
         if self._pid != os.getpid():
             self._reset()  # a forked child has none of the threads that it would wait for
+
+    def _find(self, question: Question) -> CachedAnswer | _Lookup:
+        """A current entry, or else the lookup that will bring one."""
+        self._reset_if_forked()
         with self._lock:
             now = self._clock.monotonic()
             if entry := self._entries.get(question):

@@ -3,6 +3,7 @@
 import itertools
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
@@ -121,6 +122,20 @@ class Resolver:
         question = _srv_question(name)
         return _srv_answer(question, await self._cache.get_async(question))
 
+    def expire(self, name: str) -> None:
+        """Look `name` up again before its TTL ends, because none of its addresses work.
+
+        This only shortens the life of the cached addresses or SRV targets, so it never blocks.
+        However many callers ask, early lookups of a name are 1 s apart, then 2, 4 and 8 s.
+        Until the next is allowed, `resolve` gives the cached answer with that wait as its `ttl`.
+
+        Raises:
+            UsageError: `name` is malformed.
+        """
+        host, _ = parse_host(name)
+        for types in (_TYPES[self._family], ("SRV",)):
+            self._cache.expire(Question(host, types))
+
     # ScriptedResolver replaces the next two methods, and nothing else.
 
     def _upstream(self, network: Network) -> Upstream:
@@ -158,6 +173,15 @@ class Resolver:
         if self._family == "any":  # in turns, so that one broken family costs one attempt
             return tuple(filter(None, itertools.chain(*itertools.zip_longest(*groups))))
         return tuple(itertools.chain(*groups))
+
+
+# By the clock's id, which is unique while the resolver holds the clock.
+_shared: weakref.WeakValueDictionary[int, Resolver] = weakref.WeakValueDictionary()
+
+
+def shared_resolver(clock: Clock) -> Resolver:
+    """The resolver of all who were given none, so that they share lookups and their limits."""
+    return _shared.setdefault(id(clock), Resolver(clock=clock))
 
 
 def _srv_question(name: str) -> Question:

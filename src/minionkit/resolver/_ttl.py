@@ -9,6 +9,10 @@ from minionkit.resolver._upstream import Origin, Question, Reply
 
 RETRY_AFTER_FAILURE = 1.0  # short, so that the end of an outage is noticed at once
 RETRY_MISSING_FAMILY = 5.0  # longer, since the other family's addresses are cached
+# After this many failed lookups in a row, the wait doubles. A restart or a change of records is
+# over by then, so those are noticed at once.
+QUICK_RETRIES = 60
+MAX_DOUBLINGS = 3  # 8 s: a name that comes back is still found soon
 # Timers can fire slightly early. A caller that slept for a TTL must find the entry expired.
 EARLY = 0.001
 
@@ -34,6 +38,17 @@ class Entry:
     origin: Origin | None
     refresh_at: float
     failure: str | None
+    updated_at: float
+    failed_lookups: int  # in a row, each with no records
+    early_lookups: int  # in a row, each brought forward by `expired`
+    expired_early: bool = False
+
+    def expired(self) -> "Entry":
+        """This entry, due as soon as the limit on early lookups allows."""
+        allowed = self.updated_at + _backoff(self.early_lookups)
+        if self.failed_lookups or allowed >= self.refresh_at:
+            return self
+        return attrs.evolve(self, refresh_at=allowed, expired_early=True)
 
     def due(self, now: float) -> bool:
         return now >= self.refresh_at - EARLY
@@ -89,4 +104,13 @@ def updated(
     elif not reply.found:
         expiries += [expiry(none.ttl, limits.max_negative_ttl) for none in reply.records.values()]
     origin = reply.origin if reply.found else old.origin if old and held else None
-    return Entry(held, origin, min(expiries), reply.failure)
+    failed = 0 if reply.found else 1 + (old.failed_lookups if old else 0)
+    early = old.early_lookups + 1 if old and old.expired_early else 0
+    refresh_at = min(expiries)
+    if failed > QUICK_RETRIES:
+        refresh_at = max(refresh_at, now + min(_backoff(failed - QUICK_RETRIES), limits.max_ttl))
+    return Entry(held, origin, refresh_at, reply.failure, now, failed, early)
+
+
+def _backoff(doublings: int) -> float:
+    return RETRY_AFTER_FAILURE * 2.0 ** min(doublings, MAX_DOUBLINGS)
