@@ -10,8 +10,27 @@ import pytest
 
 from minionkit import UsageError
 from minionkit.jobs import Cron, Every, InvalidJob, Job, Splay
-from minionkit.store import Conflict, JobNotFound, ScheduleStore
+from minionkit.store import Backend, Conflict, JobNotFound, ScheduleStore, UnconfirmedWrite
+from minionkit.store._file_backend import FileBackend
 from tests.store.helpers import codes, job, periods
+
+
+class Delaying(Backend):
+    """A user's backend in front of another. It can hold a save back, as a congested path does."""
+
+    def __init__(self, location):
+        self.inner = location if isinstance(location, Backend) else FileBackend(str(location), 5)
+        self.is_slow = False
+
+    def load(self):
+        return self.inner.load()
+
+    def save(self, data, *, expected):
+        if not self.is_slow:
+            return self.inner.save(data, expected=expected)
+        self.is_slow = False
+        self.deliver = lambda: self.inner.save(data, expected=expected)
+        raise UnconfirmedWrite("timed out")
 
 
 class StoreContract:
@@ -333,6 +352,21 @@ class StoreContract:
         before = store.put("a", job()).revision
         assert not store.recover()
         assert store.read().revision == before
+
+    @pytest.mark.parametrize("jobs", [{}, {"a": job()}], ids=["never written", "written"])
+    @pytest.mark.parametrize("steps", [[], [{"brief": job()}]], ids=["no-op", "there and back"])
+    def test_a_write_that_returns_fences_off_unconfirmed_ones(self, location, jobs, steps):
+        slow = Delaying(location)
+        if jobs:
+            ScheduleStore(slow).sync("pillar", jobs)
+        slow.is_slow = True
+        with pytest.raises(UnconfirmedWrite):
+            ScheduleStore(slow).sync("pillar", {"late": job()})
+        other = ScheduleStore(Delaying(location))
+        for step in (*steps, jobs):
+            other.sync("pillar", step)
+        assert slow.deliver() is None
+        assert set(periods(other)) == set(jobs)
 
     def test_concurrent_writers_lose_nothing(self, store, location):
         store.put("shared", job())

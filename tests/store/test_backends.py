@@ -1,3 +1,6 @@
+import hashlib
+import threading
+
 import pytest
 
 from minionkit import UsageError
@@ -7,10 +10,12 @@ from minionkit.store import (
     DamagedStore,
     MemoryBackend,
     ScheduleStore,
+    Stored,
     StoreError,
     UnconfirmedWrite,
 )
 from minionkit.testing._store import FaultyStore
+from tests import DATA
 from tests.store.contract import StoreContract
 from tests.store.helpers import codes, job, periods
 
@@ -25,6 +30,57 @@ class TestMemory(StoreContract):
     @pytest.fixture
     def location(self):
         return MemoryBackend()
+
+
+class Hashed(Backend):
+    """The weakest backend that the interface allows: equal data has an equal revision."""
+
+    def __init__(self):
+        self.data, self.mutex = None, threading.RLock()
+
+    def load(self):
+        data = self.data
+        return Stored(data, hashlib.sha256(data or b"").hexdigest())
+
+    def save(self, data, *, expected):
+        with self.mutex:
+            if self.load().revision != expected:
+                return None
+            self.data = data
+            return self.load().revision
+
+
+class TestUsersBackend(StoreContract):
+    @pytest.fixture
+    def location(self):
+        return Hashed()
+
+    def test_an_edit_under_the_stamp_of_a_no_op_is_noticed(self, store, location):
+        store.put("a", job(5))
+        store.put("a", job(5))
+        assert periods(store) == {"a": 5}
+        location.data = location.data.replace(b'"seconds": 5', b'"seconds": 6')
+        assert periods(store) == {"a": 6}
+
+    def test_a_no_op_keeps_hand_written_text(self, store, location):
+        location.data = text = b"schedule: {}  # mine"
+        assert not store.sync("pillar", {})
+        assert location.data.startswith(text + b"\n# write ")
+
+    def test_the_stamped_sample_opens_here_and_as_a_file(self, store, location, path):
+        location.data = (DATA / "store-v1-stamped.conf").read_bytes()
+        assert store.read().revision == "7"
+        path.write_bytes(location.data)
+        assert ScheduleStore(path).put("b", job()).warnings == ()
+        assert periods(store) == {"a": 60}
+
+
+def test_a_no_op_saves_nothing_in_memory():
+    backend = MemoryBackend()
+    ScheduleStore(backend).put("a", job())
+    before = backend.load()
+    ScheduleStore(backend).put("a", job())
+    assert backend.load() is before
 
 
 class Contested(Backend):

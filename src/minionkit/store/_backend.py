@@ -39,6 +39,14 @@ class Backend(ABC):
     def __str__(self) -> str:
         return type(self).__name__
 
+    def _fence(self, data: bytes, *, expected: str) -> bool:
+        """Finish a no-op write: make sure that no save sent earlier can still take effect.
+
+        `data` is the current content. Return False if the revision is not `expected`, and
+        otherwise keep the revision. A backend that lacks this method is wrapped (`_fencing.py`).
+        """
+        raise NotImplementedError
+
     # The rest is for storage that people and other programs edit, and that can be damaged.
 
     def _lock(self) -> AbstractContextManager[None]:
@@ -75,3 +83,6 @@ class MemoryBackend(Backend):
                 return None
             self._stored = Stored(data, str(int(expected) + 1))
             return self._stored.revision
+
+    def _fence(self, data: bytes, *, expected: str) -> bool:
+        return True  # a save cannot outlive its call

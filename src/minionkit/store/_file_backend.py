@@ -71,6 +71,9 @@ class FileBackend(Backend):
         self._latest = saved
         return saved.revision
 
+    def _fence(self, data: bytes, *, expected: str) -> bool:
+        return True  # a save cannot outlive its call
+
     @contextmanager
     def _lock(self) -> Iterator[None]:
         target = self._target()

@@ -17,6 +17,7 @@ from minionkit.formats._internal import problem
 from minionkit.jobs import Problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import Conflict, DamagedStore
+from minionkit.store._fencing import fenced
 from minionkit.store._file_backend import FileBackend
 from minionkit.store._layers import ScheduleBuilder
 from minionkit.store._merge import Draft
@@ -137,16 +138,13 @@ class ScheduleStore(Writer[Changes]):
         plan = self._plan(edits, expected)
         if dry_run:
             return plan.changes
-        saved = None
-        if plan.changes:
-            with self._backend._lock():
-                delays = self._retry_delays()
-                while plan.changes and (saved := self._save(plan)) is None:
-                    next(delays)
-                    plan = self._plan(edits, expected)
-        if not saved:
+        with self._backend._lock() if plan.changes else nullcontext():
+            delays = self._retry_delays()
+            while (changes := self._save(plan) if plan.changes else self._fence(plan)) is None:
+                next(delays)
+                plan = self._plan(edits, expected)
+        if not changes:
             self._make_durable(plan.state)
-        changes = saved or plan.changes
         self._warn(changes.warnings)
         return changes
 
@@ -173,6 +171,12 @@ class ScheduleStore(Writer[Changes]):
             return None
         self._revisions.saved(Stored(data, revision), draft.document)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
+
+    def _fence(self, plan: _Plan) -> Changes | None:
+        """Commit a plan that changes nothing, or return None if another writer came first."""
+        stored = plan.state.stored
+        data = stored.data or plan.draft.document.encode()
+        return plan.changes if self._backend._fence(data, expected=stored.revision) else None
 
     def _make_durable(self, state: Revision) -> None:
         """A no-op write may be a retry of a write that crashed before fsync, so fsync now."""
@@ -212,7 +216,7 @@ class ScheduleStore(Writer[Changes]):
 
 def _backend_for(path: str | os.PathLike[str] | Backend, timeout: float) -> Backend:
     if isinstance(path, Backend):
-        return path
+        return fenced(path)
     with suppress(TypeError, UnicodeError):
         if (name := os.fsencode(path)) and b"\0" not in name:
             return FileBackend(os.fsdecode(name), timeout)

@@ -72,6 +72,9 @@ class _FaultyBackend(MemoryBackend):
                     raise UnconfirmedWrite(f"A write to {self} is unconfirmed: an injected fault.")
             return revision
 
+    def _fence(self, data: bytes, *, expected: str) -> bool:
+        return True  # an unconfirmed save has already taken effect
+
     def arm(self, fault: str, times: int | None) -> None:
         with self._fault_lock:
             self._armed[fault] = math.inf if times is None else count("times", times)

@@ -34,6 +34,8 @@ LOCAL, INTERNAL = "local", "internal"
 VERSION = 1
 
 _HEAD, _TAIL = f"{STORE_HEAD}\n".encode(), f"{STORE_END}\n".encode()
+STAMP = b"# write "
+_STAMP_LINE = re.compile(STAMP + rb"([0-9a-f]{16}(?: [0-9a-f]{16} (?:[0-9a-f]{2})*)?)\n")
 
 Entries = dict[Any, Line]
 
@@ -137,9 +139,17 @@ def is_source_name(source: object) -> bool:
     return isinstance(source, str) and source.isprintable() and 0 < len(source) <= 200
 
 
+def split_stamp(data: bytes) -> tuple[bytes, list[bytes]]:
+    """`data` without the last line that `store/_fencing.py` adds, and that line's words."""
+    start = data.rfind(b"\n", 0, -1) + 1
+    found = _STAMP_LINE.fullmatch(data, start)
+    return (data[:start], found[1].split(b" ")) if found else (data, [])
+
+
 def read(data: bytes, label: str, earlier: StoreDocument | None = None) -> Parsed:
     """Parse stored text, reusing the unchanged lines of `earlier`. Raises DamagedStore(reason)."""
     known = {line.text: line for line in earlier.lines()} if earlier else {}
+    data = split_stamp(data)[0]
     if data.startswith(_HEAD) and data.endswith(_TAIL):
         layout = read_lines(data[len(_HEAD) : -len(_TAIL)], known)
         if layout is not None:
