@@ -28,7 +28,7 @@ def warnings(text):
     given = file(text)
     assert [p for p in given.load().problems if p.severity == "error"] == []
     problems = given.salt_problems()
-    assert all(p.severity == "warning" and p.line and p.hint for p in problems)
+    assert all(p.line and p.hint for p in problems)
     return {(p.code.removeprefix("salt-"), p.key) for p in problems}
 
 

@@ -2,5 +2,6 @@
 
 from minionkit.formats._errors import FormatError
 from minionkit.formats._load import ScheduleFile, load_schedule
+from minionkit.formats._salt_data import salt_problems, sls_problems
 
-__all__ = ["FormatError", "ScheduleFile", "load_schedule"]
+__all__ = ["FormatError", "ScheduleFile", "load_schedule", "salt_problems", "sls_problems"]

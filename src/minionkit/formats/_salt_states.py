@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._section import Declaration, Section, Shape, problem, quirk
+from minionkit.formats._section import Declaration, Section, Shape, differs, fails, problem
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.decode import MAX_BYTES, too_large
 from minionkit.formats._yaml.document import YamlDocument
@@ -84,7 +84,7 @@ def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
     listed = isinstance(items, list)
     if isinstance(items, dict):
         message = "Salt refuses a state whose arguments are not a list"
-        state.quirks.append(quirk("salt-spelling", None, message, "put a dash before each one"))
+        state.quirks.append(fails("salt-spelling", None, message, "put a dash before each one"))
     for index, item in enumerate(items if listed else [items]):
         where = (*path, index) if listed else path
         if isinstance(item, dict):
@@ -105,7 +105,7 @@ def _nested(item: dict[Any, Any], state: _SaltState) -> dict[Any, Any]:
     if len(item) < 2 or item[key] is not None or key not in _TAKES_MAPPING:
         return item
     message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
-    state.quirks.append(quirk("salt-spelling", key, message, "indent them two more spaces"))
+    state.quirks.append(differs("salt-spelling", key, message, "indent them two more spaces"))
     return {key: _without(item, key)}
 
 

@@ -48,6 +48,9 @@ class Section:
     states: dict[Any, Declaration] = attrs.Factory(dict)
     # The line of the string that holds `document`, if it is a listing inside another document.
     outer_line: int | None = None
+    # The mapping that has the `schedule` key, and so also `whens` and `loop_interval`.
+    holder: dict[Any, Any] = attrs.Factory(dict)
+    is_pillar: bool = False
 
     @property
     def source(self) -> str:
@@ -102,9 +105,22 @@ def texts_in(value: object) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def quirk(code: str, key: Any, message: str, hint: str) -> Problem:
-    """Make a warning of how Salt treats one key. The linter adds the job and the line."""
+def fails(code: str, key: Any, message: str, hint: str) -> Problem:
+    """Report that Salt cannot read a job, never runs it, or stops other jobs because of it.
+
+    As with `differs` and `remark`, the linter adds the job and the line.
+    """
+    return problem("error", code, message, hint, key=key)
+
+
+def differs(code: str, key: Any, message: str, hint: str) -> Problem:
+    """Report that Salt runs a job, but not as it was meant."""
     return problem("warning", code, message, hint, key=key)
+
+
+def remark(code: str, key: Any, message: str, hint: str) -> Problem:
+    """Report a harmless habit of Salt's."""
+    return problem("note", code, message, hint, key=key)
 
 
 def is_job(value: Any) -> bool:

@@ -78,7 +78,7 @@ def _under_key(
             code="no-schedule",
             line=document.line(*path),
         )
-    return Section(shape, specs or {}, document, path)
+    return Section(shape, specs or {}, document, path, holder=holder)
 
 
 def _listings(
@@ -190,3 +190,14 @@ def store_sections(document: YamlDocument) -> list[Section]:
         for source, specs in (sources.items() if isinstance(sources, dict) else ())
         if isinstance(specs, dict)
     ]
+
+
+def config_sections(
+    document: YamlDocument, holder: dict[Any, Any], path: KeyPath, *, is_pillar: bool
+) -> list[Section]:
+    """Return the schedule in config or pillar, if there is one."""
+    if not _is_config(holder):
+        return []
+    section = _under_key(document, holder, path, Shape.CONFIG)
+    section.is_pillar = is_pillar
+    return [section]

@@ -9,7 +9,7 @@ from minionkit._messages import printable, quoted
 from minionkit.errors import MinionkitError
 from minionkit.jobs._bad_value import BadValue
 
-Severity = Literal["error", "warning"]
+Severity = Literal["error", "warning", "note"]  # only the checks for Salt give notes
 
 
 @attrs.frozen(kw_only=True)

@@ -18,7 +18,7 @@ from minionkit.formats._salt_lint.jobs import (
     state_quirks,
 )
 from minionkit.formats._salt_lint.times import time_quirks, window_quirks
-from minionkit.formats._section import DATA_KEYS, Section, Shape, problem, quirk
+from minionkit.formats._section import DATA_KEYS, Section, Shape, differs, problem, remark
 from minionkit.formats._shapes import store_sections
 from minionkit.formats._yaml.builder import Unquoted
 from minionkit.formats._yaml.document import YamlDocument, read_text
@@ -90,7 +90,7 @@ def _base60(key: Any) -> Problem:
         message += f", and {RAISES}"
     elif key in DATA_KEYS:
         message += ", and passes that on"
-    return quirk("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
+    return differs("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
 
 
 def _settings(section: Section, schedule: Schedule, is_pillar: bool) -> Iterator[Problem]:
@@ -98,18 +98,18 @@ def _settings(section: Section, schedule: Schedule, is_pillar: bool) -> Iterator
     yield from false_text("enabled", specs.get("enabled"))
     if is_pillar and section.shape is Shape.CONFIG and "enabled" in specs:
         message = "in pillar, a schedule's own 'enabled' makes Salt's next pillar refresh fail"
-        yield quirk("salt-setting", "enabled", message, "set 'enabled' on each job")
+        yield differs("salt-setting", "enabled", message, "set 'enabled' on each job")
     if settings.splay:
         yield from splay_spelling(specs["splay"])
         if isinstance(specs["splay"], int):
             message = "a number as the schedule's own 'splay' makes Salt's schedule.list fail"
-            yield quirk("salt-setting", "splay", message, "set 'splay' on each job")
+            yield differs("salt-setting", "splay", message, "set 'splay' on each job")
     if settings.skip_during_range:
         yield from window_quirks("skip_during_range", specs["skip_during_range"])
     for key in ("splay", "skip_during_range"):
         if getattr(settings, key):
             message = f"Salt copies '{key}' into each job and saves it, so later edits miss them"
-            yield quirk("salt-setting", key, message, f"set '{key}' on each job")
+            yield remark("salt-setting", key, message, f"set '{key}' on each job")
     if settings.skip_function:
         message = "once 'skip_function' has stood in for a job, Salt calls it for every later run"
-        yield quirk("salt-setting", "skip_function", message, "remove it")
+        yield differs("salt-setting", "skip_function", message, "remove it")

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._section import Shape, quirk
+from minionkit.formats._section import Shape, differs, fails, remark
 from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When
 from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, TRIGGER_KEYS, UNITS, Salt, with_settings
 
@@ -61,7 +61,7 @@ def _extensions(subject: Subject) -> Iterator[Problem]:
     for key, instead in _EXTENSIONS.items():
         if subject.spec.get(key):
             message = f"'{key}' is minionkit's own: Salt ignores it, and {instead}"
-            yield quirk("salt-extension", key, message, "remove it from a job that Salt runs")
+            yield differs("salt-extension", key, message, "remove it from a job that Salt runs")
 
 
 def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Problem]:
@@ -69,12 +69,12 @@ def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Problem]
     for key in _STATE_KEYS:
         if spec.get(key):
             message = f"Salt ignores '{key}' outside a state, and calls the function without them"
-            yield quirk("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
+            yield differs("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
     for key in () if is_pillar else _UNLISTED:  # Salt edits no job of pillar
         if spec.get(key):
             message = f"Salt hides '{key}' from schedule.list, and an offline edit then erases it"
             hint = "write 'function'" if key in FUNCTION_KEYS else "avoid offline=True on this file"
-            yield quirk("salt-unlisted-key", key, message, hint)
+            yield remark("salt-unlisted-key", key, message, hint)
 
 
 def state_quirks(spec: dict[Any, Any]) -> Iterator[Problem]:
@@ -82,15 +82,15 @@ def state_quirks(spec: dict[Any, Any]) -> Iterator[Problem]:
     for key in ("args", "kwargs"):
         if spec.get(key):
             message = f"schedule.present drops '{key}', so the function is called without them"
-            yield quirk("salt-ignored-key", key, message, f"write 'job_{key}'")
+            yield differs("salt-ignored-key", key, message, f"write 'job_{key}'")
     for key in DROPPED_BY_STATES:
         if spec.get(key):
             hint = "define this job in the minion's config or in pillar"
-            yield quirk("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
+            yield differs("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
     if "function" not in spec:
         key = "func" if "func" in spec else "fun"
         message = f"schedule.present does not know '{key}', and fails"
-        yield quirk("salt-ignored-key", key, message, "write 'function'")
+        yield fails("salt-ignored-key", key, message, "write 'function'")
 
 
 def _spellings(subject: Subject) -> Iterator[Problem]:
@@ -99,23 +99,23 @@ def _spellings(subject: Subject) -> Iterator[Problem]:
     for key in _NEEDS_VALUE:
         if key in spec and spec[key] is None and (in_state or key not in _STATE_KEYS):
             message = f"Salt does not take an empty '{key}' as absent, so the job fails or misfires"
-            yield quirk("salt-spelling", key, message, "remove the key")
+            yield differs("salt-spelling", key, message, "remove the key")
     for key in _SALT_KEYS:
         if KEYS[key].kind == "flag":
             yield from false_text(key, spec.get(key))
         elif KEYS[key].kind == "mapping" and isinstance(spec.get(key), list):
             message = f"Salt cannot use '{key}' written as a list"
-            yield quirk("salt-spelling", key, message, "write a mapping, without dashes")
+            yield fails("salt-spelling", key, message, "write a mapping, without dashes")
     if isinstance(spec.get("maxrunning"), str):
         message = f"when runs overlap and 'maxrunning' is text, Salt {RAISES}"
-        yield quirk("salt-spelling", "maxrunning", message, "remove the quotes")
+        yield differs("salt-spelling", "maxrunning", message, "remove the quotes")
 
 
 def false_text(key: str, value: object) -> Iterator[Problem]:
     """To Salt any text is true."""
     if isinstance(value, str) and value.strip().lower() in ("false", "no", "off", "n", "0"):
         message = f"Salt reads the text '{value.strip()}' as true"
-        yield quirk("salt-spelling", key, message, "write false, without quotes")
+        yield differs("salt-spelling", key, message, "write false, without quotes")
 
 
 def _interval(subject: Subject) -> Iterator[Problem]:
@@ -126,14 +126,14 @@ def _interval(subject: Subject) -> Iterator[Problem]:
             message = f"Salt cuts {value:g} {key} down to {int(value)}"
             if not any(_whole(subject.spec.get(unit)) for unit in UNITS):
                 message += ", and so runs the job on every poll"
-            yield quirk("salt-fraction", key, message, "write whole numbers, in a smaller unit")
+            yield differs("salt-fraction", key, message, "write whole numbers, in a smaller unit")
         elif isinstance(value, str) and _whole(value) is None:
             message = f"when '{key}' is text other than a whole number, Salt {RAISES}"
-            yield quirk("salt-fraction", key, message, "write a whole number, without quotes")
+            yield fails("salt-fraction", key, message, "write a whole number, without quotes")
     for key in UNITS if not isinstance(trigger, Every) else ():
         if subject.spec.get(key) is not None:
             message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
-            yield quirk("salt-spelling", key, message, "remove the key")
+            yield differs("salt-spelling", key, message, "remove the key")
 
 
 def _whole(value: Any) -> int | None:
@@ -149,24 +149,24 @@ def _filters(subject: Subject) -> Iterator[Problem]:
         message = f"Salt heeds only a job's last filter, so '{filters[-1]}' cancels '{key}'"
         if (key, filters[-1]) == ("until", "after"):
             message += " and the job never stops"
-        yield quirk("salt-last-filter-wins", key, message, "keep one filter for each job")
+        yield differs("salt-last-filter-wins", key, message, "keep one filter for each job")
     if filters and subject.runs_on_start:
         message = f"Salt runs the job each time the minion starts, whatever '{filters[0]}' says"
         key = "run_on_start" if "run_on_start" in spec else filters[0]
-        yield quirk("salt-start-run", key, message, "add 'run_on_start: false'")
+        yield differs("salt-start-run", key, message, "add 'run_on_start: false'")
     if subject.runs_on_start and isinstance(subject.job.trigger, When):
         message = "if the 'when' time has passed, Salt holds the start-up run until one is ahead"
-        yield quirk("salt-start-run", "run_on_start", message, "use 'cron' in place of 'when'")
+        yield differs("salt-start-run", "run_on_start", message, "use 'cron' in place of 'when'")
     if "func" in spec and spec.get("function", spec["func"]) != spec["func"] and filters:
         message = "in a job with a filter, Salt calls 'func' in place of 'function'"
-        yield quirk("salt-spelling", "func", message, "remove 'func'")
+        yield differs("salt-spelling", "func", message, "remove 'func'")
     if spec.get("run_after_skip_range") and "skip_during_range" in filters:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
-        yield quirk("salt-extra-run", "run_after_skip_range", message, "remove it")
+        yield differs("salt-extra-run", "run_after_skip_range", message, "remove it")
     interval = subject.loop_interval
     if isinstance(subject.job.trigger, Once) and isinstance(interval, int) and interval > 1:
         message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
-        yield quirk("salt-extra-run", "once", message, "use 'when' in place of 'once'")
+        yield differs("salt-extra-run", "once", message, "use 'when' in place of 'once'")
 
 
 def _splay(subject: Subject) -> Iterator[Problem]:
@@ -175,27 +175,27 @@ def _splay(subject: Subject) -> Iterator[Problem]:
     if "splay" in subject.spec and written is None:
         if subject.settings.splay and subject.settings.splay.end:
             message = "Salt takes an empty 'splay' as none, and does not use the schedule's"
-            yield quirk("salt-splay", "splay", message, "remove the key, or write 0")
+            yield differs("salt-splay", "splay", message, "remove the key, or write 0")
         return
     splay = with_settings(job, subject.settings).splay
     if not (splay and splay.end):
         return
     if isinstance(job.trigger, Every):
         message = f"Salt adds the splay to each period, so runs drift by up to {splay.end:g} s each"
-        yield quirk("salt-splay", "splay", message, "use 'cron' if the rhythm matters")
+        yield remark("salt-splay", "splay", message, "use 'cron' if the rhythm matters")
     elif isinstance(job.trigger, Once):
         message = "Salt ignores splay on a 'once' job"
-        yield quirk("salt-splay", "splay", message, "use 'when' in place of 'once'")
+        yield differs("salt-splay", "splay", message, "use 'when' in place of 'once'")
     elif isinstance(job.trigger, When) and subject.runs_on_start:
         message = "after a start-up run, Salt adds the splay of a 'when' job twice"
-        yield quirk("salt-splay", "splay", message, "use 'cron' in place of 'when'")
+        yield differs("salt-splay", "splay", message, "use 'cron' in place of 'when'")
     elif isinstance(job.trigger, Cron) and splay.end >= _shortest_gap(job.trigger):
         message = "the splay can outlast the time between runs, and Salt loses those that it covers"
-        yield quirk("salt-splay", "splay", message, "shorten the splay")
+        yield differs("salt-splay", "splay", message, "shorten the splay")
     if {"range", "skip_during_range"} & set(subject.filters):
         effect = "stalls the job" if isinstance(job.trigger, When) else "runs it when allowed again"
         message = f"if a window blocks a splayed run, Salt {effect}"
-        yield quirk("salt-splay", "splay", message, "use a window or a splay, not both")
+        yield differs("salt-splay", "splay", message, "use a window or a splay, not both")
 
 
 def splay_spelling(value: object) -> Iterator[Problem]:
@@ -203,7 +203,7 @@ def splay_spelling(value: object) -> Iterator[Problem]:
     ends = [value.get("start"), value.get("end")] if isinstance(value, dict) else [value]
     if value and not all(isinstance(end, int) for end in ends):
         hint = "write a whole number without quotes, or '{start: 5, end: 10}'"
-        yield quirk("salt-spelling", "splay", f"on a splay written this way, Salt {RAISES}", hint)
+        yield fails("salt-spelling", "splay", f"on a splay written this way, Salt {RAISES}", hint)
 
 
 def _shortest_gap(cron: Cron) -> float:
@@ -215,10 +215,10 @@ def _bookkeeping(subject: Subject) -> Iterator[Problem]:
     spec = subject.spec
     if spec.get("jid_include") == 0:
         message = "with 'jid_include: false' Salt does not enforce maxrunning, so runs can pile up"
-        yield quirk("salt-hidden-effect", "jid_include", message, "remove it if overlap matters")
+        yield differs("salt-hidden-effect", "jid_include", message, "remove it if overlap matters")
     if spec.get("run") is False:
         message = "with a saved 'run: false', Salt's schedule.run_job silently does nothing"
-        yield quirk("salt-hidden-effect", "run", message, "remove the key")
+        yield remark("salt-hidden-effect", "run", message, "remove the key")
 
 
 SAMPLE_START = 1_893_456_017.0  # early in 2030, at an odd second

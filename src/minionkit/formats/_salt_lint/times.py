@@ -9,7 +9,7 @@ from typing import Any
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._salt_lint.jobs import RAISES, SAMPLE_START, Subject, false_text, sample_runs
-from minionkit.formats._section import Shape, quirk
+from minionkit.formats._section import Shape, differs, fails
 from minionkit.jobs import Cron, Moment, Once, Problem, When
 from minionkit.jobs._internal import SALT_TIME_FORMAT
 
@@ -25,7 +25,7 @@ def time_quirks(subject: Subject) -> Iterator[Problem]:
     spec, trigger = subject.spec, subject.job.trigger
     if isinstance(trigger, When) and spec.get("when") is None:
         message = "Salt heeds 'run_explicit' only beside another trigger, and never runs the job"
-        yield quirk("salt-explicit", "run_explicit", message, "list the times under 'when'")
+        yield fails("salt-explicit", "run_explicit", message, "list the times under 'when'")
     elif isinstance(trigger, When):
         yield from _when(subject, trigger)
     elif isinstance(trigger, Once) and "once" in spec:
@@ -47,7 +47,7 @@ def _when(subject: Subject, trigger: When) -> Iterator[Problem]:
     for entry in written if isinstance(written, list) else [written]:
         if entry in subject.whens and subject.shape is Shape.STATES:
             message = f"schedule.present refuses the alias {quoted(entry)}"
-            yield quirk("salt-time", "when", message, "write the time itself")
+            yield fails("salt-time", "when", message, "write the time itself")
         else:
             yield from _time("when", subject.whens.get(entry, entry))
     for moment in trigger.moments:
@@ -57,20 +57,20 @@ def _when(subject: Subject, trigger: When) -> Iterator[Problem]:
                 f"where daylight saving repeats {quoted(str(moment))}, Salt runs the job twice,"
                 " and where it skips that time, the job stalls for good"
             )
-            yield quirk("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
+            yield differs("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
 
 
 def _time(key: str, text: object) -> Iterator[Problem]:
     read = _read_as_salt(text, _TODAYS[0]) if isinstance(text, str) else None
     if read is None:
         effect = RAISES if key in ("after", "until") else "never runs the job"
-        yield quirk("salt-time", key, f"Salt cannot read {quoted(text)}, and {effect}", _PLAIN_TIME)
+        yield fails("salt-time", key, f"Salt cannot read {quoted(text)}, and {effect}", _PLAIN_TIME)
     elif read.tzinfo:
         message = f"on a time with a zone or an offset, such as {quoted(text)}, Salt {RAISES}"
-        yield quirk("salt-time", key, message, _PLAIN_TIME)
+        yield fails("salt-time", key, message, _PLAIN_TIME)
     elif _meant(text) != read:
         message = f"Salt reads {quoted(text)} as another time: on {_TODAYS[0]:%Y-%m-%d}, as {read}"
-        yield quirk("salt-time", key, message, _PLAIN_TIME)
+        yield differs("salt-time", key, message, _PLAIN_TIME)
 
 
 def _meant(text: object) -> datetime | None:
@@ -103,9 +103,9 @@ def _once(spec: dict[Any, Any]) -> Iterator[Problem]:
     hint = "write it as in '2027-06-08T17:00:00', in local time, with no 'once_fmt'"
     if read is None or read.year == 1900:
         message = f"Salt reads 'once' only in the format {quoted(layout)}, and never runs the job"
-        yield quirk("salt-time", "once", message, hint)
+        yield fails("salt-time", "once", message, hint)
     elif read.tzinfo:
-        yield quirk("salt-time", "once", f"on a time with an offset, Salt {RAISES}", hint)
+        yield fails("salt-time", "once", f"on a time with an offset, Salt {RAISES}", hint)
 
 
 def _strptime(text: Any, layout: Any) -> datetime | None:
@@ -122,20 +122,20 @@ def _cron(expression: str) -> tuple[Problem, ...]:
     cron = Cron(expression)
     if re.search(r"(?i)(?<![a-z])h(?![a-z])", expression):
         message = "'H' in cron is minionkit's own: Salt never runs the job"
-        return (quirk("salt-extension", "cron", message, "write a number, and add a 'splay'"),)
+        return (fails("salt-extension", "cron", message, "write a number, and add a 'splay'"),)
     runs = _croniter_runs(expression, len(sample_runs(cron)))
     if runs is None:
         message = f"Salt cannot read cron {quoted(expression)}, and never runs the job"
-        return (quirk("salt-cron", "cron", message, "write numbers, or names of three letters"),)
+        return (fails("salt-cron", "cron", message, "write numbers, or names of three letters"),)
     if runs == sample_runs(cron) and not _CRON_DRIFT.search(expression):
         return ()
     fields = [*expression.split(), *"*****"]
     if fields[2] != "*" and fields[4] != "*" and "*" in (fields[2][0], fields[4][0]):
         message = "Salt runs the job when either day field matches, where cron requires both"
-        return (quirk("salt-cron", "cron", message, "restrict only one of the two day fields"),)
+        return (differs("salt-cron", "cron", message, "restrict only one of the two day fields"),)
     message = f"Salt reads cron {quoted(expression)} as other times than cron does"
     hint = "list the values, with no range that is backwards or has equal ends"
-    return (quirk("salt-cron", "cron", message, hint),)
+    return (differs("salt-cron", "cron", message, hint),)
 
 
 def _croniter_runs(expression: str, count: int) -> tuple[float, ...] | None:
@@ -154,12 +154,12 @@ def window_quirks(key: str, window: object) -> Iterator[Problem]:
         return
     if not isinstance(window, dict):
         message = f"Salt takes '{key}' only as a mapping, and never runs the job"
-        yield quirk("salt-spelling", key, message, "write '{start: ..., end: ...}', with no dashes")
+        yield fails("salt-spelling", key, message, "write '{start: ..., end: ...}', with no dashes")
         return
     yield from false_text(key, window.get("invert"))
     if key == "skip_during_range" and window.get("invert") is True:
         message = "Salt ignores 'invert' in 'skip_during_range'"
-        yield quirk("salt-ignored-key", key, message, "use 'range'")
+        yield differs("salt-ignored-key", key, message, "use 'range'")
     start, end = window.get("start"), window.get("end")
     if unreadable := [*_time(key, start), *_time(key, end)]:
         yield from unreadable
@@ -169,13 +169,13 @@ def window_quirks(key: str, window: object) -> Iterator[Problem]:
     if backwards == len(_TODAYS):
         message = f"Salt cannot wrap '{key}' past midnight or the year, and never runs the job"
         hint = "swap the ends, in a 'range' with 'invert: true' (or without, to skip the window)"
-        yield quirk("salt-window", key, message, hint)
+        yield fails("salt-window", key, message, hint)
     elif backwards:
         message = (
             f"Salt reads both ends of '{key}' from today, so on {backwards} of the week's days it"
             " finds them backwards and does not run the job"
         )
-        yield quirk("salt-window", key, message, "put the weekdays in a 'cron' expression")
+        yield differs("salt-window", key, message, "put the weekdays in a 'cron' expression")
 
 
 def _explicit(subject: Subject, key: str) -> Iterator[Problem]:
@@ -188,13 +188,13 @@ def _explicit(subject: Subject, key: str) -> Iterator[Problem]:
     if len(local) < len(times):
         message = f"unless each entry of '{key}' is a local time with its format, Salt {RAISES}"
         hint = "write a list of {time: '2027-06-08 17:00', time_fmt: '%Y-%m-%d %H:%M'}"
-        yield quirk("salt-spelling", key, message, hint)
+        yield fails("salt-spelling", key, message, hint)
     elif local != sorted(local):
         message = f"Salt loses the entries of '{key}' that are out of order"
-        yield quirk("salt-explicit", key, message, "sort them, earliest first")
+        yield differs("salt-explicit", key, message, "sort them, earliest first")
     if key == "skip_explicit":
         message = "Salt also drops every run before the last time in 'skip_explicit'"
-        yield quirk("salt-explicit", key, message, "use a dated 'skip_during_range'")
+        yield differs("salt-explicit", key, message, "use a dated 'skip_during_range'")
     elif isinstance(subject.job.trigger, Once):
         message = "in Salt an earlier 'run_explicit' entry cancels the 'once' run"
-        yield quirk("salt-explicit", key, message, "list all the times under 'when'")
+        yield differs("salt-explicit", key, message, "list all the times under 'when'")

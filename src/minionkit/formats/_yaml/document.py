@@ -62,6 +62,11 @@ class YamlDocument:
         return frozenset(path for path, kind in found if kind is Unquoted.BASE60)
 
 
+def from_data(value: Any) -> YamlDocument:
+    """Wrap data that came from no file, and so has no text and no lines."""
+    return YamlDocument("", value, True, False, (), Positions())
+
+
 def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
     """Parse decoded text. A file can embed many documents, so each may only double by aliases."""
     builder = Builder(len(text) if embedded else alias_room(text))
