@@ -28,6 +28,7 @@ MAY_IMPORT = {
     "formats": {"jobs"},
     "store": {"jobs", "formats"},
     "scheduler": {"jobs"},
+    "outbox": set(),
     "resolver": set(),
     "masters": {"resolver"},
     "presence": set(),
