@@ -62,9 +62,11 @@ def test_missed_runs_become_one(trigger, extra):
     rig = Rig(schedule(job=trigger | extra))
     rig.fire()
     rig.clock.suspend(30 * 365 * DAY)
-    (late,) = rig.fire()
+    due_by = rig.clock.time() - ("splay" in extra)
+    (late,) = [run for run in rig.runs(extra.get("splay", 0)) if run.slot.timestamp() <= due_by]
     assert late.at - late.slot < timedelta(days=1)
     assert rig.reasons == ["missed"]
+    assert rig.skips[0].until < late.slot
     assert rig.fire() == []
     assert rig.runs(2 * (DAY if "when" in trigger else MINUTE))
 

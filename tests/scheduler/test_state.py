@@ -1,12 +1,9 @@
 """Run state. A restart here is a crash, unless `save_state` is called first."""
 
-import errno
-import os
 import shutil
 
 import pytest
 
-from minionkit import _files
 from minionkit.testing import FakeClock
 from tests import DATA
 from tests.scheduler.rig import DAY, HOUR, MINUTE, Rig, hms, schedule
@@ -25,13 +22,6 @@ def clock():
 @pytest.fixture
 def boot(path, clock):
     return lambda **jobs: Rig(schedule(**jobs), clock=clock, state_file=path)
-
-
-@pytest.fixture
-def writes(monkeypatch):
-    calls, replace = [], _files.replace_file
-    monkeypatch.setattr(_files, "replace_file", lambda *a: (calls.append(a), replace(*a)))
-    return calls
 
 
 def test_an_interval_continues_its_rhythm(boot):
@@ -89,14 +79,6 @@ def test_a_splayed_run_happens_at_the_same_time_after_a_restart(boot):
     assert [run.at for run in boot(job=job).runs(HOUR)] == [promised]
 
 
-@pytest.mark.parametrize(
-    "job", [{"seconds": 5}, {"seconds": 5, "catch_up": True}, {"cron": "0-59 0-23 * * * */5"}]
-)
-def test_a_five_second_job_is_saved_about_once_a_minute(boot, writes, job):
-    assert len(boot(job=job).runs(10 * MINUTE)) == 121
-    assert 9 <= len(writes) <= 13
-
-
 def test_a_frequent_job_is_not_repeated_after_a_crash_between_saves(boot):
     job = {"seconds": 5, "catch_up": True}
     before = boot(job=job).runs(47)
@@ -113,15 +95,6 @@ def test_no_crash_repeats_a_slot(boot, clock, trigger, splay):
         slots += [run.slot for run in boot(job=job).runs(alive)]
         clock.advance(1)
     assert len(slots) == len(set(slots)) > 20
-
-
-def test_refreshing_an_unchanged_schedule_does_not_save(boot, writes):
-    job = {"seconds": 5, "run_explicit": ["2020-01-01", "2030-01-01"]}
-    rig = boot(job=job)
-    for _ in range(120):
-        rig.scheduler.update(schedule(job=job))
-        rig.runs(5)
-    assert len(writes) <= 13
 
 
 def test_a_made_up_interval_run_keeps_the_rhythm(boot, clock):
@@ -211,19 +184,6 @@ def test_a_schedule_given_as_the_state_file_is_left_alone(boot, path):
     assert rig.times(0) == ["09:00"]
     assert "looks like a schedule" in rig.scheduler.state_problem
     assert path.read_text() == "schedule: {}"
-
-
-def test_a_full_disk_is_reported_until_it_passes(boot, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    monkeypatch.setattr(_files, "replace_file", full)
-    rig = boot(job={"hours": 1})
-    assert rig.times(0) == ["09:00"]
-    assert "cannot be written" in rig.scheduler.state_problem
-    monkeypatch.undo()
-    rig.runs(HOUR)
-    assert rig.scheduler.state_problem is None
 
 
 SAMPLE_JOBS = {

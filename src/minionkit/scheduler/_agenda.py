@@ -1,36 +1,29 @@
-"""Timelines in the order in which they come due."""
+"""A queue of things by the time at which they come due."""
 
-from collections.abc import Iterable
 from heapq import heappop, heappush
+from typing import Generic, TypeVar
 
-from minionkit.scheduler._rules import NEVER
-from minionkit.scheduler._timeline import Timeline
+from minionkit.scheduler._timeline.filters import NEVER
+
+T = TypeVar("T")
 
 
-class Agenda:
-    """A heap of bare times compares fast, and jobs that are due together share one entry."""
+class Agenda(Generic[T]):
+    """A priority queue by time. Things that are due together share an entry, in order."""
 
-    def __init__(self, timelines: Iterable[Timeline] = ()) -> None:
-        self._times = [NEVER]
-        self._due_at: dict[float, list[Timeline]] = {}
-        self.add(timeline for timeline in timelines if timeline.enabled)
+    def __init__(self) -> None:
+        self.times = [NEVER]  # a heap, so times[0] is the earliest; bare floats compare fast
+        self._due_at: dict[float, list[T]] = {}
 
-    @property
-    def first(self) -> float:
-        return self._times[0]
+    def add(self, at: float, thing: T) -> None:
+        if at in self._due_at:
+            self._due_at[at].append(thing)
+        elif at < NEVER:
+            self._due_at[at] = [thing]
+            heappush(self.times, at)
 
-    def add(self, timelines: Iterable[Timeline]) -> None:
-        due_at = self._due_at
-        for timeline in timelines:
-            at = timeline.at
-            if at in due_at:
-                due_at[at].append(timeline)
-            elif at < NEVER:
-                due_at[at] = [timeline]
-                heappush(self._times, at)
-
-    def pop_through(self, now: float) -> list[Timeline]:
-        due: list[Timeline] = []
-        while self._times[0] <= now:
-            due += self._due_at.pop(heappop(self._times))
+    def pop_through(self, now: float) -> list[T]:
+        due: list[T] = []
+        while self.times[0] <= now:
+            due += self._due_at.pop(heappop(self.times))
         return due

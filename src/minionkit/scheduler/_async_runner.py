@@ -8,9 +8,10 @@ from typing import Any
 
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
+from minionkit.scheduler._engine import RunnerPort
 from minionkit.scheduler._records import Outcome, Run
 from minionkit.scheduler._runner_core import Dispatcher, Functions
-from minionkit.scheduler._scheduler import RunnerPort, Scheduler
+from minionkit.scheduler._scheduler import Scheduler
 
 _CLEAN_UP = 1.0  # seconds that a cancelled job gets at the least
 
@@ -129,18 +130,20 @@ class AsyncRunner:
     async def _execute(self, run: Run) -> None:
         outcome = None
         if await self._is_claimed(run):
+            self._dispatcher.engine.save()
             if self._on_start:
                 self._post(self._on_start, run)
             ending = await self._attempt(run, self._dispatcher.bind)
             outcome = self._dispatcher.end(run, *ending)
         del self._work[run]
+        self._dispatcher.engine.save()
         if self._dispatcher.has_queue:
             self._tick()
         if outcome and self._on_outcome:
             self._post(self._on_outcome, outcome)
 
     async def _is_claimed(self, run: Run) -> bool:
-        if (claim := self._claim) is None:
+        if (claim := self._claim) is None or run._queue != "claiming":
             return True
         answer = await self._attempt(run, lambda run: functools.partial(claim, run))
         return self._dispatcher.confirm(run, *answer)

@@ -1,14 +1,15 @@
 """Telling the application and the log. Neither may disturb the schedule or leak arguments."""
 
 import logging
-import traceback
 from collections.abc import Callable, Coroutine
+from datetime import timezone
 from typing import TypeVar
 
 from minionkit._messages import printable, quoted
-from minionkit.errors import MinionkitError, UsageError
+from minionkit.errors import UsageError
 from minionkit.jobs import Problem
-from minionkit.scheduler._records import Run, Skip, SkipReason
+from minionkit.scheduler._errors import describe_for_log
+from minionkit.scheduler._records import Row, Run, Skip, SkipReason, to_datetime
 
 T = TypeVar("T")
 
@@ -17,6 +18,8 @@ _log = logging.getLogger("minionkit.scheduler")
 _UNPLANNED = {
     SkipReason.MAXRUNNING,
     SkipReason.MISSED,
+    SkipReason.NOT_RUNNING,
+    SkipReason.MAX_LATE,
     SkipReason.CLOCK_STEP,
     SkipReason.SHUTDOWN,
     SkipReason.UNCLAIMED,
@@ -32,7 +35,7 @@ def refuse_coroutine(result: object) -> object:
 
 
 class Reporter:
-    """Each line names the agent, since one process may host a thousand."""
+    """Writes the log. Each line names the agent, since one process may host a thousand."""
 
     def __init__(self, agent_id: str) -> None:
         self._prefix = f"{printable(agent_id)}: " if agent_id else ""
@@ -44,7 +47,12 @@ class Reporter:
             self.hook_failed(error)
 
     def hook_failed(self, error: BaseException) -> None:
-        _log.error("%sa hook raised %s", self._prefix, _describe(error))
+        _log.error("%sa hook raised %s", self._prefix, describe_for_log(error))
+
+    def deferred_call_failed(self, error: Exception) -> None:
+        _log.error(
+            "%sa call from a signal handler raised %s", self._prefix, describe_for_log(error)
+        )
 
     def set_aside(self, problem: Problem) -> None:
         _log.warning("%sset aside: %s", self._prefix, problem)
@@ -54,13 +62,11 @@ class Reporter:
         _log.log(level, "%sjob %s", self._prefix, skip)
 
     def failed(self, run: Run, error: BaseException) -> None:
-        _log.error("%sjob %s failed with %s", self._prefix, quoted(run.job.name), _describe(error))
+        _log.error(
+            "%sjob %s failed with %s", self._prefix, quoted(run.job.name), describe_for_log(error)
+        )
 
-
-def _describe(error: BaseException) -> str:
-    """The type and the place. Others' messages are left out: they often quote arguments."""
-    if isinstance(error, MinionkitError):
-        return f"{type(error).__name__}: {error}"
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
-    return printable(" at ".join([type(error).__name__, *places[-1:]]))
+    def interrupted(self, row: Row) -> None:
+        when = to_datetime(row.started or row.at, timezone.utc).isoformat(" ", "seconds")
+        message = "%sjob %s was interrupted: the agent died during the run that began at %s"
+        _log.error(message, self._prefix, quoted(row.job), when)

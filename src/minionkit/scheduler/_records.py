@@ -1,26 +1,29 @@
 """What the scheduler and its runners tell the application."""
 
 import enum
-from datetime import datetime, timedelta, timezone, tzinfo
-from typing import Literal
+from collections.abc import Callable, Iterable
+from datetime import datetime, tzinfo
+from typing import Literal, NamedTuple
 
 import attrs
 
+from minionkit import _datetimes
 from minionkit._messages import quoted
-from minionkit.errors import MinionkitError
 from minionkit.jobs import Job
+from minionkit.scheduler._errors import Ending, describe_for_log
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 LAST_INSTANT = 253_402_000_000.0  # late in 9999, where datetime ends
+
+Cause = Literal["schedule", "start", "catch_up", "postponed", "manual", "retry", "skip_function"]
+State = Literal["waiting", "running", "skipped"] | Ending
 
 
 def to_datetime(instant: float, zone: tzinfo) -> datetime:
-    # Windows refuses negative timestamps, which a boot in 1970 can produce.
-    return (_EPOCH + timedelta(seconds=min(instant, LAST_INSTANT))).astimezone(zone)
+    return _datetimes.to_datetime(min(instant, LAST_INSTANT), zone)
 
 
-class RunTimeout(MinionkitError):
-    """The error of a run that outlasted its timeout, or the runner's shutdown."""
+def to_datetime_if_any(instant: float | None, zone: tzinfo) -> datetime | None:
+    return None if instant is None else to_datetime(instant, zone)
 
 
 class SkipReason(str, enum.Enum):
@@ -43,6 +46,8 @@ class SkipReason(str, enum.Enum):
     SHUTDOWN = "shutdown"
     CLAIMED_ELSEWHERE = "claimed_elsewhere"
     UNCLAIMED = "unclaimed"
+    MAX_LATE = "max_late"
+    SUPERSEDED = "superseded"
 
     def __str__(self) -> str:
         return self.value
@@ -67,26 +72,52 @@ _IN_WORDS = {
     SkipReason.NOT_RUNNING: "the agent was not running",
     SkipReason.CLOCK_STEP: "the clock was set past it",
     SkipReason.PAST: "all of its times have passed",
-    SkipReason.WITHDRAWN: "the job was removed while the run waited its turn",
+    SkipReason.WITHDRAWN: "the job was removed from the schedule, or its trigger was changed",
     SkipReason.SHUTDOWN: "the runner stopped while the run waited its turn",
     SkipReason.CLAIMED_ELSEWHERE: "another replica claimed it",
     SkipReason.UNCLAIMED: "its claim could not be confirmed",
+    SkipReason.MAX_LATE: "it could not start within max_late",
+    SkipReason.SUPERSEDED: "the retry gave way to the job's next run",
 }
 
 
 class Run:
-    """One launch of a job. Start `job.function`, then give the run to `Scheduler.finish`."""
+    """One launch of a job. Start `job.function`, then give the run to `Scheduler.finish`.
+
+    Attributes:
+        job: The job as it was when the run started.
+        agent_id: The scheduler's, which in a proxy names the device.
+        attempt: 1, or more for a retry.
+        cause: `schedule`, `start`, `catch_up`, `postponed`, `manual`, `retry` or `skip_function`.
+    """
 
     # Not a frozen attrs class: building one would take a fifth of the time that a launch costs.
-    __slots__ = ("_at", "_forced", "_history", "_slot", "_zone", "job")
+    agent_id = ""
+    attempt = 1
+    # Inside the scheduler a skip is a Run too, so that each slot has one kind of record.
+    _number = 0  # grows with each run that the agent records
+    _state: State = "waiting"
+    _due: float  # when it should have started; max_late counts from here
+    _started: float | None = None
+    _ended: float | None = None
+    _reason: "SkipReason | str | None" = None
+    _until: float | None = None  # the end of a skipped stretch
+    _error: BaseException | None = None
+    _queue: Literal["delayed", "ready", "claiming", None] = None  # where it is while it waits
 
-    def __init__(self, job: Job, slot: float, at: float, zone: tzinfo) -> None:
+    def __init__(
+        self, job: Job, slot: float, at: float, zone: tzinfo, cause: Cause = "schedule"
+    ) -> None:
         self.job = job
-        self._slot = slot
+        self.cause = cause
+        self._slot = self._due = slot
         self._at = at
         self._zone = zone
-        self._forced = False  # asked for by run_now, so no filter applies
-        self._history: History | None = None  # set while the run counts as running
+
+    @property
+    def id(self) -> str:
+        """Unique among the agent's runs and attempts, and the same after a restart."""
+        return f"{self._number:x}"
 
     @property
     def slot(self) -> datetime:
@@ -95,7 +126,7 @@ class Run:
 
     @property
     def at(self) -> datetime:
-        """When the run was handed out or, in a preview, will be."""
+        """When the scheduler found the run due or, in a preview, will."""
         return to_datetime(self._at, self._zone)
 
     def __repr__(self) -> str:
@@ -120,12 +151,20 @@ class Skip:
     def __str__(self) -> str:
         span = self.slot.isoformat(" ", "seconds")
         span = f"from {span} to {self.until.isoformat(' ', 'seconds')}" if self.until else span
-        cause = f" ({self.error})" if self.error else ""
+        cause = f" ({describe_for_log(self.error)})" if self.error else ""
         return f"{quoted(self.job.name)} skipped {span}: {self.reason.text}{cause}"
 
 
-def skip_of(run: Run, reason: SkipReason, error: BaseException | None = None) -> Skip:
-    return Skip(job=run.job, reason=reason, slot=run.slot, at=run.at, error=error)
+def skip_of(run: Run) -> Skip:
+    """The public form of a skipped run."""
+    return Skip(
+        job=run.job,
+        reason=SkipReason(run._reason),
+        slot=run.slot,
+        at=run.at,
+        until=to_datetime_if_any(run._until, run._zone),
+        error=run._error,
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -140,31 +179,114 @@ class Outcome:
 
 @attrs.frozen(kw_only=True)
 class JobStatus:
-    """When a job will run, and why it didn't. Just one of `next_run` and `why_idle` is set."""
+    """When a job will run, and why it didn't. Just one of `next_run` and `why_idle` is set.
+
+    Attributes:
+        next_run: The next launch or retry. It is in the past while a run waits for its turn.
+        why_idle: Why no run is ahead, in words.
+        running: How many runs are under way.
+        waiting: How many runs wait for a place, a claim, or the time of their retry.
+        last_start: When a run last started.
+        last_outcome: How the last run to end did so.
+        last_error: What that run raised. Unlike the rest, it does not outlive a restart.
+        last_success: When a run last ended well.
+        last_skip: The latest skip.
+    """
 
     next_run: datetime | None = None
     why_idle: str | None = None
     running: int = 0
     last_start: datetime | None = None
-    last_outcome: Literal["ok", "failed", "timed out"] | None = None
+    last_outcome: Ending | None = None
     last_error: BaseException | None = attrs.field(default=None, repr=False)
     last_skip: Skip | None = None
+    last_success: datetime | None = None
+    waiting: int = 0
 
 
-@attrs.define(eq=False, weakref_slot=False)
-class History:
-    """What has happened to the job of one name. It outlives changes to the job."""
+@attrs.frozen(kw_only=True)
+class RunRecord:
+    """One run or skip in a job's history. It holds no arguments, result or error message.
 
-    running: int = 0
-    claiming: int = 0  # how many of those have not started, since their claim is unanswered
-    last_start: float | None = None
-    has_ended: bool = False
-    last_error: BaseException | None = None
-    last_skip: Skip | None = None
-    group: "list[History] | None" = None  # all that share this job's maxrunning, itself included
+    Attributes:
+        id: The `Run`'s id.
+        job: The job's name.
+        slot: The occurrence that it stands for. Retries share it with the first attempt.
+        until: The end of the stretch, if this skip stands for several slots.
+        attempt: 1, or more for a retry.
+        cause: As in `Run`.
+        due: When it was meant to start, after splay or a retry's delay.
+        started: When it started, if it did.
+        ended: When it ended, if it started and that is known.
+        outcome: `waiting`, `running`, `ok`, `failed`, `timed out`, `cancelled`, `interrupted` or
+            `skipped`.
+        reason: A skip's `SkipReason`, or an error's type and place as text.
+    """
 
-    @property
-    def last_outcome(self) -> Literal["ok", "failed", "timed out"] | None:
-        if self.last_error is None:
-            return "ok" if self.has_ended else None
-        return "timed out" if isinstance(self.last_error, RunTimeout) else "failed"
+    id: str
+    job: str
+    slot: datetime
+    until: datetime | None
+    attempt: int
+    cause: Cause
+    due: datetime
+    started: datetime | None
+    ended: datetime | None
+    outcome: State
+    reason: SkipReason | str | None
+
+
+class Row(NamedTuple):
+    """A run or skip as the journal stores it."""
+
+    job: str
+    number: int
+    state: State
+    cause: Cause
+    attempt: int
+    slot: float
+    due: float
+    at: float
+    until: float | None
+    started: float | None
+    ended: float | None
+    reason: str | None
+
+    @classmethod
+    def of(cls, run: Run) -> "Row":
+        times = (run._slot, run._due, run._at, run._until, run._started, run._ended)
+        reason = None if run._reason is None else str(run._reason)
+        identity = (run.job.name, run._number, run._state, run.cause, run.attempt)
+        return cls._make((*identity, *times, reason))
+
+    def after_death(self) -> "Row":
+        """This record, given that the process which wrote it has ended."""
+        if self.state != "running":
+            return self
+        return self._replace(state="interrupted", reason="the agent ended during the run")
+
+    def to_run(self, job: Job, zone: tzinfo) -> Run:
+        run = Run(job, self.slot, self.at, zone, self.cause)
+        run._number, run._state, run.attempt = self.number, self.state, self.attempt
+        run._due, run._until, run._reason = self.due, self.until, self.reason
+        run._started, run._ended = self.started, self.ended
+        return run
+
+    def to_record(self, zone: tzinfo) -> RunRecord:
+        return RunRecord(
+            id=f"{self.number:x}",
+            job=self.job,
+            slot=to_datetime(self.slot, zone),
+            until=to_datetime_if_any(self.until, zone),
+            attempt=self.attempt,
+            cause=self.cause,
+            due=to_datetime(self.due, zone),
+            started=to_datetime_if_any(self.started, zone),
+            ended=to_datetime_if_any(self.ended, zone),
+            outcome=self.state,
+            reason=SkipReason(self.reason) if self.state == "skipped" else self.reason,
+        )
+
+
+def newest_first(rows: Iterable[Row], zone_of: Callable[[str], tzinfo]) -> list[RunRecord]:
+    return [row.to_record(zone_of(row.job)) for row in sorted(rows, key=lambda row: -row.number)]

@@ -3,7 +3,6 @@
 import functools
 import math
 import threading
-from collections import deque
 from collections.abc import Callable, Mapping
 
 import attrs
@@ -12,8 +11,10 @@ from minionkit import _checks
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs._internal import thaw
-from minionkit.scheduler._records import Outcome, Run, RunTimeout, SkipReason
-from minionkit.scheduler._scheduler import STEP_CHECK, RunnerPort, Scheduler
+from minionkit.scheduler._engine import STEP_CHECK, RunnerPort
+from minionkit.scheduler._errors import Ending, RunTimeout, ending_of
+from minionkit.scheduler._records import Outcome, Run, SkipReason
+from minionkit.scheduler._scheduler import Scheduler
 
 Functions = Mapping[str, Callable[..., object]]
 
@@ -49,10 +50,14 @@ class Dispatcher:
         for option, hook in hooks.items():
             _checks.function(option, hook, optional=True)
         claims = hooks["claim"] is not None
-        if claims and not scheduler._aligned:
+        if claims and not scheduler._engine.jobs.aligned:
             raise UsageError("replicas must agree on their runs: use Scheduler(aligned=True)")
-        self.clock = scheduler._clock
-        self.reporter = scheduler._reporter
+        self.engine = scheduler._engine
+        self.clock, self.reporter, self._runs = (
+            self.engine.clock,
+            self.engine.reporter,
+            self.engine.runs,
+        )
         self._scheduler = scheduler
         self._functions = functions
         self._claims = claims
@@ -60,14 +65,13 @@ class Dispatcher:
         self._timeout = math.inf if timeout is None else _checks.seconds("timeout", timeout)
         self._grace = _checks.seconds("grace", grace, allow_zero=True)
         self._stop_by = math.inf
-        self._waiting: deque[Run] = deque()
         self._active: dict[Run, _Active] = {}
         self._given_up: dict[Run, RunTimeout] = {}
         self._lock = threading.Lock()
 
     @property
     def has_queue(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._runs.ready)
 
     @property
     def idle(self) -> bool:
@@ -77,49 +81,48 @@ class Dispatcher:
         return run in self._active
 
     def attach(self, port: RunnerPort) -> None:
-        if self._scheduler._runner:
+        if self.engine.runner:
             raise UsageError("this scheduler already has a runner; stop that one first")
-        self._scheduler._runner = port
+        self.engine.runner = port
         self._stop_by = math.inf
 
     def detach(self) -> None:
-        self._scheduler._runner = None
+        self.engine.runner = None
         self._scheduler.save_state()
 
     def wind_down(self) -> None:
         """Start nothing more, and give the runs under way no longer than the grace."""
         self._stop_by = self.clock.monotonic() + self._grace
-        with self._lock:
-            waiting, self._waiting = self._waiting, deque()
-        for run in waiting:
-            self._scheduler._withdraw(run, SkipReason.SHUTDOWN)
+        self.engine.transact(self.engine.abandon_queue)
+        self.engine.report()
 
     def admit(self) -> list[Run]:
         """The runs to start now. Internal jobs never wait for a place."""
-        starting = []
-        for run in self._scheduler.due():
-            if run.job.internal:
-                with self._lock:
-                    self._activate(run)
-                starting.append(self._hand_out(run))
-            else:
-                self._waiting.append(run)
-        return [*starting, *iter(self.next_turn, None)]
+        with self._lock:
+            runs = self.engine.transact(self._admit)
+        self.engine.report()
+        return runs
 
     def next_turn(self) -> Run | None:
         """The first waiting run that may still start, if there is a place for it."""
-        while True:
-            with self._lock:
-                if not (self._waiting and self._places):
-                    return None
-                self._activate(run := self._waiting.popleft())
-            reason = self._scheduler._objection(run)
-            if reason is None:
-                return self._hand_out(run)
-            with self._lock:
-                self._release(run)
-                self._given_up.pop(run, None)
-            self._scheduler._withdraw(run, reason)
+        with self._lock:
+            run = self.engine.transact(self._next_turn)
+        self.engine.report()
+        return run
+
+    def _admit(self, now: float) -> list[Run]:
+        self._runs.collect(None, now)
+        starting = []
+        while run := self._runs.next_ready(self._runs.ready_internal, self._claims, now):
+            self._activate(run)
+            starting.append(run)
+        return [*starting, *iter(lambda: self._next_turn(now), None)]
+
+    def _next_turn(self, now: float) -> Run | None:
+        run = self._runs.next_ready(self._runs.ready, self._claims, now) if self._places else None
+        if run:
+            self._activate(run)
+        return run
 
     def has_deadline(self, run: Run) -> bool:
         return (run.job.timeout or self._timeout) < math.inf
@@ -148,26 +151,35 @@ class Dispatcher:
 
     def confirm(self, run: Run, claimed: object, error: BaseException | None) -> bool:
         """Whether a run may go on after its claim. If not, it is recorded as skipped."""
-        # The claim may have taken long enough for a window to close.
-        reason = self._scheduler._objection(run) if claimed else SkipReason.CLAIMED_ELSEWHERE
-        with self._lock:
-            if run._history:
-                run._history.claiming -= 1
-            if error := self._given_up.pop(run, None) or error:
-                reason = SkipReason.UNCLAIMED
-            if reason is None:
+
+        def settle(now: float) -> bool:
+            if fault := self._given_up.pop(run, None) or error:
+                self._runs.skip(run, SkipReason.UNCLAIMED, fault)
+            elif not claimed:
+                self._runs.skip(run, SkipReason.CLAIMED_ELSEWHERE)
+            elif self._runs.check(run, now):  # the claim may have outlasted a window
+                self._runs.start(run, now)
                 self._active[run].claiming = False
-                self._note_start(run)
                 return True
             self._release(run)
-        self._scheduler._withdraw(run, reason, error)
-        return False
+            return False
+
+        with self._lock:
+            may_start = self.engine.transact(settle)
+        self.engine.report()
+        return may_start
 
     def end(self, run: Run, result: object, error: BaseException | None) -> Outcome | None:
         """Free the run's place. Returns its outcome, unless one was reported at its timeout."""
         with self._lock:
-            active, timeout = self._release(run), self._given_up.pop(run, None)
-        self._scheduler.finish(run, error=timeout or error)
+            active = self._release(run)
+            if self._given_up.pop(run, None):
+                self.engine.transact(lambda now: self._runs.release(run))
+            else:
+                ending = "ok" if error is None else ending_of(error)
+                self.engine.transact(self._runs.end, run, ending, error, True)
+        if error and (runner := self.engine.runner):
+            runner.wake()  # there may be a retry to wait for
         if error and isinstance(error, Exception) and not active:
             self.reporter.failed(run, error)
         return self._outcome(run, active, result, error) if active else None
@@ -186,8 +198,9 @@ class Dispatcher:
             self._given_up |= errors
             for run, active in overdue.items():
                 self._release(run)
-                if run._history and not active.claiming:
-                    run._history.last_error = errors[run]
+                if not active.claiming:
+                    ending: Ending = "interrupted" if on_all else "timed out"
+                    self.engine.transact(self._runs.end, run, ending, errors[run], False)
         # A run that is still claiming never started: `confirm` will record a skip.
         return {
             run: None if active.claiming else self._outcome(run, active, None, errors[run])
@@ -196,7 +209,9 @@ class Dispatcher:
 
     def _activate(self, run: Run) -> None:
         now = self.clock.monotonic()
-        self._active[run] = _Active(now, now + (run.job.timeout or self._timeout), self._claims)
+        self._active[run] = _Active(
+            now, now + (run.job.timeout or self._timeout), run._queue == "claiming"
+        )
         self._places -= not run.job.internal
 
     def _release(self, run: Run) -> _Active | None:
@@ -204,19 +219,6 @@ class Dispatcher:
         if active and not run.job.internal:
             self._places += 1
         return active
-
-    def _hand_out(self, run: Run) -> Run:
-        """The run starts now, unless it must be claimed first."""
-        if not self._claims:
-            self._note_start(run)
-        elif history := run._history:
-            with self._lock:
-                history.claiming += 1
-        return run
-
-    def _note_start(self, run: Run) -> None:
-        if history := run._history:
-            history.last_start = self.clock.time()
 
     def _outcome(
         self, run: Run, active: _Active, result: object, error: BaseException | None

@@ -7,7 +7,7 @@ from typing import Protocol
 import attrs
 
 from minionkit.scheduler._records import LAST_INSTANT
-from minionkit.scheduler._rules import INSTANT, NEVER, Rules
+from minionkit.scheduler._timeline.filters import INSTANT, MARGIN, NEVER, Rules
 
 
 class Slots(Protocol):
@@ -35,7 +35,7 @@ class Grid:
 
 
 @attrs.frozen
-class Shots:
+class Dates:
     """The slots that have a date, in order."""
 
     instants: tuple[float, ...]
@@ -51,6 +51,8 @@ class Shots:
 
 @attrs.define(eq=False, weakref_slot=False)
 class Track:
+    """A position in a series of slots. Their launches are in the same order as the slots."""
+
     slots: Slots
     rules: Rules
     done: float = -NEVER  # the latest slot that was launched or skipped
@@ -60,36 +62,40 @@ class Track:
 
     def seek(self, since: float) -> None:
         """Go to the first slot at or after `since` that is not done."""
-        after = max(since - 2 * INSTANT, self.done)
-        self._move_to(self._after(after) if after < NEVER else NEVER)
+        after = max(since - MARGIN, self.done)
+        self._move_to(self.after(after) if after < NEVER else NEVER)
 
-    def pop(self) -> float:
-        self.done = self.slot
-        self._move_to(self._after(self.slot))
-        return self.done
+    def pass_through(self, slot: float) -> None:
+        """Count every slot up to `slot` as done, without walking them."""
+        self.done = slot
+        self._move_to(self.after(slot))
 
-    def drop_through(self, limit: float) -> list[float]:
-        """Discard the launches due by `limit` without walking them. Returns the first and last."""
-        if self.at > limit:
-            return []
-        first, rules = self.slot, self.rules
-        least = rules.splay.start if rules.splay else 0
-        # Launches keep their order, so every slot before this one is due.
-        last = self.slots.last_until(limit - least, rules.zone, rules.seed)
-        if last is not None and last > first:
-            self.done = self.slots.last_until(last - 2 * INSTANT, rules.zone, rules.seed) or first
-            self._move_to(last)
-        while self.at <= limit:
-            self.pop()
-        return [first, self.done]
+    def latest_due(self, limit: float) -> float:
+        """The latest slot that launches by `limit`. The next one must be such a slot."""
+        least = self.rules.splay.start if self.rules.splay else 0
+        # Splay never carries a launch past the next, so every slot before this one is due.
+        slot = max(self.before(self._last_until(limit - least)), self.slot)
+        while self.launch_of(following := self.after(slot)) <= limit:
+            slot = following
+        return slot
 
-    def _move_to(self, slot: float) -> None:
-        self.slot = self.at = slot
-        if self.rules.splay and slot < NEVER and abs(slot - self.start_up) > INSTANT:
-            # An interval's slots are known by number, since a step of the clock moves them.
-            key = self.slots.number(slot) if isinstance(self.slots, Grid) else slot
-            self.at += self.rules.delay(slot, key=key, gap=self._after(slot) - slot)
+    def launch_of(self, slot: float) -> float:
+        if not self.rules.splay or slot == NEVER or abs(slot - self.start_up) <= INSTANT:
+            return slot
+        # An interval's slots are known by number, since a step of the clock moves them.
+        key = self.slots.number(slot) if isinstance(self.slots, Grid) else slot
+        return slot + self.rules.delay(slot, key=key, gap=self.after(slot) - slot)
 
-    def _after(self, instant: float) -> float:
+    def after(self, instant: float) -> float:
         slot = self.slots.next_after(instant, self.rules.zone, self.rules.seed)
         return NEVER if slot is None else slot
+
+    def before(self, instant: float) -> float:
+        return self._last_until(instant - MARGIN) if instant > -NEVER else instant
+
+    def _last_until(self, instant: float) -> float:
+        slot = self.slots.last_until(instant, self.rules.zone, self.rules.seed)
+        return -NEVER if slot is None else slot
+
+    def _move_to(self, slot: float) -> None:
+        self.slot, self.at = slot, self.launch_of(slot)

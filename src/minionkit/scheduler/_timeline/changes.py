@@ -1,0 +1,156 @@
+"""Builds a job's timeline: afresh, or from its progress after an edit, a restart or an absence."""
+
+from typing import NamedTuple
+
+from minionkit.jobs import Every, Job
+from minionkit.scheduler._records import Run, SkipReason
+from minionkit.scheduler._timeline.clock_jumps import follow_step
+from minionkit.scheduler._timeline.filters import INSTANT, MARGIN, NEVER, Rules
+from minionkit.scheduler._timeline.preview import idle_skip
+from minionkit.scheduler._timeline.progress import Extra, Progress
+from minionkit.scheduler._timeline.timeline import LONG_DELAY, Timeline, rules_key, trigger_key
+
+# After a crash that may have lost records, slots this far past the last one may have run.
+IN_DOUBT = 60.0
+
+
+class Past(NamedTuple):
+    """What is known of a job that has had a timeline before."""
+
+    progress: Progress
+    until: float  # when that timeline was last followed
+    gap: SkipReason | None = None  # why nobody followed it since: NOT_RUNNING or WITHDRAWN
+    is_complete: bool = True
+
+
+class Plan(NamedTuple):
+    """A job as the schedule has it now."""
+
+    job: Job
+    rules: Rules
+    enabled: bool
+    aligned: bool
+
+    def timeline(self, progress: Progress) -> Timeline:
+        progress = progress._replace(enabled=self.enabled)
+        return Timeline(self.job, self.rules, progress, aligned=self.aligned)
+
+
+def build(plan: Plan, past: Past | None, now: float) -> tuple[Timeline, list[Run]]:
+    """The job's timeline from `now` on, and the skips for the slots that it gives up."""
+    trigger = trigger_key(plan.job.trigger, aligned=plan.aligned)
+    if past and past.progress.trigger == trigger and _can_continue(plan, past, now):
+        return _continue(plan, past, now)
+    timeline = _begin(plan, trigger, past, now)
+    skips = [idle] if (idle := idle_skip(timeline, now)) else []
+    if past and past.progress.enabled and past.progress.trigger != trigger:
+        lost = min(past.progress.slot, past.progress.dated_slot)
+        if lost < now - MARGIN and all(track.slot != lost for track in timeline.tracks):
+            skips.append(timeline.skip(SkipReason.WITHDRAWN, lost, now))
+    return timeline, skips
+
+
+def _can_continue(plan: Plan, past: Past, now: float) -> bool:
+    progress = past.progress
+    if not progress.enabled and progress.latest_done == -NEVER:
+        return not plan.enabled  # it has never been enabled, and gets its start-up run then
+    # A clock that is behind the saved time says nothing about how much time has passed.
+    floats = isinstance(plan.job.trigger, Every) and not plan.aligned
+    return not (floats and past.until > now + LONG_DELAY)
+
+
+def _begin(plan: Plan, trigger: str, past: Past | None, now: float) -> Timeline:
+    job = plan.job
+    progress = Progress(trigger, now, slot=now, dated_slot=now)
+    if past:
+        progress = progress._replace(dated_done=past.progress.dated_done)
+    if isinstance(job.trigger, Every):
+        return plan.timeline(_start_interval(plan, job.trigger.seconds, progress, now))
+    if past and past.progress.enabled and not past.progress.trigger.startswith(_INTERVALS):
+        # A time that the old and the new calendar share is neither lost nor repeated.
+        old = past.progress
+        since = now if past.until < now - MARGIN else min(now, old.slot, old.dated_slot)
+        since = now + 2 * MARGIN if abs(old.latest_done - now) <= INSTANT else since
+        progress = progress._replace(began=since, slot=since, dated_slot=since)
+    elif plan.rules.splay:
+        progress = _rewind_to_splayed(plan.timeline(progress), progress, now)
+    timeline = plan.timeline(progress)
+    if job.run_on_start:
+        timeline.add_extra(Extra(now, now, "start"))
+    return timeline
+
+
+_INTERVALS = ("every", "aligned")
+
+
+def _start_interval(plan: Plan, period: float, progress: Progress, now: float) -> Progress:
+    # Replicas share the start-up run: it is the occurrence that is under way.
+    first, origin = (now // period * period, 0.0) if plan.aligned else (now, now)
+    progress = progress._replace(
+        began=first, origin=origin, slot=first, start_up=first, done=-NEVER
+    )
+    if plan.job.run_on_start is not False:
+        return progress
+    if plan.aligned and plan.rules.splay:
+        splayed = progress._replace(start_up=-NEVER)
+        if plan.timeline(splayed).regular.at > now:
+            return splayed
+    return progress._replace(done=first)
+
+
+def _rewind_to_splayed(timeline: Timeline, progress: Progress, now: float) -> Progress:
+    """Include the latest slot before `now`, if splay is still delaying its launch."""
+    slots = []
+    for track in timeline.tracks:
+        slot = track.before(now + 2 * MARGIN)
+        slots.append(slot if slot > -NEVER and track.launch_of(slot) >= now else now)
+    return progress._replace(slot=min(slots[0], now), dated_slot=min(slots[-1], now))
+
+
+def _continue(plan: Plan, past: Past, now: float) -> tuple[Timeline, list[Run]]:
+    progress, since = past.progress, min(past.until, now)
+    rules_changed = progress.rules != rules_key(plan.job, plan.rules)
+    if rules_changed:  # the cursors may have passed over slots that are allowed now
+        progress = progress._replace(
+            slot=min(progress.slot, since), dated_slot=min(progress.dated_slot, since)
+        )
+    timeline = plan.timeline(progress)
+    skips: list[Run] = []
+    if past.until > now + MARGIN:
+        timeline, skips = follow_step(timeline, now - past.until, now, shift_interval=False)
+    if rules_changed and timeline.waits_for_range(now):
+        timeline.recheck_range(now)
+    if not plan.enabled:
+        return timeline, [timeline.skip(SkipReason.DISABLED, now, now)] if progress.enabled else []
+    if not progress.enabled:
+        skips += timeline.skip_through(now - MARGIN, now, SkipReason.DISABLED)
+    if past.gap is SkipReason.NOT_RUNNING and plan.job.run_on_start:
+        timeline = _run_at_start(plan, timeline, now, skips)
+    if past.gap and past.until < now - MARGIN:
+        skips += _settle_gap(timeline, past, past.gap, now)
+    return timeline, skips
+
+
+def _run_at_start(plan: Plan, timeline: Timeline, now: float, skips: list[Run]) -> Timeline:
+    """`run_on_start: true` asks for a run at every start, from which an interval counts anew."""
+    trigger = plan.job.trigger
+    if not isinstance(trigger, Every):
+        timeline.add_extra(Extra(now, now, "start"))
+    elif timeline.floats:
+        skips += timeline.skip_through(
+            now - MARGIN, now, SkipReason.NOT_RUNNING, [timeline.regular]
+        )
+        return plan.timeline(_start_interval(plan, trigger.seconds, timeline.progress(), now))
+    return timeline
+
+
+def _settle_gap(timeline: Timeline, past: Past, reason: SkipReason, now: float) -> list[Run]:
+    """Make up one run for the slots that passed unattended, or skip them all."""
+    job, skips = timeline.job, []
+    if not past.is_complete and past.progress.done > -NEVER:
+        doubted = min(past.progress.done + IN_DOUBT, now - MARGIN)
+        skips += timeline.skip_through(doubted, now, reason, [timeline.regular])
+    was_due = timeline.at <= past.until
+    if job.catch_up or was_due or (timeline.is_interval and job.run_on_start is not False):
+        return skips + timeline.make_up(now, reason)
+    return skips + timeline.skip_through(now - MARGIN, now, reason)
