@@ -22,7 +22,7 @@ def rrset(text):
 
 def response(query, *answers, rcode=0, authority=()):
     """A reply to `query`, with those of `answers` that are of its type."""
-    message = dns.message.make_response(query)
+    message = dns.message.make_response(query, recursion_available=True)
     message.set_rcode(rcode)
     message.answer = [r for r in map(rrset, answers) if r.rdtype == query.question[0].rdtype]
     message.authority = list(map(rrset, authority))

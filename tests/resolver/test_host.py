@@ -11,7 +11,7 @@ import dns.rcode
 import dns.resolver
 import pytest
 
-from minionkit.resolver import Answer, ResolveError, _hosts, _resolv_conf, _system
+from minionkit.resolver import Answer, ResolveError, _hosts, _resolv_conf, _search, _system
 from tests.resolver.support import odd_server, response, wait_until
 
 ONE, TWO, V6 = "192.0.2.1", "192.0.2.2", "2001:db8::1"
@@ -40,7 +40,7 @@ def configured(resolv_conf, server):
     return server
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
 def test_the_hosts_file_comes_before_dns(make, server, hosts, encoding):
     lines = [f"{ONE}\tmain  Salt # é {TWO}", "junk salt", TWO, f"#{TWO} salt", "fe80::1%lo salt."]
     hosts.write_bytes("\r\n".join([*lines, f"{ONE} salt"]).encode(encoding))
@@ -112,6 +112,9 @@ def test_windows_has_its_own_hosts_file_and_settings(monkeypatch):
         ("search a.test", "salt.", ["salt"]),
         ("search a.test\ndomain B.test.", "salt", ["salt.b.test", "salt"]),
         ("search a..b a.test a.test # c.test\n;search d.test", "salt", ["salt.a.test", "salt"]),
+        ("domain a.test b.test", "salt", ["salt.a.test", "salt"]),
+        ("search a.test . b.test", "salt", ["salt.a.test", "salt", "salt.b.test"]),
+        ("search a.test\noptions no-tld-query", "salt", ["salt.a.test"]),
         ("", "salt", ["salt.home.test", "salt"]),
     ],
 )
@@ -287,3 +290,23 @@ def test_getaddrinfo_keeps_scope_ids_and_tells_denial_from_failure(monkeypatch):
     assert _system.getaddrinfo("EAI_NONAME") == []
     with pytest.raises(socket.gaierror):
         _system.getaddrinfo("EAI_AGAIN")
+
+
+def test_without_a_nameserver_line_the_local_server_is_asked(make, server, monkeypatch):
+    monkeypatch.setattr(_search, "LOCAL_SERVER", _resolv_conf.parse_server(server.address))
+    server.set("m.test", ONE)
+    assert make().resolve("m.test") == Answer((ONE,), 30)
+
+
+def test_the_environment_outranks_the_file_but_not_the_caller(
+    make, server, resolv_conf, monkeypatch
+):
+    resolv_conf.write_text("search a.test\noptions ndots:1")
+    for name, address in {"m.dc": V6, "m.dc.a.test": ONE, "m.dc.b.test": TWO}.items():
+        server.set(name, address)
+    monkeypatch.setenv("LOCALDOMAIN", "none.test b.test")
+    monkeypatch.setenv("RES_OPTIONS", "junk ndots:2")
+    assert make(server).resolve("m.dc").addresses == (TWO,)
+    assert make(server, search=["a.test"]).resolve("m.dc").addresses == (ONE,)
+    monkeypatch.setenv("LOCALDOMAIN", "")
+    assert make(server).resolve("m.dc").addresses == (V6,)

@@ -4,13 +4,16 @@ Where a test must not wait for a timeout, the timeout is longer than the test is
 """
 
 import random
+import socket
 import time
 
 import dns.flags
+import dns.message
 import dns.rcode
 import pytest
 
 from minionkit.resolver import Answer, ResolveError, SrvTarget
+from minionkit.resolver._resolv_conf import parse_server
 from minionkit.testing import DnsServer
 from tests.resolver.support import odd_server, response, wait_until
 
@@ -203,3 +206,47 @@ def test_srv_targets_that_cannot_be_dialled_are_left_out(make):
         assert make(address).resolve_srv("some.test").targets == (SrvTarget("good.test", 3, 1, 2),)
         with pytest.raises(ResolveError, match="no SRV target"):
             make(address).resolve_srv("none.test")
+
+
+def test_queries_offer_edns(make):
+    def reply(query):
+        count = 8 if query.payload >= 1232 else 3  # as Consul does
+        return [response(query, *(f"m.test. 30 A 192.0.2.{n}" for n in range(count)))]
+
+    with odd_server(reply) as address:
+        assert len(make(address).resolve("m.test").addresses) == 8
+
+
+@pytest.mark.parametrize("rcode", [dns.rcode.FORMERR, dns.rcode.NOTIMP, dns.rcode.SERVFAIL, None])
+def test_a_server_that_refuses_or_drops_edns_is_asked_without(make, rcode):
+    def reply(query):
+        if query.edns < 0:
+            return [response(query, RECORD)]
+        query.use_edns(False)
+        return [response(query, rcode=rcode)] if rcode else []
+
+    with odd_server(reply) as address:
+        assert make(address).resolve("m.test") == Answer((ADDRESS,), 30)
+
+
+def test_a_lame_server_is_passed_over_and_is_no_denial(make, server):
+    def lame(query):
+        return [dns.message.make_response(query, recursion_available=False)]
+
+    server.set("m.test", ADDRESS)
+    with odd_server(lame) as address:
+        assert make(address, server).resolve("m.test").addresses == (ADDRESS,)
+        with pytest.raises(ResolveError, match="not a recursive server"):
+            make(address).resolve("m.test")
+
+
+def test_silence_over_tcp_does_not_hold_up_the_next_server(make, server):
+    def truncated(query):
+        message = response(query)
+        message.flags |= dns.flags.TC
+        return [message]
+
+    server.set("m.test", ADDRESS)
+    with odd_server(truncated) as address, socket.create_server(parse_server(address)):
+        resolver = make(address, server, family="ipv4", timeout=FOREVER)
+        assert resolver.resolve("m.test").addresses == (ADDRESS,)

@@ -16,7 +16,7 @@ import attrs
 from minionkit._messages import printable
 from minionkit._threads import new_event, start_thread
 from minionkit.clock import Clock
-from minionkit.resolver._ttl import CachedAnswer, Entry, Limits, updated
+from minionkit.resolver._ttl import CachedAnswer, Entry, Limits, completed, updated
 from minionkit.resolver._upstream import Question, Reply, Upstream
 
 log = logging.getLogger("minionkit.resolver")
@@ -181,7 +181,17 @@ class Cache:
         for wake in lookup.callbacks.copy():
             wake()
         # Last of all, since a handler that logs over the network may itself ask for this name.
-        _log_change(lookup.question.name, lookup.old, reply)
+        if reply.late:
+            reply.late.add_done_callback(lambda late: self._add_late(lookup, late.result(), asked))
+        else:
+            _log_change(lookup.question.name, lookup.old, reply)
+
+    def _add_late(self, lookup: _Lookup, late: Reply, asked: float) -> None:
+        with self._lock:
+            if entry := self._entries.get(lookup.question):
+                now = self._clock.monotonic()
+                self._entries[lookup.question] = completed(entry, late, self._limits, asked, now)
+        _log_change(lookup.question.name, lookup.old, late)
 
 
 def _log_change(name: str, old: Entry | None, new: Reply) -> None:

@@ -1,5 +1,6 @@
 """The hosts file, read again whenever it changes."""
 
+import json
 import os
 import sys
 import time
@@ -50,7 +51,8 @@ class HostsFile:
 
 def _parse(data: bytes) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
-    for line in data.decode("utf-8-sig", "replace").split("\n"):
+    # Windows PowerShell writes UTF-16.
+    for line in data.decode(json.detect_encoding(data), "replace").split("\n"):
         words = line.partition("#")[0].split()
         if words and (address := literal(words[0])):
             for name in words[1:]:

@@ -1,4 +1,4 @@
-"""A real lookup: DNS under each search domain in turn, and then the system resolver.
+"""A real lookup: DNS, and then the system resolver.
 
 All of this runs in a lookup's own thread and waits on real sockets, so it keeps real time.
 """
@@ -17,9 +17,6 @@ from minionkit.resolver._upstream import Origin, Question, Records, Reply
 
 BRIEF_TIMEOUT = 0.3  # DNS's timeout for a name that it has just failed to resolve
 RECHECK = 1.0  # how often DNS is asked again while the system resolver is busy
-# Once the name as typed is known not to exist, the remaining search domains get this long, plus
-# their round trips. Otherwise a silent one would delay noticing that the name is back.
-SEARCH_TIMEOUT = 1.0
 
 
 @attrs.frozen(kw_only=True)
@@ -45,7 +42,7 @@ class Network:
     def _config(self) -> Config:
         config = read_config(self.resolv_conf)
         search = config.search if self.search is None else self.search
-        return Config(self.servers or config.servers, search, config.ndots)
+        return attrs.evolve(config, servers=self.servers or config.servers, search=search)
 
     def _fall_back(
         self,
@@ -76,42 +73,12 @@ class Network:
 
 
 def _ask_dns(question: Question, config: Config, last: Origin | None, timeout: float) -> Reply:
-    """Try the name under each search domain, until one has records."""
-    if not config.servers:
-        return Reply(failure="this host has no name server configured")
-    from minionkit.resolver._exchange import Exchange  # dnspython takes 100 ms to import
+    from minionkit.resolver._search import Search  # dnspython takes 100 ms to import
 
-    deadline = time.monotonic() + timeout
-    servers = list(config.servers)
-    replies: list[Reply] = []
-    untried = config.candidates(question.name)
-    while untried:
-        name, began = untried.pop(0), time.monotonic()
-        if replies and began >= deadline:
-            replies.append(Reply(failure="the search domains took too long to try"))
-            break
-        exchange = Exchange(name, question.types, servers)
-        reply = exchange.run(deadline)
-        # While the name that answered last time is failing, another domain must not replace it.
-        if reply.found or (reply.failure and reply.origin == last):
-            return reply
-        replies.append(reply)
-        servers = exchange.responsive_first()
-        if name == question.name and not reply.failure and not (last and last.name in untried):
-            now = time.monotonic()
-            deadline = min(deadline, now + SEARCH_TIMEOUT + (now - began) * len(untried))
-    return _best_negative_reply(replies, last)
-
-
-def _best_negative_reply(replies: list[Reply], last: Origin | None) -> Reply:
-    """Prefer the reply for the name in use, then a failure, then the one with the least TTL."""
-    for reply in replies:
-        if last and reply.origin == last:
-            return reply
-    for reply in replies:
-        if reply.failure:
-            return Reply(failure=reply.failure)
-    return min(replies, key=lambda reply: min(none.ttl for none in reply.records.values()))
+    reply = Search(question, config, last, timeout).run()
+    if reply.failure and not config.servers:
+        return attrs.evolve(reply, failure=f"no name server is configured, so {reply.failure}")
+    return reply
 
 
 def _from_system(last: Origin | None) -> bool:

@@ -1,6 +1,7 @@
 """The host's DNS settings: which servers to ask, and which names to try."""
 
 import contextlib
+import os
 import re
 import socket
 import sys
@@ -21,8 +22,10 @@ Server = tuple[str, int]
 @attrs.frozen
 class Config:
     servers: tuple[Server, ...] = ()
-    search: tuple[str, ...] = ()
+    search: tuple[str, ...] = ()  # "" is the root
     ndots: int = 1
+    wait: float = 10.0  # how long glibc waits for one name: its timeout times its attempts
+    flags: frozenset[str] = frozenset()  # such as "use-vc"
 
     def candidates(self, name: str) -> list[str]:
         """The full names that `name` may stand for, in the order of resolv.conf(5)."""
@@ -30,6 +33,8 @@ class Config:
             return [name[:-1]]
         searched = _valid(parse_domain, [f"{name}.{domain}" for domain in self.search])
         ordered = [name, *searched] if name.count(".") >= self.ndots else [*searched, name]
+        if "no-tld-query" in self.flags and searched and "." not in name and self.ndots:
+            ordered.pop()
         return list(dict.fromkeys(ordered))
 
 
@@ -57,18 +62,31 @@ def read_config(path: Path | None) -> Config:
 
 def _parse(text: str) -> Config:
     # dnspython's reader gives up on the whole file for one bad line, or for having no server.
-    servers, ndots = [], 1
-    search = [socket.gethostname().partition(".")[2]]
+    servers: list[str] = []
+    options: list[str] = []
+    search = socket.gethostname().split(".", 1)[1:]
     for line in text.splitlines():
         match re.split("[#;]", line)[0].split():
             case ["nameserver", server, *_]:
                 servers.append(server)
-            case ["search" | "domain", *domains] if domains:
+            case ["domain", domain, *_]:
+                search = [domain]
+            case ["search", *domains] if domains:
                 search = domains
-            case ["options", *options]:
-                for digits in re.findall(r"\bndots:([0-9]{1,9})\b", " ".join(options)):
-                    ndots = min(int(digits), 15)
-    return Config(_valid(parse_server, servers), _valid(parse_domain, search), ndots)
+            case ["options", *more]:
+                options += more
+    if "LOCALDOMAIN" in os.environ:
+        search = os.environ["LOCALDOMAIN"].split()
+    options += os.environ.get("RES_OPTIONS", "").split()
+    matches = (re.fullmatch(r"(\w+):([0-9]{1,9})", option) for option in options)
+    numbers = {match[1]: int(match[2]) for match in matches if match}
+    return Config(
+        servers=_valid(parse_server, servers),
+        search=_valid(lambda domain: "" if domain == "." else parse_domain(domain), search),
+        ndots=min(numbers.get("ndots", 1), 15),
+        wait=max(1, numbers.get("timeout", 5) * numbers.get("attempts", 2)),
+        flags=frozenset(options),
+    )
 
 
 def _read_registry() -> Config:

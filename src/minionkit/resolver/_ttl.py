@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from minionkit.resolver._upstream import Origin, Question, Reply
+from minionkit.resolver._upstream import Origin, Question, Records, Reply
 
 RETRY_AFTER_FAILURE = 1.0  # short, so that the end of an outage is noticed at once
 RETRY_MISSING_FAMILY = 5.0  # longer, since the other family's addresses are cached
@@ -23,6 +23,15 @@ class Limits:
     max_ttl: float
     max_negative_ttl: float
     max_stale: float
+
+    def expiry(self, records: Records, asked: float, now: float) -> float:
+        cap = self.max_ttl if records.values else self.max_negative_ttl
+        # A TTL runs from the question, so a slow reply does not stretch it.
+        return max(asked + min(records.ttl, cap), now + min(self.min_ttl, cap))
+
+    def cached(self, records: Records, asked: float, now: float) -> "CachedRecords":
+        expires = self.expiry(records, asked, now)
+        return CachedRecords(records.values, expires, expires + self.max_stale)
 
 
 @attrs.frozen
@@ -82,11 +91,6 @@ def updated(
     old: Entry | None, question: Question, reply: Reply, limits: Limits, asked: float, now: float
 ) -> Entry:
     """The entry after a lookup: what was answered is replaced, and the rest is kept."""
-
-    def expiry(ttl: float, cap: float) -> float:
-        # A TTL runs from the question, so a slow reply does not stretch it.
-        return max(asked + min(ttl, cap), now + min(limits.min_ttl, cap))
-
     # Addresses that came from two places may belong to two machines, so they are never mixed.
     kept = old.usable(now) if old and (not reply.found or reply.origin == old.origin) else {}
     held, expiries = {}, []
@@ -95,14 +99,13 @@ def updated(
         if records is None and kind in kept:
             held[kind] = kept[kind]
         elif records is not None and records.values:
-            expires = expiry(records.ttl, limits.max_ttl)
-            held[kind] = CachedRecords(records.values, expires, expires + limits.max_stale)
-            expiries.append(expires)
+            held[kind] = limits.cached(records, asked, now)
+            expiries.append(held[kind].expires)
 
     if reply.failure:
         expiries.append(now + (RETRY_MISSING_FAMILY if reply.found else RETRY_AFTER_FAILURE))
     elif not reply.found:
-        expiries += [expiry(none.ttl, limits.max_negative_ttl) for none in reply.records.values()]
+        expiries += [limits.expiry(none, asked, now) for none in reply.records.values()]
     origin = reply.origin if reply.found else old.origin if old and held else None
     failed = 0 if reply.found else 1 + (old.failed_lookups if old else 0)
     early = old.early_lookups + 1 if old and old.expired_early else 0
@@ -110,6 +113,20 @@ def updated(
     if failed > QUICK_RETRIES:
         refresh_at = max(refresh_at, now + min(_backoff(failed - QUICK_RETRIES), limits.max_ttl))
     return Entry(held, origin, refresh_at, reply.failure, now, failed, early)
+
+
+def completed(entry: Entry, late: Reply, limits: Limits, asked: float, now: float) -> Entry:
+    """The entry with a late family's answer, unless a newer lookup has made that obsolete."""
+    if late.failure or not entry.failure or entry.failed_lookups or entry.origin != late.origin:
+        return entry
+    held = {kind: old for kind, old in entry.held.items() if kind not in late.records}
+    held |= {
+        kind: limits.cached(new, asked, now) for kind, new in late.records.items() if new.values
+    }
+    refresh_at = min((each.expires for each in held.values()), default=now)
+    if entry.expired_early:
+        refresh_at = min(refresh_at, entry.refresh_at)
+    return attrs.evolve(entry, held=held, refresh_at=refresh_at, failure=None)
 
 
 def _backoff(doublings: int) -> float:

@@ -1,6 +1,7 @@
 """The interface between the cache and its source of records: the network, or a fake."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Protocol
 
 import attrs
@@ -37,6 +38,7 @@ class Reply:
     origin: Origin | None = None
     failure: str | None = None
     crash: Exception | None = None  # for the log, if the failure was not foreseen
+    late: "Future[Reply] | None" = None  # the missing types alone, if they are still awaited
 
     @property
     def found(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from minionkit._addresses import parse_host, record_type
-from minionkit._checks import seconds
+from minionkit._checks import count, seconds
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.resolver import SrvTarget
@@ -89,8 +89,8 @@ class Zone:
         self, name: str, by_type: dict[str, list[Any]], ttl: float, per_answer: int | None = None
     ) -> None:
         ttl = seconds("ttl", ttl, allow_zero=True)
-        if per_answer is not None and (type(per_answer) is not int or per_answer < 1):
-            raise UsageError(f"per_answer must be a whole number from 1, not {quoted(per_answer)}")
+        if per_answer is not None:
+            count("per_answer", per_answer)
         new = {kind: _answers(tuple(values), ttl, per_answer) for kind, values in by_type.items()}
         with self._zone_lock:
             old = self._names.get(_key(name), {})
