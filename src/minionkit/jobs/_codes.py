@@ -42,6 +42,7 @@ CODES = {
     "unusual-function": "The function's name has no dot, or ends like a script's",
     "unusual-name": "The job's name has a leading space or an invisible character",
     "control-character": "Data holds a control character",
+    "cron-trap": "A cron expression is valid, but is a well-known mistake",
     "no-skip-range": "`run_after_skip_range` has no window to follow",
     "window-excludes-day": "A window ends on a bare day, and so leaves that day out",
     # Files

@@ -105,7 +105,7 @@ def test_a_guess_at_a_key_is_left_out_if_it_would_break_the_job():
         ({"when": "Monday, Friday 5pm"}, "list each time"),
         ({"when": "Monday 9am, 5pm"}, "list each time"),
         ({"when": "tea time"}, "`whens`"),
-        ({"cron": "0 0 12 * * ?"}, "Quartz"),
+        ({"cron": "0 0 12 ? * 2"}, "Quartz"),
         ({"cron": "0 3 * * * root /bin/backup --password hunter2"}, "crontab"),
         ({"hour": 3, "minute": 30}, "time of day"),
         ({"interval": 60}, "'seconds'"),

@@ -2,9 +2,11 @@ import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from importlib.metadata import version
+from random import Random
 
 import pytest
-from croniter import croniter
+from croniter import CroniterBadDateError, croniter
 from cronsim import CronSim, CronSimError
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,7 +28,11 @@ from tests.jobs.times import BERLIN, EXTREMES, UTC, ZONES, at, runs, wall
         ("0 0 1W 1,8 *", ["2027-08-02 00:00", "2028-01-03 00:00"]),
         ("0 0 * * fri#2", ["2027-06-11 00:00", "2027-07-09 00:00"]),
         ("0 0 * * L5", ["2027-06-25 00:00", "2027-07-30 00:00"]),
-        ("0 0 13 * fri#2", ["2027-06-11 00:00", "2027-06-13 00:00"]),
+        ("0 0 13 * fri#2", ["2027-08-13 00:00", "2028-10-13 00:00"]),
+        ("0 3 8-14 * tue#2", ["2027-07-13 03:00", "2027-08-10 03:00"]),
+        ("0 0 31 * L5", ["2027-12-31 00:00", "2028-03-31 00:00"]),
+        ("0 0 15W * mon", ["2027-08-16 00:00", "2027-11-15 00:00"]),
+        ("0 0 L * fri", ["2027-06-11 00:00", "2027-06-18 00:00"]),
         ("0 0 13 * fri", ["2027-06-11 00:00", "2027-06-13 00:00", "2027-06-18 00:00"]),
         ("0 0 */2 * mon", ["2027-06-21 00:00", "2027-07-05 00:00"]),
         ("0 0 */5 * 0-6", ["2027-06-11 00:00", "2027-06-16 00:00"]),
@@ -112,6 +118,7 @@ def test_expressions_that_differ_only_over_daylight_saving_are_unequal():
         ("* * * *", "has 4"),
         ("", "has 0"),
         ("0 0 30 2 *", "never fires"),
+        ("0 3 20 * tue#2", "both day fields must match"),
         ("0 0 29 2 * 0 2027", "never fires"),
         ("0 0 */31 * L5", "never fires"),
         ("0 0 H(28-30) 2 *", "never fires for some values of H"),
@@ -193,13 +200,10 @@ def expressions(*fields):
 
 @settings(max_examples=200)
 @given(
-    expressions(
-        field(0, 59),
-        field(0, 23),
-        field(1, 31, "L", "LW"),
-        field(1, 12),
-        field(0, 7, "5L", "1#2", "0#1,3"),
-    ),
+    # cronsim lets either day field match beside these forms, so they stand beside a star here.
+    expressions(field(0, 59), field(0, 23), field(1, 31, "L"), field(1, 12), field(0, 7))
+    | expressions(field(0, 59), st.just("3 LW"), field(1, 12), st.just("*"))
+    | expressions(st.just("0 3 *"), field(1, 12), st.sampled_from(["5L", "1#2", "0#1,3"])),
     st.integers(0, 4 * 10**9),
 )
 def test_agrees_with_cronsim_in_both_directions(expression, t):
@@ -230,6 +234,35 @@ def test_agrees_with_cronsim_in_both_directions(expression, t):
 def test_agrees_with_croniter_on_seconds_and_nearest_weekdays(expression, t):
     expected = croniter(expression, datetime.fromtimestamp(t, UTC)).get_next(float)
     assert Cron(expression).next_after(t, UTC) == expected
+
+
+@pytest.mark.skipif(
+    int(version("croniter").partition(".")[0]) < 8, reason="earlier releases drop one day field"
+)
+def test_agrees_with_croniter_on_relative_days():
+    random, refused = Random(18), 0
+    pick, number = random.choice, random.randint
+    for _ in range(300):
+        day, weekday = number(1, 22), number(0, 5)
+        days = ["*", "L", "*/3", f"{day}", f"{day}-{day + number(1, 9)}", f"{day},L", "1-31"]
+        weekdays = ["*", "0-6", "*/2", f"{weekday}", f"{weekday}-6"]
+        nearest = [f"{number(1, 31)}W"]
+        nth = [f"{weekday}#{number(1, 5)}", f"L{weekday}", f"{weekday}#1,6#3", "mon-fri#2"]
+        first, second = pick([(days, nth), (days, nth), (nearest, weekdays), (nearest, nth)])
+        expression = f"0 3 {pick(first)} {pick(['*', '*', '2', '1-6'])} {pick(second)}"
+        t = number(0, 2 * 10**9)
+        theirs = croniter(expression, datetime.fromtimestamp(t, UTC))
+        try:
+            cron = Cron(expression)
+        except BadValue:
+            refused += 1
+            with pytest.raises(CroniterBadDateError):
+                theirs.get_next(float)
+            continue
+        for _ in range(6):
+            t = cron.next_after(t, UTC)
+            assert t == theirs.get_next(float), expression
+    assert 20 < refused < 150
 
 
 @settings(max_examples=300)

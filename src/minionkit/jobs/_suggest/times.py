@@ -20,17 +20,16 @@ def trigger_patch(value: object) -> dict[str, Any] | None:
         return None
     if value.lower() in ("hourly", "daily", "weekly", "monthly", "yearly"):
         return {"cron": "@" + value.lower()}
+    if value.lower() == "@reboot":
+        return {"run_on_start": True}
     for key, read in (("cron", Cron), ("when", When)):
         with contextlib.suppress(BadValue):
             read(str.__str__(value))
             return {key: value}
+    # A step that is longer than its field, as in `*/90 * * * *`.
+    if step := re.fullmatch(r"(0 )?\*/([1-9][0-9]{1,4}) (?(1)|\* )\* \* \*", value):
+        return {"hours" if step[1] else "minutes": int(step[2])}
     return None
-
-
-def tidied_cron(text: str) -> str | None:
-    """Remove a shell's quotes and backslashes, and spaces after commas. None if there are none."""
-    tidied = re.sub(r"""['"`\\\u2018\u2019\u201c\u201d]|(?<=,) +""", "", text)
-    return None if tidied == text else tidied
 
 
 def listed_times(value: object) -> list[str] | None:

@@ -14,7 +14,7 @@ from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._times import daylight_saving as dst
 from minionkit.jobs._times.cron_syntax import FIELDS, YEAR, Values, read_field
 from minionkit.jobs._times.daylight_saving import DAY
-from minionkit.jobs._times.days import ALL_DAYS, ALL_WEEKDAYS, WEEKDAY_NAMES, Days
+from minionkit.jobs._times.days import ALL_DAYS, ALL_WEEKDAYS, WEEKDAY_NAMES, Days, is_relative
 
 _MAX_LENGTH = 1000
 _HINT = "write five fields (minute, hour, day of month, month, day of week), as in '30 2 * * mon'"
@@ -173,12 +173,18 @@ def _parse(expression: str) -> _Expression:
     )
     # Debian cron looks only at the first character, so `*/2` counts as unrestricted.
     either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
+    hint = "check the day and month; L is the last day"
+    if either and is_relative(days[0], weekdays[0]):  # croniter's rule: Debian has no such forms
+        either, hint = (
+            False,
+            "beside #, W or a last weekday both day fields must match; set one to *",
+        )
     if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):
         days, weekdays, either = (ALL_DAYS,), (ALL_WEEKDAYS,), False
     if not _always_fires((days, months, weekdays, years), either):
         some = " for some values of H" if len(days) * len(months) * len(weekdays) > 1 else ""
         message = f"cron {quoted(expression)} never fires{some}: there is no such date"
-        raise BadValue("cron-never-fires", message, "check the day and month; L is the last day")
+        raise BadValue("cron-never-fires", message, hint)
     fixed_time = texts[0][0] != "*" and texts[1][0] != "*"
     return _Expression((minutes, hours, days, months, weekdays, seconds, years), either, fixed_time)
 
@@ -192,7 +198,7 @@ def _split(expression: str) -> list[str]:
     """Return the text of all seven fields."""
     text = expression.strip().lower()
     if text == "@reboot":
-        hint = "use 'run_on_start: true' beside a trigger, which runs when the scheduler starts"
+        hint = "write 'run_on_start: true' in its place"
         raise BadValue("bad-cron", "cron '@reboot' names no time", hint)
     if text.startswith("@") and text not in _ALIASES:
         message = f"{quoted(expression)} is not a cron alias"

@@ -32,6 +32,11 @@ def day_number(day: date) -> int:
     return day.toordinal() - _EPOCH
 
 
+def is_relative(days: tuple[int, ...], weekdays: tuple[int, ...]) -> bool:
+    """Whether these sorted day fields use `W`, `#` or a last weekday. Then both must match."""
+    return days[-1] > NEAREST or weekdays[-1] >= NTH
+
+
 @attrs.frozen(kw_only=True)
 class Days:
     """A set of days, by the date fields of cron. Each field is sorted."""

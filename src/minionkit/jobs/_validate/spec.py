@@ -9,7 +9,9 @@ from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
 from minionkit.jobs._problems import Problem, Severity, kind, new_problem, problem_at
+from minionkit.jobs._suggest.cron import cron_trap
 from minionkit.jobs._suggest.keys import means_trigger, unknown_key
+from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.triggers import OnStart, Trigger, When
 from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogate
 from minionkit.jobs._validate.never_runs import FILTERS, check_filters
@@ -49,6 +51,8 @@ class SpecReader:
             fields["trigger"] = OnStart()
         else:
             fields["trigger"] = read_trigger(timing, whens, self.problems)
+        if type(fields["trigger"]) is Cron and (trap := cron_trap(fields["trigger"].expression)):
+            self.problems.append(problem_at("cron", trap))
         if "function" not in fields:
             self._explain_function()
         elif functions is not None:

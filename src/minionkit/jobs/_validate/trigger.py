@@ -11,7 +11,8 @@ from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._durations import duration_seconds, in_largest_unit
 from minionkit.jobs._problems import Problem, nearest, new_problem, problem_at
-from minionkit.jobs._suggest.times import listed_times, tidied_cron, trigger_patch
+from minionkit.jobs._suggest.cron import explain_refusal
+from minionkit.jobs._suggest.times import listed_times, trigger_patch
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, time_format
 from minionkit.jobs._times.moment_syntax import HINT
@@ -132,7 +133,7 @@ def _misplaced(problem: Problem, value: object) -> Problem:
     if problem.key is None or patch is None:
         return problem
     ((key, fixed),) = patch.items()
-    hint = f"write `{key}: {quoted(fixed)}`"
+    hint = f"write `{key}: {'true' if fixed is True else quoted(fixed)}`"
     return attrs.evolve(problem, hint=hint, suggestion={problem.key: None} | patch)
 
 
@@ -146,7 +147,7 @@ def _cron(value: Any) -> Cron:
     try:
         return _shared_cron(str.__str__(value))
     except BadValue as bad:
-        raise bad.replace(fix=tidied_cron(value)) from None
+        raise explain_refusal(value, bad) from None
 
 
 def _when(value: object, whens: Mapping[str, Any] | None) -> When:

@@ -1,0 +1,110 @@
+"""Finds the well-known mistakes in a cron expression, and the spelling that was meant."""
+
+import functools
+import re
+
+from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.cron_syntax import MONTHDAY, WEEKDAY, read_field
+from minionkit.jobs._times.days import ALL_WEEKDAYS, WEEKDAY_NAMES, Days, is_relative
+
+# The ranges of dates that stand for one weekday of the month, with the spelling for that weekday.
+_WEEKS = {"1-7": "{}#1", "8-14": "{}#2", "15-21": "{}#3", "22-28": "{}#4", "29-31": "{}#5"}
+_WEEKS |= {f"{first}-{last}": "L{}" for first in (24, 25) for last in (31, "l")}
+
+
+def explain_refusal(text: str, bad: BadValue) -> BadValue:
+    """Add the corrected expression to the error for `text`, if the mistake is a known one."""
+    if moved := _seconds_last(text.split()):
+        message = "this has the seconds first, as in Spring and Quartz, but here they come sixth"
+        return BadValue("bad-cron", message, f"write '{moved}'", fix=moved)
+    # A shell's quotes and backslashes, spaces after commas, and croniter's R.
+    tidied = re.sub(r"""['"`\\\u2018\u2019\u201c\u201d]|(?<=,) +""", "", text)
+    tidied = re.sub(r"\b[Rr]\b", "H", tidied)
+    return bad.replace(fix=None if tidied == text else tidied)
+
+
+@functools.lru_cache(maxsize=1024)
+def cron_trap(expression: str) -> BadValue | None:
+    """Return a warning if this valid expression probably does not say what its author meant."""
+    fields = expression.split()
+    if len(fields) < 5:  # an alias
+        return None
+    return _seconds_first(fields) or _both_day_fields(fields) or _every_minute(fields)
+
+
+def _trap(message: str, hint: str, fix: str | None = None) -> BadValue:
+    return BadValue("cron-trap", message, hint, fix=fix, usable=True)
+
+
+def _if_valid(fields: list[str]) -> str | None:
+    try:
+        return Cron(" ".join(fields)).expression
+    except BadValue:
+        return None
+
+
+def _seconds_last(fields: list[str]) -> str | None:
+    """Respell an expression that begins with seconds, or return None if it cannot be one."""
+    if len(fields) not in (6, 7):
+        return None
+    second, minute, hour, day, month, weekday, *year = fields
+    if day == "?" and re.search(r"(?<![#/])\d", weekday):
+        return None  # Quartz counts weekdays from 1 for Sunday, and Spring from 0
+    year = [] if year == ["*"] else year
+    tail = [] if second == "0" and not year else [second, *year]
+    days = ["*" if each == "?" else each for each in (day, month, weekday)]
+    return None if month == "?" else _if_valid([minute, hour, *days, *tail])
+
+
+def _seconds_first(fields: list[str]) -> BadValue | None:
+    if len(fields) < 6 or fields[0] == "*":
+        return None
+    moved = _seconds_last(fields)
+    if fields[5] == "*":
+        message = "the sixth field is seconds, so this runs 60 times in each minute that it names"
+        fix = moved or " ".join(fields[:5])
+    elif moved and fields[0] == "0" and re.fullmatch(r"[1-7]|[0-7]([-,][0-7])+", fields[5]):
+        message = "the sixth field is seconds, but this looks as if the seconds came first"
+        fix = moved
+    else:
+        return None
+    return _trap(message, f"write '{fix}'" + (", if the first field is seconds" * bool(moved)), fix)
+
+
+def _both_day_fields(fields: list[str]) -> BadValue | None:
+    if fields[2][0] in "*?" or fields[4][0] in "*?":
+        return None
+    days, weekdays = read_field(MONTHDAY, fields[2])[0], read_field(WEEKDAY, fields[4])[0]
+    if is_relative(days, weekdays):
+        both = _dates(Days(days=days, weekdays=weekdays))
+        if both in (_dates(Days(days=days)), _dates(Days(weekdays=weekdays))):
+            return None  # one field only repeats the other, as in `8-14 * tue#2`
+        message = "beside #, W or a last weekday, this runs only when both day fields match"
+        return _trap(message, "to run when either matches, write a job for each")
+    ranges = fields[2].lower().split(",")
+    if not all(each in _WEEKS for each in ranges) or weekdays == ALL_WEEKDAYS:
+        return None
+    message = "this runs on each of those dates, and also on that weekday in every week"
+    # croniter reads `L5` but not `Lfri`.
+    terms = (
+        _WEEKS[each].format(WEEKDAY_NAMES[day][:3].lower() if "#" in _WEEKS[each] else day)
+        for each in ranges
+        for day in weekdays
+    )
+    fix = " ".join([*fields[:2], "*", fields[3], ",".join(terms), *fields[5:]])
+    if "h" in fields[4].lower().replace("thu", ""):
+        return _trap(message, "name the weekday, as in 'mon#1' for the first Monday")
+    return _trap(message, f"for that weekday within those dates, write '{fix}'", fix)
+
+
+def _dates(days: Days) -> list[int | None]:
+    """Sample the days over six years, in which a month begins on every weekday many times."""
+    return [days.first_from(day) for day in range(0, 6 * 365, 5)]
+
+
+def _every_minute(fields: list[str]) -> BadValue | None:
+    if fields[0] != "*" or not re.fullmatch(r"\*/(?!0*1$)\d+", fields[1]):
+        return None
+    fix = " ".join(["0", *fields[1:]])
+    return _trap("this runs 60 times in each of those hours", f"for one run, write '{fix}'", fix)
