@@ -8,7 +8,7 @@ import attrs
 
 from minionkit.cli._console import Console, Piece, counted
 from minionkit.cli._preview import Agent, Preview, open_preview
-from minionkit.jobs import Job, Settings
+from minionkit.jobs import Job, OnStart, Settings
 from minionkit.scheduler import Scheduler
 
 _STYLES = {"active": "green", "invalid": "red"}
@@ -84,7 +84,7 @@ def _row(job: Job, source: str, settings: Settings, scheduler: Scheduler) -> _Ro
 
 def _in_words(job: Job, settings: Settings) -> Iterator[str]:
     yield str(job.trigger) + (f" ({job.timezone})" if job.timezone else "")
-    if job.run_on_start:
+    if job.run_on_start and not isinstance(job.trigger, OnStart):
         yield "and at start"
     if job.run_explicit:
         yield f"and at {counted(len(job.run_explicit), 'extra time')}"

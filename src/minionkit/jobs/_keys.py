@@ -41,7 +41,7 @@ class Key:
     read: Callable[[Any], Any]  # returns the field's value, or raises BadValue
     salt: Salt | str  # text marks our extension, and completes "Salt ignores it, and ..."
     names: tuple[str, ...] = ()  # if not just the field's name; to_spec() writes the first
-    # For a key that an earlier release kept as unknown: a bad value only warns, and is in `extra`.
+    # A bad value only warns, and is kept in `extra`: Salt, or an earlier release, runs such a job.
     lenient: bool = False
     field: str = ""  # this and the rest are copied from the field
     default: Any = None
@@ -133,16 +133,16 @@ class JobFields(_PositionalFields):
     retry_delay: Annotated[
         float, Key("number", filters.duration, "never retries", lenient=True)
     ] = 60.0
-    jid_include: Annotated[bool, Key("flag", values.flag, Salt.NO_NULL)] = True
-    return_job: Annotated[bool | Literal["nocache"], Key("flag", values.return_job, Salt.PLAIN)] = (
-        True
-    )
-    returner: Annotated[tuple[str, ...], Key("text", values.returners, Salt.PLAIN)] = attrs.field(
-        default=(), converter=Accepts[str | Sequence[str]]
-    )
+    jid_include: Annotated[bool, Key("flag", values.flag, Salt.NO_NULL, lenient=True)] = True
+    return_job: Annotated[
+        bool | Literal["nocache"], Key("flag", values.return_job, Salt.PLAIN, lenient=True)
+    ] = True
+    returner: Annotated[
+        tuple[str, ...], Key("text", values.returners, Salt.PLAIN, lenient=True)
+    ] = attrs.field(default=(), converter=Accepts[str | Sequence[str]])
     return_config: Annotated[str | None, Key("text", values.optional_label, Salt.PLAIN)] = None
     return_kwargs: Annotated[Mapping[str, Any], _DATA] = EMPTY_DICT
-    metadata: Annotated[Mapping[str, Any], _DATA] = EMPTY_DICT
+    metadata: Annotated[Mapping[str, Any], attrs.evolve(_DATA, lenient=True)] = EMPTY_DICT
 
 
 KEYS: dict[str, Key] = {

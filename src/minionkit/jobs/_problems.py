@@ -95,8 +95,13 @@ def kind(value: object) -> str:
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the known word most like `word`, if any is as alike as `cutoff` (0 to 1)."""
+    return next(iter(near_words(word, known, cutoff)), None)
+
+
+def near_words(word: str, known: Iterable[str], cutoff: float) -> list[str]:
+    """Return up to five known words that are as alike as `cutoff`, the nearest first."""
     import difflib  # late: only bad input needs it
 
     by_folded = {each.lower(): each for each in known}
-    matches = difflib.get_close_matches(word[:200].strip().lower(), by_folded, 1, cutoff)
-    return by_folded[matches[0]] if matches else None
+    matches = difflib.get_close_matches(word[:200].strip().lower(), by_folded, 5, cutoff)
+    return [by_folded[each] for each in matches]

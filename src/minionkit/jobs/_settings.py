@@ -92,6 +92,8 @@ def check_settings(
         if value is None and key in _FORBID_RUNS:
             safe, message = False, f"{message}, so no job runs until it is fixed"
         suggestion = _corrected(key, problem, functions)
+        if suggestion is None and values.is_blank(mapping[key]):
+            suggestion = {key: None}
         problems.append(attrs.evolve(problem, message=message, suggestion=suggestion))
     return Settings(**(found if safe else found | {"enabled": False})), tuple(problems)
 

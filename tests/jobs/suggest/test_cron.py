@@ -33,7 +33,9 @@ def test_a_trap_loads_as_written_with_a_warning(written, meant):
     assert parse_job("job", job.warnings[0].suggestion).warnings == ()
 
 
-@pytest.mark.parametrize("written", ["0 0 13 * fri#2", "0 0 15W * mon", "0 0 1-7 * H"])
+@pytest.mark.parametrize(
+    "written", ["0 0 13 * fri#2", "0 0 15W * mon", "0 0 1-7 * H", "0 0 9-15 * wed"]
+)
 def test_a_trap_with_no_one_spelling_gets_no_correction(written):
     (warning,) = parse_job("job", PING | {"cron": written}).warnings
     assert (warning.code, warning.suggestion) == ("cron-trap", None)

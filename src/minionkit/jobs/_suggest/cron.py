@@ -83,9 +83,11 @@ def _both_day_fields(fields: list[str]) -> BadValue | None:
         message = "beside #, W or a last weekday, this runs only when both day fields match"
         return _trap(message, "to run when either matches, write a job for each")
     ranges = fields[2].lower().split(",")
-    if not all(each in _WEEKS for each in ranges) or weekdays == ALL_WEEKDAYS:
+    if not all(re.fullmatch(r"\d+-\w+", each) for each in ranges) or weekdays == ALL_WEEKDAYS:
         return None
     message = "this runs on each of those dates, and also on that weekday in every week"
+    if Cron(" ".join(fields)).hashed or not _WEEKS.keys() >= set(ranges):
+        return _trap(message, "the first Monday is '* * mon#1'; to mean both, write a job for each")
     # croniter reads `L5` but not `Lfri`.
     terms = (
         _WEEKS[each].format(WEEKDAY_NAMES[day][:3].lower() if "#" in _WEEKS[each] else day)
@@ -93,8 +95,6 @@ def _both_day_fields(fields: list[str]) -> BadValue | None:
         for day in weekdays
     )
     fix = " ".join([*fields[:2], "*", fields[3], ",".join(terms), *fields[5:]])
-    if "h" in fields[4].lower().replace("thu", ""):
-        return _trap(message, "name the weekday, as in 'mon#1' for the first Monday")
     return _trap(message, f"for that weekday within those dates, write '{fix}'", fix)
 
 

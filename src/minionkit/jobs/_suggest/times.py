@@ -11,6 +11,8 @@ from minionkit.jobs._problems import nearest
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.triggers import When
 
+_REMARKS = ("comment", "description", "name", "note", "reason")
+
 
 def trigger_patch(value: object) -> dict[str, Any] | None:
     """Return the trigger key that would take this text, with its value, or None."""
@@ -43,7 +45,8 @@ def listed_times(value: object) -> list[str] | None:
 
 
 def renamed_keys(parts: dict[Any, Any], known: tuple[str, ...]) -> dict[str, Any] | None:
-    """Rename each key to the known one that it stands for, as `from` does for `start`."""
+    """Rename each key to the known one, such as `from` to `start`. Drop remarks."""
+    parts = {key: item for key, item in parts.items() if key not in _REMARKS}
     if len(parts) > len(known):
         return None
     synonyms = {"from": "start", "begin": "start", "min": "start"}

@@ -175,10 +175,8 @@ def _parse(expression: str) -> _Expression:
     either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
     hint = "check the day and month; L is the last day"
     if either and is_relative(days[0], weekdays[0]):  # croniter's rule: Debian has no such forms
-        either, hint = (
-            False,
-            "beside #, W or a last weekday both day fields must match; set one to *",
-        )
+        either = False
+        hint = "beside #, W or a last weekday both day fields must match; set one to *"
     if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):
         days, weekdays, either = (ALL_DAYS,), (ALL_WEEKDAYS,), False
     if not _always_fires((days, months, weekdays, years), either):

@@ -30,6 +30,7 @@ _CLOCK = re.compile(
 _COMPACT_ISO = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)?"
 _CRON = r"@[a-z]+|(?:[\d*?h][\d*?h,/()-]* ){2}[\d*?hl]\S*(?: \S+){2,4}"
 _ZONE_ABBREVIATION = r"(?!first|past|just)[a-z]{1,3}[sd]t|[cew]et|[cemp]t|msk"
+_ZONE_AREAS = "Africa|America|Asia|Atlantic|Australia|Canada|Europe|Indian|Pacific|Etc|US"
 _LEAP_YEAR = "2000"  # Stands in for a missing year, so that 29 February passes.
 _FILLERS = {"at", "on", "of", "the", "every"}
 _RELATIVE = {"now", "today", "tonight", "tomorrow", "yesterday", "next", "last", "in", "ago"}
@@ -161,13 +162,22 @@ def _classify(word: str, written: str) -> str:
         return "Y" if word.isdigit() and len(word) == 4 else "n"
     if word in _RELATIVE:
         raise _error("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
-    if re.fullmatch(_ZONE_ABBREVIATION, word):
+    # Many words look like a zone, such as the command `test`. The rest must then be a time.
+    rest = re.sub(rf"(?<![a-z]){re.escape(word)}(?![a-z])", "", written.lower()).strip()
+    if re.fullmatch(_ZONE_ABBREVIATION, word) and rest != written and _is_time(rest):
         hint = "use the job's 'timezone' key, as in 'America/New_York', or an offset like '-05:00'"
         reason = f"has the zone abbreviation {word.upper()}, which can mean several offsets"
         raise _error(reason, hint, "ambiguous-timezone")
-    if re.search("[A-Z][a-z]+/[A-Z]", written):
+    if re.search(rf"\b({_ZONE_AREAS})/[A-Z]", written):
         raise _error("names a time zone", "put the zone under the job's 'timezone' key")
     raise _error("is not a time")
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return bool(text and _read(text))
+    except BadValue:
+        return False
 
 
 def _read_date(words: list[str], shape: str, text: str) -> date:

@@ -96,7 +96,10 @@ def window(value: object) -> Window:
         hint = "keep one; `range` and `skip_during_range` combine, and cron can list hours"
         raise BadValue("bad-window", "this lists several windows, but takes only one", hint)
     parts = _ends(value, "bad-window", optional=("invert",))
-    invert = flag(parts.get("invert", False))
+    try:
+        invert = flag(parts.get("invert", False))
+    except BadValue as bad:
+        raise bad.replace(fix=None if bad.fix is None else parts | {"invert": bad.fix}) from None
     try:
         start, end = read_times([parts["start"], parts["end"]], Moment.parse)
     except BadValue as bad:
@@ -131,7 +134,7 @@ def splay(value: object) -> Splay:
             "bad-splay",
             f"{quoted(value)} is not a number of seconds",
             "write the longest delay in seconds, or {start: 10, end: 15}",
-            fix=duration_seconds(value) or start_and_end(value),
+            fix=1 if value is True else duration_seconds(value) or start_and_end(value),
         )
     parts = _ends(value, "bad-splay")
     ends = {key: item if (found := number(item)) is None else found for key, item in parts.items()}

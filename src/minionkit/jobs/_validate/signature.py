@@ -6,29 +6,42 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from minionkit._messages import printable, quoted
-from minionkit.jobs._problems import Problem, nearest, new_problem
+from minionkit.jobs._problems import Problem, near_words, new_problem
 
 Functions = Collection[str] | Mapping[str, Callable[..., Any]]
 
 
 def unknown_function(key: str, name: str, functions: Functions) -> Problem:
     """Say that the application lacks `name`, and what was probably meant."""
-    near, is_typo = _nearest_function(
-        name, tuple(each for each in functions if isinstance(each, str))
-    )
-    hint = f"did you mean {quoted(near)}?" if near else "use a function that the application offers"
-    patch = {key: near} if is_typo else None
+    near, meant = _near_functions(name, tuple(each for each in functions if isinstance(each, str)))
+    hint = "use a function that the application offers"
+    if near:
+        hint = f"did you mean {' or '.join(map(quoted, near))}?"
+    patch = {key: meant} if meant else None
     return new_problem("unknown-function", key, f"there is no function {quoted(name)}", hint, patch)
 
 
 @functools.lru_cache(maxsize=64)
-def _nearest_function(name: str, names: tuple[str, ...]) -> tuple[str | None, bool]:
-    """Return the nearest name, and whether it is so close that the difference is a typo."""
-    for each in names:  # `salt.modules.test.ping` for test.ping
-        if name.endswith(f".{each}"):
-            return each, True
-    near = nearest(name, names)
-    return near, bool(near and nearest(name, [near], 0.8))
+def _near_functions(name: str, names: tuple[str, ...]) -> tuple[list[str], str | None]:
+    """Return the names that may be meant, and the one that is meant if there can be no doubt.
+
+    A wrong guess runs another function, and service.stop is much like service.start. So the
+    correction must be the only name that is near, and one slip of the finger away.
+    """
+    # Another case, or `salt.modules.test.ping` for test.ping.
+    same = [each for each in names if f".{name.lower()}".endswith(f".{each.lower()}")]
+    near = same or near_words(name, names, 0.8) or near_words(name, names, 0.6)[:3]
+    is_clear = len(near) == 1 and (bool(same) or _one_slip_apart(name, near[0]))
+    return near, near[0] if is_clear else None
+
+
+def _one_slip_apart(one: str, other: str) -> bool:
+    """Whether they differ by one character added, dropped or changed, or by two swapped."""
+    for _ in range(2):  # strip the common start, then the common end
+        while one and other and one[0] == other[0]:
+            one, other = one[1:], other[1:]
+        one, other = one[::-1], other[::-1]
+    return max(len(one), len(other)) <= 1 or (len(one) == 2 and one == other[::-1])
 
 
 def check_call(
@@ -65,7 +78,7 @@ def _mismatch(
         try:
             bind(*args, **given)
         except TypeError as error:
-            renames = _renames(signature, keywords) if field == "kwargs" else {}
+            renames = _renames(signature, count, keywords) if field == "kwargs" else {}
             hint = f"it is called as {name}{_outline(signature)}"
             if renames:
                 hint = f"did you mean {', '.join(map(quoted, renames.values()))}? {hint}"
@@ -74,10 +87,15 @@ def _mismatch(
     return None
 
 
-def _renames(signature: inspect.Signature, keywords: tuple[str, ...]) -> dict[str, str]:
-    free = [each for each in signature.parameters if each not in keywords]
+def _renames(signature: inspect.Signature, count: int, keywords: tuple[str, ...]) -> dict[str, str]:
+    """Map each unknown keyword to the one parameter that is near it and still needs a value."""
+    parameters = signature.parameters.values()
+    free = {each.name for each in [*parameters][count:] if each.kind is each.POSITIONAL_OR_KEYWORD}
+    free |= {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    free -= set(keywords)
     unknown = [each for each in keywords if each not in signature.parameters]
-    renames = {each: near for each in unknown[:10] if (near := nearest(each, free, 0.75))}
+    near = {each: near_words(each, free, 0.75) for each in unknown[:10]}
+    renames = {each: found[0] for each, found in near.items() if len(found) == 1}
     return renames if len(set(renames.values())) == len(renames) else {}
 
 

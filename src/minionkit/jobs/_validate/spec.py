@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
@@ -17,8 +18,12 @@ from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogat
 from minionkit.jobs._validate.never_runs import FILTERS, check_filters
 from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
 from minionkit.jobs._validate.trigger import read_trigger
+from minionkit.jobs._validate.values import is_blank
 
 MAX_KEYS = 200
+_MOST_GUESSES = 10  # unknown keys that get advice, which costs a few more passes over the spec
+# A blank filter may be a template's missing value, and removing it would allow more runs.
+_NEVER_DROPPED = ("enabled", "range", "after", "until")
 _TEST_HINT = "put it under kwargs to pass it to the function, or use `dry_run` to launch nothing"
 
 
@@ -60,7 +65,7 @@ class SpecReader:
         if not FILTERS.isdisjoint(fields):
             self.problems += check_filters(fields)
         if self.problems:
-            self.problems = [_explain_none(each, spec) for each in self.problems]
+            self.problems = [_drop_if_unset(each, spec) for each in self.problems]
 
     def _read_keys(self, name: object) -> dict[str, Any]:
         """Read each key that stands alone, and return those that spell the trigger."""
@@ -113,7 +118,11 @@ class SpecReader:
         if not isinstance(key, str) or not fits_as_key(key) or has_surrogate(key):
             what = "overlong or broken text" if isinstance(key, str) else kind(key)
             hint = "use a short word, in quotes if YAML would read it as something else"
-            self._add("bad-key", None, f"one of the job's keys is {what}", hint)
+            patch: dict[Any, Any] | None = None if isinstance(key, str) else {key: None}
+            if type(key) in (int, float):
+                patch = {key: None, quoted(key): value}
+            message = f"one of the job's keys is {what}"
+            self.problems.append(new_problem("bad-key", None, message, hint, patch))
         elif key in CALL_OPTIONS:
             if value is not None and value is not CALL_OPTIONS[key]:
                 message = "this is an option of Salt's schedule.add, and has no effect in a job"
@@ -121,15 +130,32 @@ class SpecReader:
                 self._add("unused-key", key, message, hint, severity="warning")
         elif not key.startswith("_"):
             self._keep_in_extra(str.__str__(key), value)
-            self.problems.append(unknown_key(str.__str__(key), self.spec))
+            trial = self._trial if len(self.fields["extra"]) <= _MOST_GUESSES else None
+            self.problems.append(unknown_key(str.__str__(key), self.spec, trial))
 
-    def _keep_in_extra(self, key: str, value: object) -> None:
+    def _trial(self, patch: dict[str, Any]) -> Problem | None:
+        """Return the first fault that `patch` would add to the job: an error, or an ignored key."""
+
+        def faults(spec: Mapping[Any, Any]) -> dict[object, Problem]:
+            known = {key: spec[key] for key in spec if key in KNOWN}  # so that trials do not nest
+            reader = SpecReader(self.name, known, self.functions, self.whens)
+            ignored = reader.fields.get("extra", ())
+            found = (p for p in reader.problems if p.severity == "error" or p.key in ignored)
+            return {(problem.code, problem.key): problem for problem in found}
+
+        after = faults({**self.spec, **patch})
+        before = faults(self.spec) if after else {}
+        return next((problem for place, problem in after.items() if place not in before), None)
+
+    def _keep_in_extra(self, key: str, value: object) -> bool:
+        """Keep a value that the job does not read. Report it and return False if it is not data."""
         try:
-            frozen = ignoring_warning(freeze, value)
+            frozen, is_data = ignoring_warning(freeze, value), True
         except BadValue as bad:
             self.problems.append(problem_at(key, bad))
-            frozen = None
+            frozen, is_data = None, False
         self.fields["extra"] = FrozenDict({**self.fields.get("extra", {}), key: frozen})
+        return is_data
 
     def _arguments_are_valid(self) -> bool:
         bad_keys = {problem.key for problem in self.problems if problem.severity == "error"}
@@ -185,9 +211,10 @@ class SpecReader:
             self._repairs = {**self._repairs, key: call}
         problem = problem_at(key, bad)
         if KEYS[key].lenient and bad.usable is None:
+            if not self._keep_in_extra(key, value):
+                return None
             message = f"{bad.message}, so the key is ignored"
             problem = attrs.evolve(problem, severity="warning", message=message)
-            self._keep_in_extra(key, value)
         named = bad.code == "not-a-list" and isinstance(value, Mapping) and value
         if named and not self._written("kwargs"):
             problem = attrs.evolve(problem, suggestion={key: None, "kwargs": value})
@@ -195,10 +222,16 @@ class SpecReader:
         return bad.usable
 
 
-def _explain_none(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
-    """Jinja writes an unset value as `None`, which is text to YAML. It was meant as null."""
-    value = spec.get(problem.key) if problem.key in KNOWN and problem.severity == "error" else None
-    if problem.key is None or not (isinstance(value, str) and value == "None"):
+def _drop_if_unset(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
+    """Offer to leave out a key whose bad value is a way to write "nothing"."""
+    key = problem.key or ""
+    is_unusable = problem.severity == "error" or (key in KEYS and KEYS[key].lenient)
+    if key not in KNOWN or not is_unusable:
         return problem
-    hint = "YAML reads None as text; write null, or leave the key out"
-    return attrs.evolve(problem, hint=hint, suggestion={problem.key: None})
+    value = spec.get(key)
+    if isinstance(value, str) and value == "None":  # how Jinja writes an unset value
+        hint = "YAML reads None as text; write null, or leave the key out"
+        return attrs.evolve(problem, hint=hint, suggestion={key: None})
+    if is_blank(value) and not problem.suggestion and key not in _NEVER_DROPPED:
+        return attrs.evolve(problem, suggestion={key: None})
+    return problem

@@ -10,7 +10,7 @@ import attrs
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._durations import duration_seconds, in_largest_unit
-from minionkit.jobs._problems import Problem, nearest, new_problem, problem_at
+from minionkit.jobs._problems import Problem, near_words, new_problem, problem_at
 from minionkit.jobs._suggest.cron import explain_refusal
 from minionkit.jobs._suggest.times import listed_times, trigger_patch
 from minionkit.jobs._times.cron import Cron
@@ -30,7 +30,7 @@ def read_trigger(
         if key in UNITS and type(value) is int and (every := whole_interval(value * UNITS[key])):
             return every
         if key == "cron":
-            return _calendar(key, value, None, whens, problems)
+            return _calendar(key, value, None, whens, problems, alone=True)
     return _any_trigger(given, whens, problems)
 
 
@@ -40,11 +40,12 @@ def _any_trigger(
     fmt = _once_format(given, problems)
     units = {key: value for key, value in given.items() if key in UNITS}
     found: dict[str, Trigger | None] = {}
+    alone = len(given.keys() - {"once_fmt"}) == 1  # else a moved value would meet another trigger
     if units:
-        found[next(iter(units))] = _interval(units, problems)
+        found[next(iter(units))] = _interval(units, problems, alone=alone)
     for key, value in given.items():
         if key in ("cron", "when", "once"):
-            found[key] = _calendar(key, value, fmt, whens, problems)
+            found[key] = _calendar(key, value, fmt, whens, problems, alone=alone)
     if len(found) == 1:
         return next(iter(found.values()))
     if found:
@@ -76,13 +77,13 @@ def _once_format(given: dict[str, Any], problems: list[Problem]) -> str | None:
     return fmt
 
 
-def _interval(units: dict[str, Any], problems: list[Problem]) -> Every | None:
+def _interval(units: dict[str, Any], problems: list[Problem], *, alone: bool) -> Every | None:
     amounts = {}
     for key, value in units.items():
         if (amount := number(value)) is not None and amount >= 0:
             amounts[key] = amount
         else:
-            problems.append(_bad_amount(key, value, alone=len(units) == 1))
+            problems.append(_bad_amount(key, value, alone=alone))
     if len(amounts) < len(units):
         return None
     try:
@@ -112,6 +113,8 @@ def _calendar(
     fmt: str | None,
     whens: Mapping[str, Any] | None,
     problems: list[Problem],
+    *,
+    alone: bool,
 ) -> Trigger | None:
     try:
         if key == "cron":
@@ -120,7 +123,7 @@ def _calendar(
     except BadValue as bad:
         problem = problem_at(key, bad)
         # Moving `once` to another key would turn one run into many.
-        movable = key != "once" and not problem.suggestion
+        movable = alone and key != "once" and not problem.suggestion
         problems.append(_misplaced(problem, value) if movable else problem)
         return None
 
@@ -163,9 +166,9 @@ def _when(value: object, whens: Mapping[str, Any] | None) -> When:
             if item in aliases:
                 message = f"the alias {quoted(item)} is not usable: {bad.message}"
                 raise BadValue(bad.code, message, "correct it in `whens`") from None
-            if alias := nearest(item, (each for each in aliases if isinstance(each, str)), 0.8):
-                hint = f"did you mean the alias {quoted(alias)}?"
-                raise bad.replace(hint=hint, fix=alias) from None
+            if near := near_words(item, (each for each in aliases if isinstance(each, str)), 0.8):
+                hint = f"did you mean the alias {' or '.join(map(quoted, near))}?"
+                raise bad.replace(hint=hint, fix=None if near[1:] else near[0]) from None
             if bad.hint == HINT and re.fullmatch(r"[A-Za-z _-]+", item):
                 raise bad.replace(hint=f"{HINT}, or define it in `whens`", fix=None) from None
             raise

@@ -8,7 +8,7 @@ from typing import Any
 from minionkit._messages import quoted
 from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
-from minionkit.jobs._problems import kind
+from minionkit.jobs._problems import kind, nearest
 from minionkit.jobs._validate.arguments import fits_as_key, freeze
 
 _FLAGS = {
@@ -30,6 +30,11 @@ def number(value: object) -> float | None:
     return None
 
 
+def is_blank(value: object) -> bool:
+    """Whether `value` is empty, zero or false, which Salt mostly takes as not set."""
+    return isinstance(value, str | int | float | list | dict) and not value
+
+
 def as_mapping(value: object) -> Mapping[Any, Any] | None:
     """Return a mapping, or the one that a list of one-key maps spells; else None."""
     if isinstance(value, Mapping):
@@ -48,7 +53,13 @@ def flag(value: object) -> bool:
         return bool(value)
     if isinstance(value, str) and (word := value.strip().lower()) in _FLAGS:
         return _FLAGS[word]
-    raise BadValue("bad-flag", f"{quoted(value)} is not true or false", "write true or false")
+    fix = None
+    if is_blank(value) or isinstance(value, int):
+        fix = bool(value)  # as Salt reads it
+    elif isinstance(value, str) and (meant := nearest(value, ("true", "false"), 0.75)):
+        fix = _FLAGS[meant]
+    message = f"{quoted(value)} is not true or false"
+    raise BadValue("bad-flag", message, "write true or false", fix=fix)
 
 
 def count(value: object) -> int:
@@ -56,10 +67,11 @@ def count(value: object) -> int:
     found = number(value)
     if isinstance(found, int) and found > 0:
         return found
-    raise BadValue(
+    raise BadValue(  # the fix is the limit that Salt would apply
         "bad-count",
         f"{quoted(value)} is not a whole number of 1 or more",
         "write how many runs may overlap, such as 1; `enabled: false` stops a job",
+        fix=max(1, math.ceil(found or 1)) if found or isinstance(value, int) else None,
     )
 
 
@@ -77,7 +89,9 @@ def label(value: object) -> str:
     """Read a short name, such as that of a group or a returner."""
     if isinstance(value, str) and value.strip() and value.isprintable() and fits_as_key(value):
         return str.__str__(value)
-    fix = None if isinstance(value, str) or number(value) is None else str(value)
+    fix = None if number(value) is None else str(value)
+    if isinstance(value, str):
+        fix = " ".join(value.split()) or None
     raise BadValue(
         "bad-text", "this must be a short name, on one line", "write it as text", fix=fix
     )
