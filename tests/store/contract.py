@@ -101,6 +101,16 @@ class StoreContract:
             assert not changes
             assert changes.revision == before == store.read().revision
 
+    def test_an_equal_job_in_another_spelling_is_no_change(self, store):
+        store.put("a", job())
+        store.pause("a")
+        before = store.sync("pillar", {"b": job()}).revision
+        equal = {"function": "test.ping", "minutes": 1, "maxrunning": 1, "enabled": True}
+        assert not store.put("a", equal)
+        assert not store.merge({"a": {"args": []}})
+        assert not store.sync("pillar", {"b": Job("b", "test.ping", Every(minutes=1))})
+        assert store.read().revision == before
+
     @pytest.mark.parametrize("value", [1.0, True, "1"])
     def test_an_equal_value_of_another_type_is_a_change(self, store, other, value):
         store.put("a", job(args=[1]))

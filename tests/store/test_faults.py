@@ -13,7 +13,7 @@ from minionkit.store import DamagedStore, ScheduleStore, StoreError, Unconfirmed
 from tests.store.helpers import contents, job, periods, posix_only
 
 CALLS = ("open", "read", "write", "fsync", "close", "replace", "unlink", "mkdir")
-CALLS += ("stat", "lstat", "fstat", "readlink", "fchmod", "getxattr", "removexattr")
+CALLS += ("stat", "lstat", "fstat", "readlink", "fchmod", "listxattr", "listdir")
 
 
 @contextmanager

@@ -104,8 +104,8 @@ def test_a_write_keeps_what_it_did_not_touch(store, path):
     path.write_text(ODD)
     expected = yaml.safe_load(ODD)
     expected["minionkit"]["version"] = 1
-    for name in ("one", "two"):
-        assert ScheduleStore(path).put(name, job()).warnings == ()
+    for name, warnings in (("one", ["original-kept"]), ("two", [])):  # for the alias
+        assert codes(ScheduleStore(path).put(name, job()).warnings) == warnings
         expected["schedule"][name] = job()
         assert yaml.safe_load(path.read_bytes()) == expected
 
@@ -217,6 +217,11 @@ def test_a_write_that_changes_nothing_writes_nothing(store, path):
     before = identities()
     assert not store.put("a", job())
     assert identities() == before
+
+
+def test_putting_an_equal_job_mends_a_spelling_that_salt_ignores(store, path):
+    path.write_text("schedule: {a: {function: test.ping, seconds: 60, job_args: [1]}}")
+    assert store.put("a", job(args=[1])).changed == ("a",)
 
 
 def test_a_relative_path_stays_where_it_was(tmp_path, monkeypatch):

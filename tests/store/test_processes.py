@@ -58,6 +58,18 @@ def test_8_processes_and_8_threads_lose_nothing(path):
     assert len(ScheduleStore(path).read().jobs) == 400
 
 
+def test_threads_queue_for_the_lock_and_do_not_poll(path, monkeypatch):
+    def write(worker):
+        start.wait()
+        ScheduleStore(path, timeout=5).put(f"job-{worker}", job())
+
+    start, polls = threading.Barrier(64), []
+    monkeypatch.setattr(_files.lock, "sleep_before_retry", lambda: polls.append(1))
+    with ThreadPoolExecutor(64) as pool:
+        list(pool.map(write, range(64)))
+    assert (len(periods(ScheduleStore(path))), polls, _files.lock._queues) == (64, [], {})
+
+
 def test_a_killed_process_frees_the_lock(store, path):
     for worker in range(3):
         with python(WRITER, path, worker, 10**9) as writer:

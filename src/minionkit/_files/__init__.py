@@ -1,5 +1,7 @@
 """Locking and durable replacement of files, on POSIX and Windows. Failures are OSError."""
 
+from minionkit._files.access import is_more_open as is_more_open
+from minionkit._files.access import restrict as restrict
 from minionkit._files.lock import locked as locked
 from minionkit._files.replace import discard as discard
 from minionkit._files.replace import make_folder as make_folder

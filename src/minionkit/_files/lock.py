@@ -3,18 +3,36 @@
 import errno
 import os
 import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, AnyPath, sleep_before_retry
+from minionkit._files.access import AnyPath
+from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, sleep_before_retry
 
 _LockHeld = PermissionError if sys.platform == "win32" else BlockingIOError
 # A forked child shares its parent's locks, and would keep them if the parent then died.
 _lock_descriptors: set[int] = set()
 
 
-def _close_inherited_locks() -> None:
+class _Queue:
+    """The threads of this process that want one lock file, in order. Only the first polls it."""
+
+    def __init__(self) -> None:
+        self.turns: deque[threading.Event] = deque()
+        self.last_release = float("-inf")
+
+
+_queues: dict[str, _Queue] = {}
+_queues_mutex = threading.RLock()
+
+
+def _drop_inherited_locks() -> None:
+    global _queues_mutex
+    _queues_mutex = threading.RLock()
+    _queues.clear()
     while _lock_descriptors:
         os.close(_lock_descriptors.pop())
 
@@ -24,7 +42,7 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    os.register_at_fork(after_in_child=_close_inherited_locks)
+    os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 @contextmanager
@@ -32,22 +50,52 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
     """Hold the lock file `path` against other threads and processes, or raise TimeoutError.
 
     The system frees the lock when its holder dies. Whoever may write `like` may take a new lock.
+    Threads take turns in order, and `timeout` starts again each time that one ahead finishes.
     """
-    deadline = time.monotonic() + timeout
-    while True:
-        with _lock_file(path, like) as descriptor:
-            while not _try_lock(descriptor):
-                if time.monotonic() >= deadline:
-                    raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
-                sleep_before_retry()
-            try:
-                # If the file was deleted meanwhile, the next writer would lock another one.
-                if _is_same_file(descriptor, path):
-                    yield
-                    return
-            finally:
-                with suppress(OSError):  # closing frees it as well
-                    _unlock(descriptor)
+    began = time.monotonic()
+
+    def time_left() -> float:
+        left = max(began, queue.last_release) + timeout - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
+        return min(left, threading.TIMEOUT_MAX)
+
+    with _queued(os.fspath(path)) as (queue, turn):
+        while not turn.is_set():
+            turn.wait(time_left())
+        while True:
+            with _lock_file(path, like) as descriptor:
+                while not _try_lock(descriptor):
+                    time_left()
+                    sleep_before_retry()
+                try:
+                    # If the file was deleted meanwhile, the next writer would lock another one.
+                    if _is_same_file(descriptor, path):
+                        yield
+                        return
+                finally:
+                    queue.last_release = time.monotonic()
+                    with suppress(OSError):  # closing frees it as well
+                        _unlock(descriptor)
+
+
+@contextmanager
+def _queued(path: str) -> Iterator[tuple[_Queue, threading.Event]]:
+    """Join the queue for `path`. The event is set once this thread is the first in it."""
+    turn = threading.Event()
+    with _queues_mutex:
+        queue = _queues.setdefault(path, _Queue())
+        queue.turns.append(turn)
+        queue.turns[0].set()
+    try:
+        yield queue, turn
+    finally:
+        with _queues_mutex:
+            queue.turns.remove(turn)
+            if queue.turns:
+                queue.turns[0].set()
+            else:
+                _queues.pop(path, None)
 
 
 @contextmanager
@@ -93,9 +141,10 @@ def _unlock(descriptor: int) -> None:
 
 def _grant_to_writers(like: AnyPath, descriptor: int) -> None:
     if sys.platform != "win32":  # on Windows, a file takes its access list from its folder
-        # A caller that lacks the right to do this gets its error when it replaces `like`.
-        with suppress(FileNotFoundError, PermissionError):
+        # Whatever fails here fails again when the caller replaces `like`, and is reported then.
+        with suppress(OSError):
             model = os.stat(like)
             writers = model.st_mode & 0o022
             os.fchmod(descriptor, PRIVATE_MODE | writers | writers << 1)
-            os.fchown(descriptor, model.st_uid, model.st_gid)
+            os.fchown(descriptor, model.st_uid, -1)
+            os.fchown(descriptor, -1, model.st_gid)

@@ -4,6 +4,7 @@ Files are opened with `os.open` throughout: a buffer would hide which call faile
 """
 
 import errno
+import logging
 import os
 import stat
 import sys
@@ -13,8 +14,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from minionkit._files.access import AnyPath, copy_access
+
 _T = TypeVar("_T")
-AnyPath = str | Path
+_log = logging.getLogger("minionkit")
 
 PRIVATE_MODE = 0o600
 # No newline translation on Windows, and no waiting for the other end of a named pipe.
@@ -43,8 +46,11 @@ def resolve(path: AnyPath) -> str:
         return os.path.realpath(path)
 
 
-def read_file(path: AnyPath) -> bytes | None:
-    """The content of a regular file, or None if there is no such file."""
+def read_file(path: AnyPath, *, limit: int = sys.maxsize) -> bytes | None:
+    """The content of a regular file, or None if there is no such file.
+
+    A file of more than `limit` bytes is not read, and raises OSError with EFBIG.
+    """
     try:
         descriptor = _retry_while_open(lambda: os.open(path, os.O_RDONLY | OPEN_FLAGS), 2.0)
     except FileNotFoundError:
@@ -53,6 +59,8 @@ def read_file(path: AnyPath) -> bytes | None:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
+        if status.st_size > limit:
+            raise OSError(errno.EFBIG, "File too large", os.fspath(path))
         chunks = [os.read(descriptor, status.st_size + 1)]
         while chunk := os.read(descriptor, 65536):
             chunks.append(chunk)
@@ -62,11 +70,14 @@ def read_file(path: AnyPath) -> bytes | None:
 
 
 @contextmanager
-def staged(data: bytes, *temporaries: str, like: AnyPath) -> Iterator[Callable[[], None]]:
+def staged(
+    data: bytes, *temporaries: str, like: AnyPath, lost: set[str] | None = None
+) -> Iterator[Callable[[], None]]:
     """Write `data` to each temporary file, with the access rights of `like`.
 
     Yields a function that fsyncs them; call it before renaming. No other writer may use the same
-    names. The files are removed if anything fails.
+    names. The files are removed if anything fails. What cannot be copied from `like`, such as an
+    extended attribute, is added to `lost`, or else logged.
     """
     descriptors: list[int] = []
     open_files = ExitStack()
@@ -83,7 +94,11 @@ def staged(data: bytes, *temporaries: str, like: AnyPath) -> Iterator[Callable[[
                 open_files.callback(os.close, descriptor)
                 _write(descriptor, data)
             for descriptor in descriptors:  # while the disk is busy; until now they were private
-                _copy_access(like, descriptor)
+                missing = copy_access(like, descriptor)
+                if lost is not None:
+                    lost.update(missing)
+                elif missing:
+                    _log.warning("Replacing %r cannot keep its %s.", str(like), ", ".join(missing))
             yield wait
     except BaseException:
         discard(*temporaries)
@@ -180,41 +195,3 @@ def _replace(source: str, target: str) -> None:
             raise ctypes.WinError(ctypes.get_last_error())
     else:
         os.replace(source, target)
-
-
-def _copy_access(like: AnyPath, descriptor: int) -> None:
-    """Give an open file the owner, ACL and mode of `like`. On Windows its folder sets them."""
-    if sys.platform != "win32":
-        try:
-            model = os.stat(like)
-        except FileNotFoundError:
-            return
-        mine = os.fstat(descriptor)
-        try:
-            if (mine.st_uid, mine.st_gid) != (model.st_uid, model.st_gid):
-                os.fchown(descriptor, model.st_uid, model.st_gid)
-        except PermissionError as error:
-            group_matters = (model.st_mode >> 3 ^ model.st_mode) & 0o7
-            if mine.st_uid != model.st_uid or group_matters:
-                reason = "Only root could keep the file's owner and group"
-                raise PermissionError(error.errno, reason) from error
-        if sys.platform == "linux":
-            _copy_acl(like, descriptor)
-        os.fchmod(descriptor, stat.S_IMODE(model.st_mode))
-
-
-if sys.platform == "linux":
-
-    def _copy_acl(like: AnyPath, descriptor: int) -> None:
-        # Under an ACL the mode's group bits are a mask: alone they would admit the whole group.
-        name = "system.posix_acl_access"
-        try:
-            try:
-                os.setxattr(descriptor, name, os.getxattr(like, name))
-            except OSError as error:
-                if error.errno != errno.ENODATA:
-                    raise
-                os.removexattr(descriptor, name)  # the new file may have inherited its folder's ACL
-        except OSError as error:
-            if error.errno not in (errno.ENODATA, errno.ENOTSUP):
-                raise

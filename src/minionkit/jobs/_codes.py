@@ -76,6 +76,9 @@ CODES = {
     "misplaced-job": "A job stands outside `schedule:`",
     "file-deleted": "Only the last good copy is left",
     "sources-dropped": "Another program erased the other sources",
+    "jobs-dropped": "An outside rewrite left out stored jobs",
+    "property-lost": "A write could not keep the file's owner, label or links",
+    "not-stored": "A partial `sync` could not store an entry",
     "damaged-store": "The file is not whole",
     # What Salt would do with a valid job
     "salt-last-filter-wins": "Heeds only the last filter",

@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 
 import attrs
@@ -57,9 +58,17 @@ class Backend(ABC):
         """A separate copy of what was last saved."""
         return None
 
+    def _is_being_saved(self, data: bytes) -> bool:
+        """Whether a save has stored `data`, but has yet to renew the copy."""
+        return False
+
     def _backing_up(self, data: bytes, label: str) -> AbstractContextManager[str | None]:
-        """Set aside `data`, which the block may overwrite, and tell where."""
+        """Back up `data`, which the block may overwrite, and yield the backup's name."""
         return nullcontext()
+
+    def _lost_properties(self) -> Collection[str]:
+        """What the last save could not keep, such as a file's group. Call it under the lock."""
+        return ()
 
     def _make_durable(self, data: bytes) -> None:  # noqa: B027
         """Finish saving `data`, in case its writer crashed before fsync."""

@@ -2,17 +2,24 @@
 
 import errno
 import hashlib
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import re
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from minionkit import _files
 from minionkit._messages import printable
+from minionkit.formats._internal import MAX_BYTES
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import StoreError, UnconfirmedWrite
+from minionkit.store._format.document import OVERSIZED
+
+_log = logging.getLogger("minionkit.store")
 
 # Salt loads every *.conf in the folder, so each companion's name ends in something else.
 _LOCK, _COPY, _TEMPORARY = ".lock", ".last-good", ".tmp"
+_COMPANION = r"\.(lock|tmp|last-good(\.tmp)?|(damaged|original|dropped)-[0-9a-f]{8})"
 
 _ADVICE = {
     errno.ENOSPC: "Free some space and try again.",
@@ -32,12 +39,19 @@ class FileBackend(Backend):
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._timeout = timeout
         self._latest = _stored(None)
+        self._copy: bytes | None = None  # as last seen, in case it vanishes with its folder
+        self._access: tuple[int, int] | None = None  # the file's mode and group, as last seen
+        self._lost: set[str] = set()
 
     def __str__(self) -> str:
         return printable(self._path)
 
     def load(self) -> Stored:
         """Compare content, since an edit can leave the size and the times as they were."""
+        self._follow_chmod()
+        return self._load()
+
+    def _load(self) -> Stored:
         data = self._read(self._path)
         latest = self._latest
         if data != latest.data:
@@ -46,29 +60,30 @@ class FileBackend(Backend):
 
     def save(self, data: bytes, *, expected: str) -> str | None:
         """Replace the file, then its copy. The caller holds the lock."""
-        stored = self.load()
+        stored = self._load()
         if stored.revision != expected:
             return None
         target = self._target()
         copy = target + _COPY
         new, new_copy = target + _TEMPORARY, copy + _TEMPORARY
         like = copy if stored.data is None else target
+        self._lost = set()
         # Both are on disk before either is renamed, so a full disk changes nothing. The copy is
         # no hard link, which would share any damage done to the file in place.
         with (
             self._explaining_errors(),
-            _files.staged(data, new, new_copy, like=like) as wait_for_disk,
+            _files.staged(data, new, new_copy, like=like, lost=self._lost) as wait_for_disk,
         ):
             saved = _stored(data)  # hashed while the disk is busy
             wait_for_disk()
-            if self.load().revision != expected:  # an editor, which takes no lock
+            if self._load().revision != expected:  # an editor, which takes no lock
                 _files.discard(new, new_copy)
                 return None
             _files.rename(new, target, timeout=self._timeout)
             with self._unconfirmed_on_error():
                 _files.rename(new_copy, copy, timeout=self._timeout)
                 _files.sync_folder(os.path.dirname(target))
-        self._latest = saved
+        self._latest, self._copy = saved, data
         return saved.revision
 
     def _fence(self, data: bytes, *, expected: str) -> bool:
@@ -98,7 +113,37 @@ class FileBackend(Backend):
             yield
 
     def _last_good(self) -> bytes | None:
-        return self._read(self._target() + _COPY)
+        if (copy := self._read(self._target() + _COPY)) is None:
+            return self._copy
+        self._copy = copy
+        return copy
+
+    def _is_being_saved(self, data: bytes) -> bool:
+        return self._read(self._target() + _COPY + _TEMPORARY) == data
+
+    def _lost_properties(self) -> Collection[str]:
+        return self._lost
+
+    def _follow_chmod(self) -> None:
+        """Make the files beside the schedule no more open than it is: they hold its secrets too."""
+        try:
+            model = os.stat(self._path)
+            before, access = self._access, (model.st_mode, model.st_gid)
+            if access == before:
+                return
+            self._access, target = access, _files.resolve(self._path)
+            # Listing a large folder is slow, so a new reader goes by the copy.
+            if before or _files.is_more_open(os.stat(target + _COPY), model):
+                folder, name = os.path.split(target)
+                for other in filter(
+                    re.compile(re.escape(name) + _COMPANION).fullmatch, os.listdir(folder)
+                ):
+                    with suppress(FileNotFoundError, PermissionError):
+                        _files.restrict(os.path.join(folder, other), model)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            pass  # there is nothing to restrict, or this is a reader and not the owner
+        except OSError as error:
+            _log.warning("Cannot restrict the files beside %s: %s.", self, _cause(error))
 
     @contextmanager
     def _backing_up(self, data: bytes, label: str) -> Iterator[str]:
@@ -106,7 +151,12 @@ class FileBackend(Backend):
         kept = f"{target}.{label}-{_digest(data)[:8]}"
         try:
             with self._explaining_errors():
-                self._put(kept, data, like=target)
+                if data == OVERSIZED and label == "damaged":  # too large to copy
+                    kept = f"{target}.{label}-{os.urandom(4).hex()}"
+                    os.link(target, kept)
+                    _files.sync_folder(os.path.dirname(target))
+                else:  # the program that dropped jobs may also have opened up the file
+                    self._put(kept, data, like=target + _COPY if label == "dropped" else target)
             yield printable(kept)
         except StoreError as error:
             is_unchanged = not isinstance(error, UnconfirmedWrite)
@@ -115,17 +165,17 @@ class FileBackend(Backend):
             raise
 
     def _make_durable(self, data: bytes) -> None:
-        if self._last_good() == data:
+        if self._read(self._target() + _COPY) == data:
             with self._unconfirmed_on_error():
                 _files.sync_folder(os.path.dirname(self._target()))
             return
         with self._lock(), self._unconfirmed_on_error():
-            if self.load().data == data:
+            if self._load().data == data:
                 self._put(self._target() + _COPY, data, like=self._path)
 
     def _put(self, path: str, data: bytes, *, like: str) -> None:
         temporary = self._target() + _TEMPORARY
-        with _files.staged(data, temporary, like=like) as wait_for_disk:
+        with _files.staged(data, temporary, like=like, lost=set()) as wait_for_disk:
             wait_for_disk()
             _files.rename(temporary, path, timeout=self._timeout)
         _files.sync_folder(os.path.dirname(path))
@@ -139,8 +189,10 @@ class FileBackend(Backend):
 
     def _read(self, path: str) -> bytes | None:
         try:
-            return _files.read_file(path)
+            return _files.read_file(path, limit=MAX_BYTES)
         except OSError as error:
+            if error.errno == errno.EFBIG:
+                return OVERSIZED
             raise StoreError(f"Cannot read {printable(path)}: {_cause(error)}.") from error
 
     @contextmanager

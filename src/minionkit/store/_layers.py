@@ -34,13 +34,19 @@ class ScheduleBuilder:
     def __init__(self, validator: Validator) -> None:
         self._validator = validator
         self._cache: tuple[object, dict[object, _Checked]] = None, {}  # aliases, and jobs by line
+        self._missing: set[str] = set()  # the unknown functions of jobs that were set aside
+
+    def has_new_functions(self) -> bool:
+        """Whether the application has added a function that a stored job is waiting for."""
+        return any(name in (self._validator.functions or ()) for name in self._missing)
 
     def build(self, parsed: Parsed, revision: str, notes: tuple[Problem, ...]) -> StoredSchedule:
         """The schedule that `parsed` holds."""
         document = parsed.document
         whens = aliases_in(document.other_values, self._validator.whens)
         old_whens, old = self._cache
-        old = old if old_whens == whens else {}
+        old = old if old_whens == whens and not self.has_new_functions() else {}
+        missing: set[str] = set()
         new: dict[object, _Checked] = {}
         jobs: dict[str, Job] = {}
         problems = [*notes, *_file_problems(parsed)]
@@ -64,10 +70,12 @@ class ScheduleBuilder:
                 elif job is not None:
                     jobs[name] = job
                 if found:
+                    missing.update(_unknown_functions(line, found))
                     report = hidden_problems if name in taken else problems
                     left = in_context(in_context(list(found), settings), own)
                     report += [_located(parsed, source, name, each) for each in left]
             taken.update(entries)
+        self._missing = {name for name in missing if name not in (self._validator.functions or ())}
         self._cache = whens, new  # replaced whole, so that threads need no lock
         return StoredSchedule(
             jobs=jobs,
@@ -90,6 +98,12 @@ class ScheduleBuilder:
         problems += [_located(parsed, source, each.job or each.key, each) for each in found]
         problems += unused_settings(source, entries)
         return settings
+
+
+def _unknown_functions(line: Line, problems: tuple[Problem, ...]) -> Iterator[str]:
+    for found in problems:
+        if found.code == "unknown-function" and isinstance(name := line.value.get(found.key), str):
+            yield name
 
 
 def _located(parsed: Parsed, source: str, name: object, found: Problem) -> Problem:

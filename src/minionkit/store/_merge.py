@@ -1,6 +1,7 @@
 """The merge rules: what each kind of write does to a document. No I/O."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -14,9 +15,12 @@ from minionkit.store._format.document import INTERNAL, LOCAL, StoreDocument, hom
 from minionkit.store._format.lines import Line, make_line
 from minionkit.store._format.salt_spelling import RENAMED
 from minionkit.store._results import Changes
-from minionkit.store._validation import Accepted, Validator, unused_settings
+from minionkit.store._validation import Accepted, Validator, is_equal_job, unused_settings
 
 _SWITCH = "enabled"  # both a job's key and the setting for the whole schedule
+# One malformed job under `schedule:` can stop Salt from running the others. So a partial sync
+# puts such a local or internal job in a source of its own, which Salt does not see.
+_MALFORMED = {LOCAL: "local (set aside)", INTERNAL: "internal (set aside)"}
 
 
 class Draft:
@@ -27,18 +31,19 @@ class Draft:
         self._validator = validator
         self._touched: dict[tuple[str, Any], None] = {}  # each source and name, for changes()
         self._warnings: list[Problem] = []
+        self._set_aside: list[str] = []
         self.document = attrs.evolve(
             base,
             schedule=dict(base.schedule),
             sources={source: dict(entries) for source, entries in base.sources.items()},
-            paused=dict(base.paused),
+            paused={source: set(names) for source, names in base.paused.items()},
         )
 
     def put(self, accepted: Accepted) -> None:
         """Replace local or internal entries."""
         for name, line in accepted.lines.items():
             self._replace(home_of(name), line)
-        self._warnings += accepted.warnings
+        self._warnings += accepted.problems
 
     def remove(self, name: str) -> None:
         """Remove one local or internal job."""
@@ -60,18 +65,30 @@ class Draft:
         for name in merged:
             patch = patches[name]
             if name == _SWITCH or (isinstance(patch, dict) and _SWITCH in patch):
-                self._mark_paused(home_of(name), name, False)  # setting `enabled` ends a pause
+                for source in (home_of(name), _MALFORMED[home_of(name)]):
+                    self._mark_paused(source, name, False)  # setting `enabled` ends a pause
         self.put(accepted)
 
     def sync(self, source: str, accepted: Accepted) -> None:
         """Make `source` hold exactly these entries."""
-        for name in list(self.document.entries(source)):
-            if name not in accepted.lines and _is_synced_by(source, name):
-                self._delete(source, name)
+        aside = _MALFORMED.get(source, source)
+        given = {*accepted.lines, *accepted.bad_names}
+        for place in dict.fromkeys((source, aside)):
+            for name in list(self.document.entries(place)):
+                if name not in given and _is_synced_by(source, name):
+                    self._delete(place, name)
         for line in accepted.lines.values():
             self._replace(source, line)
-        self._warnings += self._in_context(source, accepted.warnings)
+        self._warnings += self._in_context(source, accepted.problems)
         self._warnings += unused_settings(source, accepted.lines)
+        for name in accepted.bad_names:
+            self._set_aside.append(_label(name))
+            if name in accepted.malformed and (aside == source or name not in SETTINGS):
+                self._move(name, source, aside)
+                self._set(aside, accepted.malformed[name])
+            elif name not in accepted.lines:
+                message = "this entry cannot be stored, so any earlier version of it stays"
+                self._warn("not-stored", _label(name), message, "correct it and sync again")
 
     def pause(self, name: str) -> None:
         """Pause the job that `name` stands for."""
@@ -114,6 +131,7 @@ class Draft:
             changed=names("changed"),
             removed=names("removed"),
             shadowed=tuple(name for name in jobs if len(self.document.sources_of(name)) > 1),
+            set_aside=tuple(dict.fromkeys(self._set_aside)),
             warnings=tuple(self._in_context(LOCAL, self._warnings)),
             revision=revision,
         )
@@ -133,18 +151,38 @@ class Draft:
             return "changed" if new and was_paused != is_paused else "same"
         if name in SETTINGS or (old and new):
             return "changed"
+        pair = home_of(name), _MALFORMED[home_of(name)]
+        if source in pair and any(name in (before if new else after).entries(p) for p in pair):
+            return "changed"  # it was set aside, or is back
         return "added" if new else "removed"
 
     def _replace(self, source: str, line: Line) -> None:
         """Store a new definition, and keep the pause of the old one."""
-        name = line.key
-        if source in (LOCAL, INTERNAL) and name in self.document.paused.get(source, ()):
-            # The job's own `enabled` decides, since Salt and editors change only that.
-            if _is_off(self.document.schedule.get(name)):
+        name, old = line.key, self.document.entries(source).get(line.key)
+        if source in (LOCAL, INTERNAL):
+            aside = _MALFORMED[source]
+            is_paused = self._is_paused(source, name) or self._is_paused(aside, name)
+            self._move(name, aside, source)
+            if is_paused:
                 line = _switched(line, on=False)
             else:
                 self._mark_paused(source, name, False)
+        if old and not _same_line(old, line) and is_equal_job(old, line):
+            line = old
         self._set(source, line)
+
+    def _move(self, name: str, source: str, target: str) -> None:
+        """Delete the job from `source`, if it is there, and pass its pause on to `target`."""
+        if source != target and name in self.document.entries(source):
+            if self._is_paused(source, name):
+                self._mark_paused(target, name, True)
+            self._delete(source, name)
+
+    def _is_paused(self, source: str, name: str) -> bool:
+        if name not in self.document.paused.get(source, ()):
+            return False
+        # Under `schedule:` the job's own `enabled` decides, since editors change only that.
+        return source not in (LOCAL, INTERNAL) or _is_off(self.document.schedule.get(name))
 
     def _set(self, source: str, line: Line) -> None:
         self._touched[source, line.key] = None
@@ -164,22 +202,34 @@ class Draft:
     def _mark_paused(self, source: str, name: str, is_paused: bool) -> None:
         self._touched[source, name] = None
         paused = self.document.paused
-        names = paused.pop(source, frozenset())
-        if is_paused != (name in names):
-            names ^= {name}
-        if names:
-            paused[source] = names
+        if is_paused:
+            paused.setdefault(source, set()).add(name)
+        elif source in paused:
+            paused[source].discard(name)
+            if not paused[source]:
+                del paused[source]
 
     def _discard(self, name: str) -> bool:
         """Delete an entry under `schedule:`, and tell whether there was one."""
-        entries = self.document.schedule
-        keys = [name] if name in entries else [key for key in entries if _label(key) == name]
-        for key in keys:
-            self._delete(home_of(key), key)
-        return bool(keys)
+        home = home_of(name)
+        for source, key in (
+            (home, name),
+            (_MALFORMED[home], name),
+            (LOCAL, self._odd_keys.get(name, name)),
+        ):
+            if key in self.document.entries(source):
+                self._delete(source, key)
+                return True
+        return False
+
+    @cached_property
+    def _odd_keys(self) -> dict[str, Any]:
+        """The names that YAML did not read as text, by their labels. No write adds one."""
+        return {_label(key): key for key in self._base.schedule if not isinstance(key, str)}
 
     def _patched_entry(self, name: str, patch: object) -> object:
-        line = self.document.schedule.get(name)
+        aside = self.document.entries(_MALFORMED[home_of(name)])
+        line = self.document.schedule.get(name) or aside.get(name)
         if line and isinstance(line.value, dict) and isinstance(patch, dict):
             # A job that was put with `job_args` is stored with `args`.
             renamed = {old: new for old, new in RENAMED.items() if old not in line.value}
@@ -201,7 +251,8 @@ class Draft:
         """Explain why a partial spec was validated as a whole job."""
         problems = []
         for name in dict.fromkeys(found.job for found in error.problems):
-            if name not in self.document.schedule and (sources := self.document.sources_of(name)):
+            sources = self.document.sources_of(name)
+            if sources and sources[0] not in (*_MALFORMED, *_MALFORMED.values()):
                 message = f"merge() cannot patch it: it comes from the source {quoted(sources[0])}"
                 hint = "sync that source, or put() a whole local job over it"
                 problems.append(problem("error", "other-source", message, hint, name))

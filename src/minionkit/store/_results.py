@@ -45,14 +45,18 @@ class Recovery:
 class Changes:
     """The names that a write added, changed and removed. False if it changed nothing.
 
-    `shadowed` has those of its names that now stand in more than one source. `revision` is the
-    store's afterwards. `warnings` tell what else its caller should know.
+    Attributes:
+        shadowed: Those of its names that more than one source defines.
+        set_aside: The bad entries of a partial `sync`. Their errors are in `warnings`.
+        warnings: What else the caller should know. They are also logged.
+        revision: The store's revision after the write.
     """
 
     added: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     shadowed: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
     revision: str = ""
 

@@ -1,13 +1,28 @@
-"""Turns a backend's content into a document, once for each revision, or names its damage."""
+"""Parses a backend's content, once for each revision, and finds what is damaged or missing."""
+
+from collections.abc import Iterator
 
 import attrs
 
 from minionkit._messages import quoted
 from minionkit.formats._internal import problem
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import SETTINGS
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import DamagedStore, StoreError
-from minionkit.store._format.document import Parsed, StoreDocument, read
+from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, read
+from minionkit.store._format.lines import key_text
+
+_MOST_NAMES = 10  # in one message
+
+
+@attrs.frozen
+class Loss:
+    """Jobs that the store once held, and that something other than the store removed."""
+
+    code: str
+    message: str
+    remedy: str
 
 
 @attrs.frozen(eq=False)
@@ -16,22 +31,32 @@ class Revision:
 
     stored: Stored
     parsed: Parsed
-    dropped: tuple[str, ...] = ()  # the sources that another program's rewrite left out
-    is_deleted: bool = False
-    is_own_write: bool = False  # so its data is exactly what its document encodes to
+    losses: tuple[Loss, ...] = ()
+    copy: bytes | None = None  # content that still has what was lost
+    is_own_write: bool = False
 
-    def loss(self, kept: str | None = None) -> tuple[Problem, ...]:
-        """A warning, if jobs are only in the copy. A write tells where it has `kept` that."""
-        if self.is_deleted:
-            code, message = "file-deleted", "the file was deleted, so the schedule starts empty"
-            hint = f"its jobs are in {kept}" if kept else "if that was not meant, call recover()"
-        elif self.dropped:
-            code, names = "sources-dropped", ", ".join(map(quoted, self.dropped))
-            message = f"another program rewrote the schedule without the jobs and pauses of {names}"
-            hint = f"sync them again; they are still in {kept or 'the last good copy'}"
-        else:
-            return ()
-        return (problem("warning", code, message, hint),)
+    @property
+    def is_deleted(self) -> bool:
+        """Whether the content was there once, and is gone."""
+        return self.stored.data is None and bool(self.losses)
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the data is exactly as the store writes it."""
+        return self.is_own_write or self.stored.data == self.parsed.document.encode()
+
+    def warnings(self, hint: str | None = None) -> tuple[Problem, ...]:
+        """A warning for each loss."""
+        return tuple(
+            problem("warning", loss.code, loss.message, hint or loss.remedy) for loss in self.losses
+        )
+
+
+_DELETED = Loss(
+    "file-deleted",
+    "the file was deleted, or its folder or link is gone, so the schedule starts empty",
+    "if that was not meant, call recover()",
+)
 
 
 class RevisionCache:
@@ -39,7 +64,7 @@ class RevisionCache:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._state: Revision | None = None
+        self._state: Revision | None = None  # never that of missing content
         self._damage: tuple[str, str] | None = None  # a revision, and what is wrong with it
 
     def latest(self) -> Revision:
@@ -48,9 +73,9 @@ class RevisionCache:
 
     def open(self, stored: Stored) -> Revision:
         """Parse `stored`, or raise DamagedStore."""
-        if stored.data is None:
-            return self._open_missing(stored)
         state, damage = self._state, self._damage
+        if stored.data is None:
+            return self._open_missing(stored, state)
         if state and state.stored.revision == stored.revision:
             return state
         if damage and damage[0] == stored.revision:
@@ -61,40 +86,51 @@ class RevisionCache:
         except DamagedStore as error:
             self._damage = stored.revision, str(error)
             raise self._damaged(str(error)) from None
-        self._state = state = Revision(stored, parsed, self._dropped(parsed))
+        state = Revision(stored, parsed)
+        copy = self._copy(stored.data)
+        before = None if copy == stored.data else self._parse_copy(copy, parsed.document)
+        if before and (losses := tuple(_dropped(before, parsed))):
+            if self._backend.load().revision != stored.revision:
+                return state  # the copy is of a later write
+            state = Revision(stored, parsed, losses, copy)
+        self._state = state
         return state
 
     def saved(self, stored: Stored, document: StoreDocument) -> None:
         """Remember our own write, which then needs no parsing."""
         self._state = Revision(stored, Parsed(document), is_own_write=True)
 
-    def good_copy(self) -> tuple[bytes, StoreDocument] | None:
-        """The backend's copy of the last write, if it is there and whole."""
-        copy = self._copy()
+    def restorable(self, stored: Stored) -> bytes | None:
+        """A whole copy to put in place of `stored`, which is damaged or missing."""
+        copy = self.open(stored).copy if stored.data is None else self._copy()
+        return copy if self._parse_copy(copy) else None
+
+    def _parse_copy(
+        self, copy: bytes | None, similar: StoreDocument | None = None
+    ) -> StoreDocument | None:
         try:
-            return (copy, read(copy, str(self._backend)).document) if copy else None
+            return read(copy, str(self._backend), similar).document if copy else None
         except DamagedStore:
             return None
 
-    def _copy(self) -> bytes | None:
+    def _copy(self, current: bytes | None = None) -> bytes | None:
         try:
+            if current and self._backend._is_being_saved(current):
+                return current
             return self._backend._last_good()
         except StoreError as error:
             if isinstance(error.__cause__, PermissionError):
                 return None  # whoever may read the file may lack the right to read its copy
             raise
 
-    def _open_missing(self, stored: Stored) -> Revision:
-        if self._backend._last_good() is None:
+    def _open_missing(self, stored: Stored, last_seen: Revision | None) -> Revision:
+        copy = self._backend._last_good() or (last_seen.stored.data if last_seen else None)
+        if copy is None:
             return Revision(stored, Parsed(StoreDocument()))
         # The very first write may have come between the two reads.
         if (again := self._backend.load()).data is not None:
             return self.open(again)
-        return Revision(stored, Parsed(StoreDocument()), is_deleted=True)
-
-    def _dropped(self, parsed: Parsed) -> tuple[str, ...]:
-        copy = None if parsed.is_ours else self.good_copy()
-        return tuple(sorted(copy[1].sources)) if copy else ()
+        return Revision(stored, Parsed(StoreDocument()), (_DELETED,), copy)
 
     def _damaged(self, reason: str) -> StoreError:
         other_way = (
@@ -106,3 +142,33 @@ class RevisionCache:
             f"{self._backend} is damaged: {reason}. Nothing was changed. Repair it by hand, or "
             f"{other_way}."
         )
+
+
+def _dropped(copy: StoreDocument, parsed: Parsed) -> Iterator[Loss]:
+    """What another program's rewrite left out."""
+    document, sources = parsed.document, [LOCAL, *copy.sources]
+    if copy.sources and not parsed.is_ours:
+        names, sources = _listed(sorted(copy.sources)), [LOCAL]
+        message = f"another program rewrote the schedule without the jobs and pauses of {names}"
+        hint = "sync them again; they are still in the last good copy"
+        yield Loss("sources-dropped", message, hint)
+    # A job that only slipped to the wrong place is kept, and has a warning of its own.
+    others = (*document.other_keys.values(), *document.other_own_keys.values())
+    elsewhere = b"\n".join(line.text for line in others)
+    jobs = [
+        name
+        for source in sources
+        for name in copy.entries(source)
+        if name not in document.entries(source)
+        and name not in SETTINGS
+        and not (elsewhere and key_text(name) in elsewhere)
+    ]
+    if jobs:
+        message = f"an editor or another program rewrote the schedule without {_listed(jobs)}"
+        hint = "if that was not meant, write them again; they are still in the last good copy"
+        yield Loss("jobs-dropped", message, hint)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(quoted, names[:_MOST_NAMES])) + more

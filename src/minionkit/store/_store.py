@@ -34,6 +34,11 @@ class _Plan(NamedTuple):
     draft: Draft
     changes: Changes
 
+    @property
+    def must_save(self) -> bool:
+        # Even a no-op would renew the last good copy, so it takes the path that backs that up.
+        return bool(self.changes or (self.state.losses and self.state.is_canonical))
+
 
 class ScheduleStore(Writer[Changes]):
     """A durable schedule, in a file or a Backend, that threads and processes may share.
@@ -55,7 +60,7 @@ class ScheduleStore(Writer[Changes]):
         self._validator = Validator(functions, whens)
         self._revisions = RevisionCache(self._backend)
         self._builder = ScheduleBuilder(self._validator)
-        self._schedule: StoredSchedule | None = None
+        self._last_read: tuple[object, StoredSchedule] | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._backend}>"
@@ -66,12 +71,13 @@ class ScheduleStore(Writer[Changes]):
         Invalid jobs are left out and reported in `problems`. Raises DamagedStore or StoreError.
         """
         state = self._revisions.latest()
-        schedule, revision = self._schedule, state.stored.revision
-        if schedule is None or schedule.revision != revision:
-            notes = state.loss()
-            self._schedule = schedule = self._builder.build(state.parsed, revision, notes)
-            self._warn(notes)
-        return schedule
+        last, key = self._last_read, (state.stored.revision, state.losses)
+        if last is None or last[0] != key or self._builder.has_new_functions():
+            warnings = state.warnings()
+            schedule = self._builder.build(state.parsed, state.stored.revision, warnings)
+            self._last_read = last = key, schedule
+            self._warn(warnings)
+        return last[1]
 
     @contextmanager
     def transaction(
@@ -117,14 +123,14 @@ class ScheduleStore(Writer[Changes]):
         with backend._lock():
             if backend.load().revision != stored.revision:
                 return None
-            if (copy := self._revisions.good_copy()) is None:
+            if (copy := self._revisions.restorable(stored)) is None:
                 raise DamagedStore(
                     f"{backend} is damaged, and there is no good copy to restore; nothing was "
                     "changed. Repair it by hand, or move it away to start with an empty schedule."
                 )
             data = stored.data
             with nullcontext() if data is None else backend._backing_up(data, "damaged") as kept:
-                if backend.save(copy[0], expected=stored.revision) is None:
+                if backend.save(copy, expected=stored.revision) is None:
                     return None
         where = f" The damaged content is at {kept}." if kept else ""
         message = f"Restored the last acknowledged write to {backend}.{where}"
@@ -138,12 +144,12 @@ class ScheduleStore(Writer[Changes]):
         plan = self._plan(edits, expected)
         if dry_run:
             return plan.changes
-        with self._backend._lock() if plan.changes else nullcontext():
+        with self._backend._lock() if plan.must_save else nullcontext():
             delays = self._retry_delays()
-            while (changes := self._save(plan) if plan.changes else self._fence(plan)) is None:
+            while (changes := self._save(plan) if plan.must_save else self._fence(plan)) is None:
                 next(delays)
                 plan = self._plan(edits, expected)
-        if not changes:
+        if not plan.must_save:
             self._make_durable(plan.state)
         self._warn(changes.warnings)
         return changes
@@ -165,11 +171,15 @@ class ScheduleStore(Writer[Changes]):
         state, draft, changes = plan
         data = draft.document.encode()
         with ExitStack() as kept:
-            notes = tuple(self._set_aside(state, kept))
+            notes = tuple(self._back_up(state, kept))
             revision = self._backend.save(data, expected=state.stored.revision)
         if revision is None:
             return None
         self._revisions.saved(Stored(data, revision), draft.document)
+        if lost := self._backend._lost_properties():
+            message = f"replacing the file could not keep its {', '.join(sorted(lost))}"
+            hint = "restore that by hand if it matters"
+            notes += (problem("warning", "property-lost", message, hint),)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
 
     def _fence(self, plan: _Plan) -> Changes | None:
@@ -180,11 +190,10 @@ class ScheduleStore(Writer[Changes]):
 
     def _make_durable(self, state: Revision) -> None:
         """A no-op write may be a retry of a write that crashed before fsync, so fsync now."""
-        data = state.stored.data
-        if data and (state.is_own_write or data == state.parsed.document.encode()):
-            self._backend._make_durable(data)
+        if state.stored.data and state.is_canonical:
+            self._backend._make_durable(state.stored.data)
 
-    def _set_aside(self, state: Revision, kept: ExitStack) -> Iterator[Problem]:
+    def _back_up(self, state: Revision, kept: ExitStack) -> Iterator[Problem]:
         """Keep whatever overwriting `state` would lose, and return a warning for each."""
         backend = self._backend
         if state.stored.data and (loss := state.parsed.would_lose):
@@ -192,8 +201,10 @@ class ScheduleStore(Writer[Changes]):
             message = f"the text was rewritten with one job a line, and {loss}"
             hint = f"the original is at {where}" if where else "keep an annotated copy of your own"
             yield problem("warning", "original-kept", message, hint)
-        if state.loss() and (copy := backend._last_good()):
-            yield from state.loss(kept.enter_context(backend._backing_up(copy, "dropped")))
+        if state.copy:
+            where = kept.enter_context(backend._backing_up(state.copy, "dropped"))
+            found = f"they are in {where}" if where else "this backend keeps no copy"
+            yield from state.warnings(f"write the jobs again if that was not meant; {found}")
 
     def _retry_delays(self) -> Iterator[None]:
         """Each step waits before another try. Raises Conflict when the time is up."""

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._internal import problem
-from minionkit.jobs import InvalidJob, Job
+from minionkit.jobs import InvalidJob, Job, Problem
 from minionkit.store._format.document import INTERNAL, home_of, is_source_name
 from minionkit.store._merge import Draft
 from minionkit.store._results import Changes
@@ -27,19 +27,21 @@ class Writer(ABC, Generic[_Result]):
     @abstractmethod
     def _submit(self, edit: Edit) -> _Result: ...
 
-    def _accept(self, entries: list[tuple[str, Any]], *, settings: bool = True) -> Accepted:
+    def _accept(self, check: Callable[[Validator], Accepted]) -> Accepted:
         try:
-            return self._validator.accept(entries, settings=settings)
+            accepted = check(self._validator)
+            if not (accepted.bad_names and any(found.key == "when" for found in accepted.problems)):
+                return accepted
         except InvalidJob as error:
             if all(found.key != "when" for found in error.problems):
                 raise
         # The time may be an alias that the file defines. Only then is the file read this early.
         document = self._revisions.latest().parsed.document
-        return self._validator.for_document(document).accept(entries, settings=settings)
+        return check(self._validator.for_document(document))
 
     def put(self, name: str, spec: Mapping[str, Any] | Job) -> _Result:
         """Add or replace one job: an internal one if `name` starts with `__`, else a local one."""
-        accepted = self._accept([(name, spec)], settings=False)
+        accepted = self._accept(lambda rules: rules.accept([(name, spec)], settings=False))
         return self._submit(lambda draft: draft.put(accepted))
 
     def remove(self, name: str) -> _Result:
@@ -56,17 +58,34 @@ class Writer(ABC, Generic[_Result]):
         own_copy = {name: copy_patch(patch) for name, patch in patches.items()}
         return self._submit(lambda draft: draft.merge(own_copy))
 
-    def sync(self, source: str, jobs: Mapping[str, Any]) -> _Result:
+    def sync(self, source: str, jobs: Mapping[str, Any], *, partial: bool = False) -> _Result:
         """Make one source hold exactly `jobs`, and touch no other.
 
-        Settings among `jobs` are the schedule's if the source is local. Otherwise they apply to
-        that source's jobs alone.
+        Args:
+            source: "local", "internal", or a name of your choice, such as "pillar".
+            jobs: Names and specs. Settings among them are the schedule's if the source is
+                local, and otherwise apply to that source's jobs alone.
+            partial: Apply the good jobs even if some are bad. A bad job is stored in place of
+                its old version, is listed in `Changes.set_aside`, and runs once it is valid.
+
+        Raises:
+            InvalidJob: An entry is bad, and `partial` is false.
         """
         if not is_source_name(source):
             raise UsageError(f"a source needs a short name such as 'pillar', not {quoted(source)}")
         _check_mapping("sync", jobs)
-        _check_belonging(source, jobs)
-        accepted = self._accept(list(jobs.items()))
+        foreign = [name for name in jobs if (home_of(name) == INTERNAL) != (source == INTERNAL)]
+        refusals = [_wrong_source(source, name) for name in foreign]
+        if partial:
+            skip = set(foreign)
+            own = {name: spec for name, spec in jobs.items() if name not in skip}
+            accepted = self._accept(lambda rules: rules.accept_partly(own))
+            accepted.bad_names.extend(foreign)
+            accepted.problems.extend(refusals)
+        elif refusals:
+            raise InvalidJob(refusals)
+        else:
+            accepted = self._accept(lambda rules: rules.accept(jobs.items()))
         return self._submit(lambda draft: draft.sync(source, accepted))
 
     def pause(self, name: str) -> _Result:
@@ -124,10 +143,7 @@ def _check_mapping(method: str, value: object) -> None:
         )
 
 
-def _check_belonging(source: str, jobs: Mapping[str, Any]) -> None:
-    foreign = [name for name in jobs if (home_of(name) == INTERNAL) != (source == INTERNAL)]
-    if not foreign:
-        return
+def _wrong_source(source: str, name: object) -> Problem:
     if source == INTERNAL:
         message = "the source 'internal' holds only names that start with '__'"
         hint = "rename it, or write it to another source"
@@ -136,6 +152,4 @@ def _check_belonging(source: str, jobs: Mapping[str, Any]) -> None:
             f"a name that starts with '__' is internal, so not for the source {quoted(source)}"
         )
         hint = "rename it, or write it with put() or sync('internal', ...)"
-    raise InvalidJob(
-        [problem("error", "wrong-source", message, hint, str(name)) for name in foreign]
-    )
+    return problem("error", "wrong-source", message, hint, str(name))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -22,10 +23,12 @@ from minionkit.store._format.salt_spelling import copy_data, job_spelling, setti
 
 
 class Accepted(NamedTuple):
-    """Valid entries, ready to store, and their warnings."""
+    """Entries that are ready to store, and their problems. Only a partial sync has bad ones."""
 
-    lines: Entries
-    warnings: list[Problem]
+    lines: Entries  # valid, at least for an agent that has their functions
+    problems: list[Problem]
+    bad_names: list[Any]
+    malformed: Entries  # invalid for any agent, and kept as they were given
 
 
 class Validator:
@@ -47,17 +50,36 @@ class Validator:
 
     def accept(self, entries: Collection[tuple[str, Any]], *, settings: bool = True) -> Accepted:
         """Check all of `entries`, and raise InvalidJob with every problem if any is refused."""
-        lines: Entries = {}
-        problems: list[Problem] = []
+        accepted = self._check(entries, settings)
+        if accepted.bad_names:
+            raise InvalidJob(sorted(accepted.problems, key=lambda each: each.severity != "error"))
+        return accepted
+
+    def accept_partly(self, entries: Mapping[str, Any]) -> Accepted:
+        """Check all of `entries`, and make lines of the bad ones too if they can be stored."""
+        accepted = self._check(entries.items(), True)
+        bad = [(name, entries[name]) for name in accepted.bad_names]
+        elsewhere = Validator(None, self.whens)._check(bad, True)
+        accepted.lines.update(elsewhere.lines)
+        unnamed = {found.job for found in elsewhere.problems if found.code == "bad-name"}
+        for name in elsewhere.bad_names:
+            if isinstance(name, str) and name not in unnamed:
+                with suppress(BadValue):  # the draft reports an entry that has no line
+                    line = make_line(str.__str__(name), copy_data(entries[name]))
+                    accepted.malformed[line.key] = line
+        return accepted
+
+    def _check(self, entries: Collection[tuple[str, Any]], settings: bool) -> Accepted:
+        accepted = Accepted({}, [], [], {})
         for name, value in entries:
             is_setting = settings and name in SETTINGS
             line, found = (self._setting_line if is_setting else self._job_line)(name, value)
-            problems += found
+            accepted.problems.extend(found)
             if line:
-                lines[line.key] = line
-        if len(lines) < len(entries):
-            raise InvalidJob(sorted(problems, key=lambda each: each.severity != "error"))
-        return Accepted(lines, problems)
+                accepted.lines[line.key] = line
+            else:
+                accepted.bad_names.append(name)
+        return accepted
 
     def _job_line(self, name: str, spec: Any) -> tuple[Line | None, tuple[Problem, ...]]:
         job, problems = check_job(name, spec, functions=self.functions, whens=self.whens)
@@ -68,6 +90,16 @@ class Validator:
         if any(each.severity == "error" for each in problems):
             return None, problems
         return make_line(str.__str__(name), setting_spelling(name, value, settings)), problems
+
+
+def is_equal_job(old: Line, new: Line) -> bool:
+    """Whether storing `new` would only spell `old` in another way, as by writing a default out."""
+    # With no aliases, since a time and an alias for it may not stay equal.
+    job, problems = check_job(old.key, old.value, functions=None, whens=None)
+    if job is None or job_spelling(old.value, job) != old.value:  # Salt misreads the old one
+        return False
+    other, other_problems = check_job(new.key, new.value, functions=None, whens=None)
+    return job == other and len(problems) <= len(other_problems)
 
 
 def copy_patch(patch: object) -> object:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import attrs
+import yaml as pyyaml
 
 from minionkit._messages import quoted
 from minionkit.formats import FormatError
@@ -34,6 +35,8 @@ LOCAL, INTERNAL = "local", "internal"
 VERSION = 1
 
 _HEAD, _TAIL = f"{STORE_HEAD}\n".encode(), f"{STORE_END}\n".encode()
+# What a backend loads in place of content that is too large to read.
+OVERSIZED = b"\0oversized\0"
 STAMP = b"# write "
 _STAMP_LINE = re.compile(STAMP + rb"([0-9a-f]{16}(?: [0-9a-f]{16} (?:[0-9a-f]{2})*)?)\n")
 
@@ -46,7 +49,7 @@ class StoreDocument:
 
     schedule: Entries = attrs.Factory(dict)  # what Salt sees: settings, local and internal jobs
     sources: dict[str, Entries] = attrs.Factory(dict)
-    paused: dict[str, frozenset[Any]] = attrs.Factory(dict)
+    paused: dict[str, set[Any]] = attrs.Factory(dict)
     other_keys: Entries = attrs.Factory(dict)
     other_own_keys: Entries = attrs.Factory(dict)  # unknown keys under `minionkit:`
 
@@ -114,6 +117,8 @@ class Parsed:
             return "its comments cannot be kept"
         if self.yaml and any(path[0] == "schedule" for path in self.yaml.base60):
             return "its unquoted times, which Salt read as numbers, are now quoted"
+        if self.yaml and not self.yaml.is_json and _has_aliases(self.yaml.text):
+            return "its aliases are written out in full"
         return None
 
     def line(self, *path: object) -> int | None:
@@ -127,6 +132,11 @@ class Parsed:
     def _line_numbers(self) -> dict[tuple[Any, ...], int]:
         paths = walk(self.layout or self.document.tree())
         return {path: number for number, path in enumerate(paths, start=2)}
+
+
+def _has_aliases(text: str) -> bool:
+    events = pyyaml.parse(text, getattr(pyyaml, "CSafeLoader", pyyaml.SafeLoader))
+    return "*" in text and any(isinstance(event, pyyaml.AliasEvent) for event in events)
 
 
 def home_of(name: object) -> str:
@@ -149,6 +159,8 @@ def split_stamp(data: bytes) -> tuple[bytes, list[bytes]]:
 def read(data: bytes, label: str, earlier: StoreDocument | None = None) -> Parsed:
     """Parse stored text, reusing the unchanged lines of `earlier`. Raises DamagedStore(reason)."""
     known = {line.text: line for line in earlier.lines()} if earlier else {}
+    if data == OVERSIZED:
+        raise DamagedStore(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     data = split_stamp(data)[0]
     if data.startswith(_HEAD) and data.endswith(_TAIL):
         layout = read_lines(data[len(_HEAD) : -len(_TAIL)], known)
@@ -264,11 +276,11 @@ def _or_empty(node: object) -> object:
     return {} if node is None else node
 
 
-def _names(node: object) -> frozenset[Any]:
+def _names(node: object) -> set[Any]:
     names = _value(node)
     if not isinstance(names, list) or any(isinstance(name, dict | list) for name in names):
         raise DamagedStore("`paused:` does not give each source a list of names")
-    return frozenset(names)
+    return set(names)
 
 
 def _mapping(node: object, key: str) -> Mapping[Any, Any]:

@@ -47,6 +47,11 @@ def make_line(key: object, value: object) -> Line:
     return Line(key, value, _pair(key, value).encode())
 
 
+def key_text(key: object) -> bytes:
+    """How a line, or a mapping within one, writes `key`."""
+    return f"{_flow(key)}: ".encode()
+
+
 def _pair(key: object, value: object) -> str:
     name = _flow(key)
     if len(name) > _LONGEST_KEY:
