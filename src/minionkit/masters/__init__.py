@@ -2,6 +2,7 @@
 
 from minionkit.masters._actions import Cancel, Close, Dial, Lookup, Ping
 from minionkit.masters._async_connector import AsyncConnector
+from minionkit.masters._backoff import RetryAfter
 from minionkit.masters._connector import Connector
 from minionkit.masters._endpoints import Endpoint, Master
 from minionkit.masters._events import (
@@ -39,6 +40,7 @@ __all__ = [
     "PingMissed",
     "Policy",
     "Reason",
+    "RetryAfter",
     "SaltSetup",
     "Shuffled",
     "State",

@@ -9,10 +9,15 @@ from minionkit.masters._endpoints import Endpoint
 
 @attrs.frozen(eq=False)
 class Lookup:
-    """Resolve `name`, for SRV records if `srv`. The result is the resolver's answer."""
+    """Resolve `name`, for SRV records if `srv`. The result is the resolver's answer.
+
+    An `early` lookup comes before the TTL has ended, because every address has failed. It should
+    go past the cache, if the resolver can do that.
+    """
 
     name: str
     srv: bool
+    early: bool = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen(eq=False)

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 from minionkit import _checks
 from minionkit.errors import UsageError
 from minionkit.masters import _connector_core
 from minionkit.masters._actions import Call, Cancel, Close, Dial, Lookup, Ping
-from minionkit.masters._connector_core import CLOSE_TIMEOUT, Watch
+from minionkit.masters._connector_core import CLOSE_TIMEOUT, Watch, is_forked
 from minionkit.masters._endpoints import Endpoint
 from minionkit.masters._events import Event
 from minionkit.masters._selector import MasterSelector
@@ -24,7 +25,8 @@ class AsyncConnector(Generic[L]):
     """`Connector` for asyncio: `dial`, `ping` and `watch` are async, and `close` may be.
 
     A call that outlasts its timeout is cancelled, and so is `watch` when its link is closed.
-    `on_event` is a plain function. Only `report_broken` may be called from other threads.
+    `on_event` is a plain function. `report_broken` and `set_masters` may be called from other
+    threads, and `stop` may be awaited in another thread's loop.
     """
 
     def __init__(
@@ -41,14 +43,16 @@ class AsyncConnector(Generic[L]):
         _connector_core.check_functions(
             allow_async=True, dial=dial, ping=ping, close=close, watch=watch, on_event=on_event
         )
-        self._selector, self._resolver = selector, _connector_core.claim(selector, resolver)
+        self._resolver = _connector_core.claim(selector, resolver, self._wake)
+        self._selector = selector
         self._dial, self._ping, self._close, self._watch = dial, ping, close, watch
-        self._announce = _connector_core.Announcer(selector, on_event, catch=Exception)
+        self._announce = _connector_core.Announcer(selector, on_event)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: dict[Call | Watch, asyncio.Task[Any]] = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._stopping = False
+        self._pid: int | None = None
 
     async def __aenter__(self) -> "AsyncConnector[L]":
         await self.start()
@@ -60,13 +64,13 @@ class AsyncConnector(Generic[L]):
     @property
     def links(self) -> tuple[L, ...]:
         """The links in use now, to send on. Only `AllActive` has more than one."""
-        return self._selector.links
+        return () if is_forked(self._pid) else self._selector.links
 
     async def start(self) -> None:
         """Begin connecting, and return at once."""
         if self._loop or self._stopping:
             raise UsageError(_connector_core.ALREADY_STARTED)
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
         self._loop.call_soon(self._step, self._loop)
 
     async def wait(self, timeout: float | None = None) -> L:
@@ -75,6 +79,7 @@ class AsyncConnector(Generic[L]):
             timeout = _checks.seconds("timeout", timeout, allow_zero=True)
         began, expired = asyncio.get_running_loop().time(), False
         while not self.links:
+            self._refuse_if_forked()
             if self._stopping or not self._loop:
                 raise UsageError(_connector_core.NOT_RUNNING)
             if timeout is not None and expired:
@@ -90,23 +95,46 @@ class AsyncConnector(Generic[L]):
 
     def report_broken(self, link: L, error: BaseException | None = None) -> None:
         """Fail over now, because your own code found `link` dead. Harmless if late or repeated."""
-        if self._loop:
-            with contextlib.suppress(RuntimeError):  # the loop has closed, and the link with it
-                self._loop.call_soon_threadsafe(self._broken, self._loop, link, error)
+        self._call_soon(self._broken, link, error)
+
+    def set_masters(self, masters: str | Iterable[str]) -> None:
+        """Replace the list, as `MasterSelector.set_masters` does. It is not awaited."""
+        self._refuse_if_forked()
+        self._selector.set_masters(masters)
 
     def status(self) -> Status:
         """A snapshot of every address: its state, its last error and what happens next."""
+        self._refuse_if_forked()
         return self._selector.status()
 
     async def stop(self) -> None:
         """Cancel what is running and close every link, waiting two seconds at most."""
+        loop = self._loop
+        if is_forked(self._pid):
+            return
+        if loop and loop.is_running() and loop is not asyncio.get_running_loop():
+            stopped = asyncio.run_coroutine_threadsafe(self.stop(), loop)
+            await asyncio.wait([asyncio.wrap_future(stopped)], timeout=CLOSE_TIMEOUT)
+            return
         self._stopping = True
         self._selector.stop()
-        if loop := self._loop:
+        if loop:
             self._step(loop)
             deadline = loop.time() + CLOSE_TIMEOUT
             while self._tasks and loop.time() < deadline:
                 await asyncio.wait(self._tasks.values(), timeout=deadline - loop.time())
+
+    def _refuse_if_forked(self) -> None:
+        if is_forked(self._pid):
+            raise UsageError(_connector_core.FORKED)
+
+    def _wake(self) -> None:
+        self._call_soon(self._step)
+
+    def _call_soon(self, method: Callable[..., None], *args: object) -> None:
+        if self._loop and not is_forked(self._pid):
+            with contextlib.suppress(RuntimeError):  # the loop has closed, and the links with it
+                self._loop.call_soon_threadsafe(method, self._loop, *args)
 
     def _broken(
         self, loop: asyncio.AbstractEventLoop, link: L, error: BaseException | None
@@ -116,6 +144,8 @@ class AsyncConnector(Generic[L]):
 
     def _step(self, loop: asyncio.AbstractEventLoop) -> None:
         for step in self._selector.due():
+            if is_forked(self._pid):  # checked each time, since on_event may fork
+                return
             if isinstance(step, Call):
                 self._begin(loop, step)
             elif not isinstance(step, Cancel):
@@ -155,32 +185,47 @@ class AsyncConnector(Generic[L]):
             limit = loop.call_later(CLOSE_TIMEOUT, task.cancel)
             task.add_done_callback(lambda _: limit.cancel())
 
-    async def _call(self, call: Call | Watch) -> Any:
-        match call:
-            case Ping():
-                return await self._ping(call.link, call.timeout)
-            case Dial():
-                return await self._dial(call.endpoint, call.timeout)
-            case Watch() if self._watch:
-                return await self._watch(call.link)
-            case Close():
-                closing = self._close(call.link)
-                return await closing if inspect.isawaitable(closing) else None
-            case Lookup(srv=True):
-                return await self._resolver.resolve_srv_async(call.name)
-            case Lookup():
-                return await self._resolver.resolve_async(call.name)
+    async def _call(self, call: Call | Watch) -> tuple[Any, BaseException | None]:
+        """The result or the error. A task that raised SystemExit would stop the whole loop."""
+        try:
+            match call:
+                case Ping():
+                    return await self._ping(call.link, call.timeout), None
+                case Dial():
+                    return await self._dial(call.endpoint, call.timeout), None
+                case Watch():
+                    return (await self._watch(call.link) if self._watch else None), None
+                case Close():
+                    closing = self._close(call.link)
+                    return (await closing if inspect.isawaitable(closing) else None), None
+                case Lookup():
+                    resolver = self._resolver
+                    resolve = resolver.resolve_srv_async if call.srv else resolver.resolve_async
+                    _connector_core.expire_if_early(resolver, call)
+                    return await resolve(call.name), None
+        except BaseException as error:
+            if _was_cancelled(error) or _connector_core.may_be_ctrl_c(error):
+                raise
+            return None, _connector_core.as_failure(call, error)
 
     def _finish(self, call: Call | Watch, task: "asyncio.Task[Any]") -> None:
         del self._tasks[call]
-        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        escaped = asyncio.CancelledError() if task.cancelled() else task.exception()
+        result, error = task.result() if escaped is None else (None, escaped)
         if error is not None:
             _connector_core.note_failure(self._selector, call, error)
-        result = task.result() if error is None else None
         if not isinstance(call, Watch):
             self._selector.finish(call, result, error=error)
         elif not task.cancelled():
             self._selector.report_broken(call.link, error)
-        if isinstance(call, Dial) and error is None and self._watch:
+        if isinstance(call, Dial) and error is None and self._watch and not is_forked(self._pid):
             self._begin(task.get_loop(), Watch(call.endpoint, result))
         self._step(task.get_loop())
+
+
+def _was_cancelled(error: BaseException) -> bool:
+    """Whether the current task was told to cancel, and did not just raise CancelledError."""
+    if not isinstance(error, asyncio.CancelledError):
+        return False
+    cancelling = getattr(asyncio.current_task(), "cancelling", None)  # Python 3.10 cannot tell
+    return cancelling is None or bool(cancelling())

@@ -3,6 +3,9 @@
 import asyncio
 import inspect
 import logging
+import os
+import signal
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,20 +13,25 @@ import attrs
 
 from minionkit import _checks
 from minionkit._messages import quoted
+from minionkit._threads import start_thread
+from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
-from minionkit.masters._actions import Call, Close, Lookup
+from minionkit.masters._actions import Call, Close, Lookup, Ping
 from minionkit.masters._endpoints import Endpoint
 from minionkit.masters._events import Connected, Disconnected, Event, Reason
 from minionkit.masters._links import TIMEOUTS
-from minionkit.masters._selector import MasterSelector
+from minionkit.masters._selector import MasterSelector, attach, clock_of, label_of
 from minionkit.resolver import Resolver
+from minionkit.resolver._internal import shared_resolver
 
 log = logging.getLogger("minionkit.masters")
 
 CLOSE_TIMEOUT = 2.0
 NOT_RUNNING = "the connector is not running: wait inside `with`, or after start()"
+FORKED = "the connector belongs to the parent process: make a new one after a fork"
 ALREADY_STARTED = "a connector starts only once: make a new one, with a new selector"
 
+_LOSSES = (Reason.BROKEN, Reason.SILENT, Reason.RETRY_AFTER)
 # Errors that networks and masters cause. Any other may be a bug, so its traceback is logged.
 _EXPECTED = (OSError, EOFError, MinionkitError, asyncio.CancelledError, *TIMEOUTS)
 
@@ -36,16 +44,64 @@ class Watch:
     link: Any = attrs.field(repr=False)
 
 
-def claim(selector: MasterSelector, resolver: Resolver | None) -> Resolver:
-    """Claim a selector, which two connectors could not share, and return the resolver to use."""
+def claim(
+    selector: MasterSelector, resolver: Resolver | None, wake: Callable[[], None]
+) -> Resolver:
+    """Attach a connector to its selector, and return the resolver to use."""
     if not isinstance(selector, MasterSelector):
         raise UsageError(f"selector must be a MasterSelector, not {quoted(selector)}")
     if resolver is not None and not hasattr(resolver, "resolve"):
         raise UsageError(f"resolver must be a Resolver, not {quoted(resolver)}")
-    if selector._has_connector:
-        raise UsageError("this selector already has a connector: make a selector for each")
-    selector._has_connector = True
-    return resolver or Resolver(clock=selector._clock)
+    attach(selector, wake=wake, in_background=_PolicyThread(clock_of(selector), wake))
+    return resolver or shared_resolver(clock_of(selector))
+
+
+@attrs.frozen
+class _PolicyThread:
+    """Calls the application's policy in a thread, and then wakes the connector."""
+
+    clock: Clock
+    wake: Callable[[], None]
+
+    def __call__(self, call: Callable[[], None]) -> None:
+        def work() -> None:
+            call()
+            self.wake()
+
+        try:
+            start_thread(self.clock, work, name="minionkit-policy")
+        except RuntimeError:  # the process is out of threads, so run it in this one
+            work()
+
+
+def is_forked(started_in: int | None) -> bool:
+    """Whether this is a child of the process that started a connector.
+
+    A child shares its parent's sockets and has none of its threads, so it must touch nothing.
+    """
+    return started_in is not None and started_in != os.getpid()
+
+
+def expire_if_early(resolver: Resolver, lookup: Lookup) -> None:
+    """Get an early lookup past the cache. A resolver of the application's may have no `expire`."""
+    if lookup.early and (expire := getattr(resolver, "expire", None)):
+        expire(lookup.name)
+
+
+def may_be_ctrl_c(error: BaseException) -> bool:
+    """Whether the user may have caused this error at the keyboard: then it must not be caught."""
+    return (
+        isinstance(error, KeyboardInterrupt)
+        and threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+
+
+def as_failure(call: Call | Watch, error: BaseException) -> BaseException:
+    """The error to report for a call that nobody cancelled, though it may raise CancelledError."""
+    if isinstance(error, asyncio.CancelledError) and not isinstance(call, Ping):
+        return ConnectionAbortedError(f"{type(call).__name__.lower()} raised CancelledError")
+    return error
 
 
 def check_functions(*, allow_async: bool, **functions: object) -> None:
@@ -58,27 +114,28 @@ def check_functions(*, allow_async: bool, **functions: object) -> None:
 
 @attrs.define
 class Announcer:
-    """Logs each event and passes it to `on_event`, logging errors of the type `catch`."""
+    """Logs each event and passes it to `on_event`, logging whatever that raises."""
 
     selector: MasterSelector
     on_event: Callable[[Event], object] | None
-    catch: type[BaseException]
     is_first: bool = True
 
     def __call__(self, event: Event) -> None:
-        label = self.selector._label
+        label = label_of(self.selector)
         log.log(_level(event, is_first=self.is_first), "%s%s", label, event)
         self.is_first = False
         try:
             if self.on_event:
                 self.on_event(event)
-        except (self.catch, asyncio.CancelledError):
+        except BaseException as error:
+            if may_be_ctrl_c(error):
+                raise
             log.exception("%son_event failed on: %s", label, event)
 
 
 def _level(event: Event, *, is_first: bool) -> int:
     """The start of an outage is a warning. The retries that follow are not."""
-    if isinstance(event, Disconnected) and event.reason in (Reason.BROKEN, Reason.SILENT):
+    if isinstance(event, Disconnected) and event.reason in _LOSSES:
         return logging.WARNING
     if isinstance(event, Connected | Disconnected):
         return logging.INFO
@@ -88,7 +145,7 @@ def _level(event: Event, *, is_first: bool) -> int:
 def note_failure(selector: MasterSelector, call: Call | Watch, error: BaseException) -> None:
     """Log what no event shows: the traceback of a likely bug, and a close that failed."""
     target = call.name if isinstance(call, Lookup) else call.endpoint
-    what = f"{selector._label}{type(call).__name__.lower()} of {target}"
+    what = f"{label_of(selector)}{type(call).__name__.lower()} of {target}"
     if not isinstance(error, _EXPECTED):
         log.error("%s raised an unexpected error", what, exc_info=error)
         return
@@ -96,5 +153,5 @@ def note_failure(selector: MasterSelector, call: Call | Watch, error: BaseExcept
         log.debug("%s failed: %r", what, error)
     # Errors are kept for the status, and their frames would keep half-made connections open.
     cause: BaseException | None = error
-    while cause and cause.__traceback__:
+    while cause is not None and cause.__traceback__:
         cause.__traceback__, cause = None, cause.__cause__ or cause.__context__

@@ -46,5 +46,8 @@ def socket_of(endpoint: Endpoint) -> Socket:
 
 def describe(error: BaseException) -> str:
     """An error in one short line. Its text may come from the network, so it is made safe."""
-    text = printable(str(error)[:300])
+    try:
+        text = printable(str(error)[:300])
+    except Exception as failure:
+        text = f"(its __str__ raised {type(failure).__name__})"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

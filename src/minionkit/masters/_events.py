@@ -18,6 +18,8 @@ class Reason(str, enum.Enum):
     BROKEN = "broken"  # a ping or the application found the link broken
     SILENT = "silent"  # too many pings in a row went unanswered
     STOPPED = "stopped"
+    NEW_LIST = "new list"  # set_masters() has removed the old master
+    RETRY_AFTER = "retry after"  # the master has sent the agent away
 
     def __str__(self) -> str:
         return self.value

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping
-from minionkit.masters._backoff import History, Jitter
+from minionkit.masters._backoff import History, Jitter, RetryAfter
 from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import (
     AttemptFailed,
@@ -25,7 +25,9 @@ from minionkit.masters._timings import Timings
 # Three distinct classes before Python 3.11.
 TIMEOUTS = (TimeoutError, asyncio.TimeoutError, concurrent.futures.TimeoutError)
 # Calls that never return each hold a thread, so an address with this many gets no more.
-_MAX_STUCK_CALLS = 8
+MAX_STUCK_CALLS = 8
+# The same for all the addresses of a master, since a name can give new ones without end.
+MAX_CALLS_PER_MASTER = 128
 
 Step = Call | Cancel | Event
 
@@ -49,6 +51,10 @@ class Link:
     answers_on_trial: int = 0
     misses: int = 0
     reason: Reason | None = None
+    unlisted: bool = False  # set_masters() has removed its master
+    pinged_at: float = 0.0
+    first_answer_at: float = 0.0
+    rtt: float | None = None
 
 
 class Links:
@@ -61,17 +67,18 @@ class Links:
         self.changed = True  # the planner must run again
         self._running: dict[Dial | Ping | Close, Link | None] = {}
         self._timings = timings
-        self._jitter = Jitter(rng)
+        self._rng, self._jitter = rng, Jitter(rng)
 
-    def dial(self, endpoint: Endpoint, now: float) -> Link:
+    def dial(self, endpoint: Endpoint, master: Master, now: float) -> Link:
         timeout, socket = self._timings.connect_timeout, socket_of(endpoint)
-        link = self.open[socket] = Link(endpoint, endpoint.master, now, now + timeout)
-        self.histories[socket].tried = now
-        if self._stuck(socket) < _MAX_STUCK_CALLS:
-            self._start(link, Dial(endpoint, timeout))
-        else:
+        link = self.open[socket] = Link(endpoint, master, now, now + timeout)
+        history = self.histories[socket]
+        history.tried, history.waived = now, False
+        if stuck := self._too_many_calls(endpoint):
             advice = "earlier calls have not returned: dial, ping and close must keep to a timeout"
-            self.fail(link, TimeoutError(f"{_MAX_STUCK_CALLS} {advice}"), now)
+            self.fail(link, TimeoutError(f"{stuck} {advice}"), now)
+        else:
+            self._start(link, Dial(endpoint, timeout))
         return link
 
     def use(self, link: Link, reason: Reason) -> None:
@@ -96,9 +103,14 @@ class Links:
         """Close a link, and back off from its address."""
         history = self.histories[socket_of(link.endpoint)]
         history.failures, history.error = history.failures + 1, error
-        history.jitter = self._jitter.after(history.failures)
+        history.failed_as, history.jitter = link.endpoint, self._jitter.after(history.failures)
+        if isinstance(error, RetryAfter):
+            history.send_away(error, now, self._rng)
+            reason = Reason.RETRY_AFTER
         if link.answers:
             history.tried = now
+        else:
+            history.turn += 1
         if link.answers == 1:
             history.false_starts += 1
         if link.reason:
@@ -131,6 +143,9 @@ class Links:
         if self.open.get(socket_of(link.endpoint)) is not link:
             if isinstance(call, Dial) and error is None:
                 self._close(link)
+            elif isinstance(error, RetryAfter):  # late, but the master still means it
+                self.histories[socket_of(link.endpoint)].send_away(error, now, self._rng)
+                self.changed = True
         elif isinstance(call, Ping):
             self._pinged(link, call, result, error, now)
         elif error is None:
@@ -185,6 +200,9 @@ class Links:
 
     def _answered(self, link: Link, now: float) -> None:
         link.unanswered, link.misses, link.answers = False, 0, link.answers + 1
+        link.rtt = now - link.pinged_at
+        if link.answers == 1:
+            link.first_answer_at = now
         if link.answers == 1 or link.extended:
             link.deadline = now + self._timings.heartbeat
         self.histories[socket_of(link.endpoint)].answered(link.answers)
@@ -193,6 +211,7 @@ class Links:
 
     def _ping(self, link: Link, now: float) -> None:
         if link.deadline > now:
+            link.pinged_at = now
             self._start(link, Ping(link.endpoint, link.handle, link.deadline - now))
 
     def _start(self, link: Link, call: Dial | Ping) -> None:
@@ -204,7 +223,13 @@ class Links:
         self._running[close] = None
         self.steps.append(close)
 
-    def _stuck(self, socket: Socket) -> int:
-        if len(self._running) < _MAX_STUCK_CALLS:
+    def _too_many_calls(self, endpoint: Endpoint) -> int:
+        """The limit on unfinished calls that a dial of `endpoint` would pass, or 0."""
+        if len(self._running) < MAX_STUCK_CALLS:
             return 0
-        return sum(socket_of(call.endpoint) == socket for call in self._running)
+        busy = [call.endpoint for call in self._running]
+        if sum(socket_of(each) == socket_of(endpoint) for each in busy) >= MAX_STUCK_CALLS:
+            return MAX_STUCK_CALLS
+        if sum(each.master == endpoint.master for each in busy) >= MAX_CALLS_PER_MASTER:
+            return MAX_CALLS_PER_MASTER
+        return 0

@@ -2,24 +2,28 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import attrs
 
-from minionkit import _checks
 from minionkit._addresses import literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.masters._actions import Lookup
 from minionkit.masters._endpoints import Endpoint, Master
 from minionkit.masters._policies import draw
+from minionkit.masters._samples import Samples
 
 _SRV_NAME = re.compile(r"_[^.]+\._(tcp|udp|tls|sctp)(\.|$)")
-# An answer from a cache can have no time left, and asking again at once would spin.
-_MIN_REFRESH = 0.05
+# How long the addresses of a name that fails to resolve are kept, as a last resort. That outlasts
+# a bad zone push, and limits how long a retired address is dialled.
+_LAST_RESORT_SECONDS = 900
+
+Entry = Master | str  # a listed master, or an SRV name
 
 
-@attrs.define
+@attrs.define(eq=False)
 class Name:
     """What is known of one name. An IP address is a name that is never looked up."""
 
@@ -28,25 +32,46 @@ class Name:
     absolute: bool = False  # an SRV target is a full name, so no search domain applies
     addresses: tuple[str, ...] = ()
     targets: tuple[Master, ...] = ()
-    refresh_at: float = -math.inf  # infinite while a lookup runs
+    samples: Samples[Any] | None = None
+    lookup: Lookup | None = None  # the latest, while it runs
+    overdue: bool = False  # that lookup has been reported as failed
+    asked: float = -math.inf
+    refresh_at: float = -math.inf  # the next lookup, or the deadline of the one that runs
     first_asked: float | None = None  # set only until the first result
+    early_lookups: int | None = None  # made since all its addresses failed; None if they have not
     failures: int = 0
+    failing_since: float = math.inf
     error: BaseException | None = None
 
 
 class Directory:
     """The addresses of every listed name, kept current so that a failover waits for no lookup."""
 
-    def __init__(self, listed: str | Iterable[str], port: int, agent_id: str) -> None:
-        self._entries = parse_masters(listed, _checks.port("port", port))
+    __slots__ = ("_agent_id", "_entries", "changed", "masters", "names")
+
+    def __init__(self, agent_id: str) -> None:
+        self._entries: Sequence[Entry] = ()
         self._agent_id = agent_id
         self.names: dict[str, Name] = {}
         self.masters: list[Master] = []
+        self.changed = False  # the planner must be told
+
+    def set_entries(self, entries: Sequence[Entry]) -> None:
+        self._entries = entries
         self._expand()
 
     def endpoints(self, master: Master) -> list[Endpoint]:
         name = self.names.get(master.host)
         return [Endpoint(master, address) for address in name.addresses] if name else []
+
+    def is_last_resort(self, master: Master) -> bool:
+        """Whether the master, or its addresses, are only remembered from before DNS failed."""
+        name = self.names.get(master.host)
+        if name is None or name.error is not None:
+            return True
+        if master in self._entries:
+            return False
+        return all(srv.error is not None for srv in self.names.values() if master in srv.targets)
 
     def leading_srv(self) -> Name | None:
         """The first entry, if it is an SRV name: its targets will outrank the rest."""
@@ -56,50 +81,38 @@ class Directory:
     def awaits_first_answers(self) -> bool:
         return any(name.first_asked is not None for name in self.names.values())
 
-    def next_lookup(self) -> float:
-        return min([name.refresh_at for name in self.names.values()])
+    def answered(
+        self, name: Name, values: Sequence[Any], now: float, *, fresh: bool, in_use: Container[Any]
+    ) -> None:
+        """Record the addresses, or the SRV targets, of an answer."""
+        self.changed |= name.first_asked is not None or name.error is not None
+        name.first_asked, name.failures, name.failing_since, name.error = None, 0, math.inf, None
+        name.samples = name.samples or Samples()
+        name.samples.add(values, now, fresh=fresh, in_use=in_use)
+        members = name.samples.members
+        if name.srv:  # the answer goes first, since it has the current priorities and weights
+            self._update(name, (), self._by_preference(dict.fromkeys([*values, *members])))
+        else:
+            self._update(name, members, ())
 
-    def to_look_up(self, now: float) -> Iterator[Name]:
-        for name in self.names.values():
-            if name.refresh_at <= now:
-                if name.refresh_at == -math.inf:
-                    name.first_asked = now
-                name.refresh_at = math.inf
-                yield name
+    def failed(self, name: Name, error: BaseException, now: float) -> None:
+        """Record a failed lookup. What the name stood for becomes a last resort, for a while."""
+        self.changed |= name.error is None
+        name.first_asked, name.failures, name.error = None, name.failures + 1, error
+        name.failing_since = min(name.failing_since, now)
+        if now - name.failing_since >= _LAST_RESORT_SECONDS:
+            name.samples = None
+            self._update(name, (), ())
 
-    def answered(self, name: Name, answer: Any, now: float) -> bool:
-        """Record a resolver's answer, and return whether anything changed."""
-        name.failures, name.error = 0, None
-        if name.srv:
-            return self._update(name, (), self._by_preference(answer.targets), now, answer.ttl)
-        return self._update(name, tuple(answer.addresses), (), now, answer.ttl)
-
-    def failed(self, name: Name, error: BaseException, now: float, retry_in: float) -> bool:
-        """Forget the addresses: the resolver has served them stale for as long as is safe."""
-        name.failures, name.error = name.failures + 1, error
-        return self._update(name, (), (), now, retry_in)
-
-    def _update(
-        self,
-        name: Name,
-        addresses: tuple[str, ...],
-        targets: tuple[Master, ...],
-        now: float,
-        ttl: float,
-    ) -> bool:
-        changed = name.first_asked is not None or set(addresses) != set(name.addresses)
-        name.first_asked, name.refresh_at = None, now + max(ttl, _MIN_REFRESH)
-        if changed:
-            name.addresses = addresses
+    def _update(self, name: Name, addresses: tuple[str, ...], targets: tuple[Master, ...]) -> None:
+        if addresses != name.addresses:
+            name.addresses, self.changed = addresses, True
         if _records(targets) != _records(name.targets):
             name.targets = targets
             self._expand()
-            return True
-        return changed
 
-    def _by_preference(self, targets: Iterable[Any]) -> tuple[Master, ...]:
+    def _by_preference(self, masters: Iterable[Master]) -> tuple[Master, ...]:
         """Sort as in RFC 2782. The draws are hashes, so a change moves as few agents as it can."""
-        masters = (Master(t.host, t.port, priority=t.priority, weight=t.weight) for t in targets)
 
         def rank(master: Master) -> tuple[int, float]:
             # With exponential draws, the chance of sorting first is proportional to the weight.
@@ -120,7 +133,7 @@ class Directory:
                 masters.append(entry)
         for master in masters:
             names[master.host] = self.names.get(master.host) or self._new_name(master.host)
-        self.names, self.masters = names, list(dict.fromkeys(masters))
+        self.names, self.masters, self.changed = names, list(dict.fromkeys(masters)), True
 
     def _new_name(self, host: str) -> Name:
         if literal(host):
@@ -133,7 +146,7 @@ def _records(targets: Sequence[Master]) -> list[tuple[Master, int, int]]:
     return [(master, master.priority, master.weight) for master in targets]
 
 
-def parse_masters(listed: str | Iterable[str], port: int) -> list[Master | str]:
+def parse_masters(listed: str | Iterable[str], port: int) -> list[Entry]:
     """Each entry as a master or, if it is an SRV name, as text."""
     if isinstance(listed, set | frozenset):
         raise UsageError("masters must be a list, since a set has no order")
@@ -144,7 +157,7 @@ def parse_masters(listed: str | Iterable[str], port: int) -> list[Master | str]:
     return entries
 
 
-def _parse_entry(text: object, port: int) -> Master | str:
+def _parse_entry(text: object, port: int) -> Entry:
     if not isinstance(text, str):
         raise UsageError(f"a master must be text, such as 'salt.example:4506', not {quoted(text)}")
     host, port = split_host_port(text, port)

@@ -2,7 +2,9 @@
 
 A *link* is one connection to one address. A *seat* is a place for one link in use: there is one
 seat, or with `AllActive` one for each master. A *trial* is a link that has no seat yet. A *race*
-is a set of addresses that compete for a seat, dialled one `head_start` apart.
+is a set of addresses that compete for a seat. Its masters take *turns*, one `head_start` apart.
+In its turn, a master has each of its addresses dialled once, one `stagger` apart, and that goes
+on while later turns begin.
 
 An example, with masters A and B, failback, and the default timings:
 
@@ -20,13 +22,14 @@ import attrs
 
 from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import Reason
-from minionkit.masters._links import Link, Links
-from minionkit.masters._names import Directory
+from minionkit.masters._links import TIMEOUTS, Link, Links
+from minionkit.masters._names import Directory, Name
 from minionkit.masters._timings import Timings
 
 Endpoints = dict[Socket, Endpoint]
 
 _MAX_FALSE_STARTS = 3
+_MAX_OLD_HISTORIES = 128  # of addresses that no name leads to at present
 
 
 @attrs.define(eq=False)
@@ -37,11 +40,12 @@ class Seat:
     endpoints: Endpoints = attrs.Factory(dict)
     link: Link | None = None
     trials: list[Link] = attrs.Factory(list)
+    turns: dict[Master, float] = attrs.Factory(dict)  # when each master's latest turn began
     reason: Reason = Reason.START
     empty_until: float = -math.inf
 
 
-@attrs.define
+@attrs.define(eq=False)
 class Race:
     """Endpoints that compete for a seat. One wins it by answering `probes` pings in a row."""
 
@@ -61,23 +65,51 @@ class Planner:
     follow_dns: bool
     seats: dict[Master | None, Seat] = attrs.Factory(dict)
     listed: Sequence[Endpoint] = ()
+    last_resorts: Sequence[Endpoint] = ()  # those listed that DNS does not confirm at present
     waiting: dict[Socket, float] = attrs.Factory(dict)  # when each wanted address may be dialled
     next_plan: float = math.inf
+    paused_until: float = -math.inf  # nothing is dialled while the order is being decided
 
     def arrange(self, masters: Sequence[Master]) -> None:
         """Apply a new order of masters, or new addresses."""
+        before = set(self.listed).difference(self.last_resorts)
+        self.listed = [e for master in masters for e in self.directory.endpoints(master)]
+        self.last_resorts = tuple(e for e in self.listed if self.directory.is_last_resort(e.master))
         for seat in self.seats.values():
             seat.masters = ()
+        replacing = any(link.unlisted for link in self.links.open.values())
         for key in masters if self.all_active else [None]:
-            self.seats.setdefault(key, Seat()).masters = [key] if key else masters
+            new = Seat(reason=Reason.NEW_LIST if replacing else Reason.START)
+            self.seats.setdefault(key, new).masters = [key] if key else masters
         for seat in self.seats.values():
-            seat.endpoints = self._endpoints(seat.masters)
-        # An address that a name has just gained starts with no history of failures.
-        before, self.listed = self.listed, [e for m in masters for e in self.directory.endpoints(m)]
-        gained = set(map(socket_of, set(self.listed).difference(before)))
-        for socket in self.links.histories.keys() - (set(map(socket_of, self.listed)) - gained):
-            del self.links.histories[socket]
+            remembered = self._endpoints(seat.masters, last_resorts=True)
+            seat.endpoints = remembered | self._endpoints(seat.masters)
+            seat.turns = {master: at for master, at in seat.turns.items() if master in masters}
+        self._update_histories(gained=set(self.listed).difference(self.last_resorts, before))
         self.links.changed = True
+
+    def note_new_list(self) -> None:
+        """Mark the links of masters that set_masters() has removed, and cancel their trials."""
+        for seat in self.seats.values():
+            if seat.link:
+                seat.link.unlisted = seat.link.master not in self.directory.masters
+            for trial in seat.trials[:]:
+                if trial.master not in self.directory.masters and self._is_open(trial):
+                    self._cancel_trial(seat, trial)
+
+    def failing_names(self) -> list[Name]:
+        """The names that are needed for a seat, and of which every address has failed."""
+        if not any(history.error is not None for history in self.links.histories.values()):
+            return []
+        trials = [socket_of(link.endpoint) for link in self.links.open.values() if not link.answers]
+        wanted, failing = {*self.waiting, *trials}, []
+        for name in self.directory.names.values():
+            own = [e for e in self.listed if e.master.host == name.text or e.master in name.targets]
+            sockets = set(map(socket_of, own))
+            failed = all(self.links.histories[socket].error is not None for socket in sockets)
+            if name.samples and sockets and sockets <= wanted and failed:
+                failing.append(name)
+        return failing
 
     def plan(self, now: float) -> None:
         self.waiting, self.next_plan = {}, math.inf
@@ -87,13 +119,25 @@ class Planner:
             if key and not seat.masters and not seat.link:
                 del self.seats[key]
 
+    def _update_histories(self, gained: set[Endpoint]) -> None:
+        histories = self.links.histories
+        # A name that gains an address says that it works. A pool's members are gained only once.
+        for socket in histories.keys() & map(socket_of, gained):
+            histories[socket].start_afresh()
+        old = histories.keys() - map(socket_of, self.listed) - self.links.open.keys()
+        by_use = sorted(old, key=lambda s: (max(histories[s].tried, histories[s].away_until), s))
+        for socket in by_use[:-_MAX_OLD_HISTORIES]:
+            del histories[socket]
+
+    def _is_open(self, link: Link) -> bool:
+        return self.links.open.get(socket_of(link.endpoint)) is link
+
     def _notice_losses(self, seat: Seat, now: float) -> None:
-        alive = self.links.open.values()
-        seat.trials = [trial for trial in seat.trials if trial in alive]
+        seat.trials = [trial for trial in seat.trials if self._is_open(trial)]
         lost = seat.link
-        if lost is None or lost in alive:
+        if lost is None or self._is_open(lost):
             return
-        seat.link, seat.reason = None, Reason.RECOVERY
+        seat.link, seat.reason, seat.turns = None, Reason.RECOVERY, {}
         seat.empty_until = now + self.rng.uniform(0, self.timings.spread)
         # The standbys' backoff is out of date, so each may be dialled at once. The exception is a
         # master that keeps dying after one answer, which would cause a tight reconnect loop.
@@ -101,6 +145,14 @@ class Planner:
             history = self.links.histories[socket]
             if lost.answers > 1 or history.false_starts <= _MAX_FALSE_STARTS:
                 history.tried = -math.inf
+        # So is a probe that hangs on a master which was silent before. The master may be back and
+        # the packets lost, so dial it again, after the other standbys.
+        for trial in seat.trials[:]:
+            history = self.links.histories[socket_of(trial.endpoint)]
+            hangs = not trial.answers and trial.started + self.timings.head_start < now
+            if hangs and isinstance(history.error, TIMEOUTS):
+                self._cancel_trial(seat, trial)
+                history.tried, history.waived = now, True
 
     def _fill(self, seat: Seat, now: float) -> None:
         races = (
@@ -108,15 +160,34 @@ class Planner:
             if seat.link
             else [Race(seat.endpoints, seat.reason)]
         )
+        entrants: list[list[Link]] = [[] for _ in races]
         for trial in seat.trials[:]:
-            if not any(socket_of(trial.endpoint) in race.endpoints for race in races):
+            if race := self._race_of(seat, trial, races):
+                entrants[races.index(race)].append(trial)
+            else:
                 self._cancel_trial(seat, trial)
-        for race in races:
-            if self._advance(seat, race, now):
+        for race, trials in zip(races, entrants, strict=True):
+            if self._advance(seat, race, trials, now):
                 return
         if seat.link and self._is_redundant(seat, seat.link):
-            self._release(seat.link, Reason.DNS)
+            self._release(seat.link, Reason.NEW_LIST if seat.link.unlisted else Reason.DNS)
             seat.link = None
+
+    def _race_of(self, seat: Seat, trial: Link, races: list[Race]) -> Race | None:
+        """The race that a trial runs in, or None if it is of no more use."""
+        for race in races:
+            if socket_of(trial.endpoint) in race.endpoints:
+                return race
+        # Its address has left the answer. The dial is finished all the same, or a name that changes
+        # faster than a handshake would never give a link.
+        if seat.link is None:
+            return races[0] if seat.masters else None
+        for race in races:
+            if any(endpoint.master == trial.master for endpoint in race.endpoints.values()):
+                # It may win a failback, but one old address is not left for another.
+                most = race.probes if race.reason is Reason.FAILBACK else 0
+                return race if trial.answers <= most else None
+        return None
 
     def _replacement_races(self, seat: Seat, link: Link) -> list[Race]:
         """The races whose winner would replace the link in use."""
@@ -124,7 +195,10 @@ class Planner:
         if link.master not in seat.masters and socket in seat.endpoints:
             link.master = seat.endpoints[socket].master
         if link.master not in seat.masters:
-            return [Race(seat.endpoints, Reason.DNS)] if self.follow_dns else []
+            if link.unlisted:
+                return [Race(self._endpoints(seat.masters), Reason.NEW_LIST)]
+            return [Race(self._endpoints(seat.masters), Reason.DNS)] if self.follow_dns else []
+        link.unlisted = False
         own = self._endpoints([link.master])
         if self.follow_dns and socket not in own:
             races.append(Race(own, Reason.DNS))
@@ -139,19 +213,30 @@ class Planner:
 
     def _is_redundant(self, seat: Seat, link: Link) -> bool:
         """Whether the link's address is no longer listed, and another seat has its replacement."""
-        if not (self.all_active and self.follow_dns) or socket_of(link.endpoint) in seat.endpoints:
+        if not self.all_active or socket_of(link.endpoint) in seat.endpoints:
+            return False
+        if not (self.follow_dns or link.unlisted):
             return False
         if not seat.masters and self.directory.awaits_first_answers():
-            return False  # a new SRV target may turn out to be this one, renamed
+            return False  # a new name may turn out to be this master, renamed
+        if link.unlisted and self._awaits_new_masters():
+            return False
         return any(
             socket_of(other.link.endpoint) in (seat if seat.masters else other).endpoints
             for other in self.seats.values()
             if other.link
         )
 
-    def _advance(self, seat: Seat, race: Race, now: float) -> bool:
+    def _awaits_new_masters(self) -> bool:
+        """Whether each link to a removed master still stands in for a new master that has none."""
+        in_use = {socket: link for socket, link in self.links.open.items() if link.reason}
+        listed = set(map(socket_of, self.listed))
+        old = sum(link.unlisted and socket not in listed for socket, link in in_use.items())
+        new = [s for s in self.seats.values() if s.masters and s.reason is Reason.NEW_LIST]
+        return old <= sum(not s.link and in_use.keys().isdisjoint(s.endpoints) for s in new)
+
+    def _advance(self, seat: Seat, race: Race, trials: list[Link], now: float) -> bool:
         """Advance a race by one step, and return whether it was won."""
-        trials = [trial for trial in seat.trials if socket_of(trial.endpoint) in race.endpoints]
         leader = next((trial for trial in trials if trial.answers), None)
         if leader is None:
             self._dial_next(seat, race, trials, now)
@@ -164,9 +249,9 @@ class Planner:
         if leader.answers < max(race.probes, minimum):
             return False
         seat.trials.remove(leader)
-        old, seat.link = seat.link, leader
-        leader.endpoint = race.endpoints[socket]
-        leader.master = leader.endpoint.master
+        old, seat.link, seat.turns = seat.link, leader, {}
+        if leader.endpoint.master in seat.masters:
+            leader.master = leader.endpoint.master
         self.links.use(leader, race.reason)
         if old:
             self._release(old, race.reason)
@@ -186,31 +271,50 @@ class Planner:
         self.links.drop(trial, Reason.STOPPED)
 
     def _dial_next(self, seat: Seat, race: Race, trials: list[Link], now: float) -> None:
-        """Dial one address if its turn has come, or note when to look again."""
-        timings, histories = self.timings, self.links.histories
+        """Dial one address if its time has come, or note when to look again."""
+        timings, turns = self.timings, seat.turns
         cap = timings.probe_interval if seat.link else timings.max_backoff
-        turn = trials[-1].started + timings.head_start if trials else -math.inf
-        if seat.link is None:
-            turn = max(turn, seat.empty_until)
-        ready = []
+        earliest = max(self.paused_until, -math.inf if seat.link else seat.empty_until)
+        latest_dials = {trial.master: trial.started for trial in trials}
+        latest_turn = max((turns.get(m, at) for m, at in latest_dials.items()), default=-math.inf)
+        ready: dict[Socket, tuple[bool, float, bool, float]] = {}
         for socket, endpoint in race.endpoints.items():
             if socket in self.links.open:
                 continue
-            history = histories[socket]
-            at = max(turn, history.retry_at(timings.first_backoff, cap))
-            if race.reason in (Reason.START, Reason.DNS):
-                at = max(at, self._wait_for_lookups_until(seat, endpoint.master))
+            history, master = self.links.histories[socket], endpoint.master
+            turn = turns.get(master, -math.inf)
+            needs_turn = history.tried >= turn
+            at = max(
+                earliest,
+                history.retry_at(timings.first_backoff, cap),
+                latest_dials.get(master, -math.inf) + timings.stagger,
+                latest_turn + timings.head_start if needs_turn else -math.inf,
+            )
+            if race.reason in (Reason.START, Reason.DNS, Reason.NEW_LIST):
+                at = max(at, self._wait_for_lookups_until(seat, master))
             self.waiting[socket] = at
             if at <= now:
-                ready.append(socket)
+                # Whatever has waited longest goes first, or a few that hang could starve the rest.
+                ready[socket] = needs_turn, turn, endpoint in self.last_resorts, history.tried
             elif at < self.next_plan:
                 self.next_plan = at
         if ready:
-            # The longest untried goes first, or a few that hang could starve the rest.
-            socket = min(ready, key=lambda socket: histories[socket].tried)
-            seat.trials.append(self.links.dial(race.endpoints[socket], now))
+            socket = min(ready, key=ready.__getitem__)
+            master = race.endpoints[socket].master
+            if ready[socket][0]:
+                turns[master] = now
+            seat.trials.append(self.links.dial(self._name_to_dial(seat, socket), master, now))
             if len(ready) > 1:
                 self.links.changed = True  # to give the others their turn
+
+    def _name_to_dial(self, seat: Seat, socket: Socket) -> Endpoint:
+        """Names that share an address take turns after a failure: a certificate may fit one."""
+        names = [endpoint for endpoint in self.listed if socket_of(endpoint) == socket]
+        if seat.link and seat.link.master in seat.masters and not self.all_active:
+            no_worse = seat.masters[: seat.masters.index(seat.link.master) + 1]
+            names = [endpoint for endpoint in names if endpoint.master in no_worse]
+        names.sort(key=lambda endpoint: endpoint in self.last_resorts)
+        return names[self.links.histories[socket].turn % len(names)]
 
     def _wait_for_lookups_until(self, seat: Seat, master: Master) -> float:
         """The time until which `master` waits for the first lookups of preferred masters."""
@@ -218,14 +322,15 @@ class Planner:
             return -math.inf
         # Without this wait, the quickest lookup would choose the master.
         better = seat.masters[: seat.masters.index(master)]
-        names = [self.directory.leading_srv(), *(self.directory.names[m.host] for m in better)]
+        names = [self.directory.leading_srv(), *(self.directory.names.get(m.host) for m in better)]
         asked = [name.first_asked for name in names if name and name.first_asked is not None]
         return max(asked, default=-math.inf) + self.timings.head_start
 
-    def _endpoints(self, masters: Sequence[Master]) -> Endpoints:
+    def _endpoints(self, masters: Sequence[Master], *, last_resorts: bool = False) -> Endpoints:
         """Each address once, under the best of the names that lead to it."""
         found: Endpoints = {}
-        for master in masters:
-            for endpoint in self.directory.endpoints(master):
+        wanted = set(masters)
+        for endpoint in self.listed:
+            if endpoint.master in wanted and (last_resorts or endpoint not in self.last_resorts):
                 found.setdefault(socket_of(endpoint), endpoint)
         return found

@@ -22,7 +22,7 @@ class Policy:
     def order(
         self, masters: Sequence[Master], agent_id: str, rng: random.Random
     ) -> Sequence[Master]:
-        """Return `masters`, best first. Called at the start and when SRV records change."""
+        """Return `masters`, best first. Called at the start and whenever the masters change."""
         return masters
 
     def __repr__(self) -> str:

@@ -1,33 +1,40 @@
 """The decision core: told what happened, it returns what to do. No I/O, threads or waiting."""
 
-import asyncio
-import logging
 import math
 import random
 import time
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+import attrs
 
 from minionkit import _checks
 from minionkit._messages import printable, quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
-from minionkit.masters._actions import Call, Cancel, Lookup
+from minionkit.masters._actions import Call, Lookup
 from minionkit.masters._endpoints import Endpoint, Master, socket_of
 from minionkit.masters._events import AttemptFailed, Connected, Reason
 from minionkit.masters._links import Links, Step
-from minionkit.masters._names import Directory, Name
+from minionkit.masters._lookups import Lookups
+from minionkit.masters._names import Directory, Entry, Name, parse_masters
+from minionkit.masters._ordering import Ordering
 from minionkit.masters._planner import Planner
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy
 from minionkit.masters._status import State, Status, Target
 from minionkit.masters._timings import Timings
 
-log = logging.getLogger("minionkit.masters")
-
 _ATTEMPTS_KEPT = 50
 # It has no state, so every selector can share it, and forks get different numbers.
 _UNSEEDED = random.SystemRandom()
+
+
+@attrs.frozen(eq=False)
+class _MasterList:
+    """A checked list, and the policy's order of the masters that it names directly."""
+
+    entries: Sequence[Entry]
+    order: Sequence[Master]
 
 
 class MasterSelector:
@@ -68,73 +75,101 @@ class MasterSelector:
             probes=probes,
             spread=spread,
         )
-        self._agent_id, self._policy, self._clock = agent_id, policy or Failover(), clock
-        self._rng = rng or _UNSEEDED
-        self._label = f"{printable(agent_id)}: " if agent_id else ""  # the prefix of log lines
-        self._directory = Directory(masters, port, agent_id or str(self._rng.random()))
-        self._links = Links(self._timings, self._rng)
+        policy, rng = policy or Failover(), rng or _UNSEEDED
+        self._clock, self._port = clock, _checks.port("port", port)
+        label = f"{printable(agent_id)}: " if agent_id else ""
+        self._ordering = Ordering(policy, agent_id, rng, label)
+        self._directory = Directory(agent_id or str(rng.random()))
+        self._links = Links(self._timings, rng)
+        self._lookups = Lookups(self._directory, self._links, self._timings)
         self._planner = Planner(
             directory=self._directory,
             links=self._links,
             timings=self._timings,
-            rng=self._rng,
+            rng=rng,
             all_active=isinstance(policy, AllActive),
-            failback=self._policy.failback,
+            failback=policy.failback,
             follow_dns=_checks.flag("follow_dns", follow_dns),
         )
-        self._lookups: dict[Lookup, Name] = {}
-        self._attempts: deque[AttemptFailed] = deque(maxlen=_ATTEMPTS_KEPT)
-        self._has_connector = self._stopped = False
-        self._order = self._ask_policy()
-        self._planner.arrange(self._order)
+        self._attempts: tuple[AttemptFailed, ...] = ()
+        self._wake: Callable[[], None] | None = None  # the connector's: see attach()
+        self._stopped = False
+        self._list = self._wanted = self._checked(parse_masters(masters, self._port))
+        self._apply(self._list)
 
     @property
     def links(self) -> tuple[Any, ...]:
         """The links in use, oldest first. Only `AllActive` has more than one."""
         return tuple([link.handle for link in self._links.open.values() if link.reason])
 
+    def set_masters(self, masters: str | Iterable[str]) -> None:
+        """Replace the list of masters. Safe from any thread, and from a signal handler.
+
+        A link to a master that is still listed stays. Any other stays until a listed master has
+        answered. The change takes effect in the next `due()`.
+
+        Args:
+            masters: The new list, written as for the constructor.
+
+        Raises:
+            UsageError: The list is empty or malformed. Nothing has changed, and the same goes for
+                any error from the policy.
+        """
+        entries = parse_masters(masters, self._port)
+        if entries != self._wanted.entries:
+            self._wanted = self._checked(entries)  # one assignment, so it needs no lock
+            if self._wake:
+                self._wake()
+
     def due(self) -> list[Step]:
         """The actions to start and the events to pass on, in order. Never blocks."""
         now, links = self._clock.monotonic(), self._links
         if not self._stopped:
-            for name in self._directory.to_look_up(now):
-                lookup = Lookup(f"{name.text}." if name.absolute else name.text, name.srv)
-                self._lookups[lookup] = name
-                links.steps.append(lookup)
+            if self._is_outdated() or min(self._lookups.next_tick, self._ordering.deadline) <= now:
+                self._update_masters(now)
             links.tick(now)
             while links.changed or self._planner.next_plan <= now:
                 links.changed = False
                 self._planner.plan(now)
+                if not links.changed:
+                    self._lookups.note_failing(self._planner.failing_names())
         steps, links.steps = links.steps, []
         for step in steps:
             if isinstance(step, AttemptFailed):
-                self._attempts.append(step)
+                self._attempts = (*self._attempts, step)[-_ATTEMPTS_KEPT:]
             elif isinstance(step, Connected):
-                self._attempts.clear()
+                self._attempts = ()
         return steps
 
     def next_wakeup(self) -> float | None:
         """Seconds until `due()` is worth calling, or None if only a report can change anything."""
-        if self._links.steps or (self._links.changed and not self._stopped):
+        links = self._links
+        if self._stopped:
+            return 0.0 if links.steps else None
+        if links.steps or links.changed or self._is_outdated():
             return 0.0
-        at = min(self._planner.next_plan, self._directory.next_lookup(), self._links.next_tick())
-        return None if self._stopped or at == math.inf else max(at - self._clock.monotonic(), 0.0)
+        at = min(
+            self._planner.next_plan,
+            self._lookups.next_tick,
+            self._ordering.deadline,
+            links.next_tick(),
+        )
+        return None if at == math.inf else max(at - self._clock.monotonic(), 0.0)
 
     def finish(
         self, action: Call, result: Any = None, *, error: BaseException | None = None
     ) -> None:
         """Report how an action ended, however late. Then call `due()`."""
-        now = self._clock.monotonic()
-        if not isinstance(action, Lookup):
-            self._links.finish(action, result, error, now)
-        elif (name := self._lookups.pop(action, None)) and not self._stopped:
-            self._looked_up(name, result, error, now)
+        if isinstance(action, Lookup):
+            self._lookups.finish(action, result, error, self._clock.monotonic())
+        else:
+            self._links.finish(action, result, error, self._clock.monotonic())
 
     def report_broken(self, link: object, error: BaseException | None = None) -> bool:
         """Report that `link` is dead, without waiting for a ping. False if it was already gone."""
         found = [each for each in self._links.open.values() if each.dialled and each.handle is link]
         for each in found:
-            cause = error or ConnectionError("the link has ended")
+            cause = ConnectionError("the link has ended") if error is None else error
             self._links.fail(each, cause, self._clock.monotonic())
         return bool(found)
 
@@ -143,20 +178,26 @@ class MasterSelector:
         if not self._stopped:
             self._stopped = True
             self._planner.waiting.clear()
-            self._links.steps += map(Cancel, self._lookups)
+            self._lookups.cancel()
             for link in list(self._links.open.values()):
                 self._links.drop(link, Reason.STOPPED)
 
     def status(self) -> Status:
         """A snapshot of every address: its state, its last error and what happens next."""
         now = self._clock.monotonic()
-        dialled = [link.endpoint for link in self._links.open.values()]
-        endpoints = {socket_of(each): each for each in [*self._planner.listed, *dialled]}
+        if self._is_outdated() and not self._stopped:
+            self._rearrange(now)
+        endpoints = {}
+        for endpoint in self._planner.listed:
+            socket = socket_of(endpoint)
+            if socket not in endpoints or endpoint == self._links.histories[socket].failed_as:
+                endpoints[socket] = endpoint
+        endpoints |= {socket: link.endpoint for socket, link in self._links.open.items()}
         targets = [self._describe(endpoint, now) for endpoint in endpoints.values()]
         for name in self._directory.names.values():
-            if not name.addresses and not name.targets:
+            if name.error is not None or not (name.addresses or name.targets):
                 targets.append(_describe_name(name, now))
-        return Status(tuple(targets), tuple(self._attempts))
+        return Status(tuple(targets), self._attempts)
 
     def _describe(self, endpoint: Endpoint, now: float) -> Target:
         socket = socket_of(endpoint)
@@ -167,49 +208,87 @@ class MasterSelector:
         else:
             at, on_trial = link.deadline, State.PROBING if link.answers else State.DIALING
             state = State.CONNECTED if link.reason else on_trial
-        answering = link and link.answers
+        answering = link if link and link.answers else None
+        blamed = not answering and history.failed_as == endpoint
         return Target(
             name=endpoint.master.host,
             endpoint=endpoint,
             state=state,
             next_in=None if at is None else max(at - now, 0.0),
             reason=link.reason if link else None,
-            failures=0 if answering else history.failures,
-            error=None if answering else history.error,
+            failures=history.failures if blamed else 0,
+            error=history.error if blamed else None,
+            rtt=answering.rtt if answering else None,
+            age=now - answering.first_answer_at if answering else None,
         )
 
-    def _looked_up(self, name: Name, answer: Any, error: BaseException | None, now: float) -> None:
-        masters = self._directory.masters
-        if isinstance(error, asyncio.CancelledError):
-            name.refresh_at = now + self._timings.first_backoff
-            return
-        if error is None:
-            changed = self._directory.answered(name, answer, now)
-        else:
-            retry_in = getattr(error, "retry_after", self._timings.heartbeat)
-            # A standby's name can be missing for months. Report only a new kind of failure.
-            if repr(error) != repr(name.error):
-                self._links.steps.append(AttemptFailed(name.text, None, error))
-            changed = self._directory.failed(name, error, now, retry_in)
-        if self._directory.masters is not masters:
-            try:
-                self._order = self._ask_policy()
-            except Exception:
-                log.exception("%sthe policy failed, so the order listed is used", self._label)
-                self._order = self._directory.masters
-        if changed:
-            self._planner.arrange(self._order)
+    def _checked(self, entries: Sequence[Entry]) -> _MasterList:
+        named = dict.fromkeys(entry for entry in entries if isinstance(entry, Master))
+        return _MasterList(entries, self._ordering.ask(list(named)))
 
-    def _ask_policy(self) -> Sequence[Master]:
-        masters = self._directory.masters
-        if not masters:
-            return []
-        order = self._policy.order(list(masters), self._agent_id, self._rng)
-        order = list(order) if isinstance(order, Iterable) else []
-        if not order or any(master not in masters for master in order):
-            name = type(self._policy).__name__
-            raise UsageError(f"{name}.order must return one or more of the masters it was given")
-        return list(dict.fromkeys(order))
+    def _apply(self, wanted: _MasterList) -> None:
+        directory, self._list = self._directory, wanted
+        directory.set_entries(wanted.entries)
+        if not any(name.targets for name in directory.names.values()):
+            self._ordering.accept(directory.masters, wanted.order)
+        self._planner.note_new_list()
+
+    def _is_outdated(self) -> bool:
+        """Whether the list, an answer or the order has changed since the planner was told."""
+        return (
+            self._directory.changed
+            or self._wanted is not self._list
+            or self._ordering.result is not None
+        )
+
+    def _update_masters(self, now: float) -> None:
+        if self._wanted is not self._list:
+            self._apply(self._wanted)
+        self._lookups.tick(now)
+        if self._is_outdated() or self._ordering.deadline <= now:
+            self._rearrange(now)
+
+    def _rearrange(self, now: float) -> None:
+        if self._wanted is not self._list:
+            self._apply(self._wanted)
+        ordering, self._directory.changed = self._ordering, False
+        ordering.update(self._directory.masters, now)
+        self._planner.paused_until = (
+            -math.inf if ordering.deadline == math.inf else ordering.deadline
+        )
+        self._planner.arrange(ordering.order)
+        self._lookups.reschedule()
+
+
+# A connector uses a selector's public methods, and these three functions.
+
+
+def clock_of(selector: MasterSelector) -> Clock:
+    return selector._clock
+
+
+def label_of(selector: MasterSelector) -> str:
+    """The prefix of the agent's log lines."""
+    return selector._ordering.label
+
+
+def attach(
+    selector: MasterSelector,
+    *,
+    wake: Callable[[], None],
+    in_background: Callable[[Callable[[], None]], None],
+) -> None:
+    """Give a selector its one connector.
+
+    Args:
+        selector: The selector, which two connectors could not share.
+        wake: Has `due()` called soon. It must be safe in any thread and in a signal handler.
+        in_background: Makes a call that may block in another thread, and then does as `wake`.
+    """
+    if selector._wake:
+        raise UsageError("this selector already has a connector: make a selector for each")
+    selector._wake, selector._ordering.in_background = wake, in_background
+    selector._lookups.timeout = selector._timings.lookup_timeout
 
 
 def _check(agent_id: object, policy: object, rng: object) -> None:
@@ -228,7 +307,7 @@ def _describe_name(name: Name, now: float) -> Target:
         name=name.text,
         endpoint=None,
         state=State.UNRESOLVED,
-        next_in=None if name.refresh_at == math.inf else max(name.refresh_at - now, 0.0),
+        next_in=None if name.lookup and not name.overdue else max(name.refresh_at - now, 0.0),
         failures=name.failures,
         error=name.error,
     )

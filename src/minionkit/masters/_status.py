@@ -10,14 +10,14 @@ from minionkit.masters._events import AttemptFailed, Reason
 
 
 class State(str, enum.Enum):
-    """What is being done about one address, or about a name that has none."""
+    """What is being done about one address, or about a name that does not resolve."""
 
     CONNECTED = "connected"  # in use; next comes a ping
     PROBING = "probing"  # answering, and being watched before a failback
     DIALING = "dialing"  # dialled, with no answer yet; next comes the deadline
     WAITING = "waiting"  # wanted; next comes a dial
     STANDBY = "standby"  # not needed at present
-    UNRESOLVED = "unresolved"  # a name without addresses; next comes a lookup
+    UNRESOLVED = "unresolved"  # a name with no current answer; next comes a lookup
 
     def __str__(self) -> str:
         return self.value
@@ -38,6 +38,8 @@ class Target:
 
     `next_in` is the seconds until the step that follows from `state`, or None if none is timed.
     `failures` counts those in a row, and `error` is the last. A link in use has a `reason`.
+    A link that has answered has an `age`, counted from its first answer, and an `rtt`, the
+    round-trip time of its latest answered ping. Both are in seconds.
     """
 
     name: str
@@ -47,6 +49,8 @@ class Target:
     reason: Reason | None = None
     failures: int = 0
     error: BaseException | None = None
+    rtt: float | None = None
+    age: float | None = None
 
     def __str__(self) -> str:
         line = f"{self.endpoint or self.name}: {self.state}"

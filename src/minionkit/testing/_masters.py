@@ -16,11 +16,13 @@ from minionkit._threads import new_event
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters import AsyncConnector, Connector, Endpoint, MasterSelector
+from minionkit.masters._internal import clock_of
 from minionkit.testing._resolver import ScriptedResolver
 
 T = TypeVar("T")
-# A call is written once, as a generator of the waits in it. A change to any master ends a wait.
-Script = Generator[float, None, T]
+# A call is written once, as a generator of the waits in it. A change to any master ends a wait,
+# and nothing else ends a wait of None.
+Script = Generator[float | None, None, T]
 
 
 @attrs.define(eq=False)
@@ -119,6 +121,10 @@ class ScriptedMasters:
         """The `ping` of a `Connector`."""
         self._run(self._ping(link, timeout))
 
+    def watch(self, link: ScriptedLink) -> None:
+        """The `watch` of a `Connector`: it ends when the master crashes or the link is closed."""
+        self._run(self._watch(link))
+
     async def dial_async(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
         """The `dial` of an `AsyncConnector`."""
         return await self._run_async(self._dial(endpoint, timeout, None))
@@ -126,6 +132,10 @@ class ScriptedMasters:
     async def ping_async(self, link: ScriptedLink, timeout: float) -> None:
         """The `ping` of an `AsyncConnector`."""
         await self._run_async(self._ping(link, timeout))
+
+    async def watch_async(self, link: ScriptedLink) -> None:
+        """The `watch` of an `AsyncConnector`."""
+        await self._run_async(self._watch(link))
 
     def close(self, link: ScriptedLink) -> None:
         """The `close` of either connector. Closing a link twice is an error."""
@@ -137,7 +147,7 @@ class ScriptedMasters:
         self._wake_sleepers()
 
     def _with_defaults(self, selector: MasterSelector, options: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(selector, MasterSelector) and selector._clock is not self._clock:
+        if isinstance(selector, MasterSelector) and clock_of(selector) is not self._clock:
             raise UsageError("the selector must have the same clock as the masters: pass clock=...")
         return {"resolver": ScriptedResolver(clock=self._clock), **options}
 
@@ -169,6 +179,12 @@ class ScriptedMasters:
         if link._broken:
             raise ConnectionResetError("connection reset")
 
+    def _watch(self, link: ScriptedLink) -> Script[None]:
+        while not link._broken:
+            yield None
+        if link in self.links:
+            raise ConnectionResetError("connection reset")
+
     def _until(self, ready: Callable[[], bool], address: str, timeout: float) -> Script[None]:
         now = self._clock.monotonic()
         deadline, earliest = now + timeout, now + self._latency.get(address, 0)
@@ -196,12 +212,14 @@ class ScriptedMasters:
                 result: T = end.value
                 return result
             changed = asyncio.Event()
-            timer = asyncio.get_running_loop().call_later(max(seconds, 1e-6), changed.set)
+            loop = asyncio.get_running_loop()
+            timer = None if seconds is None else loop.call_later(max(seconds, 1e-6), changed.set)
             try:
                 with self._woken_by(changed.set):
                     await changed.wait()
             finally:
-                timer.cancel()
+                if timer:
+                    timer.cancel()
 
     @contextlib.contextmanager
     def _woken_by(self, wake: Callable[[], object]) -> Generator[None, None, None]:
