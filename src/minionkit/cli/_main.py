@@ -50,7 +50,8 @@ def _run(options: Namespace, out: Console, err: Console) -> int:
     store_log.addHandler(quiet)
     try:
         # Imported only now, so that each command pays for nothing but its own dependencies.
-        command = importlib.import_module(f"minionkit.cli._{options.command}")
+        module = getattr(options, "module", options.command)
+        command = importlib.import_module(f"minionkit.cli._{module}")
         return FINE if command.run(options, out, err) else PROBLEMS
     except MinionkitError as error:
         if options.json:

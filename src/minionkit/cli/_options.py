@@ -13,7 +13,7 @@ _FILE = "_schedule.conf, minion config, pillar, states or schedule.list output; 
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Return the parser. A command named X is run by `run` in `_X.py`."""
+    """Return the parser. A command named X is run by `run` in `_X.py`, or in its `module`."""
     parser = argparse.ArgumentParser(
         prog="minionkit",
         description="Check and preview Salt-style schedules, with no agent running.",
@@ -28,6 +28,10 @@ def build_parser() -> argparse.ArgumentParser:
         ("list", "show each job's source, state, schedule and next run", _preview_options),
         ("next", "show the coming runs and skips, and where jobs pile up", _next),
         ("resolve", "show a name's addresses, their TTL and where they came from", _resolve),
+        ("add", "add a job to a store", _add),
+        ("remove", "remove a job from a store", _edit),
+        ("pause", "switch a store's job off", _edit),
+        ("resume", "switch a store's job on again", _edit),
         ("recover", "restore a store's damaged file from its last good copy", _recover),
     ):
         description = f"{summary[0].upper()}{summary[1:]}."
@@ -108,6 +112,22 @@ def _resolve(command: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long to wait (default: 5)",
     )
+
+
+def _edit(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(module="edit", whens=[])
+    command.add_argument("file", metavar="FILE", help="the file of the agent's ScheduleStore")
+    command.add_argument("name", metavar="NAME", help="the job's name")
+    command.add_argument("--dry-run", action="store_true", help="check, but write nothing")
+
+
+def _add(command: argparse.ArgumentParser) -> None:
+    _edit(command)
+    command.add_argument(
+        "words", nargs="+", metavar="KEY=VALUE", help="as for Salt's schedule.add: minutes=5"
+    )
+    command.add_argument("--replace", action="store_true", help="overwrite a job of this name")
+    _aliases(command)
 
 
 def _recover(command: argparse.ArgumentParser) -> None:

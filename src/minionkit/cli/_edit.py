@@ -1,0 +1,183 @@
+"""`minionkit add`, `remove`, `pause` and `resume`: edit a store that a live agent may follow."""
+
+import difflib
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from contextlib import suppress
+from typing import Any
+
+from minionkit._messages import quoted
+from minionkit.cli._console import Console
+from minionkit.cli._inputs import STDIN
+from minionkit.cli._problems import as_json, show
+from minionkit.cli._words import WORD, read_words, write_words
+from minionkit.errors import UsageError
+from minionkit.jobs import InvalidJob
+from minionkit.store import Changes, Conflict, JobNotFound, ScheduleStore, StoreError
+
+_DONE = {"add": "added", "remove": "removed", "pause": "paused", "resume": "resumed"}
+_ATTEMPTS = 50  # each failure means that another writer succeeded
+
+
+def run(options: Namespace, out: Console, err: Console) -> bool:
+    """Make one edit. Failure changes nothing."""
+    path, name = options.file, options.name
+    spec = _spec(options) if options.command == "add" else None
+    store = ScheduleStore(path, whens=dict(options.whens))
+    is_new = _is_new(store, path, may_create=spec is not None)
+    try:
+        if is_new and not options.dry_run:
+            _edit(store, options, spec, dry_run=True)  # a refused job creates nothing
+            _create_for_folders_owner(path)
+        changes, sources = _edit(store, options, spec, dry_run=options.dry_run)
+    except InvalidJob as error:
+        _show_refusal(error, options, out, err)
+        return False
+    if options.json:
+        out.json(
+            {
+                "ok": True,
+                "file": path,
+                "job": name,
+                "changed": bool(changes),
+                "created": is_new,
+                "dry_run": options.dry_run,
+                "problems": [as_json(each) for each in changes.warnings],
+            }
+        )
+        return True
+    for warning in changes.warnings:
+        show(err, path, warning)
+    out.line(_outcome(options, changes, sources, is_new))
+    if options.command in ("add", "resume") and not store.read().settings.enabled:
+        out.line("The whole schedule is switched off, so no job runs.")
+    return True
+
+
+def _spec(options: Namespace) -> dict[str, Any]:
+    """The job to add. The options of Salt's own `schedule.add` are no part of it."""
+    if WORD.fullmatch(options.name):
+        raise UsageError(f"the job's name must come before {quoted(options.name)}")
+    spec = read_words(options.words)
+    spec.pop("offline", None)
+    if not spec.pop("persist", True):
+        raise UsageError("a store keeps every job, so leave out persist")
+    if spec.pop("test", False):
+        options.dry_run = True
+    return spec
+
+
+def _is_new(store: ScheduleStore, path: str, *, may_create: bool) -> bool:
+    """Whether the file must be created. To a store a mistyped path is just an empty schedule."""
+    if path == STDIN:
+        raise UsageError("this edits a file in place, so it cannot take standard input")
+    if os.path.exists(path):
+        return False
+    if store.has_good_copy():
+        raise StoreError(
+            f"{path} was deleted; restore it with 'minionkit recover', or delete its .last-good "
+            "copy to start afresh"
+        )
+    if not may_create:
+        raise StoreError(f"there is no file {path}; check the path")
+    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
+        raise StoreError(f"there is no folder {folder}; check the path")
+    return True
+
+
+def _create_for_folders_owner(path: str) -> None:
+    """A store keeps a file's owner, but a new file of root's would lock the agent out."""
+    if sys.platform == "win32" or os.geteuid() != 0:
+        return
+    target = os.path.realpath(path)
+    try:
+        folder = os.stat(os.path.dirname(target))
+        if folder.st_uid != 0:
+            with tempfile.NamedTemporaryFile(dir=os.path.dirname(target), buffering=0) as file:
+                file.write(b"schedule: {}\n")
+                os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
+                os.fsync(file.fileno())
+                with suppress(FileExistsError):  # the agent came first
+                    os.link(file.name, target)
+    except OSError as error:
+        raise StoreError(f"cannot create {path}: {error.strerror}") from error
+
+
+def _edit(
+    store: ScheduleStore, options: Namespace, spec: dict[str, Any] | None, *, dry_run: bool
+) -> tuple[Changes, tuple[str, ...]]:
+    """Return what the edit did, and the sources that had the job before it."""
+    name = options.name
+    for _ in range(_ATTEMPTS):
+        schedule = store.read()
+        sources = schedule.sources(name)
+        if spec is None and not sources:
+            if close := difflib.get_close_matches(name, schedule.jobs, 1):
+                raise JobNotFound(
+                    f"there is no job named {quoted(name)}; did you mean {quoted(close[0])}?"
+                )
+        elif spec is not None and sources and not options.replace:
+            effect = "replace" if sources[0] in ("local", "internal") else "hide"
+            raise StoreError(
+                f"{quoted(name)} already exists, from the source {quoted(sources[0])}; choose "
+                f"another name, or {effect} it with --replace"
+            )
+        # Only a check that the name is free can go stale. The other edits check for themselves.
+        expected = None if spec is None or options.replace else schedule.revision
+        with suppress(Conflict):
+            with store.transaction(expected=expected, dry_run=dry_run) as writes:
+                if spec is None:
+                    getattr(writes, options.command)(name)
+                else:
+                    writes.put(name, spec)
+            return writes.changes, sources
+    raise Conflict(f"other writers kept changing {options.file}, so nothing was written; try again")
+
+
+def _outcome(options: Namespace, changes: Changes, sources: tuple[str, ...], is_new: bool) -> str:
+    job = quoted(options.name)
+    if not changes:
+        state = {"add": "is already as given", "pause": "is already paused"}
+        return f"Nothing to change: {job} {state.get(options.command, 'is not paused')}."
+    done = "replaced" if options.command == "add" and changes.changed else _DONE[options.command]
+    text = f"Would have {done}" if options.dry_run else done.capitalize()
+    text += f" {job} in {'the new file ' if is_new else ''}{options.file}."
+    if options.command == "remove" and sources[1:]:
+        text += f" The job of that name from {quoted(sources[1])} takes its place."
+    elif options.command == "add" and changes.shadowed:
+        text += f" It hides the job of that name from {quoted(sources[-1])}."
+    return text
+
+
+def _show_refusal(error: InvalidJob, options: Namespace, out: Console, err: Console) -> None:
+    command = _corrected_command(error, options)
+    if options.json:
+        problems = [as_json(each) for each in error.problems]
+        out.json({"ok": False, "error": str(error), "problems": problems, "correction": command})
+        return
+    for problem in error.problems:
+        show(err, options.file, problem)
+    if command and command.encode(err.encoding, "replace").decode(err.encoding) == command:
+        err.line(("  corrected:", "dim"))
+        err.line()
+        err.line(f"  {command}")
+        err.line()
+    err.line("Nothing was changed.")
+
+
+def _corrected_command(error: InvalidJob, options: Namespace) -> str | None:
+    """The command that adds the suggested job, or None if there is none that can be pasted."""
+    spec = next((each.suggestion for each in error.problems if each.suggestion), None)
+    if spec is None or not all(WORD.fullmatch(f"{key}=") for key in spec):
+        return None
+    flags = ["--replace"] * options.replace + ["--dry-run"] * options.dry_run
+    flags += ["--json"] * options.json + [f"--when={alias}={time}" for alias, time in options.whens]
+    if options.file.startswith("-") or options.name.startswith("-"):
+        flags.append("--")
+    words = ["minionkit", "add", *flags, options.file, options.name, *write_words(spec)]
+    command = subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    return command if command.isprintable() else None
