@@ -1,4 +1,4 @@
-"""Where a store keeps its bytes: the interface, and a backend in memory."""
+"""The interface to a store's storage, and a backend in memory."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -48,7 +48,7 @@ class Backend(ABC):
         """
         raise NotImplementedError
 
-    # The rest is for storage that people and other programs edit, and that can be damaged.
+    # The hooks below serve the file backend, whose content others may edit or damage.
 
     def _lock(self) -> AbstractContextManager[None]:
         """Keep other writers out during `save` and its retries."""

@@ -1,4 +1,4 @@
-"""What can go wrong in a store."""
+"""The store's exceptions."""
 
 from minionkit.errors import MinionkitError
 

@@ -47,7 +47,7 @@ class FileBackend(Backend):
         return printable(self._path)
 
     def load(self) -> Stored:
-        """Compare content, since an edit can leave the size and the times as they were."""
+        """Read the whole file, since an edit can leave its size and times as they were."""
         self._follow_chmod()
         return self._load()
 
@@ -69,14 +69,14 @@ class FileBackend(Backend):
         like = copy if stored.data is None else target
         self._lost = set()
         # Both are on disk before either is renamed, so a full disk changes nothing. The copy is
-        # no hard link, which would share any damage done to the file in place.
+        # not a hard link, since a link would share any damage done to the file in place.
         with (
             self._explaining_errors(),
             _files.staged(data, new, new_copy, like=like, lost=self._lost) as wait_for_disk,
         ):
             saved = _stored(data)  # hashed while the disk is busy
             wait_for_disk()
-            if self._load().revision != expected:  # an editor, which takes no lock
+            if self._load().revision != expected:  # editors do not take the lock
                 _files.discard(new, new_copy)
                 return None
             _files.rename(new, target, timeout=self._timeout)
@@ -156,7 +156,7 @@ class FileBackend(Backend):
                     os.link(target, kept)
                     _files.sync_folder(os.path.dirname(target))
                 else:  # the program that dropped jobs may also have opened up the file
-                    self._put(kept, data, like=target + _COPY if label == "dropped" else target)
+                    self._replace(kept, data, like=target + _COPY if label == "dropped" else target)
             yield printable(kept)
         except StoreError as error:
             is_unchanged = not isinstance(error, UnconfirmedWrite)
@@ -171,9 +171,9 @@ class FileBackend(Backend):
             return
         with self._lock(), self._unconfirmed_on_error():
             if self._load().data == data:
-                self._put(self._target() + _COPY, data, like=self._path)
+                self._replace(self._target() + _COPY, data, like=self._path)
 
-    def _put(self, path: str, data: bytes, *, like: str) -> None:
+    def _replace(self, path: str, data: bytes, *, like: str) -> None:
         temporary = self._target() + _TEMPORARY
         with _files.staged(data, temporary, like=like, lost=set()) as wait_for_disk:
             wait_for_disk()
@@ -181,7 +181,7 @@ class FileBackend(Backend):
         _files.sync_folder(os.path.dirname(path))
 
     def _target(self) -> str:
-        """The file itself, so that a symlink survives and all its names share one lock."""
+        """The path with symlinks resolved, so that links survive and share one lock."""
         try:
             return _files.resolve(self._path)
         except OSError as error:

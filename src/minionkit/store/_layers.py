@@ -126,7 +126,7 @@ def _file_problems(parsed: Parsed) -> Iterator[Problem]:
 
 
 def _as_warning(found: Problem) -> Problem:
-    """A store has its own public code and severity for a job in the wrong place."""
+    """Turn the error `outside-schedule` into the store's warning `misplaced-job`."""
     if (found.severity, found.code) == ("error", "outside-schedule"):
         return attrs.evolve(found, severity="warning", code="misplaced-job")
     return found

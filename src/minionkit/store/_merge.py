@@ -17,7 +17,7 @@ from minionkit.store._format.salt_spelling import RENAMED
 from minionkit.store._results import Changes
 from minionkit.store._validation import Accepted, Validator, is_equal_job, unused_settings
 
-_SWITCH = "enabled"  # both a job's key and the setting for the whole schedule
+_ENABLED = "enabled"  # both a job's key and the setting for the whole schedule
 # One malformed job under `schedule:` can stop Salt from running the others. So a partial sync
 # puts such a local or internal job in a source of its own, which Salt does not see.
 _MALFORMED = {LOCAL: "local (set aside)", INTERNAL: "internal (set aside)"}
@@ -64,7 +64,7 @@ class Draft:
             raise InvalidJob((*self._nothing_to_patch(error), *error.problems)) from None
         for name in merged:
             patch = patches[name]
-            if name == _SWITCH or (isinstance(patch, dict) and _SWITCH in patch):
+            if name == _ENABLED or (isinstance(patch, dict) and _ENABLED in patch):
                 for source in (home_of(name), _MALFORMED[home_of(name)]):
                     self._mark_paused(source, name, False)  # setting `enabled` ends a pause
         self.put(accepted)
@@ -94,7 +94,7 @@ class Draft:
         """Pause the job that `name` stands for."""
         source = self._source_of_job(name)
         if source in (LOCAL, INTERNAL):
-            self._set(source, _switched(self.document.schedule[name], on=False))
+            self._set(source, _with_enabled(self.document.schedule[name], on=False))
         self._mark_paused(source, name, True)
 
     def resume(self, name: str) -> None:
@@ -103,20 +103,20 @@ class Draft:
         self._mark_paused(source, name, False)
         entries = self.document.entries(source)
         if source in (LOCAL, INTERNAL):
-            self._set(source, _switched(entries[name], on=True))
-        elif _is_off(entries[name]) or _is_off(entries.get(_SWITCH)):
+            self._set(source, _with_enabled(entries[name], on=True))
+        elif _is_disabled(entries[name]) or _is_disabled(entries.get(_ENABLED)):
             message = f"the job stays off, because the source {quoted(source)} disables it"
             self._warn("disabled-by-source", name, message, "enable it there and sync again")
 
     def pause_all(self) -> None:
         """Switch the whole schedule off."""
-        self._set(LOCAL, make_line(_SWITCH, False))
-        self._mark_paused(LOCAL, _SWITCH, True)
+        self._set(LOCAL, make_line(_ENABLED, False))
+        self._mark_paused(LOCAL, _ENABLED, True)
 
     def resume_all(self) -> None:
         """Switch the whole schedule on."""
-        if _is_off(self.document.schedule.get(_SWITCH)):
-            self._delete(LOCAL, _SWITCH)
+        if _is_disabled(self.document.schedule.get(_ENABLED)):
+            self._delete(LOCAL, _ENABLED)
 
     def changes(self, revision: str) -> Changes:
         """How the document now differs from its base."""
@@ -137,7 +137,7 @@ class Draft:
         )
 
     def _in_context(self, source: str, warnings: list[Problem]) -> list[Problem]:
-        """Drop the warnings that the settings of `source` make untrue."""
+        """Drop the warnings that do not apply, given the settings of `source`."""
         if not warnings:
             return warnings
         return in_context(warnings, self._validator.settings(self.document.entries(source))[0])
@@ -164,7 +164,7 @@ class Draft:
             is_paused = self._is_paused(source, name) or self._is_paused(aside, name)
             self._move(name, aside, source)
             if is_paused:
-                line = _switched(line, on=False)
+                line = _with_enabled(line, on=False)
             else:
                 self._mark_paused(source, name, False)
         if old and not _same_line(old, line) and is_equal_job(old, line):
@@ -182,7 +182,7 @@ class Draft:
         if name not in self.document.paused.get(source, ()):
             return False
         # Under `schedule:` the job's own `enabled` decides, since editors change only that.
-        return source not in (LOCAL, INTERNAL) or _is_off(self.document.schedule.get(name))
+        return source not in (LOCAL, INTERNAL) or _is_disabled(self.document.schedule.get(name))
 
     def _set(self, source: str, line: Line) -> None:
         self._touched[source, line.key] = None
@@ -269,7 +269,7 @@ class Draft:
 
 
 def _label(key: object) -> str:
-    """A name as its problem shows it: YAML makes numbers and booleans of some unquoted names."""
+    """A job's name as text. YAML reads some unquoted names as numbers or booleans."""
     return key if isinstance(key, str) else quoted(key)
 
 
@@ -281,7 +281,7 @@ def _is_synced_by(source: str, name: object) -> bool:
 
 
 def _patched(target: object, patch: object) -> object:
-    """RFC 7386. A typed value is whole, so it replaces."""
+    """Apply a JSON merge patch (RFC 7386). Anything but a dict replaces the target."""
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}
@@ -293,27 +293,29 @@ def _patched(target: object, patch: object) -> object:
     return result
 
 
-def _is_off(line: Line | None) -> bool:
+def _is_disabled(line: Line | None) -> bool:
     if line is None:
         return False
     value = line.value
-    if line.key != _SWITCH:
-        value = value.get(_SWITCH, True) if isinstance(value, dict) else True
+    if line.key != _ENABLED:
+        value = value.get(_ENABLED, True) if isinstance(value, dict) else True
     try:
         return not flag(value)
     except BadValue:
         return True  # an unreadable `enabled` counts as off
 
 
-def _switched(line: Line, *, on: bool) -> Line:
-    """The job, or the setting, as Salt needs it to be on or off."""
-    if line.key == _SWITCH:
-        return make_line(_SWITCH, on)
+def _with_enabled(line: Line, *, on: bool) -> Line:
+    """The job or setting with its `enabled` set, in a spelling that Salt reads."""
+    if line.key == _ENABLED:
+        return make_line(_ENABLED, on)
     if not isinstance(line.value, dict):
         raise StoreError(f"{quoted(line.key)} is not a job, so it has no switch. Remove it.")
     if not on:
-        return make_line(line.key, {**line.value, _SWITCH: False})
-    return make_line(line.key, _patched(line.value, {_SWITCH: None})) if _is_off(line) else line
+        return make_line(line.key, {**line.value, _ENABLED: False})
+    return (
+        make_line(line.key, _patched(line.value, {_ENABLED: None})) if _is_disabled(line) else line
+    )
 
 
 def _same_line(old: Line | None, new: Line | None) -> bool:

@@ -30,6 +30,8 @@ _log = logging.getLogger("minionkit.store")
 
 
 class _Plan(NamedTuple):
+    """Edits that have been applied to one revision, but not yet saved."""
+
     state: Revision
     draft: Draft
     changes: Changes
@@ -44,7 +46,12 @@ class ScheduleStore(Writer[Changes]):
     """A durable schedule, in a file or a Backend, that threads and processes may share.
 
     Each write is validated, applied to the latest state, all or nothing, and durable on return.
-    `functions` and `whens` are as for `parse_job`. `timeout` bounds the wait for other writers.
+
+    Args:
+        path: The file, or a Backend. Nothing is touched until the store is used.
+        functions: As for `parse_job`.
+        whens: As for `parse_job`. These aliases win over the file's own.
+        timeout: The longest wait for another writer, in seconds.
     """
 
     def __init__(
@@ -68,7 +75,11 @@ class ScheduleStore(Writer[Changes]):
     def read(self) -> StoredSchedule:
         """The current schedule. Cheap while nothing changes; unchanged jobs stay the same objects.
 
-        Invalid jobs are left out and reported in `problems`. Raises DamagedStore or StoreError.
+        Invalid jobs are left out and reported in `problems`.
+
+        Raises:
+            DamagedStore: The content is not a whole schedule.
+            StoreError: It cannot be read.
         """
         state = self._revisions.latest()
         last, key = self._last_read, (state.stored.revision, state.losses)
@@ -85,8 +96,12 @@ class ScheduleStore(Writer[Changes]):
     ) -> Iterator[Transaction]:
         """Collect writes, and commit them as one when the block ends without an exception.
 
-        With `expected`, raise Conflict unless the store is still at that revision. A dry run
-        checks everything and writes nothing.
+        Args:
+            expected: Commit only if the store is still at this revision.
+            dry_run: Check everything, and write nothing.
+
+        Raises:
+            Conflict: The revision is not `expected`.
         """
         if not isinstance(expected, str | None):
             raise UsageError(f"expected must be a schedule's revision, not {quoted(expected)}")
@@ -100,7 +115,10 @@ class ScheduleStore(Writer[Changes]):
     def recover(self) -> Recovery:
         """Set damaged content aside and restore the last acknowledged write, or a deleted file.
 
-        A healthy store is left alone. Raises DamagedStore if there is no good copy to restore.
+        A healthy store is left alone.
+
+        Raises:
+            DamagedStore: There is no good copy to restore.
         """
         delays = self._retry_delays()
         while (recovery := self._try_to_recover()) is None:
@@ -114,7 +132,7 @@ class ScheduleStore(Writer[Changes]):
         return self._backend._last_good() is not None
 
     def _try_to_recover(self) -> Recovery | None:
-        """Recover if need be. None if the content changed meanwhile."""
+        """Recover if necessary. Return None if the content changed meanwhile."""
         backend, stored = self._backend, self._backend.load()
         with suppress(DamagedStore):
             if not (state := self._revisions.open(stored)).is_deleted:
@@ -194,7 +212,7 @@ class ScheduleStore(Writer[Changes]):
             self._backend._make_durable(state.stored.data)
 
     def _back_up(self, state: Revision, kept: ExitStack) -> Iterator[Problem]:
-        """Keep whatever overwriting `state` would lose, and return a warning for each."""
+        """Back up whatever overwriting `state` would lose, and yield a warning for each backup."""
         backend = self._backend
         if state.stored.data and (loss := state.parsed.would_lose):
             where = kept.enter_context(backend._backing_up(state.stored.data, "original"))

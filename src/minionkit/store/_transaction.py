@@ -1,4 +1,4 @@
-"""The writes, which a store makes at once and a transaction collects."""
+"""The writing methods, shared by ScheduleStore and Transaction."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping

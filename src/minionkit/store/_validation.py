@@ -103,7 +103,7 @@ def is_equal_job(old: Line, new: Line) -> bool:
 
 
 def copy_patch(patch: object) -> object:
-    """A patch that its caller can no longer change. It is validated later, once applied."""
+    """Copy a patch, so that its caller cannot change it. It is validated later, once applied."""
     if isinstance(patch, Mapping):
         return {key: _copy_value(value) for key, value in patch.items()}
     return patch

@@ -216,7 +216,7 @@ def _without_markers(text: str) -> tuple[str, bool]:
 
 
 def _keep_unquoted(yaml: YamlDocument) -> None:
-    """Only Salt reads the other top-level keys, so there `1:30` must stay the number that it is."""
+    """Keep `1:30` unquoted in the other top-level keys, where Salt reads it as a number."""
     for *parents, last in yaml.base60:
         if [*parents, last][0] not in ("schedule", "minionkit"):
             parent = yaml.value
@@ -272,7 +272,7 @@ def _by_source(own: Mapping[Any, Any], key: str) -> Iterator[tuple[str, Any]]:
 
 
 def _or_empty(node: object) -> object:
-    """Deleting the last line under a key leaves it null."""
+    """Read null as an empty mapping: deleting the last line under a key leaves null."""
     return {} if node is None else node
 
 

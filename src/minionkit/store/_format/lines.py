@@ -126,7 +126,7 @@ def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
 
 
 def read_lines(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
-    """Read text in the writer's layout, or return None: then it takes a real YAML parser.
+    """Read text in the writer's layout. Return None if it needs a full YAML parser.
 
     A line whose text is in `known` is not parsed again.
     """

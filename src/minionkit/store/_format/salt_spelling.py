@@ -1,4 +1,4 @@
-"""A valid spec as it is stored: as it was given, except where Salt would read it differently."""
+"""Respells a valid spec for storing, wherever Salt would misread it as it was given."""
 
 import re
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ def _salt_reads(key: str, value: Any) -> bool:
             return True
 
 
-# The keys that are respelt together, because they say one thing.
+# Keys that together give one value, and so are respelt together.
 _GROUPS = {
     **dict.fromkeys(UNITS, tuple(UNITS)),
     **dict.fromkeys(("once", "once_fmt"), ("once", "once_fmt")),
