@@ -10,7 +10,7 @@ import attrs
 
 PARTS = "clock jobs formats store scheduler outbox resolver masters presence etcd testing"
 MODULES = ["minionkit", *(f"minionkit.{part}" for part in PARTS.split())]
-if not importlib.util.find_spec("etcd3gw"):  # an extra; `nox -s newest` has it
+if not importlib.util.find_spec("urllib3"):  # an extra; `nox -s newest` has it
     MODULES.remove("minionkit.etcd")
 PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__bool__"}
 # Only the library makes these, so their constructors are not part of the API.

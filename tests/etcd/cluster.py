@@ -5,12 +5,22 @@ import contextlib
 import http.client
 import http.server
 import json
+import os
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
 import threading
 import time
+
+from tests import DATA
+
+
+def etcd_program():
+    program = shutil.which(os.environ.get("ETCD", "etcd"))
+    assert program, "etcd is needed: install Debian's etcd-server, or set $ETCD"
+    return program
 
 
 def free_ports(count):
@@ -64,13 +74,11 @@ class Cluster:
         self.kill(*self.processes)
 
     def start(self, *members):
-        program = shutil.which("etcd")
-        assert program, "etcd is needed: install Debian's etcd-server"
         everyone = ",".join(f"m{index}={peer}" for index, peer in enumerate(self.peers))
         for index in members:
             url, peer = self.urls[index], self.peers[index]
             command = [
-                *(program, f"--name=m{index}", f"--data-dir={self.folder / f'm{index}'}"),
+                *(etcd_program(), f"--name=m{index}", f"--data-dir={self.folder / f'm{index}'}"),
                 *(f"--listen-client-urls={url}", f"--advertise-client-urls={url}"),
                 *(f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"),
                 *(f"--initial-cluster={everyone}", *self.flags),
@@ -125,6 +133,11 @@ class Cluster:
             for each in found.get("kvs", ())
         }
 
+    def restore(self, folder, sample):
+        """Put the keys of a sample in tests/data into a folder."""
+        for key, value in json.loads((DATA / sample).read_text("utf-8")).items():
+            self.ask("kv/put", key=encode(folder + key), value=value)
+
     def _serves(self, index):
         with contextlib.suppress(OSError, AssertionError):
             return self.ask("kv/range", on=index, key=encode("any"))
@@ -133,11 +146,14 @@ class Cluster:
 class Relay(http.server.ThreadingHTTPServer):
     """Passes requests on to a member. `spoil(request, forward)` may deal with the writes."""
 
+    request_queue_size = 64
+
     def __init__(self, port):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.port, self.url = port, f"http://127.0.0.1:{self.server_port}"
         self.spoil = lambda request, forward: forward()
-        self.answers = []
+        self.spoils = b"request_put"  # what a request must hold to be given to `spoil`
+        self.requests, self.answers = [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def __exit__(self, *exception):
@@ -151,6 +167,12 @@ class Relay(http.server.ThreadingHTTPServer):
 
         self.spoil = spoil
 
+    def hold_writes(self):
+        """Answer no write. Returns a list that gains a function to deliver each one later."""
+        held = []
+        self.spoil = lambda request, forward: held.append(forward)
+        return held
+
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
@@ -159,7 +181,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         def forward():
             return post(self.server.port, self.path, request)
 
-        answer = self.server.spoil(request, forward) if b"request_put" in request else forward()
+        self.server.requests.append(request)
+        answer = self.server.spoil(request, forward) if self.server.spoils in request else forward()
         if answer:
             self.server.answers.append(answer[1])
             self.send_response(answer[0])
@@ -168,3 +191,28 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+@contextlib.contextmanager
+def slow_link(port, bytes_per_second):
+    """The URL of a TCP relay that moves data at a steady pace."""
+
+    def pump(source, target):
+        with contextlib.suppress(OSError):
+            while data := source.recv(8192):
+                target.sendall(data)
+                time.sleep(len(data) / bytes_per_second)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as member:
+                threading.Thread(target=pump, args=(member, self.request), daemon=True).start()
+                pump(self.request, member)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as link:
+        link.daemon_threads = True
+        threading.Thread(target=link.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{link.server_address[1]}"
+        finally:
+            link.shutdown()

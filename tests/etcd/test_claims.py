@@ -1,32 +1,39 @@
 import asyncio
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timezone
+from datetime import datetime, timezone
 
 import pytest
 
 from minionkit.jobs import Every, Job, parse_schedule
 from minionkit.scheduler import AsyncRunner, Run, Scheduler
 from minionkit.testing import FakeClock
-from tests.etcd.cluster import encode, wait_until
+from tests.etcd.cluster import Cluster, encode, wait_until
+from tests.store.helpers import python
 
 pytestmark = pytest.mark.servers
 
 HOUR, DAY = 3600, 86_400
 
 
+def clock_at(instant):
+    return FakeClock(datetime.fromtimestamp(instant, timezone.utc).isoformat())
+
+
+def run_at(slot, job="a"):
+    return Run(Job(job, "test.ping", Every(seconds=1)), slot, slot, timezone.utc)
+
+
 @pytest.fixture
 def clock():
-    return FakeClock()
+    return FakeClock("2200-01-01T00:00:00+00:00")  # never behind the clock of etcd
 
 
 @pytest.fixture
 def run(clock):
     start = clock.time()
-
-    def run(offset=0, job="a"):
-        return Run(Job(job, "test.ping", Every(seconds=1)), start + offset, start, timezone.utc)
-
-    return run
+    return lambda offset=0, job="a": run_at(start + offset, job)
 
 
 @pytest.fixture
@@ -57,7 +64,7 @@ def test_a_replica_does_not_win_twice(replica, run):
 
 def test_odd_job_names_and_namespaces_stay_apart(kit, etcd, replica, run, name, clock):
     clock.advance(HOUR)  # late runs look at a range of keys
-    names = ["a/b", "a%2Fb", "a/001893456000000", "a0", "a.", "é", "a b", "a"]
+    names = ["a/b", "a%2Fb", "a/007258118400000", "a0", "a.", "é", "a b", "a"]
     assert all(replica()(run(-index, job)) for index, job in enumerate(names))
     assert kit.EtcdClaims(etcd, f"{name}/claims", clock=clock)(run())
 
@@ -125,7 +132,7 @@ def test_a_replica_that_froze_while_claiming_does_not_start(
         assert replica()(run())
         assert replica()(run(60))
         clock.step(HOUR)
-        server.ask("kv/deleterange", key=encode(folder + "claims/a/001893456000000"))
+        server.ask("kv/deleterange", key=encode(folder + "claims/a/007258118400000"))
         return forward()
 
     relay.spoil = an_hour_passes
@@ -133,19 +140,138 @@ def test_a_replica_that_froze_while_claiming_does_not_start(
         replica(connect(relay.url))(run())
 
 
-def test_a_clock_far_ahead_does_not_block_the_others(replica, run):
-    ahead = FakeClock()
-    ahead.advance(900 * DAY)
+def test_a_clock_far_ahead_does_not_block_the_others(replica, run, clock):
+    ahead = clock_at(clock.time() + 900 * DAY)
     assert replica(clock=ahead)(run(900 * DAY))
     assert [replica()(run()), replica()(run())] == [True, False]
+
+
+@pytest.mark.parametrize("behind", [HOUR, DAY, 30 * DAY])
+def test_a_clock_that_is_behind_repeats_no_run(kit, replica, run, clock, expire_claims, behind):
+    slow = replica(clock=clock_at(clock.time()))
+    assert replica()(run())
+    clock.advance(behind)
+    expire_claims()
+    assert replica()(run(behind))
+    with pytest.raises(kit.EtcdError, match=rf"{behind:,} s in the future.*clock is behind"):
+        slow(run())
+
+
+def test_nor_does_it_repeat_the_last_runs_of_a_replica_that_has_stopped(
+    kit, replica, run, expire_claims
+):
+    assert all(replica()(run(offset)) for offset in (0, 60))
+    expire_claims()  # an hour passes, but the clock shows the first slot
+    with pytest.raises(kit.EtcdError, match=r"its claim expired.*clock is behind"):
+        replica()(run())
+    assert [replica()(run(60)), replica()(run(120))] == [False, True]
+
+
+def test_a_clock_that_is_years_behind_is_shown_up_by_etcds(kit, replica):
+    now = time.time()
+    assert replica(clock=time)(run_at(now))
+    with pytest.raises(kit.EtcdError, match=r"by etcd's clock.*clock is behind"):
+        replica(clock=clock_at(now - 900 * DAY))(run_at(now - 900 * DAY))
+
+
+def test_the_claims_of_version_1_hold(kit, replica, run, clock, server, folder):
+    server.restore(folder, "etcd/keys-v1.json")
+    assert [replica()(run(offset, "backup")) for offset in (0, 300, 600)] == [False, False, True]
+
+
+def claim_together(pairs):
+    async def main():
+        calls = [claim._call_async(run) for claim, run in pairs]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    return asyncio.run(main())
+
+
+def test_claims_in_one_request_are_judged_apart(kit, etcd, connect, relay, name, run, clock):
+    def device(number, via):
+        return kit.EtcdClaims(via, f"{name}-{number}", clock=clock)
+
+    # In turn: free, taken, out of order, and behind a mark in the future.
+    for number in range(200):
+        if (offset := (None, 0, 60, HOUR)[number % 4]) is not None:
+            assert device(number, etcd)(run(offset))
+    shared = connect(relay.url)
+    results = claim_together([(device(number, shared), run()) for number in range(200)] * 2)
+    assert [each if isinstance(each, bool) else type(each) for each in results] == [
+        *[True, False, True, kit.EtcdError] * 50,
+        *[False, False, False, kit.EtcdError] * 50,
+    ]
+    assert len(relay.requests) < 30
+
+
+def test_a_batch_over_the_servers_limit_is_split(kit, connect, run, clock, tmp_path):
+    with Cluster(tmp_path, flags=["--max-txn-ops=10"]) as cluster:
+        claim = kit.EtcdClaims(connect(cluster.urls), "a", clock=clock)
+        assert claim_together([(claim, run(0, f"j{n}")) for n in range(100)]) == [True] * 100
+
+
+def test_one_broken_connection_costs_no_claim(replica, run, connect, relay):
+    faults = [None]
+    relay.spoil = lambda request, forward: (answer := forward()) and (faults or [answer]).pop()
+    assert replica(connect(relay.url))(run())
+    assert faults == []
+
+
+def test_an_outage_fails_a_long_queue_of_claims_in_two_rounds(kit, replica, run, connect, relay):
+    release = threading.Event()
+    relay.spoils, relay.spoil = b"", lambda request, forward: release.wait() and None
+    claim = replica(connect(relay.url, timeout=0.3))
+    errors = claim_together([(claim, run(0, f"j{n}")) for n in range(1000)])
+    release.set()
+    assert all(isinstance(error, kit.EtcdError) and "timed out" in str(error) for error in errors)
+    assert len(relay.requests) <= 6
+
+
+def test_a_claim_that_is_cancelled_in_the_queue_is_left_to_others(replica, run, connect, relay):
+    release = threading.Event()
+    relay.spoil = lambda request, forward: release.wait() and forward()
+    claim = replica(connect(relay.url))
+
+    async def main():
+        first, second = (asyncio.create_task(claim._call_async(run(n))) for n in (0, 1))
+        await asyncio.sleep(0)
+        second.cancel()
+        await asyncio.wait([second])
+        release.set()
+        return await first
+
+    assert asyncio.run(main())
+    assert claim(run(1))
+
+
+FORKING = """
+import os, sys, time, warnings
+from minionkit.etcd import Etcd, EtcdClaims
+from datetime import timezone
+from minionkit.jobs import Every, Job
+from minionkit.scheduler import Run
+run_at = lambda slot, job="a": Run(Job(job, "a.b", Every(seconds=1)), slot, slot, timezone.utc)
+warnings.simplefilter("ignore", DeprecationWarning)  # of fork with threads
+claims, now = EtcdClaims(Etcd(sys.argv[1], timeout=10), sys.argv[2]), time.time()
+queued = claims._submit(claims._claim(run_at(now)))
+if os.fork():
+    os.wait()
+    print(queued.result())
+else:
+    print(claims(run_at(now, "other")))
+"""
+
+
+def test_a_forked_child_has_a_queue_of_its_own(server, name):
+    assert python(FORKING, server.urls[0], name).communicate()[0].split() == ["True", "True"]
 
 
 def test_runs_and_restarts_share_leases_that_outlast_the_tolerance(replica, run, server, folder):
     for offset in range(30):
         assert replica()(run(offset))
     claims, marks = server.keys(folder + "claims/"), server.keys(folder + "latest/")
-    assert sorted(claims) == [f"a/0018934560{second:02d}000" for second in range(30)]
-    assert list(marks) == ["a/001893456029000"]
+    assert sorted(claims) == [f"a/0072581184{second:02d}000" for second in range(30)]
+    assert list(marks) == ["a/007258118429000"]
     assert len(set(claims.values())) <= 2
     for leases, least in ((claims, 3 * 900), (marks, 35 * DAY + 2 * 900)):
         for lease in set(leases.values()):

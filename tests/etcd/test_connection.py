@@ -1,16 +1,20 @@
+import contextlib
 import itertools
+import json
+import os
 import socket
 import ssl
 import subprocess
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from minionkit import UsageError
 from minionkit.store import StoreError
-from tests.etcd.cluster import Cluster, free_ports
+from tests.etcd.cluster import Cluster, etcd_program, free_ports, post, slow_link, wait_until
 from tests.store.helpers import job, periods, python
 
 pytestmark = pytest.mark.servers
@@ -98,7 +102,7 @@ def test_an_answer_that_trickles_in_times_out(store_at):
     done = threading.Event()
 
     def trickle():
-        with listener.accept()[0] as peer:
+        with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
             peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n")
             while not done.wait(0.05):
                 peer.sendall(b" ")
@@ -111,6 +115,122 @@ def test_an_answer_that_trickles_in_times_out(store_at):
         finally:
             done.set()
             thread.join()
+
+
+def test_a_slow_transfer_that_keeps_moving_is_waited_for(kit, connect, server, name):
+    data = os.urandom(600_000)  # takes two seconds each way
+    with slow_link(server.ports[0], 400_000) as url:
+        writer, reader = (kit.EtcdBackend(connect(url, timeout=0.7), name) for _ in range(2))
+        assert writer.save(data, expected="0")
+        assert reader.load().data == data
+
+
+def test_requests_wait_their_turn_and_the_wait_is_not_the_servers(kit, connect, relay, name):
+    in_flight, counts = set(), []
+
+    def slowly(request, forward):
+        in_flight.add(threading.get_ident())
+        counts.append(len(in_flight))
+        time.sleep(0.2)
+        in_flight.remove(threading.get_ident())
+        return forward()
+
+    relay.spoils, relay.spoil = b"", slowly
+    backend = kit.EtcdBackend(connect(relay.url, timeout=1.5), name)
+    with ThreadPoolExecutor(160) as pool:  # the last waits two seconds
+        assert {stored.revision for stored in pool.map(lambda _: backend.load(), range(160))} == {
+            "0"
+        }
+    assert len(counts) == 160
+    assert 1 < max(counts) <= 16
+
+
+def test_a_long_queue_does_not_wait_out_an_outage_again_and_again(kit, connect, relay, name):
+    release = threading.Event()
+    relay.spoils, relay.spoil = b"", lambda request, forward: release.wait() and None
+    backend = kit.EtcdBackend(connect(relay.url, timeout=0.5), name)
+    with ThreadPoolExecutor(200) as pool:
+        errors = [each.exception() for each in [pool.submit(backend.load) for _ in range(200)]]
+    release.set()
+    assert all("timed out" in str(error) for error in errors)
+    assert len(relay.requests) <= 3 * 2 * 16
+    relay.spoil = lambda request, forward: forward()
+    assert backend.load().revision == "0"
+
+
+def test_small_and_large_requests_share_a_connection(kit, etcd, name, monkeypatch):
+    opened, connect = [], socket.socket.connect
+    monkeypatch.setattr(socket.socket, "connect", lambda *args: opened.append(connect(*args)))
+    assert kit.EtcdBackend(etcd, name).save(b"#" * 100_000, expected="0")
+    assert all(kit.EtcdBackend(etcd, name).load().data for _ in range(3))
+    assert len(opened) == 1
+
+
+@pytest.mark.parametrize("code", [9, 14], ids=["3.6", "3.4"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_learner_is_passed_over(kit, connect, store_at, relay, server, name, code, stream):
+    refusal = {"code": code, "message": "etcdserver: rpc not supported for learner"}
+    body = json.dumps({"error": refusal} if stream else refusal).encode()
+    relay.spoils, relay.spoil = b"", lambda request, forward: (400, body)
+    assert store_at([relay.url, *server.urls]).put("a", job()).added == ("a",)
+    with pytest.raises(StoreError, match=r"learner.*Nothing was changed"):
+        kit.EtcdBackend(connect(relay.url), name).save(b"", expected="0")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"header": 1}',
+        b'{"header": {"revision": "x"}}',
+        b'{"header": {"revision": 1e999}}',
+        b'{"header": {}, "responses": 7}',
+        b'{"header": {}, "responses": [null]}',
+        b'{"header": {}, "kvs": [{"key": "a"}]}',
+        b'{"header": {}, "kvs": [{"key": "YQ=="}]}',
+        b'{"error": {"message": []}}',
+        b"\xff\xfe\xfd",
+        pytest.param(b"[" * 100_000, id="deep"),
+    ],
+)
+def test_a_malformed_answer_is_one_of_our_errors(store_at, relay, body):
+    relay.spoils, relay.spoil = b"", lambda request, forward: (200, body)
+    with pytest.raises(StoreError, match="no usable answer"):
+        store_at(relay.url).read()
+
+
+def test_running_out_of_threads_is_one_of_our_errors(store_at, server, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(StoreError, match="new thread"):
+        store_at(server.urls).read()
+
+
+def test_a_gateway_that_is_off_is_named(store_at, tmp_path):
+    port, peer = free_ports(2)
+    url = f"http://127.0.0.1:{port}"
+    settings = {
+        "data-dir": str(tmp_path / "data"),
+        "listen-client-urls": url,
+        "advertise-client-urls": url,
+        "listen-peer-urls": f"http://127.0.0.1:{peer}",
+        "enable-grpc-gateway": False,  # etcd 3.4's default in a file
+    }
+    (config := tmp_path / "etcd.yaml").write_text(json.dumps(settings))
+
+    def is_up():
+        with contextlib.suppress(OSError):
+            return post(port, "/version", "")
+
+    command = [etcd_program(), "--config-file", config]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(is_up, "etcd")
+            with pytest.raises(StoreError, match="enable-grpc-gateway: true"):
+                store_at(url).read()
+        finally:
+            process.kill()
 
 
 def test_every_members_fault_is_named(store_at):
@@ -160,7 +280,7 @@ def test_a_forked_child_opens_its_own_connection(server):
     assert printed.splitlines() == ["child 1", "parent 0"]
 
 
-def make_certificate(folder, name, signer=None):
+def make_certificate(folder, name, signer=None, usage="serverAuth,clientAuth"):
     cert, key = folder / f"{name}.pem", folder / f"{name}.key"
     command = [
         *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
@@ -170,6 +290,7 @@ def make_certificate(folder, name, signer=None):
         command += ["-CA", signer["cert"], "-CAkey", signer["key"]]
         command += ["-addext", "subjectAltName=IP:127.0.0.1"]
         command += ["-addext", "basicConstraints=CA:FALSE"]
+        command += ["-addext", f"extendedKeyUsage={usage}"]
     else:
         command += ["-addext", "keyUsage=critical,keyCertSign"]
     subprocess.run(command, check=True, capture_output=True)
@@ -213,3 +334,27 @@ def test_tls_with_client_certificates(store_at, tmp_path):
     for key in (stranger["key"], locked):
         with pytest.raises(UsageError, match="must match the certificate and have no passphrase"):
             store_at(cluster.urls, cert=client["cert"], key=key)
+
+
+def test_a_servers_certificate_without_client_auth_is_named(store_at, tmp_path, monkeypatch):
+    authority = make_certificate(tmp_path, "ca")
+    member = make_certificate(tmp_path, "member", authority, usage="serverAuth")
+    client, ca = make_certificate(tmp_path, "client", authority), authority["cert"]
+    context = ssl.create_default_context(cafile=ca)
+    context.load_cert_chain(client["cert"], client["key"])
+    flags = [f"--cert-file={member['cert']}", f"--key-file={member['key']}"]
+    flags += ["--client-cert-auth", f"--trusted-ca-file={ca}"]
+    cluster = Cluster(tmp_path, flags=flags, tls=context)
+
+    def is_up(index):
+        with contextlib.suppress(OSError):
+            return post(cluster.ports[index], "/version", "", context)
+
+    monkeypatch.setattr(cluster, "_serves", is_up)
+    with cluster:
+        store, unused = (store_at(cluster.urls, ca=ca, **client) for _ in range(2))
+        with pytest.raises(StoreError, match="certificate needs clientAuth"):
+            store.read()
+        client["cert"].unlink()
+        with pytest.raises(StoreError, match="No such file"):
+            unused.read()

@@ -7,7 +7,7 @@ from tests import ROOT
 
 
 def without_extra(code):
-    code = f"import sys; sys.modules.update(etcd3gw=None, requests=None)\n{code}"
+    code = f"import sys; sys.modules.update(certifi=None, urllib3=None)\n{code}"
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
 
 

@@ -1,7 +1,9 @@
+import base64
 import contextlib
 import gzip
 import json
-import os
+import random
+import uuid
 
 import pytest
 
@@ -10,6 +12,11 @@ from minionkit.testing import FakeClock
 from tests.etcd.cluster import encode, wait_until
 
 pytestmark = pytest.mark.servers
+
+
+def fleet(size):
+    rng = random.Random(size)
+    return [str(uuid.UUID(int=rng.getrandbits(128))) for _ in range(size)]
 
 
 def tracker_of(*agents):
@@ -82,17 +89,149 @@ def test_an_unreadable_report_is_logged_once_and_spoils_no_other(
     assert caplog.text.count("presence/bad") == 1
 
 
-def test_a_hundred_thousand_agents_fit(board):
-    agents = {f"web-{number}.fleet.example.com" for number in range(100_000)}
-    board.publish(tracker_of(*agents).report("east"))
+def seen_through(board):
     board.collect(view := MergedPresence())
-    assert view.present() == agents
+    return view.present()
 
 
-def test_bad_and_oversized_reports_are_refused_before_sending(kit, connect, relay, name):
+def logs_in(server, folder):
+    return {key.rpartition("/")[0] for key in server.keys(folder + "presence-log/")}
+
+
+def test_a_fleet_larger_than_a_request_fits_and_then_only_changes_move(kit, connect, relay, name):
+    agents, view = fleet(100_000), MergedPresence()
+    tracker, board = tracker_of(*agents), kit.EtcdPresence(connect(relay.url), name)
+    board.publish(tracker.report("east"))
+    board.collect(view)
+    assert view.present() == set(agents)
+    assert sum(map(len, relay.requests)) > 2_000_000
+    relay.requests.clear()
+    relay.answers.clear()
+    for agent in agents[::1000]:
+        tracker.leave(agent)
+    for _ in range(2):
+        board.publish(tracker.report("east"))
+        board.collect(view)
+    assert view.agents("present") == set(agents) - set(agents[::1000])
+    assert sum(map(len, relay.requests + relay.answers)) < 25_000
+
+
+class Recorder(MergedPresence):
+    def merge(self, report):
+        self.last = report
+        return super().merge(report)
+
+
+def content(report):
+    report = json.loads(json.dumps(report))
+    unordered = {state: sorted(report[state]) for state in ("present", "suspect")}
+    return {
+        key: value for key, value in (report | unordered).items() if key not in ("log", "parts")
+    }
+
+
+def test_readers_get_each_report_exactly_through_churn_and_lost_requests(
+    kit, etcd, connect, relay, board, server, name, folder
+):
+    rng, clock, agents = random.Random(1), FakeClock(), fleet(2500)
+    tracker, view = PresenceTracker(forget_after=30, clock=clock), Recorder()
+    writer = kit.EtcdPresence(connect(relay.url, max_request_bytes=8000), name)
+    late, published, logs = [], {}, set()
+
+    def sometimes_hold(request, forward):
+        return late.append(forward) if rng.random() < 0.05 else forward()
+
+    relay.spoil = sometimes_hold
+    for step in range(60):
+        clock.advance(10)
+        start = step * 25
+        for agent in agents[start : start + (300 if 30 < step < 45 else 1100)]:
+            (tracker.leave if rng.random() < 0.005 else tracker.heard)(agent)
+        tracker.poll()
+        report = tracker.report("east")
+        published[report["sequence"]] = content(report)
+        with contextlib.suppress(kit.EtcdError):
+            writer.publish(report)
+            for reader, recorder in ((board, view), (kit.EtcdPresence(etcd, name), Recorder())):
+                reader.collect(recorder)
+                assert content(recorder.last) == content(report)
+            logs |= logs_in(server, folder)
+            assert len(logs_in(server, folder)) <= 1
+        if late and rng.random() < 0.3:
+            late.pop(0)()
+            board.collect(view)
+            assert content(view.last) == published[view.last["sequence"]]
+    assert len(logs) > 2
+    assert view.last["sequence"] > 55
+
+
+@pytest.mark.parametrize("lost", [slice(None), slice(-1, None)], ids=["all", "the last"])
+def test_a_log_that_etcd_has_lost_is_written_anew(board, server, folder, caplog, lost):
+    tracker = tracker_of(*fleet(1000))
+    for agent in ("web-1", "web-2"):
+        tracker.heard(agent)
+        board.publish(tracker.report("east"))
+    for key in sorted(server.keys(folder + "presence-log/"))[lost]:
+        server.ask("kv/deleterange", key=encode(f"{folder}presence-log/{key}"))
+    assert seen_through(board) == set()
+    assert "part of its log is missing" in caplog.text
+    board.publish(tracker.report("east"))
+    assert seen_through(board) == tracker.present()
+
+
+def test_a_log_can_be_replaced_while_it_is_read(kit, connect, relay, etcd, board, name):
+    old, new = tracker_of(*fleet(1000)), tracker_of(*fleet(1001))
+    board.publish(old.report("east"))
+
+    def restart(request, forward):
+        kit.EtcdPresence(etcd, name).publish(new.report("east"))
+        return forward()
+
+    relay.spoils, relay.spoil = b'"revision"', restart
+    reader = kit.EtcdPresence(connect(relay.url), name)
+    assert [seen_through(reader), seen_through(board)] == [old.present(), new.present()]
+
+
+def test_reports_stay_whole_while_an_observer_knows_only_version_1(board, server, folder):
+    def published_version():
+        board.publish(tracker.report("east"))
+        assert seen_through(board) >= tracker.present()
+        (entry,) = server.ask("kv/range", key=encode(folder + "presence/east"))["kvs"]
+        return json.loads(gzip.decompress(base64.b64decode(entry["value"])))["version"]
+
+    tracker = tracker_of(*fleet(999))
+    assert published_version() == 1
+    tracker.heard("one more")
+    assert published_version() == 2
+    server.restore(folder, "etcd/keys-v1.json")
+    assert published_version() == 1
+    assert seen_through(board) == tracker.present() | {"web-1", "web-2"}
+    board.publish(tracker_of("web-1").report("west"))  # it is upgraded
+    assert published_version() == 2
+
+
+def test_the_log_of_version_2_opens(board, server, folder):
+    server.restore(folder, "etcd/presence-v2.json")
+    board.collect(view := MergedPresence())
+    assert view.agents("present") == {f"web-{number}" for number in range(1, 1001)}
+    assert view.status("web-0").observers == {"east": "left"}
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"log": 1, "parts": 1}, {"log": "a", "parts": "1"}, {"version": 3}]
+)
+def test_an_unreadable_head_is_logged(board, server, folder, caplog, fields):
+    head = {**tracker_of("web-1").report("east"), "version": 2, **fields}
+    value = gzip.compress(json.dumps(head).encode())
+    server.ask("kv/put", key=encode(folder + "presence/east"), value=encode(value))
+    assert seen_through(board) == set()
+    assert "cannot read the report" in caplog.text
+
+
+def test_a_bad_report_or_one_with_no_room_is_refused_before_sending(kit, connect, relay, name):
     board = kit.EtcdPresence(connect(relay.url, max_request_bytes=2000), name)
     with pytest.raises(InvalidPresenceData):
         board.publish({"present": ["web-1"]})
     with pytest.raises(kit.EtcdError, match="room for 976"):
-        board.publish(tracker_of(os.urandom(2000).hex()).report("east"))
+        board.publish(tracker_of("web-1").report("east"))
     assert relay.answers == []

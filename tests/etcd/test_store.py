@@ -58,12 +58,56 @@ def test_a_write_whose_answer_is_lost_applies_once_even_under_a_later_write(
 
 
 def test_a_request_that_arrives_after_its_repeat_does_nothing(store, store_at, relay, server):
-    held = []
-    relay.spoil = lambda request, forward: held.append(forward)
+    held = relay.hold_writes()
     store_at([relay.url, *server.urls]).put("a", job())
     store.remove("a")
     assert held[0]()[0] == 200
     assert periods(store) == {}
+
+
+@pytest.mark.parametrize("start", ["written", "fenced", "put by hand", "never written"])
+@pytest.mark.parametrize("by_another", [False, True])
+def test_a_write_that_changes_nothing_fences_off_an_unconfirmed_one(
+    store, store_at, relay, server, folder, start, by_another
+):
+    if start == "put by hand":
+        server.ask("kv/put", key=encode(folder + "schedule"), value=encode("schedule: {}"))
+    elif start != "never written":
+        store.put("kept", job())
+    if start == "fenced":
+        store.merge({})
+    unlucky, before = store_at(relay.url), store.read()
+    held = relay.hold_writes()
+    with pytest.raises(UnconfirmedWrite):
+        unlucky.put("late", job())
+    relay.spoil = lambda request, forward: forward()
+    (store if by_another else unlucky).merge({})
+    assert [deliver()[0] for deliver in held] == [200]
+    assert (store.read().revision, store.read().jobs) == (before.revision, before.jobs)
+    assert unlucky.put("next", job()).added == ("next",)
+
+
+def test_a_fence_moves_no_content_and_defeats_no_later_save(kit, connect, store, relay, name):
+    store.put("a", job(args=["x" * 50_000]))
+    follower = kit.EtcdBackend(connect(relay.url), name)
+    stored, writer = follower.load(), ScheduleStore(follower)
+    relay.answers.clear()
+    writer.put("a", job(args=["x" * 50_000]))
+    store.merge({})
+    assert follower.load() is stored
+    assert max(map(len, relay.requests + relay.answers)) < 1000
+    assert follower.save(stored.data, expected=stored.revision) not in (None, stored.revision)
+
+
+@pytest.mark.parametrize("revision", ["", "junk", "1-xyz", "9" * 30])
+def test_a_revision_that_etcd_never_gave_is_not_current(kit, etcd, name, revision):
+    assert kit.EtcdBackend(etcd, name).save(b"", expected=revision) is None
+
+
+def test_the_keys_of_version_1_open(store, server, folder):
+    server.restore(folder, "etcd/keys-v1.json")
+    store.put("new", job(5))
+    assert periods(store) == {"backup": 300, "new": 5}
 
 
 def test_a_lost_request_that_also_lost_the_race_is_applied_afresh(store, store_at, relay, server):
@@ -110,7 +154,7 @@ def test_the_size_limit_is_etcds_and_is_applied_before_sending(kit, connect, rel
     with pytest.raises(StoreError, match=r"room for 1,571,840.*Nothing was changed"):
         backend.save(b"#" * 1_571_840, expected="0")
     assert relay.answers == []
-    largest = b"#" * (1_571_840 - 6 * len(f"/minionkit/v1/{name}/"))
+    largest = b"#" * (1_571_840 - 10 * len(f"/minionkit/v1/{name}/"))
     revision = backend.save(b"", expected="0")
     assert backend.save(largest, expected=revision)
     assert kit.EtcdBackend(connect(relay.url), name).load().data == largest

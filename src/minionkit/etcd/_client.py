@@ -1,14 +1,21 @@
 """The connection to a cluster: requests go to whichever member answers."""
 
 import itertools
+import json
+import math
+import os
+import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from minionkit import _checks
 from minionkit.errors import UsageError
-from minionkit.etcd._errors import EtcdError, NoAnswer
-from minionkit.etcd._member import File, Member, MemberFailure, check_certificates
+from minionkit.etcd._answers import Answer, Cause, MemberFailure
+from minionkit.etcd._errors import EtcdError, NoAnswer, Rejected
+from minionkit.etcd._member import MAX_IN_FLIGHT, File, Member, check_certificates
+
+T = TypeVar("T")
 
 _REQUEST_OVERHEAD = 1024  # bytes of a request that are reserved for all but its value
 _ELECTION_POLL = 0.1  # seconds
@@ -17,8 +24,15 @@ _ELECTION_POLL = 0.1  # seconds
 class Etcd:
     """A cluster, by its members' client URLs. Safe across threads; connects when first used.
 
-    `timeout` is how long one member may take. `ca` is the file of the authority to trust, and
-    `cert` and `key` are this client's. `max_request_bytes` is the servers' setting of that name.
+    At most 16 requests are in flight at once, and the rest wait their turn.
+
+    Args:
+        endpoints: One URL or several, like `https://etcd-1:2379`.
+        timeout: Seconds that one member may stay silent.
+        ca: The PEM file of the authority to trust, in place of the public ones.
+        cert: The PEM file of this client's certificate. It may hold the key too.
+        key: The PEM file of this client's key.
+        max_request_bytes: The servers' setting of that name.
     """
 
     def __init__(
@@ -40,6 +54,9 @@ class Etcd:
         if not self._members:
             raise UsageError("endpoints must list at least one URL, like https://etcd-1:2379")
         self._first = 0
+        self._answered_at = -math.inf
+        self._outage: tuple[float, str] | None = None  # when a failed request began, and its error
+        self._parts: dict[object, Any] = {}
 
     def __repr__(self) -> str:
         return f"<Etcd {' '.join(member.url for member in self._members)}>"
@@ -62,35 +79,63 @@ class Etcd:
                 f"{remedy}, or raise max_request_bytes both here and on the servers"
             )
 
-    def _call(self, path: str, body: object) -> dict[str, Any]:
+    def _shared(self, make: Callable[["Etcd"], T]) -> T:
+        """The one `make(self)` of this process. A forked child must not inherit locks or queues."""
+        key = os.getpid(), make
+        part: T = self._parts.get(key) or self._parts.setdefault(key, make(self))
+        return part
+
+    def _call(self, path: str, body: object) -> Answer:
         """The first answer that a member gives. `body` must be safe to repeat."""
-        faults: dict[Member, str] = {}
-        error_type = EtcdError
-        for member in self._members_to_try(faults):
+        queued_at = time.monotonic()
+        with self._shared(_request_slots):
+            self._check_outage(queued_at)
+            return self._ask_members(path, json.dumps(body).encode())
+
+    def _check_outage(self, queued_at: float) -> None:
+        """Fail work that has waited in a queue through the whole of another request's timeouts.
+
+        Otherwise a long queue would wait out the same outage again and again.
+        """
+        if (outage := self._outage) and queued_at <= outage[0]:
+            raise EtcdError(outage[1])
+
+    def _ask_members(self, path: str, body: bytes) -> Answer:
+        began = time.monotonic()
+        failures: dict[Member, MemberFailure] = {}
+        in_doubt = False
+        for member in self._members_to_try(failures):
             try:
                 answer = member.post(path, body)
             except MemberFailure as failure:
-                faults[member] = str(failure)
-                if failure.in_doubt:
-                    error_type = NoAnswer
-                if failure.final:
-                    raise error_type(str(failure)) from None
+                failures[member] = failure
+                in_doubt = in_doubt or failure.in_doubt
+                if failure.cause is Cause.REJECTED:
+                    raise (NoAnswer if in_doubt else Rejected)(str(failure)) from None
             else:
                 self._first = self._members.index(member)
+                self._answered_at, self._outage = time.monotonic(), None
                 return answer
-        reasons = "; ".join(sorted(f"{member.url}: {why}" for member, why in faults.items()))
-        raise error_type(f"etcd is unavailable ({reasons})")
+        reasons = "; ".join(sorted(f"{member.url}: {why}" for member, why in failures.items()))
+        message = f"etcd is unavailable ({reasons})"
+        if self._answered_at < began < time.monotonic() - self._timeout:
+            self._outage = began, message
+        raise (NoAnswer if in_doubt else EtcdError)(message)
 
-    def _members_to_try(self, faults: dict[Member, str]) -> Iterator[Member]:
+    def _members_to_try(self, failures: dict[Member, MemberFailure]) -> Iterator[Member]:
         """Each member, from the last that answered. Then again, while an election may end."""
         first = self._first
         yield from self._members[first:] + self._members[:first]
         # When the leader dies, the others first keep us waiting, and then say that they have none.
-        leaderless = [member for member, why in faults.items() if "leader" in why]
-        silent = [member for member, why in faults.items() if "timed out" in why]
+        leaderless = [member for member, why in failures.items() if why.cause is Cause.NO_LEADER]
+        silent = [member for member, why in failures.items() if why.cause is Cause.TIMED_OUT]
         deadline = time.monotonic() + self._timeout
         for member in itertools.cycle(leaderless or silent):
             time.sleep(_ELECTION_POLL)
             if time.monotonic() > deadline:
                 return
             yield member
+
+
+def _request_slots(etcd: Etcd) -> threading.Semaphore:
+    return threading.Semaphore(MAX_IN_FLIGHT)

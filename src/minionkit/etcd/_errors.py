@@ -11,5 +11,9 @@ class NoAnswer(EtcdError):
     """A request failed, but may have been carried out or may yet be."""
 
 
+class Rejected(EtcdError):
+    """etcd refused a request with no effect, as every member would."""
+
+
 class MissingExtra(MinionkitError, ImportError):
-    """The etcd client is not installed."""
+    """The packages of the etcd extra are not installed."""

@@ -1,12 +1,13 @@
-"""Leases that keys and processes share, so that their number stays small."""
+"""Leases that keys, namespaces and processes share, so that their number stays small."""
 
 import hashlib
 import math
 import time
 from collections.abc import Callable
 
+from minionkit.etcd._answers import Answer
 from minionkit.etcd._client import Etcd
-from minionkit.etcd._errors import EtcdError, NoAnswer
+from minionkit.etcd._errors import EtcdError, Rejected
 from minionkit.etcd._requests import Json
 
 
@@ -15,7 +16,7 @@ def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
     ttl = math.ceil(seconds)
     lease = str(int(hashlib.sha256(f"{name} {ttl}".encode()).hexdigest()[:15], 16))
     try:
-        if "TTL" not in etcd._call("lease/keepalive", {"ID": lease}):
+        if not etcd._call("lease/keepalive", {"ID": lease}).succeeded:
             etcd._call("lease/grant", {"ID": lease, "TTL": ttl})
     except EtcdError as error:
         if "lease already exists" not in str(error):  # someone else has just granted it
@@ -26,25 +27,25 @@ def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
 class Leases:
     """Shared leases, under which a key lasts at least its TTL and at most a tenth more."""
 
-    def __init__(self, etcd: Etcd, folder: str, *ttls: float) -> None:
-        self._etcd, self._folder, self._ttls = etcd, folder, ttls
+    def __init__(self, etcd: Etcd) -> None:
+        self._etcd = etcd
         self._held: dict[float, tuple[int, float, str]] = {}
 
-    def transact(self, build: Callable[..., Json]) -> Json:
-        """Send the transaction that `build` makes of a lease for each ttl."""
+    def transact(self, build: Callable[[Callable[[float], str]], Json]) -> Answer:
+        """Send the transaction that `build` makes. It is given a function from TTL to lease."""
         try:
-            return self._etcd._call("kv/txn", build(*map(self._lease, self._ttls)))
-        except EtcdError as error:
-            if isinstance(error, NoAnswer) or "lease not found" not in str(error):
+            return self._etcd._call("kv/txn", build(self._lease))
+        except Rejected as error:
+            if "lease not found" not in str(error):
                 raise
         self._held.clear()  # revoked by hand, or the cluster was built anew
-        return self._etcd._call("kv/txn", build(*map(self._lease, self._ttls)))
+        return self._etcd._call("kv/txn", build(self._lease))
 
     def _lease(self, ttl: float) -> str:
         period, now = ttl / 10, time.monotonic()
         number = int(time.time() // period)
         held_number, since, lease = self._held.get(ttl, (None, now, ""))
         if number != held_number or now - since > period:
-            lease = hold_lease(self._etcd, f"{self._folder}{number}", ttl + period)
+            lease = hold_lease(self._etcd, f"minionkit {number}", ttl + period)
             self._held[ttl] = number, now, lease
         return lease

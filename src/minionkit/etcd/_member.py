@@ -1,86 +1,168 @@
-"""One member of a cluster: how to reach it, and what each of its failures means."""
+"""One member of a cluster: its connections, and how long one request to it may take."""
 
-import json
 import os
+import socket
 import ssl
 import time
+from collections.abc import Iterator
 from concurrent import futures
-from typing import Any
+from http.client import HTTPException
 from urllib.parse import urlsplit
 
 from minionkit._messages import printable
 from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
+from minionkit.etcd._answers import Answer, Cause, MemberFailure, read_answer
 from minionkit.etcd._errors import MissingExtra
 
 try:
-    from etcd3gw.client import Etcd3Client
-    from etcd3gw.exceptions import Etcd3Exception
-    from requests import Session
-    from requests.adapters import HTTPAdapter
-    from urllib3.exceptions import ConnectTimeoutError
+    import certifi
+    import urllib3
 except ImportError as error:
     hint = "minionkit.etcd needs the etcd extra: pip install 'minionkit[etcd]'"
     raise MissingExtra(hint, name=error.name) from error
 
 File = str | os.PathLike[str] | None
 
-# The gRPC codes for a request that was rejected with no effect, as every member would reject it.
-_REJECTION_CODES = (3, 5, 7, 9, 11, 16)
+MAX_IN_FLIGHT = 16  # requests of one Etcd; more only queue inside the server
 
-
-class MemberFailure(Exception):
-    """Why a member gave no result, whether it may have acted, and whether to ask another."""
-
-    def __init__(self, why: str, *, in_doubt: bool = True, final: bool = False) -> None:
-        super().__init__(why)
-        self.in_doubt, self.final = in_doubt, final
+_CHUNK = 16_384  # bytes
+_SLOWEST_ANSWER = 1_000  # bytes a second
+_SLOWEST_UPLOAD = 16_000  # bytes a second
+_LARGEST_ANSWER = 2**28  # bytes; stops a server that is not etcd from sending without end
+_SOCKET_OPTIONS: list[tuple[int, int, int | bytes]] = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_SNDBUF, 65_536),  # a large buffer would hide an upload's progress
+]
+_HEADERS = {
+    "Content-Type": "application/json",
+    # A member that is cut off from its cluster then says so, instead of keeping us waiting.
+    "Grpc-Metadata-hasleader": "true",
+}
 
 
 class Member:
-    """One client URL, with its own pool of connections."""
+    """One client URL, with a pool of connections for each process that uses it."""
 
     def __init__(self, url: object, ca: File, cert: File, key: File, timeout: float) -> None:
         scheme, host, port = _split(url)
         if scheme == "http" and (ca or cert):
             raise UsageError("certificates were given, so every endpoint must begin with https://")
-        self._session = session = Session()
-        session.trust_env = False  # no proxy, .netrc or CA bundle from the environment
-        session.verify = os.path.abspath(ca) if ca else True
-        session.cert = (os.path.abspath(cert), os.path.abspath(key or cert)) if cert else None
-        # A member that is cut off from its cluster then says so, instead of keeping us waiting.
-        session.headers["Grpc-Metadata-hasleader"] = "true"
-        session.mount(f"{scheme}://", HTTPAdapter(pool_maxsize=64))
-        self._client = Etcd3Client(
-            host, port, scheme, timeout=timeout, api_path="/v3/", session=session
-        )
-        self.url = self._client.base_url
-        self._timeout, self._process = timeout, os.getpid()
+        self.url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
+        # Paths and not a loaded context, so that a new connection picks up renewed certificates.
+        files = {"ca_certs": ca or certifi.where(), "cert_file": cert, "key_file": key}
+        files = {option: os.path.abspath(path) for option, path in files.items() if path}
+        self._tls = files if scheme == "https" else {}
+        self._timeout = timeout
+        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
 
     def close(self) -> None:
-        self._session.close()
+        # Dropping a pool closes its connections, as soon as the requests that use it have ended.
+        self._pools.pop(os.getpid(), None)
 
-    def post(self, path: str, body: object) -> dict[str, Any]:
-        """Return etcd's answer. Uses a thread, as a socket's timeout misses DNS and slow reads."""
-        if self._process != os.getpid():  # on an inherited socket, we might read another's answer
-            self.close()
-            self._process = os.getpid()
-        call = call_in_thread(time, lambda: self._post(path, body), name="minionkit-etcd")
-        if not futures.wait([call], self._timeout).done:
-            raise MemberFailure("timed out")
+    def post(self, path: str, body: bytes) -> Answer:
+        """Return etcd's answer, or raise MemberFailure.
+
+        The request is made in a thread, since a socket's timeout does not cover the name lookup,
+        and starts again at each byte that arrives.
+        """
+        deadline = _Deadline(self._timeout)
+        try:
+            call = call_in_thread(
+                time, lambda: self._post(path, body, deadline), name="minionkit-etcd"
+            )
+        except RuntimeError as error:  # the process has run out of threads
+            raise MemberFailure(str(error), in_doubt=False) from None
+        while not futures.wait([call], min(deadline.left(), self._timeout)).done:
+            if deadline.left() <= 0:
+                raise MemberFailure("timed out", Cause.TIMED_OUT)
         return call.result()
 
-    def _post(self, path: str, body: object) -> dict[str, Any]:
+    def _post(self, path: str, body: bytes, deadline: "_Deadline") -> Answer:
         try:
-            answer = self._client.post(self._client.get_url(path), json=body, allow_redirects=False)
-        except (Etcd3Exception, OSError, ValueError) as error:
-            raise _failure_from_error(error) from None
-        match answer:
-            case {"header": _}:
-                return dict(answer)
-            case {"result": {"header": _}}:  # the one answer of a stream
-                return dict(answer["result"])
-        raise _failure_from_answer(answer)
+            response = self._pool().urlopen(
+                "POST",
+                f"/v3/{path}",
+                _upload(body, deadline),
+                {**_HEADERS, "Content-Length": str(len(body))},
+                retries=False,
+                redirect=False,
+                timeout=deadline.allowance(len(body)),
+                preload_content=False,
+                decode_content=False,
+            )
+            with response:
+                content = _download(response, deadline)
+        except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
+            raise _failure_from(error, sent=deadline.sent > 0) from None
+        return read_answer(response.status, response.headers.get("Date", ""), content)
+
+    def _pool(self) -> urllib3.HTTPConnectionPool:
+        process = os.getpid()  # on a socket inherited by fork, we might read the parent's answer
+        return self._pools.get(process) or self._pools.setdefault(
+            process,
+            urllib3.connection_from_url(
+                self.url, maxsize=MAX_IN_FLIGHT, socket_options=_SOCKET_OPTIONS, **self._tls
+            ),
+        )
+
+
+class _Deadline:
+    """When to give up on one request. It moves on for as long as the transfer does."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._at = timeout, time.monotonic() + timeout
+        self.sent = 0
+
+    def left(self) -> float:
+        return self._at - time.monotonic()
+
+    def allowance(self, sent: int) -> float:
+        """How long a silence may last: what was sent may still be in buffers along the way."""
+        return self._timeout + min(sent / _SLOWEST_UPLOAD, 4 * self._timeout)
+
+    def sending(self, size: int) -> None:
+        self._check()
+        self.sent += size
+        self._at = time.monotonic() + self.allowance(self.sent)
+
+    def received(self, size: int) -> None:
+        self._check()
+        self._at = min(self._at + size / _SLOWEST_ANSWER, time.monotonic() + self._timeout)
+
+    def _check(self) -> None:
+        if self.left() <= 0:  # the caller has given up, so free the thread and the link
+            raise TimeoutError
+
+
+def _upload(body: bytes, deadline: _Deadline) -> Iterator[bytes]:
+    for start in range(0, len(body), _CHUNK):
+        chunk = body[start : start + _CHUNK]
+        deadline.sending(len(chunk))
+        yield chunk
+
+
+def _download(response: urllib3.BaseHTTPResponse, deadline: _Deadline) -> bytes:
+    content = bytearray()
+    while chunk := response.read1(_CHUNK):
+        content += chunk
+        deadline.received(len(chunk))
+        if len(content) > _LARGEST_ANSWER:
+            raise ValueError("the answer is too large")
+    return bytes(content)
+
+
+def _failure_from(error: BaseException, *, sent: bool) -> MemberFailure:
+    """Describe an error by its root cause. Only the system's text is shown, never a server's."""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    if isinstance(error, TimeoutError):
+        return MemberFailure("timed out", Cause.TIMED_OUT, in_doubt=sent)
+    if isinstance(error, OSError):
+        return MemberFailure(printable(str(error)), in_doubt=sent)
+    if sent:
+        return MemberFailure("no usable answer; is this the client port, and is it http or https?")
+    return MemberFailure("this is not a valid host name", in_doubt=False)
 
 
 def check_certificates(ca: File, cert: File, key: File) -> None:
@@ -109,30 +191,3 @@ def _split(url: object) -> tuple[str, str, int]:
     raise UsageError(
         "each endpoint must be one URL like https://etcd-1:2379, with no user, password or path"
     )
-
-
-def _failure_from_error(error: BaseException) -> MemberFailure:
-    """Describe an error by its root cause, and work out whether the request was sent."""
-    unsent = False
-    cause = error
-    while earlier := cause.__cause__ or cause.__context__:
-        unsent = unsent or isinstance(cause, ConnectTimeoutError)  # a refused connection is one too
-        cause = earlier
-    if isinstance(cause, OSError):
-        return MemberFailure(printable(str(cause)), in_doubt=not unsent)
-    try:
-        return _failure_from_answer(json.loads(getattr(error, "detail_text", None) or ""))
-    except ValueError:
-        return _failure_from_answer(None)
-
-
-def _failure_from_answer(answer: object) -> MemberFailure:
-    """Classify an error answer. Only etcd's text is shown: another server's may hold secrets."""
-    match answer:
-        case {"error": dict(of_stream)}:
-            return _failure_from_answer({"code": of_stream.get("grpc_code"), **of_stream})
-        case {"code": code, "message": str(why)} if why.startswith(("etcdserver: ", "grpc: ")):
-            final = code in _REJECTION_CODES or "larger than max" in why
-            in_doubt = not (final or why == "etcdserver: no leader")
-            return MemberFailure(printable(why[:200]), in_doubt=in_doubt, final=final)
-    return MemberFailure("no usable answer; is this the client port of etcd 3.4 or later?")

@@ -1,53 +1,184 @@
-"""Shares presence reports between masters, with one expiring key for each observer."""
+"""Shares presence reports between masters, with one expiring key for each observer.
+
+That key holds a small report whole. For a large one it holds the head of a log of changes. Release
+0.1.0 reads only whole reports, so each observer also has a key which says that it can read logs.
+While some observer lacks that key, the others publish whole reports if those fit.
+"""
 
 import gzip
 import json
 import logging
+import threading
 import zlib
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from minionkit._messages import quoted
+from minionkit._messages import printable, quoted
+from minionkit.etcd import _requests as kv
+from minionkit.etcd._answers import Entry
 from minionkit.etcd._client import Etcd
+from minionkit.etcd._errors import EtcdError
 from minionkit.etcd._leases import hold_lease
-from minionkit.etcd._requests import Entry, end_of, entries, escape, folder_of, put, span
+from minionkit.etcd._report_log import VERSION, LogReader, LogWriter, pack
 from minionkit.presence import MergedPresence
 from minionkit.presence._internal import read_report
 
 _log = logging.getLogger("minionkit.etcd")
 
+_SMALL_FLEET = 1_000  # agents; a report of fewer takes some 25 kB at most
+_PART_SIZE = 131_072  # bytes
+_HEAD_SIZE = 256
+_PARTS_PER_READ = 16
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_NOT_GZIP = (OSError, EOFError, zlib.error)
+
 
 class EtcdPresence:
-    """Carries presence reports between the masters that share a `namespace`."""
+    """Carries presence reports between the masters that share a `namespace`.
+
+    Keep the object between calls: it remembers what it has sent and read, and moves only changes.
+    """
 
     def __init__(self, etcd: Etcd, namespace: str) -> None:
-        self._folder = folder_of(etcd, namespace) + "presence/"
+        folder = kv.folder_of(etcd, namespace)
+        self._reports, self._logs = folder + "presence/", folder + "presence-log/"
+        self._versions = folder + "presence-version/"
         self._etcd = etcd
+        self._publishing, self._collecting = threading.Lock(), threading.Lock()
+        self._writers: dict[str, LogWriter] = {}  # by observer, as it is spelled in keys
+        self._readers: dict[str, LogReader] = {}
         self._merged: WeakKeyDictionary[MergedPresence, set[Entry]] = WeakKeyDictionary()
 
     def publish(self, report: Mapping[str, Any]) -> None:
-        """Replace an observer's report with this one from its tracker. Raises EtcdError."""
+        """Replace an observer's report with this one from its tracker.
+
+        Raises:
+            InvalidPresenceData: It is not a tracker's report.
+            EtcdError: etcd did not confirm it. Readers get this report or the last, never a mix.
+        """
         checked = read_report(report)
-        key = self._folder + escape(checked.observer)
-        value = gzip.compress(json.dumps(dict(report)).encode(), 6)
-        remedy = "spread the agents over several trackers"
-        self._etcd._check_size("the compressed report", len(key) + len(value), remedy)
-        # A short TTL, since a reader that has just started treats every report as new.
-        lease = hold_lease(self._etcd, key, 2 * checked.interval + 1)
-        self._etcd._call("kv/txn", {"success": [put(key, value, lease)]})
+        observer, interval = kv.escape(checked.observer), checked.interval
+        small = len(checked.here) + len(checked.gone) < _SMALL_FLEET
+        keys = 10 * len(self._part_key(observer, "0" * 16, 0))  # the most that a request names
+        self._etcd._check_size("a report's head", keys + _HEAD_SIZE, "use shorter names")
+        room = self._etcd._room - keys
+        with self._publishing:
+            writer = self._writers.get(observer)
+            may_fit = writer is None or writer.sizes[0] <= room  # spares packing a huge report
+            whole_wanted = small or (may_fit and self._has_old_peer(observer))
+            if whole_wanted and len(whole := pack(dict(report))) <= room:
+                self._writers.pop(observer, None)
+                self._etcd._call("kv/txn", {"success": self._puts(observer, whole, interval)})
+                return
+            if writer and not writer.is_long and self._append(observer, writer, report, interval):
+                return
+            writer = self._writers[observer] = LogWriter(min(room, _PART_SIZE))
+            if not self._append(observer, writer, report, interval):
+                raise EtcdError(
+                    f"the report of {quoted(checked.observer)} was deleted as it was written; "
+                    "give each master a name of its own"
+                )
 
     def collect(self, view: MergedPresence) -> None:
         """Merge into `view` every report that it has not had yet. Raises EtcdError.
 
         A report that cannot be read is logged and left out.
         """
-        everyone = span(self._folder, end_of(self._folder))
-        listed = set(entries(self._etcd._call("kv/range", {**everyone, "keys_only": True})))
-        for changed in listed - self._merged.get(view, set()):
-            for entry in entries(self._etcd._call("kv/range", span(changed.key))):
+        with self._collecting:
+            listed = set(self._list(self._reports))
+            merged = self._merged.setdefault(view, set())
+            merged &= listed
+            for observer in self._readers.keys() - {_name(entry) for entry in listed}:
+                del self._readers[observer]
+            for entry in listed - merged:
                 try:
-                    view.merge(json.loads(gzip.decompress(entry.value)))
-                except (ValueError, OSError, EOFError, RecursionError, zlib.error) as error:
-                    _log.warning("cannot read the report at %s: %s", quoted(entry.key), error)
-        self._merged[view] = listed
+                    self._merge(entry.key, view)
+                except (*_MALFORMED, *_NOT_GZIP) as error:
+                    self._readers.pop(_name(entry), None)
+                    why = printable(str(error))
+                    _log.warning("cannot read the report at %s: %s", quoted(entry.key), why)
+                merged.add(entry)
+
+    def _list(self, *folders: str) -> list[Entry]:
+        reads = [kv.get_keys(folder, kv.end_of(folder)) for folder in folders]
+        return self._etcd._call("kv/txn", {"success": reads}).entries
+
+    def _has_old_peer(self, observer: str) -> bool:
+        """Whether another observer's report was written without the key that gives its version."""
+        revisions = {each.key: each.revision for each in self._list(self._reports, self._versions)}
+        others = {key.rpartition("/")[2] for key in revisions} - {observer}
+        return any(
+            revisions.get(self._reports + other) != revisions.get(self._versions + other)
+            for other in others
+        )
+
+    def _puts(self, observer: str, value: bytes, interval: float) -> list[kv.Json]:
+        # A short TTL, since a reader that has just started treats every report as new.
+        lease = hold_lease(self._etcd, self._reports + observer, 2 * interval + 1)
+        return [
+            kv.put(self._reports + observer, value, lease),
+            kv.put(self._versions + observer, str(VERSION).encode(), lease),
+        ]
+
+    def _part_key(self, observer: str, log: str, number: int) -> str:
+        return f"{self._logs}{observer}/{log}/{number:08d}"
+
+    def _append(
+        self, observer: str, writer: LogWriter, report: Mapping[str, Any], interval: float
+    ) -> bool:
+        """Extend a log and then move its head. False if etcd has lost some of the log."""
+        head = writer.append(report)
+        logs = f"{self._logs}{observer}/"
+        log = f"{logs}{writer.name}/"
+
+        def transact(part: int, writes: list[kv.Json]) -> bool:
+            """Write only if the log's first part, and the one before `part`, are still there."""
+            needed = {0, part - 1} if part else set()
+            intact = [kv.exists(self._part_key(observer, writer.name, each)) for each in needed]
+            return self._etcd._call("kv/txn", {"compare": intact, "success": writes}).succeeded
+
+        # The log outlasts its head, so that a short outage does not mean sending it all again.
+        ttl = 6 * interval + 60
+        lease = hold_lease(self._etcd, log, ttl)
+        # After a failure, the next call resumes with the same parts, so a late request is harmless.
+        while writer.unsent:
+            number, part = writer.unsent[0]
+            key = self._part_key(observer, writer.name, number)
+            if not transact(number, [kv.put(key, part, lease)]):
+                return False
+            writer.unsent.popleft()
+            if writer.unsent:  # on a slow link, many parts may take longer than the TTL
+                hold_lease(self._etcd, log, ttl)
+        other_logs = [kv.delete(logs, log), kv.delete(kv.end_of(log), kv.end_of(logs))]
+        return transact(writer.parts, [*self._puts(observer, head, interval), *other_logs])
+
+    def _merge(self, key: str, view: MergedPresence) -> None:
+        answer = self._etcd._call("kv/range", kv.span(key))
+        for entry in answer.entries:
+            document = json.loads(gzip.decompress(entry.value))
+            if isinstance(document, dict) and document.get("version") == VERSION:
+                document = self._follow(_name(entry), document, answer.revision)
+            view.merge(document)
+
+    def _follow(self, observer: str, head: Mapping[str, Any], revision: int) -> dict[str, Any]:
+        """Read a log up to its head, as it was at `revision`: it may be replaced meanwhile."""
+        log, count = kv.escape(head["log"]), head["parts"]
+        reader = self._readers.get(observer)
+        if reader is None or reader.name != log or reader.parts > count:
+            reader = self._readers[observer] = LogReader(log)
+        parts: list[bytes] = []
+        for start in range(reader.parts, count, _PARTS_PER_READ):
+            end = min(start + _PARTS_PER_READ, count)
+            keys = kv.span(self._part_key(observer, log, start), self._part_key(observer, log, end))
+            found = self._etcd._call("kv/range", {**keys, "revision": revision}).entries
+            if len(found) != end - start:
+                raise ValueError("part of its log is missing")
+            parts += (entry.value for entry in found)
+        reader.extend(parts)
+        return reader.report(head)
+
+
+def _name(entry: Entry) -> str:
+    """The observer that a key belongs to."""
+    return entry.key.rpartition("/")[2]

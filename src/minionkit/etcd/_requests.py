@@ -1,7 +1,7 @@
 """Our layout of keys, and the parts of a transaction as etcd's JSON gateway spells them."""
 
-from base64 import b64decode, b64encode
-from typing import Any, NamedTuple
+from base64 import b64encode
+from typing import Any
 from urllib.parse import quote
 
 from minionkit._messages import quoted
@@ -9,12 +9,6 @@ from minionkit.errors import UsageError
 from minionkit.etcd._client import Etcd
 
 Json = dict[str, Any]
-
-
-class Entry(NamedTuple):
-    key: str
-    value: bytes
-    revision: str
 
 
 def folder_of(etcd: Etcd, namespace: str) -> str:
@@ -41,38 +35,41 @@ def end_of(folder: str) -> str:
     return folder[:-1] + "0"  # the character after the slash
 
 
-def is_at(keys: Json, revision: str) -> Json:
-    return {**keys, "target": "MOD", "result": "EQUAL", "mod_revision": revision}
+def is_at(keys: Json, revision: int) -> Json:
+    return {**keys, "target": "MOD", "result": "EQUAL", "mod_revision": str(revision)}
 
 
 def is_absent(keys: Json) -> Json:
-    return is_at(keys, "0")
+    return is_at(keys, 0)
 
 
-def holds(key: str, value: bytes) -> Json:
-    return {**span(key), "target": "VALUE", "result": "EQUAL", "value": _encode(value)}
+def exists(key: str) -> Json:
+    return {**is_absent(span(key)), "result": "GREATER"}
 
 
-def get(key: str) -> Json:
-    return {"request_range": span(key)}
+def starts_with(key: str, prefix: bytes) -> list[Json]:
+    """Comparisons that hold if the value is `prefix` and then anything but 0xFFFF."""
+    bounds = {"GREATER": prefix, "LESS": prefix + b"\xff\xff"}
+    return [
+        {**span(key), "target": "VALUE", "result": result, "value": _encode(bound)}
+        for result, bound in bounds.items()
+    ]
+
+
+def get(key: str, end: str | None = None) -> Json:
+    return {"request_range": span(key, end)}
+
+
+def get_keys(key: str, end: str | None = None) -> Json:
+    return {"request_range": {**span(key, end), "keys_only": True}}
 
 
 def put(key: str, value: bytes, lease: str = "0") -> Json:
     return {"request_put": {**span(key), "value": _encode(value), "lease": lease}}
 
 
-def entries(answer: Json) -> list[Entry]:
-    """All that a range or a transaction has read."""
-    ranges = [answer, *(each.get("response_range", {}) for each in answer.get("responses", ()))]
-    return [
-        Entry(
-            b64decode(kv["key"]).decode("latin-1"),
-            b64decode(kv.get("value", "")),
-            kv["mod_revision"],
-        )
-        for each in ranges
-        for kv in each.get("kvs", ())
-    ]
+def delete(key: str, end: str) -> Json:
+    return {"request_delete_range": span(key, end)}
 
 
 def _encode(data: bytes) -> str:
