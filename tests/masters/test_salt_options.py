@@ -1,11 +1,12 @@
 import random
 import re
+import socket
 
 import pytest
 
 from minionkit import UsageError
 from minionkit.masters import Dial, from_salt
-from minionkit.masters._salt_options import UNUSED
+from minionkit.masters._salt_options import DEFAULTS, UNUSED
 from minionkit.testing import FakeClock, ScriptedMasters
 from tests import ROOT
 
@@ -32,6 +33,14 @@ def first_dials(options, **overrides):
         ({"master": ["[::1]:1", "[::2]", "::3"]}, ["[::1]:1", "[::2]:4506", "[::3]:4506"]),
         ({"master": A, "master_type": "failover"}, [f"{A}:4506"]),
         ({"master": A, "master_uri_format": "ip_only"}, [f"{A}:4506"]),
+        ({"master": [f"{A}:0", "[::1]:0", "::1:0"]}, [f"{A}:4506", "[::1]:4506", "[::1:0]:4506"]),
+        (
+            {"master": B, "master_list": [A, B], "master_type": "failover"},
+            [f"{A}:4506", f"{B}:4506"],
+        ),
+        ({"master": A, "master_type": "func", "__master_func_evaluated": True}, [f"{A}:4506"]),
+        ({"master": A, "file_client": "local", "use_master_when_local": True}, [f"{A}:4506"]),
+        ({"master": A, "master_uri_format": "url", "retry_dns": "soon", "id": 1.5}, [f"{A}:4506"]),
         ({"master": A, "master_port": None, "id": 1234, "grains": {}}, [f"{A}:4506"]),
     ],
 )
@@ -117,25 +126,86 @@ def test_options_without_effect_are_listed():
         ("master_type", "standby"),
         ("master_type", ["failover"]),
         ("master_type", "func"),
-        ("master_type", "distributed"),
         ("master_port", 0),
         ("master_port", True),
         ("master_port", "http"),
-        ("master_uri_format", "url"),
         ("master_uri_format", "ip_only"),
-        ("master_alive_interval", -1),
         ("master_alive_interval", "30s"),
-        ("master_failback_interval", "nan"),
-        ("master_failback", "maybe"),
-        ("random_master", 2),
-        ("retry_dns", "soon"),
-        ("ipv6", []),
-        ("id", ["web"]),
+        ("auth_timeout", "soon"),
     ],
 )
 def test_bad_values_are_refused_by_name(option, value):
     with pytest.raises(UsageError, match=rf"^{option}\b"):
         from_salt({option: value})
+
+
+@pytest.mark.parametrize("off", [0, -1, "-1", False, "False", None, float("inf")])
+@pytest.mark.parametrize(
+    "option",
+    [
+        "master_alive_interval",
+        "master_failback_interval",
+        "auth_timeout",
+        "acceptance_wait_time_max",
+    ],
+)
+def test_a_timing_that_is_switched_off_keeps_the_default(option, off):
+    setup = from_salt({"master": A, option: off})
+    assert [dial.timeout for dial in setup.selector.due()] == [20]
+    assert setup.unused == {}
+
+
+def test_a_bad_timing_that_salt_starts_with_is_reported():
+    unused = from_salt({"master_failback_interval": "1m"}).unused
+    assert unused == {"master_failback_interval": "'1m' is not a number of seconds"}
+    assert (
+        "master_alive_interval"
+        in from_salt({"master_alive_interval": "1m", "transport": "tcp"}).unused
+    )
+
+
+@pytest.mark.parametrize(("value", "on"), [(2, True), ("yes", True), ("", False), ([], False)])
+def test_a_flag_is_true_when_salt_takes_it_to_be(value, on):
+    assert ("random_master" in from_salt({"master": [A, B], "random_master": value}).unused) == on
+
+
+def test_distributed_without_an_id_goes_by_the_host_name(monkeypatch):
+    distributed = FAILOVER | {"master_type": "distributed"}
+    for n in range(10):
+        monkeypatch.setattr(socket, "gethostname", lambda n=n: f"web-{n}")
+        assert listed(distributed) == listed(distributed | {"id": f"web-{n}"})
+
+
+def test_a_bad_master_is_left_out_only_where_salt_starts_despite_it():
+    options = {"master": [A, "bad name", None]}
+    assert listed(options) == [f"{A}:4506"]
+    assert "2 of 3: 'bad name'" in from_salt(options).unused["master"]
+    with pytest.raises(UsageError, match="master: 'bad name'"):
+        from_salt(options | {"master_type": "failover"})
+
+
+def test_a_masterless_minion_has_no_selector():
+    setup = from_salt({"file_client": "local"})
+    assert (setup.selector, setup.unused) == (None, {})
+    assert (
+        "use_master_when_local" in from_salt({"file_client": "local", "master": A}).unused["master"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "unused"),
+    [
+        ({}, set()),
+        (
+            {"retry_dns": 0, "auth_tries": 0, "master_finger": "ab"},
+            {"retry_dns", "auth_tries", "master_finger"},
+        ),
+        (FAILOVER | {"retry_dns": 0, "auth_tries": 0}, set()),  # Salt sets these itself
+        (FAILOVER | {"auth_tries": 3}, {"auth_tries"}),
+    ],
+)
+def test_of_full_options_only_what_the_user_changed_is_unused(options, unused):
+    assert set(from_salt(DEFAULTS | options).unused) == unused
 
 
 def test_the_manual_names_every_unused_option():

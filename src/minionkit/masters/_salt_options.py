@@ -1,7 +1,11 @@
 """Builds a selector from a Salt minion's options, with their meanings in Salt 3008."""
 
 import contextlib
+import math
 import random
+import re
+import socket
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
@@ -20,44 +24,82 @@ from minionkit.masters._selector import MasterSelector
 Options = Mapping[str, Any]
 
 _TYPES = ("str", "failover", "distributed", "func", "disable")
+_ZERO_PORT = re.compile(r"^([^:]+|\[.+\]):0$")  # which Salt reads as no port
 _TIMINGS = {
     "master_alive_interval": "heartbeat",
     "master_failback_interval": "probe_interval",
     "auth_timeout": "connect_timeout",
     "acceptance_wait_time_max": "max_backoff",
 }
-_WHY_UNUSED = {
-    "master_tries": "it never gives up; wait(timeout) sets a deadline",
-    "retry_dns retry_dns_count": "a failed lookup is retried within seconds, without end",
-    "resolve_dns_fallback": "a name that does not resolve is never replaced by another address",
-    "acceptance_wait_time recon_default recon_max recon_randomize tcp_reconnect_backoff": (
-        "backoff follows from the heartbeat, and always has jitter"
-    ),
-    "auth_tries auth_retries auth_safemode rejected_retry tcp_authentication_retries": (
-        "a dial that fails is retried with backoff, without end"
-    ),
-    "ping_interval zmq_monitor tcp_keepalive tcp_keepalive_idle tcp_keepalive_intvl "
-    "tcp_keepalive_cnt": "the heartbeat finds dead links; master_alive_interval sets it",
-    "random_reauth_delay": "the selector's spread option delays the first dial after a loss",
-    "random_startup_delay": "the application decides when to start the connector",
-    "scheduler_before_connect beacons_before_connect": "nothing else waits for a connection",
-    "transport publish_port source_interface_name source_address source_ret_port "
-    "source_publish_port": "the transport belongs to the application's dial",
-    "master_finger verify_master_pubkey_sign always_verify_signature": (
-        "not checked: authentication belongs to the application's dial"
-    ),
-    "request_channel_timeout request_channel_tries return_retry_timer return_retry_timer_max "
-    "return_retry_tries": "requests belong to the application",
-    "discovery": "there is no SSDP search; list the masters, or an SRV name",
+# Each reason, and its options with their defaults in Salt.
+_WHY_UNUSED: dict[str, dict[str, object]] = {
+    "it never gives up; wait(timeout) sets a deadline": {"master_tries": -1},
+    "a failed lookup is retried within seconds, without end": {
+        "retry_dns": 30,
+        "retry_dns_count": None,
+    },
+    "a name that does not resolve is never replaced by another address": {
+        "resolve_dns_fallback": True
+    },
+    "backoff follows from the heartbeat, and always has jitter": {
+        "acceptance_wait_time": 10,
+        "recon_default": 1000,
+        "recon_max": 10000,
+        "recon_randomize": True,
+        "tcp_reconnect_backoff": 1,
+    },
+    "a dial that fails is retried with backoff, without end": {
+        "auth_tries": 7,
+        "auth_retries": 0,
+        "auth_safemode": False,
+        "rejected_retry": False,
+        "tcp_authentication_retries": 5,
+    },
+    "the heartbeat finds dead links; master_alive_interval sets it": {
+        "ping_interval": 0,
+        "zmq_monitor": True,
+        "tcp_keepalive": True,
+        "tcp_keepalive_idle": 300,
+        "tcp_keepalive_intvl": -1,
+        "tcp_keepalive_cnt": -1,
+    },
+    "the selector's spread option delays the first dial after a loss": {"random_reauth_delay": 10},
+    "the application decides when to start the connector": {"random_startup_delay": 0},
+    "nothing else waits for a connection": {
+        "scheduler_before_connect": False,
+        "beacons_before_connect": False,
+    },
+    "the transport belongs to the application's dial": {
+        "transport": "zeromq",
+        "publish_port": 4505,
+        "source_interface_name": "",
+        "source_address": "",
+        "source_ret_port": 0,
+        "source_publish_port": 0,
+    },
+    "not checked: authentication belongs to the application's dial": {
+        "master_finger": "",
+        "verify_master_pubkey_sign": False,
+        "always_verify_signature": False,
+    },
+    "requests belong to the application": {
+        "request_channel_timeout": 60,
+        "request_channel_tries": 3,
+        "return_retry_timer": 5,
+        "return_retry_timer_max": 10,
+        "return_retry_tries": 3,
+    },
+    "there is no SSDP search; list the masters, or an SRV name": {"discovery": False},
 }
-UNUSED = {option: why for options, why in _WHY_UNUSED.items() for option in options.split()}
+UNUSED = {option: why for why, options in _WHY_UNUSED.items() for option in options}
+DEFAULTS = {option: value for each in _WHY_UNUSED.values() for option, value in each.items()}
 
 
 @attrs.frozen(kw_only=True)
 class SaltSetup:
     """The result of `from_salt`.
 
-    `selector` is None for `master_type: disable`. `family` is for the `Resolver`. `unused` maps
+    `selector` is None for a masterless minion. `family` is for the `Resolver`. `unused` maps
     each connection option that was given, but has no effect, to the reason.
     """
 
@@ -72,28 +114,52 @@ def from_salt(
     functions: Mapping[str, Callable[[], object]] | None = None,
     **overrides: Any,
 ) -> SaltSetup:
-    """Build a selector from a Salt minion's `options`, refusing bad values by name.
+    """Build a selector from a Salt minion's options.
 
-    `functions` is where `master_type: func` finds its function. `overrides` go to the
-    `MasterSelector`, in place of whatever the options say.
+    Args:
+        options: What a minion's files say, or a running minion's `__opts__`.
+        functions: Where `master_type: func` finds its function.
+        **overrides: Arguments for the `MasterSelector`, in place of whatever the options say.
+
+    Raises:
+        UsageError: An option has a value that Salt could not connect with either.
     """
     if not isinstance(options, Mapping):
         raise UsageError(f"options must be a mapping, not {quoted(options)}")
     given = {key: value for key, value in options.items() if value is not None}
-    unused = {option: why for option, why in UNUSED.items() if option in given}
-    _seconds(given, "retry_dns")
-    kind = _choice(given, "master_type", _TYPES)
+    kind = given.get("master_type", "str")
+    if kind not in _TYPES:
+        raise UsageError(f"master_type must be one of {', '.join(_TYPES)}, not {quoted(kind)}")
+    unused = {option: UNUSED[option] for option in _set_by_the_user(given, kind)}
+    masterless = given.get("file_client") == "local" and not _flag(given, "use_master_when_local")
     selector = None
-    if kind != "disable":
-        masters = _masters(given, kind, functions or {})
+    if kind != "disable" and not masterless:
+        masters = _masters(given, kind, functions or {}, unused)
         settings: dict[str, Any] = {
-            "agent_id": _agent_id(given),
+            "agent_id": _agent_id(given, kind),
             "port": _checks.port("master_port", _number(given.get("master_port", 4506))),
             "policy": _policy(given, kind, len(masters), unused),
-            **{name: value for key, name in _TIMINGS.items() if (value := _seconds(given, key))},
+            **_timings(given, unused),
         }
         selector = MasterSelector(masters, **(settings | overrides))
+    elif kind != "disable" and given.get("master", "salt") != "salt":
+        unused["master"] = "file_client is local; set use_master_when_local to connect as well"
     return SaltSetup(selector=selector, family=_family(given), unused=MappingProxyType(unused))
+
+
+def _set_by_the_user(given: Options, kind: str) -> list[str]:
+    """The options of `UNUSED` that are given, less those that Salt itself has filled in."""
+    present = [option for option in UNUSED if option in given]
+    if len(present) < len(UNUSED) / 2:  # written by hand: Salt's loader fills in nearly all
+        return present
+    filled_in = list(DEFAULTS.items())
+    if kind in ("failover", "distributed"):
+        filled_in.append(("auth_tries", 0))
+    if kind == "failover":
+        filled_in.append(("retry_dns", 0))
+    if "proxy_keep_alive" in given or sys.platform == "darwin":
+        filled_in.append(("master_tries", 1))
+    return [option for option in present if (option, given[option]) not in filled_in]
 
 
 class _FirstThenShuffled(Shuffled):
@@ -120,59 +186,71 @@ def _policy(given: Options, kind: str, count: int, unused: dict[str, str]) -> Po
     return Failover(failback=failback)
 
 
-def _masters(given: Options, kind: str, functions: Mapping[str, Callable[[], object]]) -> list[str]:
-    value, option = given.get("master", "salt"), "master"
-    if kind == "func":
+def _masters(
+    given: Options, kind: str, functions: Mapping[str, Callable[[], object]], unused: dict[str, str]
+) -> list[str]:
+    # A running minion has replaced `master` with the one in use, or with its function's result.
+    option = "master_list" if given.get("master_list") else "master"
+    value = given.get(option, "salt")
+    if kind == "func" and option == "master" and "__master_func_evaluated" not in given:
         if not isinstance(value, str) or value not in functions:
             raise UsageError(
                 f"master_type is func, so master ({quoted(value)}) must be in functions"
             )
         value, option = functions[value](), f"the result of master function {quoted(value)}"
-    masters = list(value) if isinstance(value, list | tuple) else [value]
-    try:
-        parse_masters(masters, 1)
-    except UsageError as error:
-        raise UsageError(f"{option}: {error}") from None
-    if _choice(given, "master_uri_format", ("default", "ip_only")) == "ip_only":
+    listed = value if isinstance(value, list | tuple) else [value]
+    masters, errors = [], []
+    for entry in listed:
+        master = _ZERO_PORT.sub(r"\1", entry) if isinstance(entry, str) else entry
+        try:
+            parse_masters([master], 1)
+            masters.append(master)
+        except UsageError as error:
+            errors.append(str(error))
+    # Only with `str` does Salt connect to each master separately, and so start despite a bad one.
+    if not masters or (errors and kind != "str"):
+        raise UsageError(f"{option}: {errors[0] if errors else 'list at least one master'}")
+    if errors:
+        unused[option] = f"left out {len(errors)} of {len(listed)}: {errors[0]}"
+    if given.get("master_uri_format") == "ip_only":
         for master in masters:
             if not literal(master):
                 raise UsageError(f"master_uri_format is ip_only, but master has {quoted(master)}")
     return masters
 
 
-def _agent_id(given: Options) -> str:
-    value = given.get("id", "")
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise UsageError(f"id must be text, not {quoted(value)}")
-    if value == "" and given.get("master_type") == "distributed":
-        raise UsageError("master_type is distributed, which chooses by id: set id")
-    return str(value)
+def _agent_id(given: Options, kind: str) -> str:
+    """Without an id, Salt takes the host's name. Here only the distributed order needs one."""
+    return str(given.get("id", "")) or (socket.gethostname() if kind == "distributed" else "")
+
+
+def _timings(given: Options, unused: dict[str, str]) -> dict[str, float]:
+    """The selector's timings. One that is switched off, with 0, -1 or false, keeps its default."""
+    timings, needed_to_start = {}, ["auth_timeout"]
+    if given.get("transport") != "tcp":
+        needed_to_start.append("master_alive_interval")
+    for option, name in _TIMINGS.items():
+        value = _number(given[option]) if _flag(given, option) else 0
+        if isinstance(value, int | float):
+            if 0 < value < math.inf:
+                timings[name] = float(value)
+        elif option in needed_to_start:
+            raise UsageError(f"{option} must be a number of seconds, not {quoted(value)}")
+        else:  # Salt starts with it, so we do too
+            unused[option] = f"{quoted(value)} is not a number of seconds"
+    return timings
 
 
 def _family(given: Options) -> Literal["any", "ipv4", "prefer-ipv6"]:
-    if "ipv6" not in given:
+    if given.get("ipv6", "") == "":
         return "any"
     return "prefer-ipv6" if _flag(given, "ipv6") else "ipv4"
 
 
-def _choice(given: Options, option: str, choices: Sequence[str]) -> str:
-    value: str = given.get(option, choices[0])
-    if value not in choices:
-        raise UsageError(f"{option} must be one of {', '.join(choices)}, not {quoted(value)}")
-    return value
-
-
 def _flag(given: Options, option: str) -> bool:
-    value = given.get(option, False)
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        return value.lower() == "true"
-    if not isinstance(value, int) or value not in (0, 1):
-        raise UsageError(f"{option} must be true or false, not {quoted(value)}")
-    return bool(value)
-
-
-def _seconds(given: Options, option: str) -> float:
-    return _checks.seconds(option, _number(given.get(option, 0)), allow_zero=True)
+    """Python's truth, as in Salt, except that a quoted 'false' means what it says."""
+    value = given.get(option)
+    return bool(value) and str(value).lower() != "false"
 
 
 def _number(value: object) -> object:
