@@ -50,6 +50,7 @@ class Resolver:
     A TTL is kept between `min_ttl` and `max_ttl`, and "no such name" for `max_negative_ttl` at
     most. While DNS fails, an answer is served for `max_stale` past its TTL. DNS gets `timeout`
     to answer, and so does the system resolver, whose answers last `assumed_ttl`. All are seconds.
+    After 60 lookups in a row that found nothing, the wait for the next doubles, up to 8 s.
 
     `hosts_file`, `resolv_conf` and `system_lookup` stand in for the host's own. The last takes a
     name, and returns its addresses or raises OSError; None turns the system resolver off.
