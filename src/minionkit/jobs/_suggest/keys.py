@@ -12,6 +12,7 @@ from minionkit.jobs._function_names import is_name
 from minionkit.jobs._keys import KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS, looks_like_job
 from minionkit.jobs._problems import Problem, nearest, new_problem
 from minionkit.jobs._suggest.times import trigger_patch
+from minionkit.jobs._times.triggers import UNITS
 from minionkit.jobs._validate.values import as_mapping, number
 
 _SUGGESTED = (*KEY_OF_FIELD.values(), *TRIGGER_KEYS, "job_args", "job_kwargs")
@@ -33,6 +34,7 @@ _SYNONYMS = {
 }
 _ANY_TRIGGER = ("every", "interval", "period", "frequency", "schedule", "time", "trigger")
 _CRON_FIELDS = frozenset({"minute", "hour", "daymonth", "month", "dayweek"})  # as in cron.present
+_CALENDARS = ("cron", "when", "once")
 _WEEKS = ("week", "weeks")
 _WINDOW_PARTS = ("start", "end", "invert")
 _SPLAY_ENDS = {"min_splay": "start", "splay_min": "start", "max_splay": "end", "splay_max": "end"}
@@ -115,13 +117,15 @@ def _misspelt(key: str, spec: Mapping[Any, Any], trial: Trial) -> Iterator[_Advi
         return
     patch = {key: None, near: value} if is_clear else None
     names = (KEYS[near].names if near in KEYS else ()) or (near,)
+    if near in _CALENDARS or near in UNITS:  # a job has one trigger
+        names += (*_CALENDARS, *UNITS) if near in _CALENDARS else _CALENDARS
     taken = any(spec.get(name) is not None for name in names)
     fault = None if taken else trial({near: value})
     if not taken and not fault:
         yield f"did you mean {quoted(near)}?", patch
-    elif is_clear and fault and fault.key == near and fault.code != "conflicting-triggers":
+    elif is_clear and fault and fault.key == near:
         yield f"to use it as {quoted(near)}, its value must change too: {fault.hint}", patch
-    elif is_clear and (taken or near in TRIGGER_KEYS):
+    elif is_clear and taken:
         yield "the job says this under another key already: change that one, and remove this", None
 
 
