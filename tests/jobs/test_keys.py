@@ -12,7 +12,7 @@ import minionkit
 from minionkit.jobs import Every, Job
 
 DECLARATION = """
-    pause: Annotated[float, Key("number", filters.timeout, "does not pause", lenient=True)] = 1.5
+    pause: float = _option(1.5, Key("number", filters.timeout, "does not pause", lenient=True))
 """
 PROGRAM = """
 import inspect, pathlib, attrs

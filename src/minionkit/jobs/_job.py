@@ -1,6 +1,5 @@
 """The job: an immutable value that is always valid, and the ways to make one."""
 
-import functools
 from collections.abc import Collection, Mapping
 from typing import Any, SupportsIndex
 
@@ -11,12 +10,10 @@ from minionkit.jobs._frozen import EMPTY_DICT, exact
 from minionkit.jobs._keys import INTERNAL_PREFIX, KEY_OF_FIELD, KEYS, KNOWN, JobFields
 from minionkit.jobs._problems import InvalidJob, Problem, kind, new_problem
 from minionkit.jobs._settings import Settings
-from minionkit.jobs._times.triggers import OnStart, Trigger, When
+from minionkit.jobs._times.triggers import Trigger
 from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
-from minionkit.jobs._validate.entry import check_entry, check_name
-from minionkit.jobs._validate.filters import MAX_TIMES
+from minionkit.jobs._validate.entry import check_entry
 from minionkit.jobs._validate.signature import Functions, check_call
-from minionkit.jobs._validate.spec import SpecReader
 
 _set = object.__setattr__
 _RESERVED = KNOWN - {name for name, key in KEYS.items() if key.lenient}
@@ -34,6 +31,17 @@ class Job(JobFields):
 
     extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact, kw_only=True)
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False, init=False)
+
+    def __attrs_post_init__(self) -> None:
+        """Check the arguments as a spec, and replace them with the values that were read."""
+        given, spec = vars(self), {}
+        for field, key in KEY_OF_FIELD.items():
+            value, default = given.pop(field), KEYS[key].default
+            if value is not default and (type(value) is not type(default) or value != default):
+                spec[key] = value
+        fields, warnings = _check_typed(self.name, spec, self.trigger, given.pop("extra"))
+        checked = {"name": str.__str__(self.name), "warnings": warnings}
+        _set(self, "__dict__", given | fields | checked)
 
     @property
     def internal(self) -> bool:
@@ -59,56 +67,37 @@ class Job(JobFields):
         return parse_job, (self.name, self.to_spec()), {"warnings": self.warnings}
 
 
-@functools.wraps(Job.__init__)  # attrs supplies the signature, and this the body
-def _init(self: Job, name: str, function: str, trigger: object, **options: Any) -> None:
-    extra = options.pop("extra", EMPTY_DICT)
-    spec = {"function": function}
-    for field, key in KEY_OF_FIELD.items():
-        if field in options:
-            value, default = options.pop(field), KEYS[key].default
-            if type(value) is not type(default) or value != default:
-                spec[key] = value
-    if options:
-        raise TypeError(f"Job.__init__() got an unexpected keyword argument {min(options)!r}")
+for _field in attrs.fields(Job):
+    if _field.default is not attrs.NOTHING:
+        setattr(Job, _field.name, _field.default)
+Job.__match_args__ = tuple(each.name for each in attrs.fields(Job) if each.init)  # type: ignore[misc,assignment]
+
+
+def _check_typed(
+    name: object, spec: dict[str, Any], trigger: object, extra: object
+) -> tuple[dict[str, Any], tuple[Problem, ...]]:
+    """Return the fields and warnings for the arguments of `Job()`, or raise InvalidJob."""
     if not isinstance(trigger, Trigger):
         message = f"the trigger must be Every, Cron, When, Once or OnStart, not {kind(trigger)}"
         problem = new_problem("no-trigger", None, message, "pass one, such as Every(minutes=5)")
         raise InvalidJob([attrs.evolve(problem, job=name if isinstance(name, str) else None)])
     if not isinstance(extra, Mapping) or not _RESERVED.isdisjoint(extra):
         raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
-    too_many_times = isinstance(trigger, When) and len(trigger.moments) > MAX_TIMES
-    if not (extra or too_many_times or isinstance(trigger, OnStart) or check_name(name)):
-        reader = SpecReader(name, spec, None, None, trigger)
-        if not reader.problems:
-            _fill(self, name, reader.fields, ())
-            return
-    # Hints and suggestions are about a whole spec, so they need the trigger's keys too.
     fields, problems = check_entry(name, {**spec, **trigger_spec(trigger), **extra, **spec})
     if fields is None:
         raise InvalidJob(problems)
-    _fill(self, name, fields, problems)
+    return fields, problems
 
 
-Job.__init__ = _init  # type: ignore[method-assign]
-Job.__match_args__ = tuple(each.name for each in attrs.fields(Job) if each.init)  # type: ignore[misc,assignment]
-for _field in attrs.fields(Job):
-    if _field.default is not attrs.NOTHING:
-        setattr(Job, _field.name, _field.default)
-_init.__annotations__ |= {key.field: key.accepts for key in KEYS.values() if key.accepts}
-
-
-def _fill(job: Job, name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
+def _assemble(name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
+    """Make a job from fields that have been checked already."""
+    job = object.__new__(Job)
     _set(job, "name", name if type(name) is str else str.__str__(name))
     for field, value in fields.items():
         _set(job, field, value)
     if warnings:
         _set(job, "warnings", warnings)
     return job
-
-
-def _assemble(name: object, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
-    """Make a job from fields that have been checked already."""
-    return _fill(object.__new__(Job), name, fields, warnings)
 
 
 def with_settings(job: Job, settings: Settings) -> Job:

@@ -3,11 +3,12 @@
 Its reader, its default, the keyword of `Job()`, `to_spec()`, and the tables of the store and the
 Salt linter all follow from that field. The trigger's keys are read by _validate/trigger.py.
 """
+# ruff: noqa: RUF009  (_option returns an attrs field, not a shared default)
 
 import datetime
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Literal
 
 import attrs
 
@@ -21,7 +22,6 @@ from minionkit.jobs._validate import filters, values
 # A "list" and a "mapping" hold the application's free-form data.
 Kind = Literal["flag", "number", "text", "list", "mapping", "splay", "window", "time", "times"]
 Time = str | datetime.datetime | datetime.date | datetime.time | Moment
-_T = TypeVar("_T")
 
 
 class Salt(enum.Flag):
@@ -43,113 +43,123 @@ class Key:
     names: tuple[str, ...] = ()  # if not just the field's name; to_spec() writes the first
     # A bad value only warns, and is kept in `extra`: Salt, or an earlier release, runs such a job.
     lenient: bool = False
-    field: str = ""  # this and the rest are copied from the field
+    field: str = ""  # this and the default are copied from the field
     default: Any = None
-    accepts: object = None
 
 
-class Accepts(Generic[_T]):
-    """As a converter, tells type checkers what `Job()` accepts for a field. It is never called."""
+def _option(default: object, key: Key) -> Any:
+    """Declare an optional field, and the key that fills it."""
+    eq = exact if key.kind in ("list", "mapping") else True
+    return attrs.field(default=default, eq=eq, metadata={"key": key})
 
-    def __init__(self, value: _T) -> None: ...
+
+# These converters change nothing. They tell mypy that `Job()` accepts more types than it holds.
+# mypy sees a converter only in a direct call of attrs.field(), so these fields skip _option().
+def _splay(value: Splay | float | None) -> Any:
+    return value
 
 
-def _unpack_keys(_: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.Attribute[Any]]":
-    """Move each field's Key from its annotation to its metadata, and compare data exactly."""
-    for index, field in enumerate(fields):
-        if field.name not in ("name", "trigger") and not field.metadata:
-            hint, key = get_args(field.type)
-            default = None if field.default is attrs.NOTHING else field.default
-            accepts = field.converter and get_args(field.converter)[0]
-            key = attrs.evolve(key, field=field.name, default=default, accepts=accepts)
-            eq_key = exact if key.kind in ("list", "mapping") else None
-            fields[index] = field.evolve(
-                type=hint, eq_key=eq_key, converter=None, metadata={"key": key}
-            )
-    return fields
+def _time(value: Time | None) -> Any:
+    return value
+
+
+def _times(value: Sequence[Time]) -> Any:
+    return value
+
+
+def _zone(value: str | datetime.tzinfo | None) -> Any:
+    return value
+
+
+def _names(value: str | Sequence[str]) -> Any:
+    return value
 
 
 FUNCTION_KEYS = ("function", "func", "fun")
-_DATA = Key("mapping", values.data_mapping, Salt.PLAIN)
+_FLAG = Key("flag", values.flag, Salt.NO_NULL)
+_BOUND = Key("time", filters.bound, Salt.NO_NULL)
 _EXPLICIT = Key("times", filters.explicit_times, Salt.NO_NULL | Salt.UNLISTED | Salt.NO_STATE)
 
 
-@attrs.frozen(slots=False, init=False, repr=False, eq=False, field_transformer=_unpack_keys)
+@attrs.frozen(slots=False, init=False, repr=False, eq=False)
 class _PositionalFields:
     name: str
-    function: Annotated[str, Key("text", function_name, Salt.NO_NULL, FUNCTION_KEYS)]
+    function: str = attrs.field(
+        metadata={"key": Key("text", function_name, Salt.NO_NULL, FUNCTION_KEYS)}
+    )
     trigger: Trigger
 
 
-@attrs.frozen(
-    slots=False, init=False, repr=False, eq=False, field_transformer=_unpack_keys, kw_only=True
-)
+@attrs.frozen(slots=False, init=False, repr=False, eq=False, kw_only=True)
 class JobFields(_PositionalFields):
     """The optional fields of a Job, each with the key that fills it."""
 
-    args: Annotated[
-        Sequence[Any], Key("list", values.data_list, Salt.NO_NULL, ("args", "job_args"))
-    ] = EMPTY_LIST
-    kwargs: Annotated[
-        Mapping[str, Any],
-        Key("mapping", values.data_mapping, Salt.NO_NULL, ("kwargs", "job_kwargs")),
-    ] = EMPTY_DICT
-    group: Annotated[str | None, Key("text", values.label, Salt.NO_NULL, ("name",))] = None
-    enabled: Annotated[bool, Key("flag", values.flag, Salt.NO_NULL)] = True
-    dry_run: Annotated[bool, Key("flag", values.flag, Salt.UNLISTED | Salt.NO_STATE)] = False
-    maxrunning: Annotated[int, Key("number", values.count, Salt.NO_NULL)] = 1
-    run_on_start: Annotated[bool | None, Key("flag", values.flag, Salt.NO_NULL)] = None
-    splay: Annotated[Splay | None, Key("splay", filters.splay, Salt.PLAIN)] = attrs.field(
-        default=None, converter=Accepts[Splay | float | None]
+    args: Sequence[Any] = _option(
+        EMPTY_LIST, Key("list", values.data_list, Salt.NO_NULL, ("args", "job_args"))
     )
-    range: Annotated[Window | None, Key("window", filters.window, Salt.NO_NULL)] = None
-    skip_during_range: Annotated[Window | None, Key("window", filters.window, Salt.PLAIN)] = None
-    run_after_skip_range: Annotated[bool, Key("flag", values.flag, Salt.NO_STATE)] = False
-    after: Annotated[Moment | None, Key("time", filters.bound, Salt.NO_NULL)] = attrs.field(
-        default=None, converter=Accepts[Time | None]
+    kwargs: Mapping[str, Any] = _option(
+        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.NO_NULL, ("kwargs", "job_kwargs"))
     )
-    until: Annotated[Moment | None, Key("time", filters.bound, Salt.NO_NULL)] = attrs.field(
-        default=None, converter=Accepts[Time | None]
+    group: str | None = _option(None, Key("text", values.label, Salt.NO_NULL, ("name",)))
+    enabled: bool = _option(True, _FLAG)
+    dry_run: bool = _option(False, Key("flag", values.flag, Salt.UNLISTED | Salt.NO_STATE))
+    maxrunning: int = _option(1, Key("number", values.count, Salt.NO_NULL))
+    run_on_start: bool | None = _option(None, _FLAG)
+    splay: Splay | None = attrs.field(
+        default=None, converter=_splay, metadata={"key": Key("splay", filters.splay, Salt.PLAIN)}
     )
-    run_explicit: Annotated[tuple[Moment, ...], _EXPLICIT] = attrs.field(
-        default=(), converter=Accepts[Sequence[Time]]
+    range: Window | None = _option(None, Key("window", filters.window, Salt.NO_NULL))
+    skip_during_range: Window | None = _option(None, Key("window", filters.window, Salt.PLAIN))
+    run_after_skip_range: bool = _option(False, Key("flag", values.flag, Salt.NO_STATE))
+    after: Moment | None = attrs.field(default=None, converter=_time, metadata={"key": _BOUND})
+    until: Moment | None = attrs.field(default=None, converter=_time, metadata={"key": _BOUND})
+    run_explicit: tuple[Moment, ...] = attrs.field(
+        default=(), converter=_times, metadata={"key": _EXPLICIT}
     )
-    skip_explicit: Annotated[tuple[Moment, ...], _EXPLICIT] = attrs.field(
-        default=(), converter=Accepts[Sequence[Time]]
+    skip_explicit: tuple[Moment, ...] = attrs.field(
+        default=(), converter=_times, metadata={"key": _EXPLICIT}
     )
-    timezone: Annotated[
-        str | None, Key("text", filters.timezone, "uses the minion's local time")
-    ] = attrs.field(default=None, converter=Accepts[str | datetime.tzinfo | None])
-    catch_up: Annotated[bool, Key("flag", values.flag, "never makes up a run that was missed")] = (
-        False
+    timezone: str | None = attrs.field(
+        default=None,
+        converter=_zone,
+        metadata={"key": Key("text", filters.timezone, "uses the minion's local time")},
     )
-    timeout: Annotated[
-        float | None, Key("number", filters.timeout, "lets the job run for as long as it likes")
-    ] = None
-    max_late: Annotated[
-        float | None, Key("number", filters.duration, "runs the job however late", lenient=True)
-    ] = None
-    retries: Annotated[int, Key("number", values.retries, "never retries", lenient=True)] = 0
-    retry_delay: Annotated[
-        float, Key("number", filters.duration, "never retries", lenient=True)
-    ] = 60.0
-    jid_include: Annotated[bool, Key("flag", values.flag, Salt.NO_NULL, lenient=True)] = True
-    return_job: Annotated[
-        bool | Literal["nocache"], Key("flag", values.return_job, Salt.PLAIN, lenient=True)
-    ] = True
-    returner: Annotated[
-        tuple[str, ...], Key("text", values.returners, Salt.PLAIN, lenient=True)
-    ] = attrs.field(default=(), converter=Accepts[str | Sequence[str]])
-    return_config: Annotated[str | None, Key("text", values.optional_label, Salt.PLAIN)] = None
-    return_kwargs: Annotated[Mapping[str, Any], _DATA] = EMPTY_DICT
-    metadata: Annotated[Mapping[str, Any], attrs.evolve(_DATA, lenient=True)] = EMPTY_DICT
+    catch_up: bool = _option(
+        False, Key("flag", values.flag, "never makes up a run that was missed")
+    )
+    timeout: float | None = _option(
+        None, Key("number", filters.timeout, "lets the job run for as long as it likes")
+    )
+    max_late: float | None = _option(
+        None, Key("number", filters.duration, "runs the job however late", lenient=True)
+    )
+    retries: int = _option(0, Key("number", values.retries, "never retries", lenient=True))
+    retry_delay: float = _option(
+        60.0, Key("number", filters.duration, "never retries", lenient=True)
+    )
+    jid_include: bool = _option(True, Key("flag", values.flag, Salt.NO_NULL, lenient=True))
+    return_job: bool | Literal["nocache"] = _option(
+        True, Key("flag", values.return_job, Salt.PLAIN, lenient=True)
+    )
+    returner: tuple[str, ...] = attrs.field(
+        default=(),
+        converter=_names,
+        metadata={"key": Key("text", values.returners, Salt.PLAIN, lenient=True)},
+    )
+    return_config: str | None = _option(None, Key("text", values.optional_label, Salt.PLAIN))
+    return_kwargs: Mapping[str, Any] = _option(
+        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN)
+    )
+    metadata: Mapping[str, Any] = _option(
+        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN, lenient=True)
+    )
 
 
 KEYS: dict[str, Key] = {
-    name: key
-    for field in attrs.fields(JobFields)
-    for key in field.metadata.values()
-    for name in key.names or (field.name,)
+    name: attrs.evolve(key, field=each.name, default=each.default if each.kw_only else None)
+    for each in attrs.fields(JobFields)
+    for key in each.metadata.values()
+    for name in key.names or (each.name,)
 }
 KEY_OF_FIELD = {key.field: (key.names or (name,))[0] for name, key in KEYS.items()}
 TRIGGER_KEYS = frozenset({*UNITS, "cron", "when", "once", "once_fmt"})

@@ -13,7 +13,7 @@ from minionkit.jobs._problems import Problem, Severity, kind, new_problem, probl
 from minionkit.jobs._suggest.cron import cron_trap
 from minionkit.jobs._suggest.keys import means_trigger, unknown_key
 from minionkit.jobs._times.cron import Cron
-from minionkit.jobs._times.triggers import OnStart, Trigger, When
+from minionkit.jobs._times.triggers import OnStart, When
 from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogate
 from minionkit.jobs._validate.never_runs import FILTERS, check_filters
 from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
@@ -41,16 +41,13 @@ class SpecReader:
         spec: Mapping[Any, Any],
         functions: Functions | None,
         whens: Mapping[str, Any] | None,
-        trigger: Trigger | None = None,
     ) -> None:
         self.name, self.spec, self.functions, self.whens = name, spec, functions, whens
         self.fields: dict[str, Any] = {}
         self.problems: list[Problem] = []
         timing = self._read_keys(name)
         fields = self.fields
-        if trigger is not None:
-            fields["trigger"] = trigger
-        elif not timing and "run_explicit" in fields:
+        if not timing and "run_explicit" in fields:
             fields["trigger"] = When(*fields.pop("run_explicit"))
         elif not timing and fields.get("run_on_start") and not any(map(means_trigger, spec)):
             fields["trigger"] = OnStart()
