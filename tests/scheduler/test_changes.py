@@ -233,3 +233,53 @@ def test_a_skip_hook_may_call_the_scheduler_or_raise(caplog):
     scheduler.update(schedule(a={"hours": 1, "dry_run": True}, b={"hours": 1}))
     assert [run.job.name for run in scheduler.due()] == ["b"]
     assert "a hook raised RuntimeError" in caplog.text
+
+
+def test_a_job_that_leaves_and_returns_keeps_its_timer_and_its_skips():
+    jobs = schedule(often={"hours": 1}, shot={"once": "2027-06-08 09:30"})
+    rig = Rig(jobs)
+    rig.runs(MINUTE)
+    rig.scheduler.skip_next("shot")
+    rig.scheduler.update(schedule())
+    rig.runs(MINUTE)
+    rig.scheduler.update(jobs)
+    assert (rig.times(HOUR), rig.reasons) == (["10:00"], ["requested"])
+
+
+def test_slots_that_pass_while_a_job_is_away_are_accounted_for():
+    jobs = schedule(often={"hours": 1}, daily={"when": "9:30"})
+    rig = Rig(jobs)
+    rig.fire()
+    rig.scheduler.update(schedule())
+    rig.runs(HOUR + MINUTE)
+    rig.scheduler.update(jobs)
+    assert [run.job.name for run in rig.fire()] == ["often"]
+    assert [(skip.job.name, skip.reason) for skip in rig.skips] == [("daily", "withdrawn")]
+
+
+def test_an_edit_inside_a_skip_window_does_not_skip_its_slots_again():
+    job = {"minutes": 1, "skip_during_range": MORNING}
+    rig = Rig(schedule(job=job))
+    rig.runs(25 * MINUTE)
+    rig.scheduler.update(schedule(job={**job, "args": [1]}))
+    rig.runs(25 * MINUTE)
+    assert rig.reasons == ["in_skip_range"]
+
+
+def test_a_start_inside_the_splay_delay_makes_that_run():
+    jobs = schedule(job={"when": "9:30", "splay": {"start": 600, "end": 900}})
+    promised = Rig(jobs).scheduler.status("job").next_run
+    assert [run.at for run in Rig(jobs, start="2027-06-08T09:35+00:00").runs(HOUR)] == [promised]
+    assert Rig(jobs, start="2027-06-08T09:46+00:00").runs(HOUR) == []
+
+
+def test_a_change_of_the_machines_zone_is_followed(monkeypatch):
+    monkeypatch.setenv("TZ", "America/New_York")
+    rig = Rig(schedule(daily={"when": "noon"}, often={"hours": 5}), timezone=None)
+    rig.runs(MINUTE)
+    monkeypatch.setenv("TZ", "Europe/Berlin")
+    rig.runs(10)
+    assert [(run.job.name, run.at.isoformat()) for run in rig.runs(7 * HOUR)] == [
+        ("daily", "2027-06-08T12:00:00+02:00"),
+        ("often", "2027-06-08T16:00:00+02:00"),
+    ]

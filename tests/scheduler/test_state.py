@@ -153,6 +153,65 @@ def test_a_boot_in_1970_neither_stalls_nor_repeats(boot, clock):
     assert [run.job.name for run in again.runs(HOUR)] == ["often", "often"]
 
 
+def test_a_daily_interval_runs_on_a_machine_that_is_off_when_it_falls_due(boot, clock, caplog):
+    job = {"days": 1, "max_late": 60}
+    clock.advance(9 * HOUR)
+    assert boot(job=job).times(0) == ["18:00"]
+    clock.advance(DAY + 15 * HOUR)
+    for _ in range(5):  # on from 09:00 to 17:00
+        assert boot(job=job).times(8 * HOUR) == ["09:00"]
+        clock.advance(16 * HOUR)
+    assert caplog.records == []
+
+
+def test_an_interval_is_made_up_even_if_its_slot_fell_in_a_skip_window(boot, clock):
+    boot(job={"days": 1}).fire()
+    clock.advance(DAY + 2 * HOUR)
+    job = {"days": 1, "skip_during_range": {"start": "8am", "end": "10am"}}
+    assert boot(job=job).times(HOUR) == ["11:00"]
+
+
+def test_a_run_that_downtime_cost_is_a_warning(boot, clock, caplog):
+    boot(job={"when": "10am"})
+    clock.advance(2 * HOUR)
+    assert boot(job={"when": "10am"}).reasons == ["not_running"]
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+@pytest.mark.parametrize("job", [{"days": 1}, {"when": "9am", "catch_up": True}])
+def test_a_fleet_spreads_its_late_runs_after_a_power_cut(tmp_path, job):
+    delays = set()
+    for number in range(12):
+        options = {"clock": FakeClock(), "state_file": tmp_path / str(number)}
+        jobs = schedule(job={**job, "splay": 1800})
+        Rig(jobs, agent_id=f"web-{number}", **options).runs(12 * HOUR)
+        options["clock"].advance(2 * DAY)
+        back = options["clock"].time()
+        (run,) = Rig(jobs, agent_id=f"web-{number}", **options).runs(HOUR)
+        delays.add(run.at.timestamp() - back)
+    assert len(delays) > 10
+    assert max(delays) <= 1800
+
+
+def test_a_late_run_is_spread_only_once(boot, clock):
+    job = {"days": 1, "splay": {"start": 900, "end": 1800}}
+    boot(job=job).fire()
+    clock.advance(DAY + HOUR)
+    assert boot(job=job).runs(MINUTE) == []
+    clock.advance(HOUR)
+    assert len(boot(job=job).fire()) == 1
+
+
+def test_a_start_only_job_runs_at_each_start_and_not_when_it_returns(boot, clock):
+    for _ in range(2):
+        rig = boot(job={"run_on_start": True})
+        assert [run.cause for run in rig.runs(HOUR)] == ["start"]
+        rig.scheduler.update(schedule())
+        rig.scheduler.update(schedule(job={"run_on_start": True}))
+        assert (rig.runs(HOUR), rig.skips) == ([], [])
+    assert "next starts" in rig.scheduler.status("job").why_idle
+
+
 DAMAGE = [
     b"",
     b"\0" * 200,
@@ -194,9 +253,10 @@ SAMPLE_JOBS = {
 }
 
 
-def test_format_1_still_opens(boot, path, clock):
+@pytest.mark.parametrize("sample", ["run-state-v1.json", "run-state-v2.db"])
+def test_each_format_still_opens(boot, path, clock, sample):
     path.parent.mkdir()
-    shutil.copy(DATA / "run-state-v1.json", path)
+    shutil.copy(DATA / sample, path)
     clock.advance(12 * MINUTE)
     rig = boot(**SAMPLE_JOBS)
     assert rig.scheduler.state_problem is None

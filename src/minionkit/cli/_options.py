@@ -27,6 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("check", "report each problem, with its line and the corrected job", _check),
         ("list", "show each job's source, state, schedule and next run", _preview_options),
         ("next", "show the coming runs and skips, and where jobs pile up", _next),
+        ("why", "tell when a job last ran, how that ended, and what was skipped", _why),
         ("resolve", "show a name's addresses, their TTL and where they came from", _resolve),
         ("add", "add a job to a store", _add),
         ("remove", "remove a job from a store", _edit),
@@ -65,6 +66,9 @@ def _preview_options(command: argparse.ArgumentParser) -> None:
         "--timezone", metavar="ZONE", help="the agent's, as in Europe/Berlin (default: this host's)"
     )
     command.add_argument("--agent-id", metavar="ID", help="decides splay, and H in cron")
+    command.add_argument(
+        "--state", metavar="FILE", help="the agent's state_file: go on from where the agent is"
+    )
     _aliases(command)
 
 
@@ -87,6 +91,20 @@ def _next(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--job", dest="jobs", action="append", metavar="NAME", help="only this job; repeatable"
     )
+
+
+def _why(command: argparse.ArgumentParser) -> None:
+    command.add_argument("name", metavar="JOB", help="the job's name")
+    command.add_argument("--state", required=True, metavar="FILE", help="the agent's state_file")
+    command.add_argument(
+        "--schedule", dest="file", metavar="FILE", help="the agent's schedule, to show the next run"
+    )
+    command.add_argument("--at", metavar="TIME", help="the time to look ahead from (default: now)")
+    command.add_argument(
+        "-n", "--count", type=_count, default=10, metavar="N", help="list N records (default: 10)"
+    )
+    command.set_defaults(timezone=None, agent_id=None)
+    _aliases(command)
 
 
 def _resolve(command: argparse.ArgumentParser) -> None:

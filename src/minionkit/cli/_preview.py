@@ -1,4 +1,4 @@
-"""What `list` and `next` share: a file's schedulers, as if their agents started at one instant."""
+"""What `list`, `next` and `why` share: a file's schedulers at one instant."""
 
 import math
 import time
@@ -13,9 +13,10 @@ from minionkit._datetimes import to_datetime
 from minionkit.cli._console import Console
 from minionkit.cli._inputs import Input, read_input
 from minionkit.cli._problems import as_json, show
+from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule, When
-from minionkit.scheduler import Scheduler
+from minionkit.scheduler import SavedState, Scheduler
 
 _EARLIEST, _LATEST = 0, 221_845_392_000  # 1970 and 9000, well clear of where datetime ends
 
@@ -49,18 +50,26 @@ class Preview:
     start: float
     zone: tzinfo
     agents: list[Agent]
+    state: SavedState | None  # the real agent's, if given
+
+    @property
+    def clock(self) -> Clock:
+        return _StoppedClock(self.start)
 
     def scheduler(self, agent: Agent, only: Collection[str] | None = None) -> Scheduler:
-        """Return a scheduler that has just started with the agent's jobs, or `only` some."""
+        """Return a scheduler with the agent's jobs, or `only` some: a new one, or a saved one."""
         jobs = {
             name: job
             for name, job in agent.schedule.jobs.items()
             if only is None or name in only or agent.prefix + name in only
         }
-        scheduler = Scheduler(
-            agent_id=agent.id, timezone=self.zone, clock=_StoppedClock(self.start)
-        )
-        scheduler.update(Schedule(jobs, agent.schedule.settings))
+        schedule = Schedule(jobs, agent.schedule.settings)
+        if self.state:
+            return self.state.scheduler(
+                schedule, agent_id=agent.id, timezone=self.zone, clock=self.clock
+            )
+        scheduler = Scheduler(agent_id=agent.id, timezone=self.zone, clock=self.clock)
+        scheduler.update(schedule)
         return scheduler
 
     def local(self, instant: float) -> datetime:
@@ -91,7 +100,10 @@ class Preview:
         """Say what is assumed, since intervals count from an agent's start."""
         start, (first, *others) = self.local(self.start), self.agents
         who = "each agent" if others else f"agent {first.id}" if first.id else "an agent"
-        return f"As if {who} started on {self.text(start)} {start:%z} ({self.zone_name})."
+        when = f"{self.text(start)} {start:%z} ({self.zone_name})"
+        if self.state and self.state.agent_is_running:
+            return f"From the state of {who} that is running, on {when}."
+        return f"As if {who} {'restarted' if self.state else 'started'} on {when}."
 
     def as_json(self) -> dict[str, Any]:
         """Return the fields that both commands print."""
@@ -111,10 +123,13 @@ class Preview:
                 show(err, self.input.label, problem)
 
 
-def open_preview(options: Namespace) -> Preview:
-    """Read the file that the options name."""
-    zone = Scheduler(timezone=options.timezone).timezone
-    start = _start(options.at, zone)
+def open_preview(options: Namespace, state: SavedState | None = None) -> Preview:
+    """Read the files that the options name."""
+    state = state or (SavedState(options.state) if options.state else None)
+    zone = Scheduler(timezone=options.timezone or (state.timezone if state else None)).timezone
+    # A live agent may have written within this very second.
+    start = time.time() if state and not options.at else _start(options.at, zone)
+    agent_id = options.agent_id or (state.agent_id if state else "")
     given = read_input(options.file, dict(options.whens))
     minions = ("local",) if given.stored else given.file.minions or ("local",)
     schedules = {
@@ -123,13 +138,13 @@ def open_preview(options: Namespace) -> Preview:
     agents = [
         Agent(
             source,
-            options.agent_id or ("" if source == "local" else source),
+            agent_id or ("" if source == "local" else source),
             schedule,
             f"{source}/" if len(schedules) > 1 else "",
         )
         for source, schedule in schedules.items()
     ]
-    return Preview(given, start, zone, agents)
+    return Preview(given, start, zone, agents, state)
 
 
 def _start(text: str | None, zone: tzinfo) -> float:

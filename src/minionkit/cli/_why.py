@@ -1,0 +1,157 @@
+"""`minionkit why`: what became of a job's runs, from the agent's state file."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from minionkit._messages import quoted
+from minionkit.cli._console import Console, Piece
+from minionkit.cli._preview import open_preview
+from minionkit.errors import UsageError
+from minionkit.scheduler import JobStatus, RunRecord, SavedState, SkipReason
+
+_STYLES = {"ok": "green", "skipped": "yellow", "waiting": "yellow", "running": ""}
+_CAUSES = {
+    "start": "at start-up",
+    "catch_up": "making up for a missed slot",
+    "postponed": "postponed",
+    "manual": "on request",
+    "skip_function": "skip_function in its place",
+}
+
+
+@attrs.frozen
+class _Story:
+    """One job's past and, if a schedule was given, its future."""
+
+    name: str
+    state: SavedState
+    history: list[RunRecord]
+    status: JobStatus | None
+
+    def latest(self, *outcomes: str) -> RunRecord | None:
+        own = (record for record in self.history if record.cause != "skip_function")
+        return next((record for record in own if record.outcome in outcomes), None)
+
+    @property
+    def last_run(self) -> RunRecord | None:
+        return self.latest("running", "ok", "failed", "timed out", "cancelled", "interrupted")
+
+    def time(self, when: datetime) -> str:
+        return f"{when.astimezone(self.state.timezone):%a %Y-%m-%d %H:%M:%S}"
+
+    def iso(self, value: Any) -> Any:
+        is_time = isinstance(value, datetime)
+        return value.astimezone(self.state.timezone).isoformat() if is_time else value
+
+
+def run(options: Namespace, out: Console, err: Console) -> bool:
+    """Tell the job's story."""
+    state = SavedState(options.state)
+    status = _status(options, state) if options.file else None
+    if status is None and options.name not in state.jobs:
+        known = ", ".join(map(quoted, sorted(state.jobs)[:10])) or "none"
+        raise UsageError(f"the state file knows no job {quoted(options.name)}; it has {known}")
+    story = _Story(options.name, state, state.history(options.name), status)
+    if options.json:
+        out.json(_as_json(story, options.count))
+        return True
+    out.table([[(label, "bold"), text] for label, text in _summary(story)])
+    if story.history:
+        out.line()
+        titles: list[Piece] = [("SLOT", "bold"), ("WHAT HAPPENED", "bold")]
+        records = story.history[: options.count]
+        rows: list[list[Piece]] = [[story.time(r.slot), _what(story, r)] for r in records]
+        out.table([titles, *rows])
+    if len(story.history) > options.count:
+        out.line(("... and more, which --count shows", "dim"))
+    return True
+
+
+def _status(options: Namespace, state: SavedState) -> JobStatus | None:
+    preview = open_preview(options, state)
+    schedule = preview.input.schedule
+    if options.name in schedule.jobs:
+        return state.scheduler(schedule, clock=preview.clock).status(options.name)
+    faults = [
+        p.message for p in schedule.problems if (p.job, p.severity) == (options.name, "error")
+    ]
+    if faults:
+        return JobStatus(why_idle=f"it is set aside: {'; '.join(faults)}")
+    return JobStatus(why_idle="it is not in the schedule") if options.name in state.jobs else None
+
+
+def _summary(story: _Story) -> Iterator[tuple[str, Piece]]:
+    state, status = story.state, story.status
+    zone = getattr(state.timezone, "key", None) or state.saved_at.tzname()
+    yield "Job", f"{story.name} (times in {zone})"
+    agent = state.agent_id or "the agent"
+    if state.agent_is_running:
+        yield "Agent", f"{agent} is running"
+    else:
+        last = story.time(state.saved_at)
+        yield "Agent", (f"{agent} is not running, and was last active on {last}", "yellow")
+    run = story.last_run
+    if run is None:
+        yield "Last run", "none is recorded"
+    else:
+        words, style = _what(story, run, with_start=False)
+        yield "Last run", (f"{story.time(run.started or run.due)}: {words}", style)
+    if (success := story.latest("ok")) and success is not run:
+        yield "Last success", story.time(success.ended or success.slot)
+    if skip := story.latest("skipped"):
+        yield "Last skip", f"{story.time(skip.slot)}: {_what(story, skip)[0]}"
+    if waiting := story.latest("waiting"):
+        yield "Waiting", _what(story, waiting)
+    if status is None:
+        yield "Next run", ("give --schedule FILE to see it", "dim")
+    elif status.next_run is None:
+        yield "Next run", (f"none: {status.why_idle}", "yellow")
+    else:
+        condition = "" if state.agent_is_running else ", if the agent starts now"
+        yield "Next run", story.time(status.next_run) + condition
+
+
+def _what(story: _Story, record: RunRecord, *, with_start: bool = True) -> tuple[str, str]:
+    """The record in words, and their style."""
+    words: str = record.outcome
+    if isinstance(record.reason, SkipReason):
+        until = f" until {story.time(record.until)}" if record.until else ""
+        words = f"skipped{until}, because {record.reason.text}"
+    elif record.outcome == "waiting":
+        words = f"waiting, due on {story.time(record.due)}"
+    elif record.started and record.ended:
+        words += f" after {round((record.ended - record.started).total_seconds(), 1):g} s"
+    notes = [f"attempt {record.attempt}"] if record.attempt > 1 else []
+    notes += [_CAUSES[record.cause]] if record.cause in _CAUSES else []
+    if with_start and record.started and (record.started - record.slot).total_seconds() >= 1:
+        notes.append(f"started {story.time(record.started)}")
+    if record.reason and record.outcome != "skipped":
+        words += f": {record.reason}"
+    return words + (f" ({', '.join(notes)})" if notes else ""), _STYLES.get(record.outcome, "red")
+
+
+def _as_json(story: _Story, count: int) -> dict[str, Any]:
+    def plain(record: RunRecord | None) -> dict[str, Any] | None:
+        if record is None:
+            return None
+        fields = {name: story.iso(value) for name, value in attrs.asdict(record).items()}
+        return fields | {"why": _what(story, record)[0]}
+
+    state, status = story.state, story.status
+    return {
+        "ok": True,
+        "job": story.name,
+        "agent_id": state.agent_id,
+        "agent_is_running": state.agent_is_running,
+        "saved_at": story.iso(state.saved_at),
+        "last_run": plain(story.last_run),
+        "last_success": plain(story.latest("ok")),
+        "last_skip": plain(story.latest("skipped")),
+        "next_run": story.iso(status.next_run) if status else None,
+        "why_idle": status.why_idle if status else None,
+        "history": list(map(plain, story.history[:count])),
+    }

@@ -1,0 +1,89 @@
+"""`minionkit why`, and `--state` for `list` and `next`."""
+
+import json
+
+import pytest
+
+from minionkit.cli import main
+from minionkit.formats import load_schedule
+from tests.scheduler.rig import DAY, HOUR, Rig
+
+SCHEDULE = """
+schedule:
+  backup: {function: disk.scan, when: 3am, retries: 1, retry_delay: 600, max_late: 900}
+  report: {function: disk.scan, days: 7}
+"""
+NOW = "2027-06-10 10:00"
+
+
+@pytest.fixture
+def ask(tmp_path, monkeypatch, capsys):
+    """An agent whose backup failed on Wednesday, worked on its retry, and overslept on Thursday."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "jobs.conf").write_text(SCHEDULE)
+    rig = Rig(load_schedule("jobs.conf"), timezone="Europe/Berlin", state_file="state")
+    rig.runs(16 * HOUR - 1)
+    rig.clock.advance(1)
+    rig.scheduler.finish(*rig.scheduler.due(), error=OSError("hunter2"))
+    rig.runs(HOUR)
+    rig.clock.suspend(DAY + 6 * HOUR)
+    rig.fire()
+    rig.scheduler.save_state()
+
+    def ask(*words):
+        code = main(words)
+        return code, "".join(capsys.readouterr())
+
+    return ask
+
+
+def test_why_tells_the_story(ask):
+    code, text = ask("why", "backup", "--state", "state", "--schedule", "jobs.conf", "--at", NOW)
+    assert code == 0
+    assert text.splitlines() == [
+        "Job        backup (times in Europe/Berlin)",
+        "Agent      web-1 is running",
+        "Last run   Wed 2027-06-09 03:10:21: ok after 0 s (attempt 2)",
+        "Last skip  Thu 2027-06-10 03:00:00: skipped, because it could not start within max_late",
+        "Next run   Fri 2027-06-11 03:00:00",
+        "",
+        "SLOT                     WHAT HAPPENED",
+        "Thu 2027-06-10 03:00:00  skipped, because it could not start within max_late",
+        "Wed 2027-06-09 03:00:00  ok after 0 s (attempt 2, started Wed 2027-06-09 03:10:21)",
+        "Wed 2027-06-09 03:00:00  failed after 0 s: OSError",
+    ]
+
+
+def test_why_has_json(ask):
+    story = json.loads(ask("why", "backup", "--state", "state", "--json")[1])
+    assert [record["outcome"] for record in story["history"]] == ["skipped", "ok", "failed"]
+    assert (story["last_skip"]["reason"], story["last_run"]["attempt"]) == ("max_late", 2)
+    assert (story["last_run"]["slot"], story["next_run"]) == ("2027-06-09T03:00:00+02:00", None)
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["bakup", "--state", "state"], "no job 'bakup'; it has 'backup', 'report'"),
+        (["backup", "--state", "nowhere"], "does not exist"),
+        (["backup", "--state", "jobs.conf"], "looks like a schedule"),
+    ],
+)
+def test_why_names_a_mistake_and_makes_no_file(ask, tmp_path, words, advice):
+    code, text = ask("why", *words)
+    assert (code, advice in text) == (2, True)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["jobs.conf", "state"]
+
+
+def test_why_says_that_a_job_has_left_or_broken(ask, tmp_path):
+    (tmp_path / "jobs.conf").write_text("schedule: {report: {function: disk.scan, days: soon}}")
+    options = ("--state", "state", "--schedule", "jobs.conf")
+    assert "none: it is not in the schedule" in ask("why", "backup", *options)[1]
+    assert "none: it is set aside" in ask("why", "report", *options)[1]
+
+
+def test_list_and_next_go_on_from_the_agents_state(ask):
+    options = ("jobs.conf", "--state", "state", "--at", NOW, "--json")
+    expected = "2027-06-15T11:00:00+02:00"
+    assert json.loads(ask("list", *options)[1])["jobs"][1]["next_run"] == expected
+    assert json.loads(ask("next", *options, "--job", "report")[1])["events"][0]["at"] == expected
