@@ -17,7 +17,7 @@ from minionkit.clock import Clock
 from minionkit.jobs import Schedule
 from minionkit.jobs._internal import local_zone
 from minionkit.scheduler._changes import Changes
-from minionkit.scheduler._errors import Ending
+from minionkit.scheduler._errors import ending_of
 from minionkit.scheduler._job_state import SavedJob
 from minionkit.scheduler._jobs import Jobs
 from minionkit.scheduler._log import Reporter
@@ -196,11 +196,14 @@ class Engine:
             self.save()
             raise
 
-    def finish(self, run: Run, ending: Ending, error: BaseException | None) -> None:
-        if self.journal or (self._transactions.is_open and is_interrupting()):
-            self.change(self.runs.end, run, ending, error, True)
-        else:
-            self.transact(self.runs.end, run, ending, error, True)
+    def finish(self, run: Run, error: BaseException | None) -> None:
+        transactions = self._transactions
+        if error is None and not self.journal:
+            with transactions.lock:
+                is_whole = not (transactions.is_open or transactions.undo)
+                if is_whole and self.runs.end_simply(run, self._time()):
+                    return
+        self.change(self.runs.end, run, "ok" if error is None else ending_of(error), error, True)
 
     # For runners. They call `transact` with the methods of `runs`, several in one transaction if
     # they like: `collect`, then `next_ready`; after a claim `check` and `start`, or `skip`; and at

@@ -32,7 +32,7 @@ class Transactions:
         self.undo = undo
         self.is_open = False
         self._rebuild = rebuild
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         _instances.add(self)
 
     def run(self, change: Callable[..., T], *args: object) -> T:
@@ -44,7 +44,7 @@ class Transactions:
                 _run_deferred()
 
     def _run(self, change: Callable[..., T], args: tuple[object, ...]) -> T:
-        with self._lock:
+        with self.lock:
             try:
                 self.is_open = True
                 if self.undo:
@@ -105,7 +105,7 @@ def _run_deferred() -> None:
 def _replace_locks() -> None:
     """In a forked child, the threads that held these locks are gone."""
     for transactions in _instances:
-        transactions._lock = threading.RLock()
+        transactions.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
