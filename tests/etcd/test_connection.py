@@ -164,6 +164,9 @@ def test_small_and_large_requests_share_a_connection(kit, etcd, name, monkeypatc
     assert kit.EtcdBackend(etcd, name).save(b"#" * 100_000, expected="0")
     assert all(kit.EtcdBackend(etcd, name).load().data for _ in range(3))
     assert len(opened) == 1
+    etcd.close()
+    assert kit.EtcdBackend(etcd, name).load().data
+    assert len(opened) == 2
 
 
 @pytest.mark.parametrize("code", [9, 14], ids=["3.6", "3.4"])

@@ -53,12 +53,12 @@ class Member:
         files = {"ca_certs": ca or certifi.where(), "cert_file": cert, "key_file": key}
         files = {option: os.path.abspath(path) for option, path in files.items() if path}
         self._tls = files if scheme == "https" else {}
-        self._timeout = timeout
+        self._timeout = min(timeout, 86_400)  # sockets and locks overflow on a huge one
         self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
 
     def close(self) -> None:
-        # Dropping a pool closes its connections, as soon as the requests that use it have ended.
-        self._pools.pop(os.getpid(), None)
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.close()
 
     def post(self, path: str, body: bytes) -> Answer:
         """Return etcd's answer, or raise MemberFailure.
@@ -153,16 +153,14 @@ def _download(response: urllib3.BaseHTTPResponse, deadline: _Deadline) -> bytes:
 
 
 def _failure_from(error: BaseException, *, sent: bool) -> MemberFailure:
-    """Describe an error by its root cause. Only the system's text is shown, never a server's."""
+    """Describe an error by its root cause. A server's text is never shown."""
     while earlier := error.__cause__ or error.__context__:
         error = earlier
     if isinstance(error, TimeoutError):
         return MemberFailure("timed out", Cause.TIMED_OUT, in_doubt=sent)
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) or not sent:
         return MemberFailure(printable(str(error)), in_doubt=sent)
-    if sent:
-        return MemberFailure("no usable answer; is this the client port, and is it http or https?")
-    return MemberFailure("this is not a valid host name", in_doubt=False)
+    return MemberFailure("no usable answer; is this the client port, and is it http or https?")
 
 
 def check_certificates(ca: File, cert: File, key: File) -> None:

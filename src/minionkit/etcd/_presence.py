@@ -28,10 +28,8 @@ _log = logging.getLogger("minionkit.etcd")
 
 _SMALL_FLEET = 1_000  # agents; a report of fewer takes some 25 kB at most
 _PART_SIZE = 131_072  # bytes
-_HEAD_SIZE = 256
+_HEAD_SIZE = 256  # bytes, besides the observer's name
 _PARTS_PER_READ = 16
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
-_NOT_GZIP = (OSError, EOFError, zlib.error)
 
 
 class EtcdPresence:
@@ -94,7 +92,7 @@ class EtcdPresence:
             for entry in listed - merged:
                 try:
                     self._merge(entry.key, view)
-                except (*_MALFORMED, *_NOT_GZIP) as error:
+                except (ValueError, OSError, EOFError, RecursionError, zlib.error) as error:
                     self._readers.pop(_name(entry), None)
                     why = printable(str(error))
                     _log.warning("cannot read the report at %s: %s", quoted(entry.key), why)
@@ -158,7 +156,10 @@ class EtcdPresence:
         for entry in answer.entries:
             document = json.loads(gzip.decompress(entry.value))
             if isinstance(document, dict) and document.get("version") == VERSION:
-                document = self._follow(_name(entry), document, answer.revision)
+                try:
+                    document = self._follow(_name(entry), document, answer.revision)
+                except (TypeError, KeyError, AttributeError) as error:
+                    raise ValueError(f"its head or its log is malformed ({error!r})") from None
             view.merge(document)
 
     def _follow(self, observer: str, head: Mapping[str, Any], revision: int) -> dict[str, Any]:
