@@ -56,7 +56,10 @@ def test_the_readme_leads_to_every_page():
 def test_every_public_name_is_documented(name):
     module = importlib.import_module(name)
     page = {"minionkit": "guarantees", "minionkit.clock": "testing"}.get(name, name.split(".")[-1])
-    reference = text(ROOT / "docs" / f"{page}.md").partition("\n## Reference\n")[2]
+    pages = [
+        ROOT / "docs" / f"{p}.md" for p in ([page, "runners"] if page == "scheduler" else [page])
+    ]
+    reference = "".join(text(each).partition("\n## Reference\n")[2] for each in pages)
     assert [n for n in module.__all__ if not re.search(rf"`{n}\b", reference)] == []
     things = [thing for _, thing in members(module)]
     described = [t for t in things if inspect.isroutine(t) or isinstance(t, type | property)]

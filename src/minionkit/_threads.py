@@ -6,7 +6,8 @@ clock then knows when every thread is idle, and can move time on without sleepin
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from minionkit.clock import Clock
 
@@ -20,6 +21,45 @@ def new_event(clock: Clock) -> threading.Event:
     """An event whose `wait(timeout)` counts the seconds of `clock`."""
     make: Callable[[], threading.Event] = getattr(clock, "_new_event", threading.Event)
     return make()
+
+
+class Wakeup(Protocol):
+    """An event for one waiting thread, which clears itself when it has woken that thread."""
+
+    def set(self) -> None: ...
+    def wait(self, timeout: float) -> None: ...
+
+
+def new_wakeup(clock: Clock) -> Wakeup:
+    """A wakeup in the seconds of `clock`. Unlike an Event, a signal handler can safely set it."""
+    return _EventWakeup(new_event(clock)) if hasattr(clock, "_new_event") else _LockWakeup()
+
+
+class _LockWakeup:
+    """Each step is one call into C, so no signal can come in the middle of it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def set(self) -> None:
+        with suppress(RuntimeError):  # it is set already
+            self._lock.release()
+
+    def wait(self, timeout: float) -> None:
+        self._lock.acquire(timeout=min(timeout, threading.TIMEOUT_MAX))
+
+
+class _EventWakeup:
+    def __init__(self, event: threading.Event) -> None:
+        self._event = event
+
+    def set(self) -> None:
+        self._event.set()
+
+    def wait(self, timeout: float) -> None:
+        self._event.wait(timeout)
+        self._event.clear()
 
 
 def start_thread(clock: Clock, target: Callable[[], object], *, name: str) -> None:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from minionkit.clock import Clock
 from minionkit.jobs import Schedule
 from minionkit.jobs._internal import local_zone
+from minionkit.scheduler._calls import notify
 from minionkit.scheduler._changes import Changes
 from minionkit.scheduler._errors import ending_of
 from minionkit.scheduler._job_state import SavedJob
@@ -40,7 +41,7 @@ class RunnerPort(NamedTuple):
     """How an engine reaches its runner, from any thread."""
 
     wake: Callable[[], object]
-    call_hook: Callable[[Callable[[Skip], object], Skip], object]
+    call_hook: Callable[[Callable[[Skip], object], Skip, Run], object]
     saves_itself: bool = False  # when woken; so the scheduler's callers never wait for the disk
 
 
@@ -228,13 +229,14 @@ class Engine:
             self.transact(self._take_unreported)
         while True:
             try:
-                skip = skip_of(self._unreported.popleft())
+                run = self._unreported.popleft()
             except IndexError:
                 return
-            self.reporter.skipped(skip)
-            if self._on_skip:
-                call_hook = runner.call_hook if (runner := self.runner) else self.reporter.notify
-                call_hook(self._on_skip, skip)
+            self.reporter.skipped(skip := skip_of(run))
+            if self._on_skip and (runner := self.runner):
+                runner.call_hook(self._on_skip, skip, run)
+            elif self._on_skip:
+                notify(self.reporter, self._on_skip, skip, run)
 
     def _take_unreported(self, now: float) -> None:
         skips = [run for run in self.changes.unreported if run._state == "skipped"]

@@ -15,6 +15,26 @@ class RunTimeout(MinionkitError):
     _has_safe_text = True
 
 
+class RunCancelled(MinionkitError):
+    """The error of a run that was under way when its runner's `cancel` was called."""
+
+    _has_safe_text = True
+
+
+class IsolatedError(MinionkitError):
+    """An isolated function's process died, or could not send back its result or its exception.
+
+    Attributes:
+        exit_code: The status that it exited with, or minus the signal that killed it.
+    """
+
+    _has_safe_text = True
+
+    def __init__(self, message: str, exit_code: int = 0) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
 def ending_of(error: BaseException) -> Ending:
     """The outcome of a run that ended with `error`."""
     return "timed out" if isinstance(error, RunTimeout) else "failed"
@@ -22,10 +42,12 @@ def ending_of(error: BaseException) -> Ending:
 
 def describe_for_history(error: BaseException) -> str:
     """The error's type and place. Messages often quote arguments, so only ours are kept."""
-    if getattr(error, "_has_safe_text", False):
+    if getattr(type(error), "_has_safe_text", False):
         return f"{type(error).__name__}: {error}"
     frames = traceback.walk_tb(error.__traceback__)
     places = [f"{frame.f_code.co_filename}:{line}" for frame, line in frames]
+    if place := vars(error).get("_raised_at"):  # in an isolated function's process
+        places.append(place)
     return printable(" at ".join([type(error).__name__, *places[-1:]]))
 
 

@@ -1,17 +1,12 @@
 """Telling the application and the log. Neither may disturb the schedule or leak arguments."""
 
 import logging
-from collections.abc import Callable, Coroutine
 from datetime import timezone
-from typing import TypeVar
 
 from minionkit._messages import printable, quoted
-from minionkit.errors import UsageError
 from minionkit.jobs import Problem
-from minionkit.scheduler._errors import describe_for_log
+from minionkit.scheduler._errors import RunCancelled, describe_for_log
 from minionkit.scheduler._records import Row, Run, Skip, SkipReason, to_datetime
-
-T = TypeVar("T")
 
 _log = logging.getLogger("minionkit.scheduler")
 
@@ -26,25 +21,12 @@ _UNPLANNED = {
 }
 
 
-def refuse_coroutine(result: object) -> object:
-    """An async function that nobody awaits would seem to have succeeded."""
-    if isinstance(result, Coroutine):
-        result.close()
-        raise UsageError("an async function needs an AsyncRunner that is running")
-    return result
-
-
 class Reporter:
     """Writes the log. Each line names the agent, since one process may host a thousand."""
 
     def __init__(self, agent_id: str) -> None:
         self._prefix = f"{printable(agent_id)}: " if agent_id else ""
-
-    def notify(self, hook: Callable[[T], object], event: T) -> None:
-        try:
-            refuse_coroutine(hook(event))
-        except (Exception, SystemExit) as error:
-            self.hook_failed(error)
+        self._drops_logged = 0
 
     def hook_failed(self, error: BaseException) -> None:
         _log.error("%sa hook raised %s", self._prefix, describe_for_log(error))
@@ -62,11 +44,40 @@ class Reporter:
         _log.log(level, "%sjob %s", self._prefix, skip)
 
     def failed(self, run: Run, error: BaseException) -> None:
-        _log.error(
-            "%sjob %s failed with %s", self._prefix, quoted(run.job.name), describe_for_log(error)
-        )
+        name = quoted(run.job.name)
+        if isinstance(error, RunCancelled):
+            _log.warning("%sjob %s was cancelled", self._prefix, name)
+        else:
+            _log.error("%sjob %s failed with %s", self._prefix, name, describe_for_log(error))
 
     def interrupted(self, row: Row) -> None:
         when = to_datetime(row.started or row.at, timezone.utc).isoformat(" ", "seconds")
         message = "%sjob %s was interrupted: the agent died during the run that began at %s"
         _log.error(message, self._prefix, quoted(row.job), when)
+
+    def long_wait(self, waiting: list[tuple[Run, float]], holders: list[tuple[Run, float]]) -> None:
+        _log.warning(
+            "%swaiting for a place: %s. All places are held by: %s. "
+            "Give those jobs a timeout, or raise max_running",
+            *(self._prefix, _list_runs(waiting), _list_runs(holders)),
+        )
+
+    def hooks_dropped(self, total: int) -> None:
+        """Given the runner's count so far. It is logged each time that it has doubled."""
+        if total > 2 * self._drops_logged or total < self._drops_logged:
+            self._drops_logged = total
+            if total:
+                _log.error("%sa hook is too slow; calls dropped so far: %d", self._prefix, total)
+
+    def hooks_unfinished(self, count: int) -> None:
+        message = "%sthe runner stopped before its hooks finished (calls left: %d); raise grace"
+        _log.error(message, self._prefix, count)
+
+    def forked(self) -> None:
+        message = "%sa runner does not survive a fork; to run jobs in the child, start it again"
+        _log.warning(message, self._prefix)
+
+
+def _list_runs(runs: list[tuple[Run, float]]) -> str:
+    named = ", ".join(f"{quoted(run.job.name)} for {seconds:.0f} s" for run, seconds in runs[:16])
+    return f"{named} and {len(runs) - 16} more" if len(runs) > 16 else named

@@ -1,19 +1,24 @@
 """What the scheduler and its runners tell the application."""
 
 import enum
+import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
 from typing import Literal, NamedTuple
 
 import attrs
 
-from minionkit import _datetimes
+from minionkit import _checks, _datetimes
 from minionkit._messages import quoted
+from minionkit._threads import new_wakeup
+from minionkit.clock import Clock
 from minionkit.jobs import Job
 from minionkit.scheduler._errors import Ending, describe_for_log
 
 LAST_INSTANT = 253_402_000_000.0  # late in 9999, where datetime ends
+CLEAN_UP = 1.0  # seconds that a stopping runner gives to hooks, and to jobs that it told to stop
 
+StopReason = Literal["timeout", "cancel", "stop"]
 Cause = Literal["schedule", "start", "catch_up", "postponed", "manual", "retry", "skip_function"]
 State = Literal["waiting", "running", "skipped"] | Ending
 
@@ -104,6 +109,10 @@ class Run:
     _until: float | None = None  # the end of a skipped stretch
     _error: BaseException | None = None
     _queue: Literal["delayed", "ready", "claiming", None] = None  # where it is while it waits
+    # A runner sets these.
+    _clock: Clock = time
+    _stop_reason: StopReason | None = None
+    _clean_up = 0.0  # seconds that a stopping runner waits, once it has told the run to stop
 
     def __init__(
         self, job: Job, slot: float, at: float, zone: tzinfo, cause: Cause = "schedule"
@@ -129,6 +138,47 @@ class Run:
         """When the scheduler found the run due or, in a preview, will."""
         return to_datetime(self._at, self._zone)
 
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why the runner has given up on this run: `timeout`, `cancel` or `stop`. Else None.
+
+        A long job in a thread should look now and then, and return once it is set.
+        """
+        if self._stop_reason is None:
+            self._clean_up = max(self._clean_up, CLEAN_UP)  # a job that looks is worth waiting for
+        return self._stop_reason
+
+    def wait_for_stop(self, seconds: float) -> bool:
+        """Sleep in a thread, but wake as soon as `stop_reason` is set. Returns whether it is."""
+        seconds = _checks.seconds("seconds", seconds, allow_zero=True)
+        wakeup = new_wakeup(self._clock)
+        self._listen_for_stop(listener := lambda reason: wakeup.set(), clean_up=CLEAN_UP)
+        wakeup.wait(seconds)
+        self._listeners.remove(listener)
+        return self.stop_reason is not None
+
+    @property
+    def _listeners(self) -> list[Callable[[StopReason], object]]:
+        listeners: list[Callable[[StopReason], object]] = vars(self).setdefault("_heard_by", [])
+        return listeners
+
+    def _listen_for_stop(self, listener: Callable[[StopReason], object], clean_up: float) -> None:
+        """Have `listener` called, perhaps twice, if the run is or has been told to stop."""
+        self._clean_up = max(self._clean_up, clean_up)
+        self._listeners.append(listener)
+        if self._stop_reason:
+            listener(self._stop_reason)
+
+    def _tell_listeners(self) -> None:
+        if self._stop_reason:
+            for listener in self._listeners.copy():
+                listener(self._stop_reason)
+
+    def _identity(self) -> dict[str, object]:
+        """The attributes from which another process can make a copy."""
+        names = ("job", "agent_id", "attempt", "cause", "_number", "_slot", "_at", "_zone")
+        return {name: getattr(self, name) for name in names}
+
     def __repr__(self) -> str:
         return f"<Run of {quoted(self.job.name)} at {self.at.isoformat()}>"
 
@@ -151,7 +201,7 @@ class Skip:
     def __str__(self) -> str:
         span = self.slot.isoformat(" ", "seconds")
         span = f"from {span} to {self.until.isoformat(' ', 'seconds')}" if self.until else span
-        cause = f" ({describe_for_log(self.error)})" if self.error else ""
+        cause = f" ({describe_for_log(self.error)})" if self.error is not None else ""
         return f"{quoted(self.job.name)} skipped {span}: {self.reason.text}{cause}"
 
 

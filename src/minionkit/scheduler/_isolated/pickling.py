@@ -1,0 +1,150 @@
+"""How a function, its arguments and its run reach the child, and how the reply comes back."""
+
+import functools
+import io
+import pickle
+import signal
+import sys
+from contextlib import suppress
+from datetime import timezone, tzinfo
+from types import CodeType, FunctionType
+from typing import Any
+
+from minionkit._messages import printable, quoted
+from minionkit.errors import UsageError
+from minionkit.scheduler._errors import IsolatedError
+from minionkit.scheduler._isolated import child
+from minionkit.scheduler._records import Run
+
+Script = tuple[CodeType, str | None]  # the code of `__main__`, and its package
+
+_SCRIPT_NAMES = {"__main__", child.MAIN}
+_WINDOWS_ACCESS_VIOLATION = 0xC0000005
+
+
+class _Pickler(pickle.Pickler):
+    """Notes the modules that the child will have to import."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, type | FunctionType):
+            self.modules.add(thing.__module__)
+        return NotImplemented
+
+
+def pack_call(call: object) -> tuple[bytes, Script | None]:
+    """Pickle a call. The agent's script goes with it only if the call refers to that."""
+    pickler = _Pickler(stream := io.BytesIO())
+    try:
+        pickler.dump(call)
+    except Exception as error:
+        raise UsageError(
+            f"the function or its arguments cannot be sent to a process ({type(error).__name__}); "
+            "define it at the top level of a module, not as a lambda or inside another function, "
+            "and bind only what pickle can carry"
+        ) from error
+    return stream.getvalue(), script_for(pickler.modules)
+
+
+def script_for(modules: set[str]) -> Script | None:
+    """Check that the child can import `modules`, and return the script if it is among them."""
+    for module in modules - _SCRIPT_NAMES:
+        _check_importable(module.partition(".")[0])
+    return _read_script() if modules & _SCRIPT_NAMES else None
+
+
+@functools.cache
+def _check_importable(name: str) -> None:
+    if not any(finder.find_spec(name, None) for finder in sys.meta_path):
+        raise UsageError(f"a new process cannot import {quoted(name)}; add its folder to sys.path")
+
+
+@functools.cache
+def _read_script() -> Script:
+    if running := sys.modules.get(child.MODULE):  # an isolated job that isolates in its turn
+        script: Script = running.request["script"]
+        return script
+    main = sys.modules["__main__"]
+    try:
+        name = main.__spec__.name if main.__spec__ else "__main__"
+        loader: Any = main.__loader__
+        code = compile(loader.get_source(name), main.__file__ or "", "exec", dont_inherit=True)
+    except (AttributeError, ImportError, TypeError) as error:
+        raise UsageError(
+            "a new process cannot import a function that has no source file; put it in a module"
+        ) from error
+    if "__name__" not in code.co_names or "__main__" not in code.co_consts:
+        raise UsageError(
+            "a new process would have to import this script, and so run all of it again; put "
+            """what starts the agent under `if __name__ == "__main__":`, or move the function """
+            "to a module of its own"
+        )
+    return code, main.__package__
+
+
+class _RunPickler(pickle.Pickler):
+    """The machine's zone was read from a file and cannot be pickled, so it goes as an offset."""
+
+    def __init__(self, stream: io.BytesIO, run: Run) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self._slot = run.slot
+
+    def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, tzinfo):
+            try:
+                pickle.dumps(thing)
+            except Exception:
+                return timezone, (self._slot.astimezone(thing).utcoffset(),)
+        return NotImplemented
+
+
+def pack_run(run: Run) -> bytes:
+    """What `current_run` unpickles in the child, if the job asks."""
+    _RunPickler(stream := io.BytesIO(), run).dump(run._identity())
+    return stream.getvalue()
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class("__main__" if module == child.MAIN else module, name)
+
+
+class ChildTraceback(Exception):
+    """The cause of an isolated function's error. Its text is the traceback in the child."""
+
+
+def unpack_reply(reply: bytes, exit_code: int) -> Any:
+    """Return the function's result, or raise its error."""
+    if exit_code or not reply:
+        raise IsolatedError(f"the process {_describe_exit(exit_code)}", exit_code)
+    advice = "return plain data, such as text, numbers, lists and dicts"
+    try:
+        kind, *details = _Unpickler(io.BytesIO(reply)).load()
+    except Exception as error:
+        raise IsolatedError(f"the result cannot be unpickled; {advice}") from error
+    if kind == "result":
+        return details[0]
+    pickled, name, place, text = details
+    if kind == "bad result":
+        raise IsolatedError(f"the result cannot be pickled; {advice}") from ChildTraceback(text)
+    raise _rebuild_error(pickled, name, place) from ChildTraceback(text)
+
+
+def _rebuild_error(pickled: bytes, name: str, place: str) -> BaseException:
+    with suppress(Exception):  # many exceptions cannot be made again from their `args`
+        if isinstance(error := _Unpickler(io.BytesIO(pickled)).load(), BaseException):
+            vars(error)["_raised_at"] = place
+            return error
+    return IsolatedError(printable(f"{name} at {place}, which cannot be pickled"))
+
+
+def _describe_exit(exit_code: int) -> str:
+    if exit_code < 0:
+        names = {number.value: number.name for number in signal.Signals}
+        return f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
+    if exit_code == _WINDOWS_ACCESS_VIOLATION:
+        return "crashed with an access violation"
+    return f"exited with status {hex(exit_code) if exit_code > 0xFFFF else exit_code}"

@@ -1,0 +1,82 @@
+"""Functions for test_isolated.py. This module imports little, so that a child starts quickly."""
+
+import os
+import sys
+import time
+
+
+def echo(value, *, times=1):
+    return value * times
+
+
+def evaluate(source):
+    return eval(source)
+
+
+def execute(source):
+    exec(source, {})
+
+
+async def nap(value):
+    import asyncio
+
+    return await asyncio.sleep(0, value)
+
+
+class Awkward(Exception):
+    def __init__(self, first, second):
+        super().__init__(first)
+
+
+def fail(awkward):
+    raise Awkward("hunter2", 2) if awkward else KeyError("hunter2")
+
+
+def whoami():
+    from minionkit.scheduler import current_run
+
+    run = current_run()
+    return run.id, run.attempt, run.cause, run.job.name, run.agent_id, run.slot
+
+
+def hold(port):
+    """Connect to the test, which learns of this process's death when the socket closes."""
+    import socket
+
+    connection = socket.create_connection(("127.0.0.1", port))
+    connection.sendall(b"!")
+    return connection
+
+
+def stubborn(port, then):
+    """Start a process that ignores SIGTERM in a session of its own, and is orphaned at once."""
+    import subprocess
+
+    escape = (
+        "import os, signal, socket, time\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        f"link = socket.create_connection(('127.0.0.1', {port})); link.sendall(b'!')\n"
+        "if hasattr(os, 'fork') and os.fork(): os._exit(0)\n"
+        "print(flush=True); time.sleep(60)"
+    )
+    away = sys.platform == "linux"
+    command = [sys.executable, "-c", escape]
+    subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=away).stdout.readline()
+    with hold(port):
+        if then == "hold the GIL":
+            sum(range(10**11))
+
+
+def tidy(port):
+    from minionkit.scheduler import current_run
+
+    run = current_run()
+    with hold(port) as connection:
+        try:
+            time.sleep(60)
+        finally:
+            connection.sendall(run.stop_reason.encode())
+
+
+def niceness():
+    return os.nice(0)

@@ -1,0 +1,222 @@
+"""Isolated functions, in real processes."""
+
+import asyncio
+import functools
+import os
+import socket
+import subprocess
+import sys
+import types
+from contextlib import ExitStack
+
+import pytest
+
+from minionkit import UsageError
+from minionkit.jobs import parse_schedule
+from minionkit.scheduler import AsyncRunner, IsolatedError, Runner, Scheduler, isolated
+from tests import ROOT
+from tests.scheduler import isolated_jobs as jobs
+from tests.scheduler.bench import Bench
+from tests.scheduler.rig import schedule
+
+WINDOWS = sys.platform == "win32"
+
+
+class Watcher:
+    """Accepts connections from `isolated_jobs.hold`."""
+
+    def __init__(self, resources):
+        self._resources = resources
+        self._server = resources.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self._server.settimeout(30)
+        self.port = self._server.getsockname()[1]
+
+    def accept(self):
+        connection = self._resources.enter_context(self._server.accept()[0])
+        connection.settimeout(20)
+        connection.recv(1)
+        return connection
+
+
+def last_words(connection):
+    """What the process sent before it died. Fails if it lives on."""
+    try:
+        return connection.recv(99)
+    except ConnectionResetError:
+        return b""
+
+
+@pytest.fixture
+def watcher():
+    with ExitStack() as resources:
+        yield Watcher(resources)
+
+
+def test_a_call_returns_its_result_from_another_process():
+    assert isolated(jobs.echo)("x" * 10**6, times=9) == "x" * 9 * 10**6
+    assert isolated(functools.partial(jobs.echo, times=2))([1]) == [1, 1]
+    assert isolated(jobs.nap)(3) == 3
+    assert isolated(os.getpid)() != os.getpid()
+
+
+def test_the_child_loads_nothing_of_ours_and_has_no_arguments_on_its_command_line():
+    modules, words = isolated(jobs.evaluate)("list(sys.modules), sys.orig_argv  # hunter2")
+    assert "minionkit" not in modules
+    assert "hunter2" not in str(words)
+
+
+def test_prints_go_to_the_agents_streams_and_stdin_is_empty(capfd):
+    assert isolated(jobs.evaluate)("print('out') or sys.stdin.read()") == ""
+    assert capfd.readouterr().out.strip() == "out"
+
+
+def test_an_exception_comes_back_with_its_place(bench, caplog):
+    bench.functions["test.ping"] = isolated(jobs.fail)
+    bench.play(schedule(a={"hours": 1, "args": [False]}, b={"hours": 1, "args": [True]}))
+    plain, awkward = (bench.scheduler.status(name).last_error for name in "ab")
+    assert (type(plain), plain.args, type(awkward)) == (KeyError, ("hunter2",), IsolatedError)
+    assert "in fail" in str(plain.__cause__)
+    assert f"KeyError at {jobs.__file__}:" in bench.scheduler.history("a")[0].reason
+    assert f"Awkward at {jobs.__file__}:" in caplog.text
+    assert "hunter2" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("import os; os._exit(3)", "exited with status 3"),
+        ("import sys; sys.exit()", "exited with status 0"),
+        ("import sys; sys.exit('hunter2')", "exited with status 1"),
+        ("import faulthandler as f; f._sigsegv()", "status 3" if WINDOWS else "killed by SIGSEGV"),
+    ],
+)
+def test_a_death_is_an_error_that_says_how(source, words):
+    with pytest.raises(IsolatedError, match=words):
+        isolated(jobs.execute)(source)
+
+
+def test_a_result_that_cannot_travel_is_an_error():
+    with pytest.raises(IsolatedError, match="plain data"):
+        isolated(jobs.evaluate)("lambda: 0")
+
+
+@pytest.mark.skipif(WINDOWS, reason="needs fork")
+def test_a_fork_of_the_job_does_not_reply_too():
+    assert isolated(jobs.evaluate)("os.fork() and os.wait()[1] + 5") == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Wine and macOS enforce no limit")
+def test_memory_and_priority_can_be_limited():
+    limited = isolated(jobs.evaluate, max_memory=100 * 2**20)
+    assert limited("len(bytearray(2**20))") == 2**20
+    with pytest.raises(MemoryError):
+        limited("len(bytearray(2**28))")
+    assert isolated(jobs.niceness, low_priority=True)() == min(os.nice(0) + 10, 19)
+
+
+def test_the_signature_still_validates_jobs():
+    job = {"function": "test.echo", "kwargs": {"value": 1, "timse": 2}, "hours": 1}
+    parsed = parse_schedule({"job": job}, functions={"test.echo": isolated(jobs.echo)})
+    assert [problem.code for problem in parsed.problems] == ["bad-arguments"]
+
+
+def test_a_function_that_cannot_travel_is_refused_at_once(monkeypatch):
+    def nested():
+        pass
+
+    for function in (lambda: 0, nested, functools.wraps(jobs.echo)(lambda: 0)):
+        with pytest.raises(UsageError, match="top level of a module"):
+            isolated(function)
+    monkeypatch.setitem(sys.modules, "nowhere", module := types.ModuleType("nowhere"))
+    exec("def job(): pass", vars(module))
+    with pytest.raises(UsageError, match="cannot import 'nowhere'"):
+        isolated(module.job)
+
+
+def test_the_child_knows_its_run():
+    bench = Bench("threads", timezone=None)  # the machine's zone cannot be pickled
+    bench.functions["test.ping"] = isolated(jobs.whoami)
+    bench.play(schedule(job={"hours": 1}))
+    [outcome] = bench.outcomes
+    run = outcome.run
+    assert outcome.result == (run.id, 1, run.cause, "job", "web-1", run.slot)
+
+
+def scheduler_of(*args):
+    scheduler = Scheduler()
+    scheduler.update(schedule(job={"hours": 1, "args": list(args)}))
+    return scheduler
+
+
+def test_a_cancel_asks_politely(watcher):
+    functions = {"test.ping": isolated(jobs.tidy, kill_after=20)}
+    with Runner(scheduler_of(watcher.port), functions) as runner:
+        job = watcher.accept()
+        runner.cancel("job")
+        assert last_words(job) == b"cancel"
+
+
+@pytest.mark.parametrize("kind", [Runner, AsyncRunner])
+def test_a_stop_ends_the_whole_tree_by_force(watcher, kind):
+    scheduler = scheduler_of(watcher.port, "hold the GIL")
+    runner = kind(scheduler, {"test.ping": isolated(jobs.stubborn, kill_after=0.1)}, grace=0)
+
+    def accept_both():
+        return [watcher.accept(), watcher.accept()]
+
+    async def main():
+        async with runner:
+            return await asyncio.to_thread(accept_both)
+
+    if kind is Runner:
+        with runner:
+            tree = accept_both()
+    else:
+        tree = asyncio.run(main())
+    assert scheduler.status("job").running == 0
+    assert [last_words(each) for each in tree] == [b"", b""]
+
+
+def test_what_a_job_leaves_behind_ends_with_it(watcher):
+    isolated(jobs.stubborn, kill_after=0.1)(watcher.port, "return")
+    assert last_words(watcher.accept()) == b""
+
+
+def test_the_tree_does_not_outlive_a_killed_agent(watcher):
+    script = (
+        "from minionkit.scheduler import isolated\n"
+        "from tests.scheduler.isolated_jobs import stubborn\n"
+        f"isolated(stubborn, kill_after=0.1)({watcher.port}, 'hold the GIL')"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT) as agent:
+        tree = [watcher.accept(), watcher.accept()]
+        agent.kill()
+    assert [last_words(each) for each in tree] == [b"", b""]
+
+
+def run_script(folder, body):
+    (folder / "agent.py").write_text(
+        "from minionkit.scheduler import *\n"
+        "class Report: pass\n"
+        "@isolated\n"
+        "def scan(): return Report()\n" + body
+    )
+    done = subprocess.run([sys.executable, "agent.py"], cwd=folder, capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def test_a_function_in_a_guarded_script_works(tmp_path):
+    body = "if __name__ == '__main__': print(type(scan()) is Report)"
+    assert run_script(tmp_path, body) == "True\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "scan()",
+        "scan()\nif __name__ == '__main__': pass",
+        "Runner(Scheduler(), {}).start()\nif __name__ == '__main__': scan()",
+    ],
+)
+def test_a_script_never_starts_a_second_agent(tmp_path, body):
+    assert 'under `if __name__ == "__main__":`' in run_script(tmp_path, body).splitlines()[-1]
