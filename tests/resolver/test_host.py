@@ -41,9 +41,10 @@ def configured(resolv_conf, server):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
-def test_the_hosts_file_comes_before_dns(make, server, hosts, encoding):
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_the_hosts_file_comes_before_dns(make, server, hosts, encoding, newline):
     lines = [f"{ONE}\tmain  Salt # é {TWO}", "junk salt", TWO, f"#{TWO} salt", "fe80::1%lo salt."]
-    hosts.write_bytes("\r\n".join([*lines, f"{ONE} salt"]).encode(encoding))
+    hosts.write_bytes(newline.join([*lines, f"{ONE} salt"]).encode(encoding))
     for name in ("salt", "SALT."):
         assert make(server).resolve(name) == Answer((ONE, "fe80::1%lo"), 1, source="hosts")
     assert server.queries == 0

@@ -52,7 +52,7 @@ class HostsFile:
 def _parse(data: bytes) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     # Windows PowerShell writes UTF-16.
-    for line in data.decode(json.detect_encoding(data), "replace").split("\n"):
+    for line in data.decode(json.detect_encoding(data), "replace").splitlines():
         words = line.partition("#")[0].split()
         if words and (address := literal(words[0])):
             for name in words[1:]:
