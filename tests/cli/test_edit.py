@@ -54,9 +54,7 @@ def test_an_agent_sees_each_edit(run, agent):
         ("a: b", "a: b"),
         ("- a", "- a"),
         ("a\nb", "a\nb"),
-        ("{a: 1, a: 2}", "{a: 1, a: 2}"),
         ("!!python/name:os.system", "!!python/name:os.system"),
-        pytest.param("[" * 600, "[" * 600, id="deep"),
     ],
 )
 def test_values(text, value):
@@ -127,6 +125,9 @@ def test_a_dry_run(run, agent, tmp_path, argv):
         (("add", "s.conf", *PING), 2, "name must come before"),
         (("add", "s.conf", "new", "when=Monday", "5pm"), 2, "in quotes"),
         (("add", "s.conf", "new", *PING, "seconds=6"), 2, "twice"),
+        (("add", "s.conf", "new", *PING, "args=['ls /"), 2, "not valid YAML"),
+        (("add", "s.conf", "new", *PING, "kwargs={a: 1, a: 2}"), 2, "not valid YAML"),
+        (("add", "s.conf", "new", *PING, "args=" + "[" * 600), 2, "not valid YAML"),
         (("add", "s.conf", "new", *PING, "persist=False"), 2, "leave out persist"),
     ],
 )

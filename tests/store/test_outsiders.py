@@ -73,6 +73,14 @@ def test_a_stale_editor_that_drops_a_job_is_reported(store, path, source, second
     assert ScheduleStore(path).read().problems == ()
 
 
+def test_a_writer_that_never_saw_the_dropped_job_still_reports_it(store, path):
+    store.put("old", job())
+    stale = path.read_bytes()
+    ScheduleStore(path).put("precious", job())
+    path.write_bytes(stale)
+    assert codes(store.put("b", job()).warnings) == ["jobs-dropped"]
+
+
 @posix_only
 def test_a_link_that_is_replaced_by_a_file(store, path):
     path.symlink_to("real")

@@ -10,6 +10,7 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 
 WORD = re.compile(r"([^\d\W][\w.-]*)=(?!=)(.*)", re.DOTALL)
+_BRACKETS = ("[", "{")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -56,6 +57,11 @@ def read_words(words: Iterable[str]) -> dict[str, Any]:
         if key in spec:
             raise UsageError(f"{key} is given twice; give several values as a list, [a, b]")
         spec[key] = _read_value(text)
+        if spec[key] == text and text.startswith(_BRACKETS):
+            raise UsageError(
+                f"the value of {key} starts like a list or a mapping, but is not valid YAML; check "
+                f"its brackets, quotes and repeated keys, and quote the word: \"{key}=['a', 'b']\""
+            )
     return spec
 
 
@@ -74,9 +80,9 @@ def _read_value(text: str) -> Any:
     try:
         value = yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
-        return text  # validation says so if the key needed a list or a mapping
+        return text  # such as the cron expression */5 * * * *
     if isinstance(value, dict | list):
-        return value if text.lstrip().startswith(("{", "[")) else text
+        return value if text.lstrip().startswith(_BRACKETS) else text
     if isinstance(value, str | None):
         return text if "#" in text else value
     return value if isinstance(value, int | float) else text
@@ -87,6 +93,7 @@ def _write_value(value: object) -> str:
         isinstance(value, str)
         and value.isascii()
         and value.isprintable()
+        and not value.startswith(_BRACKETS)
         and _read_value(value) == value
     ):
         return value

@@ -135,9 +135,8 @@ class FileBackend(Backend):
             # Listing a large folder is slow, so a new reader goes by the copy.
             if before or _files.is_more_open(os.stat(target + _COPY), model):
                 folder, name = os.path.split(target)
-                for other in filter(
-                    re.compile(re.escape(name) + _COMPANION).fullmatch, os.listdir(folder)
-                ):
+                is_companion = re.compile(re.escape(name) + _COMPANION).fullmatch
+                for other in filter(is_companion, os.listdir(folder)):
                     with suppress(FileNotFoundError, PermissionError):
                         _files.restrict(os.path.join(folder, other), model)
         except (FileNotFoundError, NotADirectoryError, PermissionError):

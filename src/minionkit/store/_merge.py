@@ -211,19 +211,17 @@ class Draft:
 
     def _discard(self, name: str) -> bool:
         """Delete an entry under `schedule:`, and tell whether there was one."""
-        home = home_of(name)
-        for source, key in (
-            (home, name),
-            (_MALFORMED[home], name),
-            (LOCAL, self._odd_keys.get(name, name)),
-        ):
-            if key in self.document.entries(source):
-                self._delete(source, key)
+        for source in (home_of(name), _MALFORMED[home_of(name)]):
+            if name in self.document.entries(source):
+                self._delete(source, name)
                 return True
-        return False
+        if (key := self._non_text_names.get(name, name)) not in self.document.schedule:
+            return False
+        self._delete(LOCAL, key)
+        return True
 
     @cached_property
-    def _odd_keys(self) -> dict[str, Any]:
+    def _non_text_names(self) -> dict[str, Any]:
         """The names that YAML did not read as text, by their labels. No write adds one."""
         return {_label(key): key for key in self._base.schedule if not isinstance(key, str)}
 

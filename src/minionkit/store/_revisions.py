@@ -86,13 +86,24 @@ class RevisionCache:
         except DamagedStore as error:
             self._damage = stored.revision, str(error)
             raise self._damaged(str(error)) from None
-        state = Revision(stored, parsed)
-        copy = self._copy(stored.data)
-        before = None if copy == stored.data else self._parse_copy(copy, parsed.document)
-        if before and (losses := tuple(_dropped(before, parsed))):
-            if self._backend.load().revision != stored.revision:
-                return state  # the copy is of a later write
-            state = Revision(stored, parsed, losses, copy)
+        return self._compared_with_copy(Revision(stored, parsed))
+
+    def before_write(self) -> Revision:
+        """`latest`, compared with the copy again: a stale editor can restore a cached revision."""
+        cached, state = self._state, self.latest()
+        return self._compared_with_copy(state) if state is cached else state
+
+    def _compared_with_copy(self, state: Revision) -> Revision:
+        """Find what `state` lacks, and cache the result."""
+        data = state.stored.data
+        losses: tuple[Loss, ...] = ()
+        copy = self._copy(data)
+        if copy != data and (before := self._parse_copy(copy, state.parsed.document)):
+            losses = tuple(_dropped(before, state.parsed))
+        if losses and self._backend.load().revision != state.stored.revision:
+            return state  # the copy is of a later write
+        if losses or state.losses:
+            state = attrs.evolve(state, losses=losses, copy=copy if losses else None)
         self._state = state
         return state
 
@@ -115,9 +126,10 @@ class RevisionCache:
 
     def _copy(self, current: bytes | None = None) -> bytes | None:
         try:
-            if current and self._backend._is_being_saved(current):
-                return current
-            return self._backend._last_good()
+            if (copy := self._backend._last_good()) == current or current is None:
+                return copy
+            # A save of `current` may be about to renew the copy, or may just have done so.
+            return current if self._backend._is_being_saved(current) else self._backend._last_good()
         except StoreError as error:
             if isinstance(error.__cause__, PermissionError):
                 return None  # whoever may read the file may lack the right to read its copy

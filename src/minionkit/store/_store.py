@@ -38,7 +38,7 @@ class _Plan(NamedTuple):
 
     @property
     def must_save(self) -> bool:
-        # Even a no-op would renew the last good copy, so it takes the path that backs that up.
+        """Whether it changes anything, or must back up lost jobs before it renews their copy."""
         return bool(self.changes or (self.state.losses and self.state.is_canonical))
 
 
@@ -173,7 +173,7 @@ class ScheduleStore(Writer[Changes]):
         return changes
 
     def _plan(self, edits: Sequence[Edit], expected: str | None) -> _Plan:
-        state = self._revisions.latest()
+        state = self._revisions.before_write()
         if expected is not None and expected != state.stored.revision:
             raise Conflict(
                 f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "
