@@ -54,12 +54,13 @@ def test_check_prints_a_correction_that_passes_when_pasted(run):
 
 def test_check_goes_on_past_files_that_it_cannot_read(run):
     Path("star.conf").write_text("schedule:\n  a:\n    cron: */5 * * * *\n")
-    code, out, _ = run("check", "missing", ".", "star.conf", "-", "--json", stdin=MANGLED)
+    Path("empty").mkdir()
+    code, out, _ = run("check", "missing", "empty", "star.conf", "-", "--json", stdin=MANGLED)
     files = json.loads(out)["files"]
     assert code == 1
     assert [(f["file"], f["problems"][0]["code"], f["problems"][0]["line"]) for f in files] == [
         ("missing", "unreadable", None),
-        (".", "unreadable", None),
+        ("empty", "no-schedule", None),
         ("star.conf", "needs-quotes", 3),
         ("<stdin>", "function-has-arguments", 3),
     ]
@@ -67,12 +68,12 @@ def test_check_goes_on_past_files_that_it_cannot_read(run):
 
 
 def test_warnings_fail_only_when_strict(run):
-    text = "schedule:\n  a: {function: a.b, when: 17:00}\n"
+    text = "schedule:\n  a: {function: a.b, days: 1, args: [17:00]}\n"
     assert run("check", "--strict", "-", stdin=text).code == 0
     assert run("check", "--salt", "-", stdin=text).code == 0
     code, out, _ = run("check", "--salt", "--strict", "-", stdin=text)
     assert code == 1
-    assert out.startswith("<stdin>:2: warning: job 'a', key 'when': Salt reads an unquoted time")
+    assert out.startswith("<stdin>:2: warning: job 'a', key 'args': Salt reads an unquoted time")
 
 
 def test_aliases_can_be_given(run):

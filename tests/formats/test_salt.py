@@ -29,7 +29,7 @@ def warnings(text):
     assert [p for p in given.load().problems if p.severity == "error"] == []
     problems = given.salt_problems()
     assert all(p.line and p.hint for p in problems)
-    return {(p.code.removeprefix("salt-"), p.key) for p in problems}
+    return {(p.code.removeprefix("salt-"), p.key) for p in problems if p.code.startswith("salt-")}
 
 
 def of_job(keys, beside=""):
@@ -136,7 +136,7 @@ def test_each_quirk_of_a_job(keys, code, key):
     ],
 )
 def test_quirks_of_listed_times(keys, code, key):
-    assert of_job(keys) == {(code, key), ("unlisted-key", key)}
+    assert of_job(keys) - {("unlisted-key", key)} == {(code, key)}
 
 
 def test_once_repeats_under_a_long_loop_interval():
@@ -159,7 +159,7 @@ def test_once_repeats_under_a_long_loop_interval():
         ),
         ("[fun: a.b, days: 1]", {("ignored-key", "fun")}),
         ("[function: a.b, when: [17:00]]", {("unquoted-time", "when")}),
-        ("{function: a.b, days: 1}", {("spelling", None)}),
+        ("{function: a.b, days: 1}", {("state", None)}),
     ],
 )
 def test_quirks_of_states(arguments, expected):
@@ -179,10 +179,8 @@ def test_a_state_cannot_use_an_alias():
         ("enabled: 'false'", {("spelling", "enabled")}),
         ("splay: 10", {("setting", "splay")}),
         ("skip_function: test.ping", {("setting", "skip_function")}),
-        (
-            "skip_during_range: {start: 22:00, end: 3am}",
-            {(code, "skip_during_range") for code in ("setting", "window", "unquoted-time")},
-        ),
+        ("skip_during_range: {start: 22:00, end: 3am}", {("unquoted-time", "skip_during_range")}),
+        ("skip_during_range: {start: 10pm, end: 3am}", {("window", "skip_during_range")}),
     ],
 )
 def test_quirks_of_settings(setting, expected):

@@ -86,7 +86,7 @@ def test_what_cannot_hold_a_schedule_is_refused(text):
         (f"master: salt\njobs:\n  a: {PING}", 3),
         (f"schedules:\n  a: {PING}", 2),
         (f"Schedule:\n  a: {PING}", 2),
-        (f"salt:\n  minion:\n    schedule:\n      a: {PING}", 4),
+        (f"site:\n  minion:\n    schedule:\n      a: {PING}", 4),
         (f"schedule:\n  b:\n    function: a.b\n    days: 1\n    a: {PING}", 5),
     ],
 )

@@ -1,64 +1,129 @@
 """`minionkit check`: every problem of every file, and the corrected jobs."""
 
+import os
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 import attrs
 
 from minionkit.cli._console import Console, counted
-from minionkit.cli._inputs import STDIN, label_of, read_input
-from minionkit.cli._problems import as_json, refusal, show
+from minionkit.cli._inputs import STDIN, label_of, open_input, read_opened, source_of
+from minionkit.cli._problems import as_json, show
 from minionkit.errors import UsageError
-from minionkit.formats import FormatError, ScheduleFile
+from minionkit.formats import FormatError, ScheduleFile, check_folder, load_functions
 from minionkit.jobs import Problem
+
+_Functions = Collection[str] | None
 
 
 @attrs.frozen
 class _Report:
+    """The result for one file, or for a folder that gave none."""
+
     label: str
-    jobs: int
     problems: list[Problem]
+    jobs: int = 0
     file: ScheduleFile | None = None
+    is_template: bool = False
 
     def correction(self, problem: Problem, encoding: str = "utf-8") -> str | None:
         return self.file.correction(problem, encoding=encoding) if self.file else None
 
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
-    """Check each file, and tell whether all of them pass."""
-    if options.files.count(STDIN) > 1:
-        raise UsageError("standard input can be read only once, so give '-' only once")
-    severities, jobs, documents = [], 0, []
-    for path in options.files:
-        report = _check(path, options)
-        severities += [problem.severity for problem in report.problems]
-        jobs += report.jobs
+    """Check each file and folder, and tell whether all of them pass."""
+    counts: Counter[str] = Counter()
+    documents, templates = [], []
+    for report in _reports(options):
+        kept = [problem for problem in report.problems if problem.code not in options.ignore]
+        counts.update(problem.severity for problem in kept)
+        counts.update(ignored=len(report.problems) - len(kept), jobs=report.jobs)
+        counts.update(files=not (report.is_template or os.path.isdir(report.label)))
+        templates += [report.label] * report.is_template
+        report = attrs.evolve(report, problems=sorted(kept, key=lambda each: each.line or 0))
         if options.json:
             documents.append(_as_json(report))
         else:
             _show(out, report)
-    errors, warnings = severities.count("error"), severities.count("warning")
-    ok = not (errors or (warnings and options.strict))
+    ok = not (counts["error"] or (counts["warning"] and options.strict))
     if options.json:
-        out.json({"ok": ok, "errors": errors, "warnings": warnings, "files": documents})
+        totals = {f"{severity}s": counts[severity] for severity in ("error", "warning", "note")}
+        extra = {"ignored": counts["ignored"], "not_checked": templates}
+        out.json({"ok": ok, **totals, **extra, "files": documents})
     else:
-        found = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
-        out.line(
-            (found if severities else "No problems", "green" if ok else "red"),
-            f" in {counted(len(options.files), 'file')}; {counted(jobs, 'valid job')}.",
-        )
+        _show_summary(out, ok, counts, len(templates))
     return ok
 
 
-def _check(path: str, options: Namespace) -> _Report:
+def _reports(options: Namespace) -> Iterator[_Report]:
+    if [*options.files, options.functions].count(STDIN) > 1:
+        raise UsageError("standard input can be read only once, so give '-' only once")
+    functions = None if options.functions is None else _read_functions(options.functions)
+    for path in options.files:
+        if path != STDIN and os.path.isdir(path):
+            yield from _check_folder(path, options, functions)
+        else:
+            yield _check_file(path, options, functions)
+
+
+def _read_functions(path: str) -> frozenset[str]:
     try:
-        given = read_input(path, dict(options.whens))
-        for_salt = given.file.salt_problems() if options.salt else ()
+        return load_functions(source_of(path))
     except FormatError as error:
-        return _Report(label_of(path), 0, [refusal(error)])
-    problems = sorted([*given.schedule.problems, *for_salt], key=lambda problem: problem.line or 0)
-    return _Report(given.label, len(given.schedule.jobs), problems, given.file)
+        error.label = label_of(path)
+        raise UsageError(f"--functions: {error}") from error
+
+
+def _check_file(path: str, options: Namespace, functions: _Functions) -> _Report:
+    label, for_salt = label_of(path), None
+    try:
+        file = open_input(path, dict(options.whens), functions)
+        if options.salt and file.is_template:
+            for_salt = list(file.salt_problems())
+        schedule = read_opened(path, file, dict(options.whens), functions).schedule
+        problems = list(schedule.problems)
+        if options.salt:
+            problems = _with_store_problems(for_salt or file.salt_problems(), file, problems)
+    except FormatError as error:
+        return _Report(label, for_salt or [error.as_problem()], is_template=bool(for_salt))
+    return _Report(label, problems, len(schedule.jobs), file, is_template=bool(for_salt))
+
+
+def _check_folder(path: str, options: Namespace, functions: _Functions) -> Iterator[_Report]:
+    found = check_folder(path, salt=options.salt, functions=functions, whens=dict(options.whens))
+    for each in found:
+        problems, jobs = list(each.problems), 0
+        if each.file:
+            try:
+                schedule = read_opened(each.path, each.file, each.file.whens, functions).schedule
+            except FormatError as error:  # a damaged store
+                problems = [error.as_problem()]
+            else:
+                problems = _with_store_problems(problems, each.file, schedule.problems)
+                jobs = len(schedule.jobs)
+        yield _Report(each.path, problems, jobs, each.file, each.is_template)
+    if not found:
+        nothing = Problem(
+            severity="warning",
+            code="no-schedule",
+            job=None,
+            key=None,
+            message="no file in this folder holds a schedule",
+            hint="check the path, or name the file if it is hidden or has an unusual ending",
+        )
+        yield _Report(path, [nothing])
+
+
+def _with_store_problems(
+    problems: Iterable[Problem], file: ScheduleFile, of_all_sources: Iterable[Problem]
+) -> list[Problem]:
+    """Add what only a store sees: the problems of its other sources."""
+    known = {(each.code, each.job, each.line) for each in file.load().problems}
+    added = [each for each in of_all_sources if (each.code, each.job, each.line) not in known]
+    return [each for each in problems if each.code != "other-sources"] + added
 
 
 def _show(out: Console, report: _Report) -> None:
@@ -79,9 +144,24 @@ def _show(out: Console, report: _Report) -> None:
         out.line()
 
 
+def _show_summary(out: Console, ok: bool, counts: Counter[str], templates: int) -> None:
+    found = f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
+    parts = [f" in {counted(counts['files'], 'file')}", counted(counts["jobs"], "valid job")]
+    if templates:
+        parts.append(f"{counted(templates, 'template')} not checked")
+    if counts["ignored"]:
+        parts.append(f"{counted(counts['ignored'], 'problem')} ignored")
+    verdict = found if counts["error"] or counts["warning"] else "No problems"
+    out.line((verdict, "green" if ok else "red"), "; ".join(parts), ".")
+
+
 def _as_json(report: _Report) -> dict[str, Any]:
-    problems = [
-        {**as_json(problem, with_suggestion=True), "correction": report.correction(problem)}
-        for problem in report.problems
-    ]
-    return {"file": report.label, "jobs": report.jobs, "problems": problems}
+    # Notes stand apart, so that `problems` holds only the two severities that can fail a check.
+    lists: dict[str, list[Any]] = {"problems": [], "notes": []}
+    for problem in report.problems:
+        fields = {
+            **as_json(problem, with_suggestion=True),
+            "correction": report.correction(problem),
+        }
+        lists["notes" if problem.severity == "note" else "problems"].append(fields)
+    return {"file": report.label, "jobs": report.jobs, **lists}

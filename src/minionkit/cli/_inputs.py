@@ -1,7 +1,9 @@
 """Reads a FILE argument: through a store if a store wrote it, since only that sees every source."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO
 
 import attrs
 
@@ -28,31 +30,60 @@ def label_of(path: str) -> str:
     return "<stdin>" if path == STDIN else path
 
 
+def source_of(path: str) -> str | IO[bytes]:
+    """Return the path or stream that a FILE argument stands for."""
+    if path == STDIN and sys.stdin is None:
+        raise FormatError("standard input is closed", code="unreadable")
+    return sys.stdin.buffer if path == STDIN else path
+
+
 def read_input(path: str, whens: Mapping[str, str]) -> Input:
     """Read a FILE argument, or raise FormatError."""
-    has_copy = path != STDIN and _has_good_copy(path)
-    try:
-        if path == STDIN and sys.stdin is None:
-            raise FormatError("standard input is closed", code="unreadable")
-        file = ScheduleFile(sys.stdin.buffer if path == STDIN else path, whens=whens)
+    return read_opened(path, open_input(path, whens), whens)
+
+
+def open_input(
+    path: str, whens: Mapping[str, str], functions: Collection[str] | None = None
+) -> ScheduleFile:
+    """Read the bytes of a FILE argument, or raise FormatError."""
+    with _explaining_errors(path):
+        return ScheduleFile(source_of(path), functions=functions, whens=whens)
+
+
+def read_opened(
+    path: str,
+    file: ScheduleFile,
+    whens: Mapping[str, str],
+    functions: Collection[str] | None = None,
+) -> Input:
+    """Parse a FILE argument that has been opened, or raise FormatError."""
+    has_copy = _has_good_copy(path)
+    with _explaining_errors(path):
         if not (has_copy or file.is_store):
             return Input(label_of(path), file, file.load())
         content = MemoryBackend()  # the file may be a pipe, which cannot be read twice
         content.save(file.data, expected=content.load().revision)
         try:
-            stored = ScheduleStore(path if has_copy else content, whens=whens).read()
+            store = ScheduleStore(path if has_copy else content, functions=functions, whens=whens)
+            stored = store.read()
         except StoreError as error:
             file.load()  # raises a more exact error, if the fault is one of syntax
             code = "damaged-store" if isinstance(error, DamagedStore) else "unreadable"
             message = str(error).rstrip(".").replace(str(content), label_of(path), 1)
             raise FormatError(message, code=code) from error
-    except FormatError as error:
-        error.label = label_of(path)
-        if has_copy:
-            error.hint += ("; or " if error.hint else "") + "restore it with 'minionkit recover'"
-        raise
     problems = map(_as_in_other_files, (*stored.problems, *stored.hidden_problems))
     return Input(label_of(path), file, Schedule(stored.jobs, stored.settings, problems), stored)
+
+
+@contextmanager
+def _explaining_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        error.label = label_of(path)
+        if _has_good_copy(path):
+            error.hint += ("; or " if error.hint else "") + "restore it with 'minionkit recover'"
+        raise
 
 
 def _as_in_other_files(found: Problem) -> Problem:
@@ -65,6 +96,6 @@ def _as_in_other_files(found: Problem) -> Problem:
 def _has_good_copy(path: str) -> bool:
     """Tell whether a store keeps this file, however little is left of it."""
     try:
-        return ScheduleStore(path).has_good_copy()
+        return path != STDIN and ScheduleStore(path).has_good_copy()
     except MinionkitError:
         return False  # reading the file itself gives the better message

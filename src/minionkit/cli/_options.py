@@ -47,10 +47,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _check(command: argparse.ArgumentParser) -> None:
-    command.add_argument("files", nargs="+", metavar="FILE", help=_FILE)
+    command.add_argument(
+        "files", nargs="+", metavar="FILE_OR_FOLDER", help=f"a folder to search, or {_FILE}"
+    )
     command.add_argument("--strict", action="store_true", help="fail on warnings too")
     command.add_argument(
-        "--salt", action="store_true", help="warn of what Salt 3008 would refuse or run differently"
+        "--salt", action="store_true", help="judge by what Salt 3008 would do with the schedule"
+    )
+    command.add_argument(
+        "--ignore",
+        action="extend",
+        type=lambda text: text.replace(",", " ").split(),
+        default=[],
+        metavar="CODE",
+        help="accept the problems that have this code; repeatable",
+    )
+    command.add_argument(
+        "--functions", metavar="FILE", help="the output of sys.list_functions, to check names by"
     )
     _aliases(command)
 

@@ -6,8 +6,9 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.cli._console import Console
-from minionkit.formats import FormatError
 from minionkit.jobs import Problem
+
+_STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 
 
 def show(console: Console, label: str, problem: Problem) -> None:
@@ -18,26 +19,13 @@ def show(console: Console, label: str, problem: Problem) -> None:
         subject.append(f"{'key' if subject else 'setting'} {quoted(problem.key)}")
     console.line(
         (f"{place}: ", "bold"),
-        (f"{problem.severity}: ", "red" if problem.severity == "error" else "yellow"),
+        (f"{problem.severity}: ", _STYLES[problem.severity]),
         f"{', '.join(subject)}: " if subject else "",
         problem.message,
         (f" [{problem.code}]", "dim"),
     )
     if problem.hint:
         console.line(("  hint: ", "dim"), problem.hint)
-
-
-def refusal(error: FormatError) -> Problem:
-    """Return the refusal of a whole file as a problem."""
-    return Problem(
-        severity="error",
-        code=error.code,
-        job=None,
-        key=None,
-        message=error.message,
-        hint=error.hint,
-        line=error.line,
-    )
 
 
 def as_json(problem: Problem, *, with_suggestion: bool = False) -> dict[str, Any]:

@@ -3,12 +3,15 @@
 import json
 import re
 import textwrap
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import yaml
 
 from minionkit.formats._section import Section, Shape, texts_in
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import SETTINGS
 
 _STATE_KEYS = {"args": "job_args", "kwargs": "job_kwargs"}
 _ANCHOR = re.compile(r": +(&[\w-]+)")
@@ -43,7 +46,9 @@ def correction(problem: Problem, sections: list[Section], encoding: str) -> str 
             return None
         data = {state.id: _state_body(section, name, spec)}
         return _anchored(_dump(data, encoding), _line(section, *section.path, state.id))
-    if section.shape is Shape.LISTING:
+    if section.shape is Shape.FORMULA:
+        return None if section.minion else _formula_job(section, name, spec, encoding)
+    if section.is_output:
         return textwrap.indent(_dump(data, encoding), "  ")
     line = _line(section, *section.path, name)
     indent = line[: len(line) - len(line.lstrip())] or "  "
@@ -68,6 +73,18 @@ def _entry_of(problem: Problem, sections: list[Section]) -> tuple[Section, Any] 
     return next(iter(on_its_line or candidates), None)
 
 
+def _formula_job(section: Section, name: Any, spec: dict[str, Any], encoding: str) -> str | None:
+    """Write a job with the dashes that it has in salt-formula's layout."""
+    if name in SETTINGS:
+        return None
+    path = section.origins[name,]
+    written = reduce(getitem, path, section.document.value)
+    job = {name: [{k: v} for k, v in spec.items()] if isinstance(written, list) else spec}
+    line = _line(section, *path)
+    data = [job] if isinstance(section.holder["schedule"], list) else job
+    return textwrap.indent(_dump(data, encoding), line[: len(line) - len(line.lstrip())])
+
+
 def _state_body(section: Section, name: Any, spec: dict[str, Any]) -> dict[Any, Any]:
     state = section.states[name]
     if (name, "enabled") not in section.origins and "enabled" in section.specs[name]:
@@ -89,7 +106,7 @@ def _anchored(block: str, line: str) -> str:
     return block.replace(":\n", f": {anchor[1]}\n", 1) if anchor else block
 
 
-def _dump(data: dict[Any, Any], encoding: str, *, one_line: bool = False) -> str:
+def _dump(data: object, encoding: str, *, one_line: bool = False) -> str:
     style: dict[str, Any] = {"default_flow_style": one_line, "sort_keys": False, "width": 2**30}
     return str(yaml.dump(data, Dumper=_Dumper, allow_unicode=_can_show(data, encoding), **style))
 

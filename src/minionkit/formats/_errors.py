@@ -2,6 +2,7 @@
 
 from minionkit._messages import printable
 from minionkit.errors import MinionkitError
+from minionkit.jobs import Problem
 
 
 class FormatError(MinionkitError):
@@ -26,6 +27,18 @@ class FormatError(MinionkitError):
         self.code = code
         self.label = label
         self.line = line
+
+    def as_problem(self) -> Problem:
+        """Return the refusal as an error that belongs to no job."""
+        return Problem(
+            severity="error",
+            code=self.code,
+            job=None,
+            key=None,
+            message=self.message,
+            hint=self.hint,
+            line=self.line,
+        )
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.label, f"line {self.line}" if self.line else None]))

@@ -15,7 +15,6 @@ from minionkit.formats._salt_states import holds_states
 from minionkit.formats._section import (
     DATA_KEYS,
     Section,
-    Shape,
     is_job,
     problem,
     texts_in,
@@ -46,18 +45,15 @@ def aliases_in(top: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
     return {**found, **(given or {})}
 
 
-def check_section(
-    section: Section, functions: Any, whens: Mapping[str, Any], *, is_sls: bool
-) -> Schedule:
+def check_section(section: Section, functions: Any, whens: Mapping[str, Any]) -> Schedule:
     """Return the schedule of one section, with a line for each problem."""
     settings, found = check_settings(section.specs, functions=functions)
     problems = [attrs.evolve(each, line=section.line(each.job or each.key)) for each in found]
     jobs = {}
-    jinja = section.shape is not Shape.LISTING and may_hold_jinja(section.document.text)
-    is_template = is_sls or section.shape is Shape.STATES
+    jinja = not section.is_output and may_hold_jinja(section.document.text)
     for name, spec in section.specs.items():
         if name not in SETTINGS:
-            job, found = check_entry(name, spec, functions, whens, jinja, is_template)
+            job, found = check_entry(name, spec, functions, whens, jinja, section.is_template)
             problems += [with_line(each, name, section.line) for each in found]
             if job:
                 jobs[job.name] = job
@@ -111,7 +107,7 @@ def with_line(found: Problem, name: Any, line: Callable[[Any, Any], int | None])
 def quoting_problems(section: Section) -> Iterator[Problem]:
     """Find arguments that lack quotes, in YAML that a person wrote."""
     document = section.document
-    if section.shape is Shape.LISTING or document.is_store or document.is_json:
+    if section.is_output or document.is_store or document.is_json:
         return
     for name, spec in section.specs.items():
         for key in ("args", "job_args") if isinstance(spec, dict) else ():

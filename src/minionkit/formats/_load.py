@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any
 
 import attrs
@@ -12,14 +13,23 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in, check_section
-from minionkit.formats._section import Section, problem
+from minionkit.formats._host import Host
+from minionkit.formats._section import Section, Shape, problem
 from minionkit.formats._shapes import STORE_HEAD, find_sections, store_sections
+from minionkit.formats._templates import (
+    first_template_line,
+    jinja_failures,
+    not_checked,
+    read_sls,
+    renderers,
+)
 from minionkit.formats._yaml.decode import decode, read_bounded
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import InvalidJob, Problem, Schedule
-from minionkit.jobs._internal import Functions, check_options, with_settings
+from minionkit.jobs._internal import Functions, Severity, check_options, with_settings
 
 File = str | os.PathLike[str] | IO[bytes]
+_DAEMONS = ("minion", "master", "proxy")
 
 
 def load_schedule(
@@ -63,10 +73,13 @@ class ScheduleFile:
         check_options(functions, whens)
         self._functions, self._given_whens = functions, whens
         self._label = _label(path)
+        main_file = main_file_of(Path(self._label))
+        self._is_config = main_file is not None or self._label.endswith(".conf")
+        self._is_master = main_file is not None and main_file.name == "master"
         self._is_sls = self._label.endswith(".sls")
         self._schedules: dict[Section, Schedule] = {}
         with self._labelling_errors():
-            self.data = _read(path)
+            self.data = read_bytes(path)
             self._text, self._encoding = decode(self.data)
 
     @property
@@ -79,23 +92,48 @@ class ScheduleFile:
         """The minions of a listing. Any other file with a schedule has just "local"."""
         return tuple(section.source for section in self._layout[0])
 
+    @property
+    def is_template(self) -> bool:
+        """Whether Salt renders it before reading it, and it holds something to render."""
+        if not self._is_sls:
+            try:
+                if not any(section.is_template for section in self._layout[0]):
+                    return False
+            except FormatError as error:
+                return error.code == "unrendered-jinja" and not self._is_config
+        return first_template_line(self._text) is not None
+
+    @property
+    def whens(self) -> dict[str, Any]:
+        """The aliases that apply to it: the caller's, and its own."""
+        return self._aliases(self._document.value)
+
     def load(self, *, minion: str | None = None) -> Schedule:
         """Return what `load_schedule` does."""
         sections, problems = self._layout if minion is None else ([self._section(minion)], [])
-        whole = _combine({each.source: self._schedule(each) for each in sections})
-        return Schedule(whole.jobs, whole.settings, _by_line([*problems, *whole.problems]))
+        whole = _combine({each: self._schedule(each) for each in sections})
+        return Schedule(whole.jobs, whole.settings, by_line([*problems, *whole.problems]))
 
     def salt_problems(self) -> tuple[Problem, ...]:
-        """Warn of whatever Salt 3008.4 would refuse or run differently, in the jobs that load."""
-        # Imported late, like the corrections, since an agent needs neither.
-        from minionkit.formats._salt_lint.file import file_problems, section_problems
+        """Return every problem, with the severity that it has in Salt 3008.4.
 
-        sections = self._layout[0]
-        found = list(file_problems(self._document, self._encoding, sections))
-        for each in sections:
-            prefix = f"{each.source}/" if len(sections) > 1 else ""
-            found += section_problems(each, self._schedule(each), self._whens, self._is_sls, prefix)
-        return _by_line(found)
+        The severities are those of the function `salt_problems`. A template is checked as far as
+        it can be read. It gets an `unrendered-jinja` warning if that leaves a job unchecked, and
+        otherwise a note.
+        """
+        if not self.is_template:
+            return by_line(self._salt_verdict())
+        try:
+            found, is_read = list(self._salt_verdict()), True
+        except FormatError as error:
+            if error.code != "unrendered-jinja":
+                raise
+            found, is_read = [], False
+        rest = [each for each in found if each.code != "unrendered-jinja"]
+        severity: Severity = "note" if is_read and rest == found else "warning"
+        line = first_template_line(self._text)
+        unchecked = [not_checked(severity, self._label, line, is_read=is_read)]
+        return by_line([*(list(jinja_failures(self._text)) or unchecked), *rest])
 
     def correction(self, problem: Problem, *, encoding: str = "utf-8") -> str | None:
         """Return a problem's suggestion as text to paste over its job, or None if there is none.
@@ -106,28 +144,68 @@ class ScheduleFile:
 
         return correction(problem, self._all_sections, encoding) if problem.suggestion else None
 
+    def _salt_verdict(self) -> Iterator[Problem]:
+        # Imported late, like the corrections, since an agent needs neither.
+        from minionkit.formats._salt_lint.file import file_problems
+        from minionkit.formats._salt_lint.verdict import layout_verdict, section_verdict
+
+        sections, problems = self._layout
+        is_output = any(each.minion is not None for each in sections)
+        if sections and not is_output:
+            yield from file_problems(self._document, self._encoding)
+        for found in layout_verdict(problems, sections, self._host({})):
+            # Salt takes a file with such a name for config or pillar, and never for a listing.
+            if found.code == "outside-schedule" and is_output and (self._is_sls or self._is_config):
+                found = attrs.evolve(found, severity="error")
+            yield found
+        for each in sections:
+            prefix = f"{each.source}/" if is_output and len(sections) > 1 else ""
+            for found in section_verdict(each, self._schedule(each), self._host(each.holder)):
+                yield attrs.evolve(found, job=found.job and prefix + found.job)
+
     @cached_property
     def _document(self) -> YamlDocument:
         with self._labelling_errors():
-            return read_text(self._text)
+            return read_sls(self._text) if self._is_sls else read_text(self._text)
 
     @cached_property
     def _layout(self) -> tuple[list[Section], list[Problem]]:
         with self._labelling_errors():
-            return find_sections(self._document)
+            sections, problems = find_sections(self._document)
+        is_rendered = "jinja" in renderers(self._text)
+        for each in sections:
+            if each.minion is None:
+                each.is_pillar = self._is_sls and each.shape is Shape.CONFIG
+                each.is_template = is_rendered and (self._is_sls or each.shape is Shape.STATES)
+        return sections, problems
 
     @cached_property
     def _all_sections(self) -> list[Section]:
         return self._layout[0] + store_sections(self._document)
 
-    @cached_property
-    def _whens(self) -> dict[str, Any]:
-        return aliases_in(self._document.value, self._given_whens)
+    def _options(self, holder: Any) -> dict[Any, Any]:
+        """Return the options that stand beside a schedule. A config folder has more of them."""
+        return holder if isinstance(holder, dict) else {}
+
+    def _aliases(self, holder: Any) -> dict[str, Any]:
+        own = aliases_in(self._document.value, None) | aliases_in(self._options(holder), None)
+        return {**own, **(self._given_whens or {})}
+
+    def _host(self, holder: dict[Any, Any]) -> Host:
+        options, aliases = self._options(holder), self._aliases(holder)
+        seen = aliases_in({"grains": options.get("grains")}, self._given_whens)
+        return Host(
+            functions=self._functions,
+            whens=aliases,
+            loop_interval=options.get("loop_interval", 60 if self._is_master else 1),
+            is_master=self._is_master,
+            misplaced_whens=frozenset(aliases.keys() - seen.keys() if self._is_config else ()),
+        )
 
     def _schedule(self, section: Section) -> Schedule:
         if section not in self._schedules:
-            schedule = check_section(section, self._functions, self._whens, is_sls=self._is_sls)
-            self._schedules[section] = schedule
+            aliases = self._aliases(section.holder)
+            self._schedules[section] = check_section(section, self._functions, aliases)
         return self._schedules[section]
 
     def _section(self, source: str) -> Section:
@@ -146,15 +224,30 @@ class ScheduleFile:
             raise
 
 
-def _combine(schedules: Mapping[str, Schedule]) -> Schedule:
-    """Make one schedule of several minions', in which each job is named MINION/JOB."""
+def main_file_of(path: Path) -> Path | None:
+    """Return the main config file to which `path` belongs by Salt's defaults, if there is one."""
+    if path.name in _DAEMONS:
+        return path
+    folder = path.parent
+    daemon = folder.name.removesuffix(".d")
+    is_included = folder.name.endswith(".d") and daemon in _DAEMONS and path.suffix == ".conf"
+    return folder.with_name(daemon) if is_included else None
+
+
+def _combine(schedules: Mapping[Section, Schedule]) -> Schedule:
+    """Make one schedule of a file's sections. With several minions, a job is named MINION/JOB."""
     if len(schedules) < 2:
         return next(iter(schedules.values()), Schedule())
+    if all(section.minion is None for section in schedules):
+        pillar, formula = schedules.values()  # the formula's jobs become config, which wins
+        both = [*pillar.problems, *formula.problems]
+        return Schedule({**pillar.jobs, **formula.jobs}, pillar.settings, both)
     message = f"the file lists {len(schedules)} minions, so each job is named MINION/JOB"
     hint = "to read one minion's schedule, use load_schedule(path, minion=MINION)"
     problems = [problem("warning", "several-minions", message, hint)]
     jobs = {}
-    for minion, schedule in schedules.items():
+    for section, schedule in schedules.items():
+        minion = section.source
         for found in schedule.problems:
             problems.append(attrs.evolve(found, job=found.job and f"{minion}/{found.job}"))
         for job in schedule.jobs.values():
@@ -168,7 +261,8 @@ def _combine(schedules: Mapping[str, Schedule]) -> Schedule:
     return Schedule(jobs, problems=problems)
 
 
-def _by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+def by_line(problems: Iterable[Problem]) -> tuple[Problem, ...]:
+    """Sort problems by their lines."""
     return tuple(sorted(problems, key=lambda problem: problem.line or 0))
 
 
@@ -183,7 +277,8 @@ def _label(path: object) -> str:
     return name if isinstance(name, str) else "<stream>"
 
 
-def _read(path: File) -> bytes:
+def read_bytes(path: File) -> bytes:
+    """Read a file up to the limit on size, or raise FormatError."""
     try:
         if not isinstance(path, str | os.PathLike):
             return read_bounded(path)

@@ -9,9 +9,9 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in, check_section
-from minionkit.formats._salt_states import holds_states, read_states
-from minionkit.formats._section import Section, problem
-from minionkit.formats._shapes import config_sections
+from minionkit.formats._host import Host
+from minionkit.formats._section import Shape
+from minionkit.formats._shapes import own_sections
 from minionkit.formats._yaml.document import from_data
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import Functions, check_options, thaw
@@ -74,21 +74,23 @@ def _check(
     *,
     pillar: bool,
 ) -> list[dict[str, Any]]:
-    from minionkit.formats._salt_lint.verdict import verdict  # late: an agent does not need it
+    # Imported late, since an agent does not need it.
+    from minionkit.formats._salt_lint.verdict import layout_verdict, section_verdict
 
     check_options(functions, whens)
     top = _as_dicts(data, depth=4)  # as deep as a job's windows
-    document, aliases = from_data(top), aliases_in(top, whens)
+    host = Host(functions=functions, whens={}, loop_interval=loop_interval)
     found: list[Problem] = []
     try:
-        sections: list[Section] = config_sections(document, top, (), is_pillar=pillar)
+        sections = own_sections(from_data(top), top, (), found)
     except FormatError as error:
-        return _plain([problem("error", error.code, error.message, error.hint)])
-    if not sections and holds_states(top):
-        sections = [read_states(document, top, (), found)]
+        return _plain([error.as_problem()])
+    found = layout_verdict(found, sections, host)
     for section in sections:
-        schedule = check_section(section, functions, aliases, is_sls=False)
-        found += verdict(section, schedule, functions, aliases, loop_interval)
+        section.is_pillar = pillar and section.shape is Shape.CONFIG
+        aliases = aliases_in(section.holder, aliases_in(top, whens))
+        schedule = check_section(section, functions, aliases)
+        found += section_verdict(section, schedule, attrs.evolve(host, whens=aliases))
     return _plain(found)
 
 

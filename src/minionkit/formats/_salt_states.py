@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._section import Declaration, Section, Shape, differs, fails, problem
+from minionkit.formats._section import Declaration, Section, Shape, differs, problem
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.decode import MAX_BYTES, too_large
 from minionkit.formats._yaml.document import YamlDocument
@@ -49,7 +49,7 @@ def read_states(
     document: YamlDocument, value: dict[Any, Any], path: KeyPath, problems: list[Problem]
 ) -> Section:
     """Return the jobs of the states in `value`, and add to `problems`."""
-    section = Section(Shape.STATES, {}, document, path)
+    section = Section(Shape.STATES, {}, document, path, holder=value)
     states = [s for key, body in value.items() for s in _declarations(body, (*path, key))]
     if isinstance(value.get("extend"), dict):
         problems += _extend(states, value["extend"], (*path, "extend"), document)
@@ -80,11 +80,8 @@ def _without(mapping: dict[Any, Any], key: Any) -> dict[Any, Any]:
 
 
 def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
-    """Gather a list of one-key mappings. One plain mapping can only mean the same."""
+    """Read a state's arguments: a list of one-key mappings, or one plain mapping."""
     listed = isinstance(items, list)
-    if isinstance(items, dict):
-        message = "Salt refuses a state whose arguments are not a list"
-        state.quirks.append(fails("salt-spelling", None, message, "put a dash before each one"))
     for index, item in enumerate(items if listed else [items]):
         where = (*path, index) if listed else path
         if isinstance(item, dict):
@@ -186,6 +183,9 @@ def _apply(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
     for message, hint, where in state.faults:
         yield problem("error", "bad-state", message, hint, job=name, line=line(*where))
     if state.faults:
+        if state.function == "present" and name not in SETTINGS:
+            arguments = {key: value for key, (value, _) in state.arguments.items()}
+            section.malformed[name] = section.document.with_base60_numbers(arguments)
         return
     if state.function == "present":
         yield from _present(section, name, state)

@@ -21,7 +21,9 @@ class Shape(enum.Enum):
 
     CONFIG = enum.auto()  # _schedule.conf, minion config or pillar
     STATES = enum.auto()
-    LISTING = enum.auto()
+    FORMULA = enum.auto()  # pillar from which salt-formula writes a minion's config
+    LISTING = enum.auto()  # what `schedule.list` prints
+    RENDERED = enum.auto()  # pillar as `slsutil.renderer` or `pillar.items` prints it
 
 
 class Declaration(NamedTuple):
@@ -48,14 +50,33 @@ class Section:
     states: dict[Any, Declaration] = attrs.Factory(dict)
     # The line of the string that holds `document`, if it is a listing inside another document.
     outer_line: int | None = None
-    # The mapping that has the `schedule` key, and so also `whens` and `loop_interval`.
+    # The mapping at `path` for states. Else the one with the `schedule` key, and with `whens`.
     holder: dict[Any, Any] = attrs.Factory(dict)
     is_pillar: bool = False
+    is_template: bool = False  # Salt renders the file, so Jinja in it is not meant as it stands
+    malformed: dict[Any, dict[Any, Any]] = attrs.Factory(dict)  # the arguments of unread states
 
     @property
     def source(self) -> str:
         """Its name among the sections of its file."""
         return "local" if self.minion is None else self.minion
+
+    @property
+    def is_output(self) -> bool:
+        """Whether Salt printed this, so that it says nothing of how a person wrote it."""
+        return self.shape in (Shape.LISTING, Shape.RENDERED)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether `schedule:` has no value, or an empty list, in place of a mapping."""
+        return self.holder.get("schedule", {}) in (None, [])
+
+    def as_salt_reads(self, name: Any) -> Any:
+        """Return an entry as Salt's loader reads it, which is less forgiving than ours."""
+        spec = self.document.with_base60_numbers(self.specs[name])
+        if name in self.states:  # a key whose mapping is not indented past it is empty
+            spec = {**spec, **{each.key: None for each in self.states[name].quirks}}
+        return spec
 
     def line(self, name: Any, key: Any = None) -> int | None:
         """Return the line of a job's key, or else of the job."""
@@ -88,12 +109,17 @@ def problem(
     return Problem(
         severity=severity,
         code=code,
-        job=job if isinstance(job, str | None) else quoted(job),
-        key=key if isinstance(key, str | None) else quoted(key),
+        job=None if job is None else as_text(job),
+        key=None if key is None else as_text(key),
         message=message,
         hint=hint,
         line=line,
     )
+
+
+def as_text(name: Any) -> str:
+    """Return the name of a job or a key as a problem has it. YAML may have read it as a number."""
+    return name if isinstance(name, str) else quoted(name)
 
 
 def texts_in(value: object) -> Iterator[str]:
@@ -125,4 +151,4 @@ def remark(code: str, key: Any, message: str, hint: str) -> Problem:
 
 def is_job(value: Any) -> bool:
     """Tell whether `value` can hardly be anything but a job."""
-    return looks_like_job(value) and any(key in value for key in TRIGGER_KEYS)
+    return looks_like_job(value) and any(key in value for key in (*TRIGGER_KEYS, "run_on_start"))

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import MISSPELT_SCHEDULE, outside_schedule
+from minionkit.formats._salt_formula import formula_config, read_formula
 from minionkit.formats._salt_states import holds_states, read_states
 from minionkit.formats._section import Section, Shape, is_job, problem
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import looks_like_job
+from minionkit.jobs._internal import SETTINGS, looks_like_job
 
 # Text cut at the end of a line is still valid YAML. So a store's first line promises its last, and
 # both are comments: a program that rewrites the file drops the two together.
@@ -41,15 +40,11 @@ def find_sections(document: YamlDocument) -> tuple[list[Section], list[Problem]]
             line=1,
         )
     top = top or {}
-    if _is_config(top):
-        sections = [_under_key(document, top, (), Shape.CONFIG)]
-    elif holds_states(top):
-        sections = [read_states(document, top, (), problems)]
-    else:
-        sections = _listings(document, top, problems)
+    sections = own_sections(document, top, (), problems) or _listings(document, top, problems)
     if not sections or sections[0].minion is None:
+        rest = {key: top[key] for key in top if key != "salt" or not formula_config(top)}
         problems += outside_schedule(
-            top, document.line, document.is_aliased, is_config=_is_config(top)
+            rest, document.line, document.is_aliased, is_config=_is_config(top)
         )
         problems += _store_problems(document)
     if not sections and not any(found.code == "other-sources" for found in problems):
@@ -59,10 +54,34 @@ def find_sections(document: YamlDocument) -> tuple[list[Section], list[Problem]]
     return sections, problems
 
 
+def own_sections(
+    document: YamlDocument, top: dict[Any, Any], path: KeyPath, problems: list[Problem]
+) -> list[Section]:
+    """Return the schedules in the data of one config, pillar or state file, which is at `path`."""
+    if not _is_config(top) and holds_states(top):
+        return [read_states(document, top, path, problems)]
+    sections = [_under_key(document, top, path, Shape.CONFIG)] if _is_config(top) else []
+    if config := formula_config(top):
+        sections.append(read_formula(document, config, path))
+    return sections
+
+
+def _is_state(body: Any) -> bool:
+    """Tell whether `body` is that of a state of any module, such as `cron.present: [...]`."""
+    keys = [key for key in body if not str(key).startswith("__")] if isinstance(body, dict) else []
+    return bool(keys) and all(
+        ("." in str(key) or "__sls__" in body)
+        and isinstance(body[key], list)
+        and not any(map(looks_like_job, body[key]))
+        for key in keys
+    )
+
+
 def _is_config(top: dict[Any, Any]) -> bool:
-    """`schedule` may also be a state's ID, or the name of a minion."""
+    """Tell whether a `schedule` key holds jobs. It may also be a state's ID or a minion's name."""
     body = top.get("schedule")
-    return "schedule" in top and not (holds_states({"": body}) or _is_listing_text(body))
+    is_state = holds_states({"": body}) or _is_state(body)
+    return "schedule" in top and not (is_state or _is_listing_text(body))
 
 
 def _under_key(
@@ -111,11 +130,10 @@ def _listings(
 
 def _is_from_salt(section: Section) -> bool:
     """Salt gives `enabled` to each job that it lists, and `__sls__` to each state that it shows."""
-    if section.minion == "local" or section.outer_line:
+    if section.minion == "local" or section.outer_line or section.shape is Shape.FORMULA:
         return True
     if section.shape is Shape.STATES:
-        states = reduce(getitem, section.path, section.document.value)
-        return all("__sls__" in body for body in states.values() if isinstance(body, dict))
+        return all("__sls__" in body for body in section.holder.values() if isinstance(body, dict))
     return all("enabled" in job for job in section.specs.values() if looks_like_job(job))
 
 
@@ -136,8 +154,14 @@ def _answer(
     if holds_states(answer):  # state.show_sls, or a rendered template
         return read_states(document, answer, path, problems)
     inner = answer.get("schedule")
-    if _holds_jobs(inner) or (answer.keys() == {"schedule"} and _is_empty_schedule(inner)):
+    if answer.keys() == {"schedule"} and _is_printed_schedule(inner):
         return _under_key(document, answer, path, Shape.LISTING)
+    if _holds_jobs(inner) or (minion == "local" and _is_config(answer) and not is_job(inner)):
+        section = _under_key(document, answer, path, Shape.RENDERED)
+        section.is_pillar = True
+        return section
+    if config := formula_config(answer):
+        return read_formula(document, config, path)
     section = Section(Shape.LISTING, answer, document, path)
     misspelt = MISSPELT_SCHEDULE.fullmatch(str(minion)) and not _is_from_salt(section)
     return section if _holds_jobs(answer) and not misspelt else None
@@ -147,8 +171,13 @@ def _holds_jobs(value: Any) -> bool:
     return isinstance(value, dict) and any(map(looks_like_job, value.values()))
 
 
-def _is_empty_schedule(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() <= {"enabled"}
+def _is_printed_schedule(value: Any) -> bool:
+    """Tell `schedule.list`, which adds keys to each job, from pillar that Salt has rendered."""
+    return isinstance(value, dict) and all(
+        isinstance(job, dict) and "enabled" in job and ("name" in job or "saved" in job)
+        for name, job in value.items()
+        if name not in SETTINGS
+    )
 
 
 def _is_listing_text(value: Any) -> bool:
@@ -190,14 +219,3 @@ def store_sections(document: YamlDocument) -> list[Section]:
         for source, specs in (sources.items() if isinstance(sources, dict) else ())
         if isinstance(specs, dict)
     ]
-
-
-def config_sections(
-    document: YamlDocument, holder: dict[Any, Any], path: KeyPath, *, is_pillar: bool
-) -> list[Section]:
-    """Return the schedule in config or pillar, if there is one."""
-    if not _is_config(holder):
-        return []
-    section = _under_key(document, holder, path, Shape.CONFIG)
-    section.is_pillar = is_pillar
-    return [section]

@@ -65,6 +65,7 @@ CODES = {
     "extends-elsewhere": "`extend` names another file's state",
     "several-minions": "Jobs are named `MINION/JOB`",
     "other-sources": "A store's other sources are left out",
+    "includes-elsewhere": "Config includes files outside the folder",
     # The store
     "wrong-source": "`sync` names another source's job",
     "other-source": "`merge` names a job of `sync`",
@@ -80,7 +81,7 @@ CODES = {
     "property-lost": "A write could not keep the file's owner, label or links",
     "not-stored": "A partial `sync` could not store an entry",
     "damaged-store": "The file is not whole",
-    # What Salt would do with a valid job
+    # What Salt would do
     "salt-last-filter-wins": "Heeds only the last filter",
     "salt-window": "Misreads a window",
     "salt-start-run": "Mistimes the start-up run",
@@ -98,5 +99,9 @@ CODES = {
     "salt-hidden-effect": "Gives a key another effect",
     "salt-setting": "Mishandles a setting",
     "salt-extension": "Ignores our extension",
+    "salt-function": "Has no such function",
+    "salt-arguments": "Passes a keyword by position",
+    "salt-loop-interval": "Misses a time between polls",
+    "salt-state": "Cannot compile the states",
     "salt-file": "Misreads the file",
 }

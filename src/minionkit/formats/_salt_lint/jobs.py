@@ -1,6 +1,7 @@
-"""Where Salt 3008 would refuse a valid job, or run it differently from how it is written."""
+"""Finds where Salt 3008.4 runs a valid job, but not as it is written."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import timezone
 from functools import lru_cache
@@ -9,23 +10,21 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._section import Shape, differs, fails, remark
+from minionkit.formats._host import Host
+from minionkit.formats._salt_lint.failures import RAISES, is_false_text
+from minionkit.formats._salt_lint.libraries import SAMPLE_START
+from minionkit.formats._section import differs, remark
 from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When
-from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, TRIGGER_KEYS, UNITS, Salt, with_settings
+from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, UNITS, Salt, with_settings
 
-# An exception ends Salt's whole poll of the schedule.
-RAISES = "raises an error, which also stops every job listed after this one"
 # In the order in which Salt applies them.
 _FILTERS = ("range", "skip_during_range", "skip_explicit", "until", "after")
 _EXTENSIONS = {name: key.salt for name, key in KEYS.items() if isinstance(key.salt, str)}
 _SALT_KEYS = {name: key.salt for name, key in KEYS.items() if isinstance(key.salt, Salt)}
 _STATE_KEYS = ("job_args", "job_kwargs")  # Salt reads these only in a state
-_NEEDS_VALUE = [
-    *(key for key, salt in _SALT_KEYS.items() if Salt.NO_NULL in salt),
-    *sorted(TRIGGER_KEYS),
-]
 _UNLISTED = ["fun", "func", *(key for key, salt in _SALT_KEYS.items() if Salt.UNLISTED in salt)]
-DROPPED_BY_STATES = tuple(key for key, salt in _SALT_KEYS.items() if Salt.NO_STATE in salt)
+_KEYWORD = re.compile(r"[^\d\W][\w.-]*=[^=].*")
+_DROPPED_BY_STATES = tuple(key for key, salt in _SALT_KEYS.items() if Salt.NO_STATE in salt)
 
 
 @attrs.frozen(repr=False)
@@ -35,9 +34,12 @@ class Subject:
     spec: dict[Any, Any]
     job: Job
     settings: Settings
-    shape: Shape
-    whens: dict[str, Any]
-    loop_interval: object
+    host: Host
+
+    @property
+    def has_long_loop(self) -> bool:
+        """Whether `loop_interval` is above the second that is a minion's default."""
+        return isinstance(self.host.loop_interval, int | float) and self.host.loop_interval > 1
 
     @property
     def filters(self) -> list[str]:
@@ -53,8 +55,37 @@ class Subject:
 
 def job_quirks(subject: Subject) -> Iterator[Problem]:
     """Yield the quirks that do not depend on reading times."""
-    for rule in (_extensions, _spellings, _interval, _filters, _splay, _bookkeeping):
+    for rule in (_extensions, _arguments, _spellings, _interval, _filters, _splay, _bookkeeping):
         yield from rule(subject)
+
+
+def as_built(arguments: dict[Any, Any]) -> dict[Any, Any]:
+    """Return the job that `schedule.present` makes of a state's arguments."""
+    lost = ("args", "kwargs", "fun", "func", *_DROPPED_BY_STATES)
+    return {
+        key.removeprefix("job_") if key in _STATE_KEYS else key: value
+        for key, value in arguments.items()
+        if key not in lost
+    }
+
+
+def _arguments(subject: Subject) -> Iterator[Problem]:
+    """Find keywords among the positional arguments. Only Salt's command line splits them."""
+    module = subject.job.function.partition(".")[0]
+    # In a shell command, or in the text for a file, NAME=VALUE is usually meant as it stands.
+    args = () if module == "file" else subject.job.args[module == "cmd" :]
+    if any(
+        _KEYWORD.fullmatch(each)
+        if isinstance(each, str)
+        else module == "state" and isinstance(each, dict)
+        for each in args
+    ):
+        message = (
+            "an argument looks like a keyword, but Salt passes it by position"
+            " (to state.highstate, any such argument means test=True)"
+        )
+        hint = "move it to 'kwargs' ('job_kwargs' in a state), as 'NAME: VALUE'"
+        yield differs("salt-arguments", "args", message, hint)
 
 
 def _extensions(subject: Subject) -> Iterator[Problem]:
@@ -83,38 +114,33 @@ def state_quirks(spec: dict[Any, Any]) -> Iterator[Problem]:
         if spec.get(key):
             message = f"schedule.present drops '{key}', so the function is called without them"
             yield differs("salt-ignored-key", key, message, f"write 'job_{key}'")
-    for key in DROPPED_BY_STATES:
+    for key in _DROPPED_BY_STATES:
         if spec.get(key):
             hint = "define this job in the minion's config or in pillar"
             yield differs("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
-    if "function" not in spec:
-        key = "func" if "func" in spec else "fun"
-        message = f"schedule.present does not know '{key}', and fails"
-        yield fails("salt-ignored-key", key, message, "write 'function'")
 
 
 def _spellings(subject: Subject) -> Iterator[Problem]:
-    """Spellings with one plain meaning, which Salt nevertheless misses."""
-    spec, in_state = subject.spec, subject.shape is Shape.STATES
-    for key in _NEEDS_VALUE:
-        if key in spec and spec[key] is None and (in_state or key not in _STATE_KEYS):
-            message = f"Salt does not take an empty '{key}' as absent, so the job fails or misfires"
+    """Find spellings that have one plain meaning, which Salt misses."""
+    spec = subject.spec
+    for key, salt in _SALT_KEYS.items():
+        if Salt.NO_NULL in salt and key not in _STATE_KEYS and spec.get(key, "") is None:
+            message = f"Salt does not take an empty '{key}' as absent"
             yield differs("salt-spelling", key, message, "remove the key")
-    for key in _SALT_KEYS:
-        if KEYS[key].kind == "flag":
+        elif KEYS[key].kind == "flag":
             yield from false_text(key, spec.get(key))
         elif KEYS[key].kind == "mapping" and isinstance(spec.get(key), list):
             message = f"Salt cannot use '{key}' written as a list"
-            yield fails("salt-spelling", key, message, "write a mapping, without dashes")
+            yield differs("salt-spelling", key, message, "write a mapping, without dashes")
     if isinstance(spec.get("maxrunning"), str):
         message = f"when runs overlap and 'maxrunning' is text, Salt {RAISES}"
         yield differs("salt-spelling", "maxrunning", message, "remove the quotes")
 
 
 def false_text(key: str, value: object) -> Iterator[Problem]:
-    """To Salt any text is true."""
-    if isinstance(value, str) and value.strip().lower() in ("false", "no", "off", "n", "0"):
-        message = f"Salt reads the text '{value.strip()}' as true"
+    """Report text that was meant as false. To Salt any text is true."""
+    if is_false_text(value):
+        message = f"Salt reads the text '{str(value).strip()}' as true"
         yield differs("salt-spelling", key, message, "write false, without quotes")
 
 
@@ -127,9 +153,6 @@ def _interval(subject: Subject) -> Iterator[Problem]:
             if not any(_whole(subject.spec.get(unit)) for unit in UNITS):
                 message += ", and so runs the job on every poll"
             yield differs("salt-fraction", key, message, "write whole numbers, in a smaller unit")
-        elif isinstance(value, str) and _whole(value) is None:
-            message = f"when '{key}' is text other than a whole number, Salt {RAISES}"
-            yield fails("salt-fraction", key, message, "write a whole number, without quotes")
     for key in UNITS if not isinstance(trigger, Every) else ():
         if subject.spec.get(key) is not None:
             message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
@@ -163,15 +186,17 @@ def _filters(subject: Subject) -> Iterator[Problem]:
     if spec.get("run_after_skip_range") and "skip_during_range" in filters:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
         yield differs("salt-extra-run", "run_after_skip_range", message, "remove it")
-    interval = subject.loop_interval
-    if isinstance(subject.job.trigger, Once) and isinstance(interval, int) and interval > 1:
+    if (
+        isinstance(subject.job.trigger, Once)
+        and subject.has_long_loop
+        and not subject.host.is_master
+    ):
         message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
         yield differs("salt-extra-run", "once", message, "use 'when' in place of 'once'")
 
 
 def _splay(subject: Subject) -> Iterator[Problem]:
     job, written = subject.job, subject.spec.get("splay")
-    yield from splay_spelling(written)
     if "splay" in subject.spec and written is None:
         if subject.settings.splay and subject.settings.splay.end:
             message = "Salt takes an empty 'splay' as none, and does not use the schedule's"
@@ -198,14 +223,6 @@ def _splay(subject: Subject) -> Iterator[Problem]:
         yield differs("salt-splay", "splay", message, "use a window or a splay, not both")
 
 
-def splay_spelling(value: object) -> Iterator[Problem]:
-    """Salt takes a whole number, or a mapping of two."""
-    ends = [value.get("start"), value.get("end")] if isinstance(value, dict) else [value]
-    if value and not all(isinstance(end, int) for end in ends):
-        hint = "write a whole number without quotes, or '{start: 5, end: 10}'"
-        yield fails("salt-spelling", "splay", f"on a splay written this way, Salt {RAISES}", hint)
-
-
 def _shortest_gap(cron: Cron) -> float:
     runs = sample_runs(cron)
     return min((b - a for a, b in pairwise(runs)), default=math.inf)
@@ -219,9 +236,6 @@ def _bookkeeping(subject: Subject) -> Iterator[Problem]:
     if spec.get("run") is False:
         message = "with a saved 'run: false', Salt's schedule.run_job silently does nothing"
         yield remark("salt-hidden-effect", "run", message, "remove the key")
-
-
-SAMPLE_START = 1_893_456_017.0  # early in 2030, at an odd second
 
 
 @lru_cache(maxsize=1024)

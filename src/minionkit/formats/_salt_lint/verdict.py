@@ -1,20 +1,173 @@
-"""Gives all the problems of a schedule the severity that they have in Salt."""
+"""Combines our own problems with Salt's failures and quirks, each with its severity in Salt.
 
+An error means that Salt fails. So a job that only we refuse gets a warning, and a job on which
+only Salt fails gets an error.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from minionkit.formats._salt_lint.file import section_problems
-from minionkit.formats._section import Section
+import attrs
+
+from minionkit.formats._host import Host
+from minionkit.formats._salt_lint.failures import (
+    job_failures,
+    splay_failures,
+    state_failures,
+    window_failures,
+)
+from minionkit.formats._salt_lint.file import setting_quirks, unquoted_time
+from minionkit.formats._salt_lint.jobs import (
+    Subject,
+    as_built,
+    config_quirks,
+    job_quirks,
+    state_quirks,
+)
+from minionkit.formats._salt_lint.states import compile_failures
+from minionkit.formats._salt_lint.times import time_quirks
+from minionkit.formats._section import Section, Shape, as_text, fails
+from minionkit.formats._yaml.builder import Unquoted
 from minionkit.jobs import Problem, Schedule
-from minionkit.jobs._internal import Functions
+from minionkit.jobs._internal import SETTINGS
+
+# These say how we read the file, and nothing about Salt.
+_REMARKS = ("several-minions", "extends-elsewhere")
+# These stay errors even if no rule of failures.py applies, since those rules cannot see them.
+_ALWAYS_ERRORS = ("bad-arguments", "reserved-name", "outside-schedule")
 
 
-def verdict(
-    section: Section,
-    schedule: Schedule,
-    functions: Functions | None,
-    whens: dict[str, Any],
-    loop_interval: object,
-) -> list[Problem]:
-    """Return every problem of a section, of which `schedule` is our own reading."""
-    section.holder["loop_interval"] = loop_interval
-    return [*schedule.problems, *section_problems(section, schedule, whens, section.is_pillar, "")]
+def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
+    """Yield every problem of a section's entries. `schedule` is our own reading of it."""
+    ours, causes = defaultdict(list), defaultdict(list)
+    for found in schedule.problems:
+        ours[found.key if found.job is None else found.job].append(found)
+    for name, key, kind in section.unquoted():
+        if kind is Unquoted.BASE60:
+            causes[name].append(unquoted_time(name if name in SETTINGS else key))
+    if section.is_empty and section.shape in (Shape.CONFIG, Shape.RENDERED):
+        message = "on an empty 'schedule:', Salt raises an error at every poll, and runs no job"
+        found = fails("salt-setting", None, message, "write 'schedule: {}', or remove the key")
+        yield attrs.evolve(found, line=section.document.line(*section.path))
+    for name in section.specs:
+        own = ours.pop(as_text(name), [])
+        if name in SETTINGS:
+            failures = list(_setting_failures(name, section.as_salt_reads(name)))
+            quirks = list(setting_quirks(name, section, schedule.settings))
+        else:
+            causes[name] += section.states[name].quirks if name in section.states else []
+            failures = _failures(section, name, host)
+            quirks = _quirks(section, name, schedule, host)
+            if not failures and (subject := _subject(section, name, schedule, host)):
+                failures = [_as(each, "error") for each in own if _never_runs(each, subject)]
+                own = [each for each in own if not _never_runs(each, subject)]
+        if any(each.code == "unrendered-jinja" for each in own) and section.is_template:
+            yield from (each for each in own if each.code == "unrendered-jinja")
+            continue  # Salt sees other values than these
+        own, added = _weigh(own, failures, causes[name], quirks)
+        yield from own
+        for found in dict.fromkeys(added):
+            job = None if name in SETTINGS else as_text(name)
+            yield attrs.evolve(found, job=job, line=section.line(name, found.key))
+    for rest in ours.values():  # jobs inside other jobs
+        yield from rest
+
+
+def layout_verdict(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
+    """Weigh the problems that belong to no entry, and add those of states that do not compile."""
+    uncompiled: dict[int | None, list[Problem]] = defaultdict(list)
+    tolerated = set()  # the malformed states that Salt applies all the same
+    for section in sections:
+        if section.shape is Shape.STATES:
+            for found in compile_failures(section):
+                uncompiled[found.line].append(found)
+        for name, spec in section.malformed.items():
+            if not [*state_failures(spec, host), *job_failures("", as_built(spec), host)]:
+                tolerated.add(as_text(name))
+    result = []
+    for found in problems:
+        if found.code in _REMARKS:
+            found = _as(found, "note")
+        elif found.code == "bad-state":
+            explains = uncompiled.pop(found.line, []) if found.line else []
+            if found.job in tolerated and not explains:
+                found = _as(found, "warning")
+        result.append(found)
+    return result + [found for each in uncompiled.values() for found in each]
+
+
+def _weigh(
+    own: list[Problem], failures: list[Problem], causes: list[Problem], quirks: list[Problem]
+) -> tuple[list[Problem], list[Problem]]:
+    """Return our own problems of one entry with their severity in Salt, and the ones to add.
+
+    A key on which Salt fails is reported once, by the most helpful problem: our own error, which
+    may have a correction; else a cause in how the YAML is written; else the failure itself.
+    """
+    refused = {each.key for each in own if each.severity == "error"}
+    if not (failures or any(each.code in _ALWAYS_ERRORS for each in own)):
+        own = [_tolerated(each) if each.severity == "error" else each for each in own]
+    failing = {each.key for each in failures}
+    explained = refused | {each.key for each in causes}
+    added = [_as(each, "error") if each.key in failing else each for each in causes]
+    added += [each for each in failures if each.key not in explained and None not in refused]
+    added += [each for each in quirks if each.key not in failing]
+    own = [each for each in own if each.severity == "error" or each.key not in failing - {None}]
+    return own, [each for each in added if each.key not in refused]
+
+
+def _as(found: Problem, severity: Any) -> Problem:
+    return attrs.evolve(found, severity=severity)
+
+
+def _tolerated(found: Problem) -> Problem:
+    message = found.message.removesuffix(", so no job runs until it is fixed")
+    message += "; Salt accepts this, but may not do what was meant"
+    return attrs.evolve(found, severity="warning", message=message)
+
+
+def _failures(section: Section, name: Any, host: Host) -> list[Problem]:
+    spec = section.as_salt_reads(name)
+    if section.shape is not Shape.STATES:
+        return list(job_failures(name, spec, host))
+    refusals = list(state_failures(spec, host))
+    return refusals or list(job_failures(str(name), as_built(spec), host))
+
+
+def _setting_failures(name: str, value: Any) -> Iterator[Problem]:
+    if name == "splay":
+        yield from splay_failures(value)
+    elif name == "skip_during_range" and value:
+        yield from window_failures(name, value)
+    elif name == "enabled" and value in (None, "", [], {}):
+        message = "Salt takes an empty 'enabled' as false, and runs no job"
+        yield fails("salt-setting", name, message, "remove the key")
+
+
+def _subject(section: Section, name: Any, schedule: Schedule, host: Host) -> Subject | None:
+    if name not in schedule.jobs:
+        return None
+    spec = section.specs[name]
+    spec = as_built(spec) if section.shape is Shape.STATES else spec
+    return Subject(spec, schedule.jobs[name], schedule.settings, host)
+
+
+def _quirks(section: Section, name: Any, schedule: Schedule, host: Host) -> list[Problem]:
+    if not (subject := _subject(section, name, schedule, host)):
+        return []
+    if section.shape is Shape.STATES:
+        lost_keys = state_quirks(section.specs[name])
+    else:
+        lost_keys = config_quirks(subject.spec, is_pillar=section.is_pillar)
+    return [*lost_keys, *job_quirks(subject), *time_quirks(subject)]
+
+
+def _never_runs(found: Problem, subject: Subject) -> bool:
+    """Tell whether this is our warning that a filter blocks every run, and it holds in Salt too."""
+    escapes = ("splay", "run_explicit", "run_after_skip_range", "run_on_start")
+    return (
+        found.code == "never-runs"
+        and len(subject.filters) == 1
+        and not (subject.settings.splay or any(subject.spec.get(key) for key in escapes))
+    )

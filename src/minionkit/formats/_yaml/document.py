@@ -28,9 +28,8 @@ class YamlDocument:
     value: Any
     is_json: bool
     has_comments: bool
-    salt_refuses: tuple[
-        tuple[str, str, int], ...
-    ]  # what Salt refuses and we accept: cause, hint, line
+    # What Salt refuses and we accept: the cause, a hint and the line.
+    salt_refuses: tuple[tuple[str, str, int], ...]
     _positions: Positions
 
     def line(self, *path: Any) -> int | None:
@@ -54,6 +53,16 @@ class YamlDocument:
     def find_unquoted(self, value: object) -> Iterator[tuple[KeyPath, Unquoted]]:
         """Yield the path and kind of each `Unquoted` scalar in data made from this document."""
         return self._positions.find(value)
+
+    def with_base60_numbers(self, value: Any) -> Any:
+        """Return data made from this document with 1020 for an unquoted 17:00, as Salt has it."""
+        unquoted = self._positions.unquoted
+        if unquoted and isinstance(value, dict):
+            return {key: self.with_base60_numbers(item) for key, item in value.items()}
+        if unquoted and isinstance(value, list):
+            return [self.with_base60_numbers(item) for item in value]
+        is_base60 = id(value) in unquoted and unquoted[id(value)][1] is Unquoted.BASE60
+        return yaml.safe_load(value[:100]) if is_base60 else value
 
     @cached_property
     def base60(self) -> frozenset[KeyPath]:
@@ -115,7 +124,7 @@ def _feed(text: str, builder: Builder) -> int:
             if value is None:
                 value = _read(event, line, builder)
                 hashes += word.count("#")
-                if not (event.style or event.tag or "#" in word):
+                if not (event.style or event.tag or "#" in word or word in ("=", "<<")):
                     plain[word] = value
             builder.scalar(value, len(word), line, event.anchor)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
@@ -131,6 +140,9 @@ def _feed(text: str, builder: Builder) -> int:
 def _read(event: Any, line: int, builder: Builder) -> Any:
     if not event.style and event.value.startswith(_ODD_SPACES) and builder.wants_key:
         raise hints.odd_indent(line)
+    if event.value in ("=", "<<") and not (event.style or event.tag or builder.wants_key):
+        cause = f"an unquoted '{event.value}' stands alone as a value"
+        builder.salt_refuses[cause, "put it in quotes", line] = None
     value, kind = read_scalar(event.value, event.tag, event.style, line)
     if kind:
         builder.positions.unquoted[id(value)] = value, kind

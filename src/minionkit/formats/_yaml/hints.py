@@ -8,13 +8,15 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._yaml.builder import too_deep
 
 RENDER_HINT = (
-    "render it first, for example with 'salt-call --local slsutil.renderer FILE --out=json'"
+    "check it with 'salt-call minionkit.check_sls NAME', or render it first with"
+    " 'salt-call --local slsutil.renderer FILE --out=json'"
 )
 SINGLE_QUOTES_HINT = "use single quotes, in which a backslash is just a backslash"
 
 # A statement or a comment can break the lines after it; an expression only its own.
 _JINJA = re.compile(r"(?:^[ \t]*|[:,-] +|\[ *)\{[%#]")
 _JINJA_ANYWHERE = re.compile(r"\{[{%#]")
+_JINJA_WITH_QUOTES = re.compile(r"""\{[{%][-+]?\s*[a-z][^{}'"]{0,200}['"][^{}]{0,200}[}%]\}""")
 _PATH_BEFORE_QUOTE = re.compile(r'(?:[:,-] |[\[,])"[^"]*(?<!\\)\\"(?:[],}]|\s*$)')
 # Each makes a line read as running text, so the parser may stop only on the next.
 _PUNCTUATION = (
@@ -77,7 +79,8 @@ def find_jinja(text: str, first: int, line: int) -> FormatError | None:
     lines = text.split("\n", line)[:line]
     for number, content in enumerate(lines, 1):
         pattern = _JINJA_ANYWHERE if number in (first, line) else _JINJA
-        if "{" in content and pattern.search(_without_quotes(content)):
+        breaks_quotes = number in (first, line) and _JINJA_WITH_QUOTES.search(content)
+        if breaks_quotes or ("{" in content and pattern.search(_without_quotes(content))):
             return FormatError(
                 "the file is a Jinja template that has not been rendered",
                 RENDER_HINT,

@@ -1,0 +1,125 @@
+"""Merges a daemon's config files as Salt 3008.4 does, to tell which jobs are left.
+
+There are three layers: the main file, `default_include` (such as minion.d/*.conf) and `include`.
+A later layer replaces a top-level key whole, and so do the files that an included file includes.
+Within a layer, files go in the order of their names and mappings are merged, but a job replaces
+an earlier one of its name.
+"""
+
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attrs
+
+from minionkit.formats._errors import FormatError
+from minionkit.formats._load import read_bytes
+from minionkit.formats._section import problem
+from minionkit.formats._yaml.decode import decode
+from minionkit.formats._yaml.document import YamlDocument, from_data, read_text
+from minionkit.jobs import Problem
+
+_OPTIONS = ("grains", "whens", "loop_interval")  # the ones that bear on a schedule
+
+
+class Hidden(NamedTuple):
+    """An entry of a schedule that Salt does not use, because of a later file."""
+
+    name: Any
+    by: Path
+    is_replaced: bool  # by an entry of the same name, and not merely dropped
+
+
+@attrs.define
+class _Layer:
+    options: dict[str, Any] = attrs.Factory(dict)
+    entries: dict[Any, Path] | None = None  # the file of each entry; None without `schedule`
+    source: Path = Path()  # the last file with a `schedule` key
+
+
+class ConfigFolder:
+    """The config of one minion, master or proxy. No file outside `limit` is included."""
+
+    def __init__(self, main: Path, limit: Path) -> None:
+        self.documents: dict[Path, YamlDocument] = {}
+        self.hidden: dict[Path, list[Hidden]] = {}
+        self.notes: dict[Path, list[Problem]] = {}
+        self._limit = os.path.abspath(limit)
+        merged = self._read(main)
+        top = self.documents[main].value
+        self._replace(
+            merged, self._include(top.get("default_include", f"{main.name}.d/*.conf"), main)
+        )
+        self._replace(merged, self._include(top.get("include"), main))
+        self.options = merged.options
+        grains = read_mapping(main.with_name("grains")).value  # the static grains
+        self.options["grains"] = _merged(grains, self.options.get("grains", {}))
+
+    def _read(self, path: Path) -> _Layer:
+        top = self.documents.setdefault(path, read_mapping(path)).value
+        layer = _Layer({key: top[key] for key in _OPTIONS if key in top}, source=path)
+        if "schedule" in top:
+            names = top["schedule"] if isinstance(top["schedule"], dict) else ()
+            layer.entries = dict.fromkeys(names, path)
+        return layer
+
+    def _include(self, patterns: object, parent: Path) -> _Layer:
+        layer = _Layer()
+        for path in self._matches(patterns, parent):
+            later = self._read(path)
+            self._replace(later, self._include(self.documents[path].value.get("include"), path))
+            layer.options = _merged(layer.options, later.options)
+            if later.entries is not None:
+                earlier = layer.entries or {}
+                self._hide(
+                    {name: earlier[name] for name in later.entries if name in earlier}, later
+                )
+                layer.entries, layer.source = earlier | later.entries, later.source
+        return layer
+
+    def _replace(self, layer: _Layer, later: _Layer) -> None:
+        layer.options |= later.options
+        if later.entries is not None:
+            self._hide(layer.entries or {}, later)
+            layer.entries, layer.source = later.entries, later.source
+
+    def _hide(self, entries: dict[Any, Path], later: _Layer) -> None:
+        winners = later.entries or {}
+        for name, path in entries.items():
+            hidden = Hidden(name, winners.get(name, later.source), name in winners)
+            self.hidden.setdefault(path, []).append(hidden)
+
+    def _matches(self, patterns: object, parent: Path) -> Iterator[Path]:
+        """Yield each file that the patterns name, unless it has been read, as in a cycle."""
+        for pattern in patterns if isinstance(patterns, list) else [patterns]:
+            if not isinstance(pattern, str) or "\0" in pattern:
+                continue
+            target = Path(os.path.abspath(parent.parent / pattern))
+            if pattern.startswith("~") or not target.is_relative_to(self._limit):
+                message = "this includes files outside the folder, which were not read"
+                hint = "run 'salt-call minionkit.check' on the minion"
+                line = self.documents[parent].line("include")
+                found = problem("note", "includes-elsewhere", message, hint, line=line)
+                self.notes[parent] = [found]
+                continue
+            for match in sorted(glob.glob(pattern, root_dir=parent.parent)):
+                path = Path(os.path.abspath(parent.parent / match))
+                if os.path.isfile(path) and path not in self.documents:
+                    yield path
+
+
+def read_mapping(path: Path) -> YamlDocument:
+    """Read a file for its options. One that cannot be read has none, and Salt skips it too."""
+    try:
+        document = read_text(decode(read_bytes(path) if os.path.isfile(path) else b"")[0])
+    except FormatError:
+        return from_data({})  # if it may hold a schedule, its own check reports the error
+    return document if isinstance(document.value, dict) else from_data({})
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    if not (isinstance(earlier, dict) and isinstance(later, dict)):
+        return later
+    return earlier | {key: _merged(earlier.get(key), value) for key, value in later.items()}
