@@ -4,3 +4,9 @@
   entry: minionkit check
   language: python
   files: (^|/)_?schedule[^/]*\.(conf|sls|ya?ml|json)$
+- id: minionkit-check-tree
+  name: check all schedules
+  description: Finds and checks every Salt-style schedule in the repository.
+  entry: minionkit check .
+  language: python
+  pass_filenames: false

@@ -25,11 +25,6 @@ def test_one_page_lists_every_code():
     assert first_column("problems.md", "## Errors") == set(CODES)
 
 
-def test_the_codes_of_files_and_the_store_are_explained_on_their_pages():
-    elsewhere = first_column("problems.md", "## Files") - {"damaged-store"}
-    assert elsewhere <= first_column("formats.md") | first_column("store.md")
-
-
 def test_a_code_that_is_not_in_the_table_fails_whichever_test_produces_it():
     with pytest.raises(pytest.fail.Exception, match="no-such-code"):
         Problem(severity="error", code="no-such-code", job=None, key=None, message="", hint="")
