@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from datetime import datetime, timezone
 import pytest
 
 from minionkit.jobs import Every, Job, parse_schedule
-from minionkit.scheduler import AsyncRunner, Run, Scheduler
+from minionkit.scheduler import AsyncRunner, Outcome, Run, Scheduler
 from minionkit.testing import FakeClock
 from tests.etcd.cluster import Cluster, encode, wait_until
 from tests.store.helpers import python
@@ -307,3 +308,50 @@ def test_two_async_runners_share_their_runs(kit, etcd, name):
     asyncio.run(main())
     assert [outcome.error for outcome in started] == [None]
     assert [skip.reason for skip in lost] == ["claimed_elsewhere"]
+
+
+def run_once_each(claims, until=lambda: None):
+    """Give each claim a device with one job due now. Returns the runs and skips."""
+    ended = []
+
+    async def ping():
+        pass
+
+    def runner(claim):
+        scheduler = Scheduler(aligned=True, on_skip=ended.append)
+        scheduler.update(parse_schedule({"a": {"function": "test.ping", "days": 20}}))
+        return AsyncRunner(scheduler, {"test.ping": ping}, claim=claim, on_outcome=ended.append)
+
+    async def main():
+        async with contextlib.AsyncExitStack() as runners:
+            for claim in claims:
+                await runners.enter_async_context(runner(claim))
+            await asyncio.sleep(0.1)
+            await asyncio.to_thread(until)
+            await asyncio.to_thread(wait_until, lambda: len(ended) == len(claims), "every device")
+
+    asyncio.run(main())
+    return ended
+
+
+def test_a_thousand_devices_outlast_a_stall_on_a_few_threads(kit, connect, relay, name):
+    release, threads, before = threading.Event(), [], threading.active_count()
+    relay.spoil = lambda request, forward: release.wait() and forward()
+
+    def end_stall():
+        threads.append(threading.active_count() - before)
+        release.set()
+
+    etcd = connect(relay.url)
+    ended = run_once_each([kit.EtcdClaims(etcd, f"{name}-{n}") for n in range(1000)], end_stall)
+    assert [(type(each), each.error) for each in ended] == [(Outcome, None)] * 1000
+    assert threads[0] < 10
+    assert len(relay.requests) < 50
+
+
+def test_an_async_runner_calls_a_subclass_own_method(kit, etcd, name):
+    class Standby(kit.EtcdClaims):
+        def __call__(self, run):
+            return False
+
+    assert [skip.reason for skip in run_once_each([Standby(etcd, name)])] == ["claimed_elsewhere"]

@@ -46,6 +46,10 @@ class AsyncRunner:
         grace: float = 10.0,
         claim: Callable[[Run], bool | Awaitable[bool]] | None = None,
     ) -> None:
+        # `EtcdClaims` has an async form, which needs no thread. A subclass must not inherit it,
+        # since that would bypass its own `__call__`.
+        if call_async := vars(type(claim)).get("_call_async"):
+            claim = functools.partial(call_async, claim)
         self._options = check_options(
             scheduler,
             functions,
