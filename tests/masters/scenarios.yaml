@@ -3,6 +3,7 @@
 #
 #   crash, hang, unplug, refuse, start: MASTER     slow: [MASTER, SECONDS]
 #   dns: {NAME: [MASTERS]}    srv: {NAME: [[HOST, PRIORITY]]}    resolver: fail | hang | restore
+#   list: [MASTERS]                       set_masters()
 #   wait: SECONDS
 #   reach: [MASTERS], within: SECONDS     exactly these are in use by then
 #   stay: [MASTERS], for: SECONDS         these are in use throughout, on the same links
@@ -595,3 +596,59 @@ all active follows SRV records:
     - {stay: [B], for: 6}
     - {start: C}
     - {reach: [C], within: 6}
+
+a new list keeps the link to a master that is still listed:
+  masters: [A, B]
+  steps:
+    - {reach: [A], within: 0.05}
+    - {list: [C, A]}
+    - {stay: [A], for: 5}
+    - {crash: A}
+    - {reach: [C], within: 0.05}
+
+a new list is connected to before the old link goes:
+  masters: [A]
+  options: {follow_dns: false}
+  dns: {m.test: [B]}
+  steps:
+    - {reach: [A], within: 0.05}
+    - {crash: B}
+    - {list: [m.test]}
+    - {stay: [A], for: 10}
+    - {start: B}
+    - {reach: [B], within: 3}
+    - events: [connected A start, connected B new list, disconnected A new list]
+
+a new list that is taken back moves nothing:
+  masters: [A]
+  steps:
+    - {reach: [A], within: 0.05}
+    - {slow: [B, 0.5]}
+    - {list: [B]}
+    - {stay: [A], for: 0.2}
+    - {list: [A]}
+    - {stay: [A], for: 5}
+
+a master that has left the list is not dialled again:
+  masters: [A]
+  steps:
+    - {slow: [A, 0.5]}
+    - {wait: 0.2}
+    - {list: [X]}
+    - {stay: [], for: 10}
+    - dials: {A: [1, 1]}
+
+all active keeps one old link for each new master that is not there yet:
+  masters: [A, B]
+  policy: all
+  steps:
+    - {reach: [A, B], within: 0.05}
+    - {crash: C}
+    - {list: [A, C]}
+    - {stay: [A, B], for: 5}
+    - {start: C}
+    - {reach: [A, C], within: 5}
+    - {list: [C]}
+    - {reach: [C], within: 0.05}
+    - {list: [B, D]}
+    - {reach: [B, D], within: 0.05}

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 
-from minionkit.masters import Close, Dial, Lookup, MasterSelector, Ping
+from minionkit.masters import Close, Dial, Lookup, MasterSelector, Ping, RetryAfter
 from minionkit.resolver import Answer, ResolveError, SrvAnswer
 
 
@@ -11,8 +11,11 @@ class Agent:
     """One selector in a world of its own. It is its own clock."""
 
     def __init__(self, masters, world, **options):
-        self.now, self.world = 0.0, world  # world: address -> up, dead, hung or unplugged
-        self.dns = {}
+        self.now, self.world = 0.0, world  # world: address -> up, dead, hung, unplugged or busy
+        self.dns = {}  # name -> its records, or a function that gives them
+        self.ttl, self.lookups = 2, []
+        self.certificates = {}  # address -> the only name that it may be dialled under
+        self.handshake = {}  # address -> the seconds that a dial takes
         self.selector = MasterSelector(masters, clock=self, **options)
         self.dials, self.events, self.open = [], [], []
         self.latency = lambda: 0
@@ -20,6 +23,9 @@ class Agent:
 
     def monotonic(self):
         return self.now
+
+    def in_use(self):
+        return [endpoint.address for endpoint in self.selector.status().connected]
 
     def run(self, until):
         selector, replies = self.selector, self._replies
@@ -52,22 +58,29 @@ class Agent:
             self.open.remove(step.link)
             self._reply(step)
         elif isinstance(step, Lookup):
-            if records := self.dns.get(step.name.removesuffix(".")):
-                self._reply(step, (SrvAnswer if step.srv else Answer)(tuple(records), ttl=2))
+            self.lookups.append(self.now)
+            records = self.dns.get(step.name.removesuffix("."))
+            if records := records() if callable(records) else records:
+                self._reply(step, (SrvAnswer if step.srv else Answer)(tuple(records), self.ttl))
             else:
                 self._reply(step, error=ResolveError("no such name"))
         else:
             self.events.append(step)
 
     def _contact(self, action):
-        state = self.world[action.endpoint.address]
+        address, host = action.endpoint.address, action.endpoint.master.host
+        state = self.world[address]
         if state == "dead":
             self._reply(action, error=ConnectionRefusedError())
+        elif state == "busy":
+            self._reply(action, error=RetryAfter(3))
+        elif isinstance(action, Dial) and self.certificates.get(address, host) != host:
+            self._reply(action, error=OSError("wrong certificate"))
         elif state == "unplugged" or (state == "hung" and isinstance(action, Ping)):
             self._reply(action, error=TimeoutError(), after=action.timeout)
         elif isinstance(action, Dial):
             self.open.append(action)
-            self._reply(action, action)
+            self._reply(action, action, after=self.handshake.get(address, 0))
         else:
             self._reply(action)
 

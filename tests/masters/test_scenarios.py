@@ -92,6 +92,8 @@ class Stage:
                 for name, rows in names.items():
                     targets = [SrvTarget(host, 4506, priority, 1) for host, priority in rows]
                     self.publish(self.resolver.set_srv, name, targets)
+            case "list", masters:
+                self.selector.set_masters([ADDRESSES.get(master, master) for master in masters])
             case "resolver", method:
                 getattr(self.resolver, method)()
             case "slow", (letter, latency):

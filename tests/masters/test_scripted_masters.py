@@ -1,10 +1,12 @@
+import asyncio
+
 import pytest
 
 from minionkit import UsageError
-from minionkit.masters import Endpoint, Master, MasterSelector
+from minionkit.masters import AsyncConnector, Connector, Endpoint, Master, MasterSelector
 from minionkit.testing import FakeClock, ScriptedMasters
 
-A = "192.0.2.1"
+A, B = "192.0.2.1", "192.0.2.2"
 ENDPOINT = Endpoint(Master(A, 4506), A)
 
 
@@ -44,3 +46,29 @@ def test_mistakes_in_a_test_are_pointed_out():
     masters.close(link := masters.dial(ENDPOINT, 5))
     with pytest.raises(AssertionError, match="closed twice"):
         masters.close(link)
+
+
+def test_watch_hears_of_a_crash_at_once():
+    clock = FakeClock()
+    masters = ScriptedMasters(A, B, clock=clock)
+    calls = {"dial": masters.dial, "ping": masters.ping, "watch": masters.watch}
+    with Connector(MasterSelector([A, B], clock=clock), close=masters.close, **calls) as connector:
+        clock.advance(1)
+        masters.crash(A)
+        clock.advance(0.01)
+        assert [link.address for link in connector.links] == [B]
+
+
+def test_so_does_watch_async():
+    async def main():
+        selector = MasterSelector([A, B], clock=clock)
+        async with AsyncConnector(selector, close=masters.close, **calls) as connector:
+            await asyncio.sleep(1)
+            masters.crash(A)
+            await asyncio.sleep(0.01)
+            assert [link.address for link in connector.links] == [B]
+
+    clock = FakeClock()
+    masters = ScriptedMasters(A, B, clock=clock)
+    calls = {"dial": masters.dial_async, "ping": masters.ping_async, "watch": masters.watch_async}
+    clock.run(main())

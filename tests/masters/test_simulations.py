@@ -1,5 +1,6 @@
 """Random faults and whole fleets, on the pure core."""
 
+import itertools
 import random
 from collections import Counter
 
@@ -27,19 +28,29 @@ POLICIES = [
 ]
 
 
-def in_use(agent):
-    return [endpoint.address for endpoint in agent.selector.status().connected]
+FAULTS = ["dead", "hung", "unplugged", "busy"]
+MOVES = (Reason.DNS, Reason.FAILBACK, Reason.NEW_LIST)
+
+
+def random_records(rng, addresses):
+    """No such name, a fixed answer, or a pool that answers with a changing part of itself."""
+    if rng.random() < 0.6:
+        return rng.sample(addresses, rng.randint(0, 3))
+    pool, size = rng.sample(addresses, rng.randint(2, len(addresses))), rng.randint(1, 2)
+    return lambda: rng.sample(pool, size)
 
 
 def upset(agent, rng, addresses, names):
-    """One random fault or repair, among `addresses` and `names` only."""
+    """One random fault, repair or new list."""
     kind = rng.random()
-    if kind < 0.55:
-        agent.world[rng.choice(addresses)] = rng.choice(["up", "up", "dead", "hung", "unplugged"])
+    if kind < 0.5:
+        agent.world[rng.choice(addresses)] = rng.choice(["up", "up", "up", *FAULTS])
+    elif kind < 0.8:
+        agent.dns[rng.choice(names)] = random_records(rng, addresses)
     elif kind < 0.9:
-        agent.dns[rng.choice(names)] = rng.sample(ADDRESSES[:6], rng.randint(0, 3))
-    elif links := [link for link in agent.open if link.endpoint.address in addresses]:
-        agent.selector.report_broken(rng.choice(links))
+        agent.selector.set_masters(rng.sample(names, rng.randint(1, len(names))))
+    elif agent.open:
+        agent.selector.report_broken(rng.choice(agent.open))
 
 
 def assert_events_pair_up(events, most):
@@ -47,15 +58,42 @@ def assert_events_pair_up(events, most):
     for event in events:
         if isinstance(event, Connected):
             current.append(event.link)
-            assert len(current) <= most + (event.reason in (Reason.DNS, Reason.FAILBACK))
+            assert len(current) <= most + (event.reason in MOVES)
         elif isinstance(event, Disconnected):
             current.remove(event.link)
-            assert current or event.reason not in (Reason.DNS, Reason.FAILBACK), "a move left a gap"
+            assert current or event.reason not in MOVES, "a move left a gap"
     assert current == []
 
 
+# The manual's bound, in heartbeats: 4 to give up a silent link, 5 of backoff, a TTL of 2, a head
+# start for each of the 3 masters, and a quarter to connect. A name that is refused costs one more
+# backoff.
+BOUND, WRONG_NAME = 4 + 5 + 2 + 3 / 4 + 1 / 4, 5
+
+
+def hide(agent, rng, steady, name, others):
+    """Make `steady` reachable under `name`, in an awkward way. Returns the extra time allowed."""
+    kind = rng.choice(["crowded", "rotating", "slow", "shared", "vanishing"])
+    agent.world[steady], agent.dns[name] = "up", [*rng.sample(others, 2), steady]
+    if kind == "rotating":
+        answers = itertools.cycle([[others[0]], [others[1]], [steady]])
+        agent.dns[name] = lambda: next(answers)
+        return 2 * agent.ttl  # until an answer has named it
+    if kind == "slow":
+        agent.handshake[steady] = 1.5
+        return 1.5
+    if kind == "shared":
+        agent.dns["alias.test"], agent.certificates[steady] = [steady], name
+        return WRONG_NAME
+    if kind == "vanishing":
+        agent.run(agent.now + 5)  # lookups with the old latency end, and one more is made
+        answers = iter([agent.dns[name]])
+        agent.dns[name] = lambda: next(answers, None)
+    return 0
+
+
 @pytest.mark.parametrize("policy", POLICIES, ids=repr)
-def test_an_agent_ends_up_connected_whenever_some_master_stays_reachable(policy):
+def test_an_agent_is_connected_within_the_bound_whenever_some_master_stays_reachable(policy):
     for seed in range(40):
         rng, addresses, names = random.Random(seed), ADDRESSES[:6], ["a.test", "b.test", "c.test"]
         world = dict.fromkeys(addresses, "up")
@@ -70,18 +108,21 @@ def test_an_agent_ends_up_connected_whenever_some_master_stays_reachable(policy)
         steady, name = rng.choice(addresses), rng.choice(names)
         addresses.remove(steady)
         names.remove(name)
-        world |= {address: rng.choice(["dead", "hung", "unplugged"]) for address in addresses}
-        world[steady], agent.dns[name] = "up", [*rng.sample(addresses, 2), steady]
-        for _ in range(15):
-            agent.dns[rng.choice(names)] = rng.sample(addresses, rng.randint(0, 3))
-            world[rng.choice(addresses)] = rng.choice(["dead", "hung", "unplugged"])
-            agent.run(agent.now + 1)
-        assert in_use(agent) == [steady], f"seed {seed}\n{agent.selector.status()}"
+        agent.selector.set_masters(["alias.test", *rng.sample([name, names[0]], 2)])
+        agent.dns[names[0]] = random_records(rng, addresses)
+        extra = hide(agent, rng, steady, name, addresses)
+        world |= {address: rng.choice(FAULTS) for address in addresses}
+        deadline = agent.now + BOUND + extra
+        while agent.now < deadline:
+            agent.dns[names[0]] = random_records(rng, addresses)
+            world[rng.choice(addresses)] = rng.choice(FAULTS)
+            agent.run(min(agent.now + 1, deadline))
+        assert agent.in_use() == [steady], f"seed {seed}\n{agent.selector.status()}"
 
         agent.selector.stop()
         agent.run(agent.now + 10)
         assert agent.open == []
-        assert_events_pair_up(agent.events, most=3 if isinstance(policy, AllActive) else 1)
+        assert_events_pair_up(agent.events, most=4 if isinstance(policy, AllActive) else 1)
 
 
 def test_many_hanging_addresses_do_not_starve_the_last():
@@ -90,7 +131,7 @@ def test_many_hanging_addresses_do_not_starve_the_last():
     agent.run(100)
     world[ADDRESSES[-1]] = "up"
     agent.run(111)
-    assert in_use(agent) == ADDRESSES[-1:]
+    assert agent.in_use() == ADDRESSES[-1:]
 
 
 @pytest.mark.parametrize("masters", [[A], [A, B]], ids=len)

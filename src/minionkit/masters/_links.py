@@ -60,6 +60,8 @@ class Link:
 class Links:
     """All of a selector's links, at most one to an address. Actions and events go in `steps`."""
 
+    __slots__ = ("_jitter", "_rng", "_running", "_timings", "changed", "histories", "open", "steps")
+
     def __init__(self, timings: Timings, rng: random.Random) -> None:
         self.open: dict[Socket, Link] = {}
         self.histories: defaultdict[Socket, History] = defaultdict(History)

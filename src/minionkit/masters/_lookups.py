@@ -50,8 +50,9 @@ class Lookups:
     def note_failing(self, failing: Collection[Name]) -> None:
         """Take note of the names that are needed, and of which every address has failed."""
         for name in self._directory.names.values():
-            name.early_lookups = (name.early_lookups or 0) if name in failing else None
-        self.reschedule()
+            if (name in failing) != (name.early_lookups is not None):
+                name.early_lookups = 0 if name in failing else None
+                self.reschedule()
 
     def finish(self, lookup: Lookup, answer: Any, error: BaseException | None, now: float) -> None:
         name = self._running.pop(lookup, None)

@@ -89,11 +89,8 @@ class Directory:
         name.first_asked, name.failures, name.failing_since, name.error = None, 0, math.inf, None
         name.samples = name.samples or Samples()
         name.samples.add(values, now, fresh=fresh, in_use=in_use)
-        members = name.samples.members
-        if name.srv:  # the answer goes first, since it has the current priorities and weights
-            self._update(name, (), self._by_preference(dict.fromkeys([*values, *members])))
-        else:
-            self._update(name, members, ())
+        # An SRV answer goes first, since it has the current priorities and weights.
+        self._update(name, [*(values if name.srv else ()), *name.samples.members])
 
     def failed(self, name: Name, error: BaseException, now: float) -> None:
         """Record a failed lookup. What the name stood for becomes a last resort, for a while."""
@@ -102,12 +99,16 @@ class Directory:
         name.failing_since = min(name.failing_since, now)
         if now - name.failing_since >= _LAST_RESORT_SECONDS:
             name.samples = None
-            self._update(name, (), ())
+            self._update(name, ())
+        elif name.samples and name.failures == 1:
+            self._update(name, [*name.targets, *name.samples.last_resorts(now)])
 
-    def _update(self, name: Name, addresses: tuple[str, ...], targets: tuple[Master, ...]) -> None:
-        if addresses != name.addresses:
-            name.addresses, self.changed = addresses, True
-        if _records(targets) != _records(name.targets):
+    def _update(self, name: Name, values: Iterable[Any]) -> None:
+        unique = tuple(dict.fromkeys(values))
+        if not name.srv:
+            self.changed |= unique != name.addresses
+            name.addresses = unique
+        elif _records(targets := self._by_preference(unique)) != _records(name.targets):
             name.targets = targets
             self._expand()
 

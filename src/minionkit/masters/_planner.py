@@ -16,7 +16,8 @@ An example, with masters A and B, failback, and the default timings:
 
 import math
 import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Sequence
 
 import attrs
 
@@ -65,16 +66,16 @@ class Planner:
     follow_dns: bool
     seats: dict[Master | None, Seat] = attrs.Factory(dict)
     listed: Sequence[Endpoint] = ()
-    last_resorts: Sequence[Endpoint] = ()  # those listed that DNS does not confirm at present
+    last_resorts: Container[Master] = ()  # those that DNS does not confirm at present
     waiting: dict[Socket, float] = attrs.Factory(dict)  # when each wanted address may be dialled
     next_plan: float = math.inf
     paused_until: float = -math.inf  # nothing is dialled while the order is being decided
 
     def arrange(self, masters: Sequence[Master]) -> None:
         """Apply a new order of masters, or new addresses."""
-        before = set(self.listed).difference(self.last_resorts)
+        before = self._confirmed()
         self.listed = [e for master in masters for e in self.directory.endpoints(master)]
-        self.last_resorts = tuple(e for e in self.listed if self.directory.is_last_resort(e.master))
+        self.last_resorts = set(filter(self.directory.is_last_resort, masters)) or ()
         for seat in self.seats.values():
             seat.masters = ()
         replacing = any(link.unlisted for link in self.links.open.values())
@@ -85,7 +86,7 @@ class Planner:
             remembered = self._endpoints(seat.masters, last_resorts=True)
             seat.endpoints = remembered | self._endpoints(seat.masters)
             seat.turns = {master: at for master, at in seat.turns.items() if master in masters}
-        self._update_histories(gained=set(self.listed).difference(self.last_resorts, before))
+        self._update_histories(gained=self._confirmed() - before)
         self.links.changed = True
 
     def note_new_list(self) -> None:
@@ -99,17 +100,17 @@ class Planner:
 
     def failing_names(self) -> list[Name]:
         """The names that are needed for a seat, and of which every address has failed."""
-        if not any(history.error is not None for history in self.links.histories.values()):
+        names = [name for name in self.directory.names.values() if name.samples]
+        if not names:
             return []
-        trials = [socket_of(link.endpoint) for link in self.links.open.values() if not link.answers]
-        wanted, failing = {*self.waiting, *trials}, []
-        for name in self.directory.names.values():
-            own = [e for e in self.listed if e.master.host == name.text or e.master in name.targets]
-            sockets = set(map(socket_of, own))
-            failed = all(self.links.histories[socket].error is not None for socket in sockets)
-            if name.samples and sockets and sockets <= wanted and failed:
-                failing.append(name)
-        return failing
+        trials = [socket for socket, link in self.links.open.items() if not link.answers]
+        failed = {s for s in [*self.waiting, *trials] if self.links.histories[s].error is not None}
+        sockets: defaultdict[str, set[Socket]] = defaultdict(set)
+        for endpoint in self.listed if failed else ():
+            sockets[endpoint.master.host].add(socket_of(endpoint))
+        for name in names:
+            sockets[name.text].update(*(sockets[target.host] for target in name.targets))
+        return [name for name in names if sockets[name.text] and sockets[name.text] <= failed]
 
     def plan(self, now: float) -> None:
         self.waiting, self.next_plan = {}, math.inf
@@ -118,6 +119,9 @@ class Planner:
             self._fill(seat, now)
             if key and not seat.masters and not seat.link:
                 del self.seats[key]
+
+    def _confirmed(self) -> set[Endpoint]:
+        return {endpoint for endpoint in self.listed if endpoint.master not in self.last_resorts}
 
     def _update_histories(self, gained: set[Endpoint]) -> None:
         histories = self.links.histories
@@ -145,12 +149,11 @@ class Planner:
             history = self.links.histories[socket]
             if lost.answers > 1 or history.false_starts <= _MAX_FALSE_STARTS:
                 history.tried = -math.inf
-        # So is a probe that hangs on a master which was silent before. The master may be back and
+        # So is an unanswered probe of a master that was silent before. The master may be back and
         # the packets lost, so dial it again, after the other standbys.
         for trial in seat.trials[:]:
             history = self.links.histories[socket_of(trial.endpoint)]
-            hangs = not trial.answers and trial.started + self.timings.head_start < now
-            if hangs and isinstance(history.error, TIMEOUTS):
+            if not trial.answers and isinstance(history.error, TIMEOUTS):
                 self._cancel_trial(seat, trial)
                 history.tried, history.waived = now, True
 
@@ -295,7 +298,7 @@ class Planner:
             self.waiting[socket] = at
             if at <= now:
                 # Whatever has waited longest goes first, or a few that hang could starve the rest.
-                ready[socket] = needs_turn, turn, endpoint in self.last_resorts, history.tried
+                ready[socket] = needs_turn, turn, master in self.last_resorts, history.tried
             elif at < self.next_plan:
                 self.next_plan = at
         if ready:
@@ -313,7 +316,7 @@ class Planner:
         if seat.link and seat.link.master in seat.masters and not self.all_active:
             no_worse = seat.masters[: seat.masters.index(seat.link.master) + 1]
             names = [endpoint for endpoint in names if endpoint.master in no_worse]
-        names.sort(key=lambda endpoint: endpoint in self.last_resorts)
+        names.sort(key=lambda endpoint: endpoint.master in self.last_resorts)
         return names[self.links.histories[socket].turn % len(names)]
 
     def _wait_for_lookups_until(self, seat: Seat, master: Master) -> float:
@@ -323,14 +326,16 @@ class Planner:
         # Without this wait, the quickest lookup would choose the master.
         better = seat.masters[: seat.masters.index(master)]
         names = [self.directory.leading_srv(), *(self.directory.names.get(m.host) for m in better)]
+        if seat.link and seat.link.unlisted:  # any new name may turn out to lead to it
+            names = list(self.directory.names.values())
         asked = [name.first_asked for name in names if name and name.first_asked is not None]
         return max(asked, default=-math.inf) + self.timings.head_start
 
     def _endpoints(self, masters: Sequence[Master], *, last_resorts: bool = False) -> Endpoints:
         """Each address once, under the best of the names that lead to it."""
         found: Endpoints = {}
-        wanted = set(masters)
-        for endpoint in self.listed:
-            if endpoint.master in wanted and (last_resorts or endpoint not in self.last_resorts):
-                found.setdefault(socket_of(endpoint), endpoint)
+        for master in masters:
+            if last_resorts or master not in self.last_resorts:
+                for endpoint in self.directory.endpoints(master):
+                    found.setdefault(socket_of(endpoint), endpoint)
         return found

@@ -28,6 +28,7 @@ _MIN_SETTLED = 16  # equal answers in a row; a pool of two gives that once in 30
 _MAX_RUN = 120
 _ABSENCE = 8  # changes for each member; a fair pool skips one for that long once in 3,000 times
 _MAX_DEPARTED = 64
+_A_MOMENT = 60  # seconds
 
 
 @attrs.define
@@ -35,7 +36,8 @@ class Samples(Generic[T]):
     """The recent answers for one name: its addresses, or its SRV targets."""
 
     _latest: tuple[T, ...] = ()
-    _departed: dict[T, int] = attrs.Factory(dict)  # the change at which each left, oldest first
+    # What has left the answer, oldest first: at which change, and at what time.
+    _departed: dict[T, tuple[int, float]] = attrs.Factory(dict)
     _changes: int = 0
     _evidence: int = 0
     _run: int = 0  # equal answers in a row
@@ -50,11 +52,16 @@ class Samples(Generic[T]):
             return self._latest
         return (*self._latest, *reversed(self._departed))
 
+    def last_resorts(self, now: float) -> tuple[T, ...]:
+        """The members, and then whatever else was in an answer a moment ago."""
+        recent = [each for each, (_, at) in self._departed.items() if now - at <= _A_MOMENT]
+        return tuple(dict.fromkeys([*self.members, *reversed(recent)]))
+
     def add(self, answer: Sequence[T], now: float, *, fresh: bool, in_use: Container[T]) -> None:
         """Record an answer. One that may be a cached copy of the last is not `fresh`."""
         if set(answer) != set(self._latest):
             self._weigh(set(answer))
-            self._note_departures(set(answer), in_use)
+            self._note_departures(set(answer), now, in_use)
             self._latest, self._run = tuple(answer), 1
             self._calm_since, self._calm_answers = now, 0
         elif fresh:
@@ -79,11 +86,11 @@ class Samples(Generic[T]):
         self._evidence = min(self._evidence, _MAX_EVIDENCE)
         self._long_run = max(min(self._run, _MAX_RUN), 0.9 * self._long_run)
 
-    def _note_departures(self, answer: set[T], in_use: Container[T]) -> None:
+    def _note_departures(self, answer: set[T], now: float, in_use: Container[T]) -> None:
         self._changes += 1
-        departed = self._departed | dict.fromkeys(self._latest, self._changes)
+        departed = self._departed | dict.fromkeys(self._latest, (self._changes, now))
         oldest = self._changes - _ABSENCE * len(departed.keys() | answer)
-        kept = [each for each, at in departed.items() if at > oldest and each not in answer]
+        kept = [each for each, (at, _) in departed.items() if at > oldest and each not in answer]
         # Lack of room is no reason to move a link.
         kept = [each for each in kept[:-_MAX_DEPARTED] if each in in_use] + kept[-_MAX_DEPARTED:]
         self._departed = {each: departed[each] for each in kept}

@@ -4,6 +4,18 @@ from minionkit import _checks
 
 
 class Timings:
+    __slots__ = (
+        "connect_timeout",
+        "first_backoff",
+        "head_start",
+        "heartbeat",
+        "max_backoff",
+        "misses",
+        "probe_interval",
+        "probes",
+        "spread",
+    )
+
     def __init__(
         self,
         *,

@@ -1,0 +1,315 @@
+"""Hooks, policies and resolvers that block or raise, and forks, signals and other threads."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from minionkit.masters import (
+    AttemptFailed,
+    Dial,
+    Disconnected,
+    Lookup,
+    MasterSelector,
+    Reason,
+    RetryAfter,
+)
+from minionkit.resolver import Answer, SrvTarget
+from minionkit.testing import FakeClock, ScriptedMasters, ScriptedResolver
+from tests.masters.test_drivers import FOR_EVER, A, B, app, errors, play  # noqa: F401
+from tests.masters.test_selector import Custom
+
+# ruff: noqa: F811
+
+
+class UnprintableError(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize("call", ["dial", "ping", "watch"])
+@pytest.mark.parametrize("kind", [SystemExit, GeneratorExit, BaseException, UnprintableError])
+def test_a_call_may_raise_anything(app, play, call, kind):
+    def story():
+        yield 0.2
+        assert app.in_use() == [B]
+        assert kind.__name__ in str(app.connector.status())
+
+    app.delays |= {("watch", A): 0.1, ("watch", B): 1}
+    app.outcomes[call, A] = kind()
+    play(story())
+
+
+@pytest.mark.parametrize("call", ["dial", "ping", "watch"])
+def test_any_call_may_send_the_agent_away(app, play, call, caplog):
+    def story():
+        yield 0.2
+        app.outcomes.clear()
+        app.delays.clear()
+        app.delays["watch", A] = 100
+        yield 19.7
+        assert app.in_use() == []
+        yield 4.3
+        assert app.in_use() == [A]
+
+    app.delays["watch", A] = 0.1
+    app.outcomes[call, A] = RetryAfter(20)
+    play(story(), [A])
+    assert errors(caplog) == []
+
+
+def test_ctrl_c_in_an_async_call_is_not_swallowed(app):
+    app.outcomes["dial", A] = KeyboardInterrupt()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            app.with_asyncio([1], [A])
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def test_dials_that_never_return_are_bounded_for_a_name_with_endless_addresses():
+    clock, dials = FakeClock(), 0
+    selector = MasterSelector("m.test", clock=clock)
+    for n in range(300):
+        for step in selector.due():
+            dials += isinstance(step, Dial)
+            if isinstance(step, Lookup):
+                selector.finish(step, Answer((f"2001:db8::{n:x}",), 1))
+        clock.advance(1)
+    assert dials == 128
+
+
+def test_on_event_may_exit(app, play, caplog):
+    app.on_event = lambda event: sys.exit()
+    play([1])
+    assert [record.exc_info[0] for record in errors(caplog)] == [SystemExit] * 2
+
+
+def test_a_blocked_on_event_stops_neither_reconnecting_nor_closing(app, caplog):
+    def on_event(event):
+        app.on_event = app.events.append
+        app.clock.sleep(FOR_EVER)
+
+    def story():
+        threads = threading.active_count()
+        for _ in range(30):
+            app.connector.report_broken(app.connector.wait(0.5))
+
+            yield 1.5
+        assert threading.active_count() <= threads + 4
+        app.connector.stop()
+        assert len(app.closed) == len(app.opened) > 30
+
+    app.on_event = on_event
+    app.with_threads(story(), [A])
+    assert caplog.text.count("on_event has not returned") == 1
+
+
+def test_watches_that_never_end_do_not_pile_up(app, monkeypatch):
+    def story():
+        yield 100
+        assert len(app.running) == 5
+        assert "5 calls of watch have not returned" in str(app.connector.status())
+
+    monkeypatch.setattr("minionkit.masters._connector.MAX_CALLS_PER_MASTER", 5)
+    app.delays["watch", A], app.outcomes["ping", A] = FOR_EVER, EOFError()
+    app.with_threads(story(), [A])
+
+
+@pytest.fixture(params=["threads", "asyncio"])
+def run(request):
+    """Play a story, a function of the connector, against scripted masters."""
+
+    def threads(selector, story, **options):
+        with masters.connector(selector, **options) as connector:
+            for seconds in story(connector):
+                clock.advance(seconds)
+        clock.advance(2 * FOR_EVER)
+
+    async def main(selector, story, **options):
+        async with masters.async_connector(selector, **options) as connector:
+            for seconds in story(connector):
+                await asyncio.sleep(seconds)
+        await asyncio.sleep(2 * FOR_EVER)
+
+    def run(*args, **options):
+        if request.param == "threads":
+            threads(*args, **options)
+        else:
+            clock.run(main(*args, **options))
+
+    run.clock = clock = FakeClock()
+    run.masters = masters = ScriptedMasters(A, B, clock=clock)
+    return run
+
+
+def addresses(connector):
+    return [link.address for link in connector.links]
+
+
+class OwnResolver:
+    """Has only `resolve` and `resolve_async`. It gives `answers` in turn, and then the last."""
+
+    def __init__(self, clock, *answers):
+        self.clock, self.answers = clock, list(answers)
+
+    def next(self):
+        answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+    def resolve(self, name):
+        return self.clock.sleep(FOR_EVER) if (answer := self.next()) == "hang" else answer
+
+    async def resolve_async(self, name):
+        return await asyncio.sleep(FOR_EVER) if (answer := self.next()) == "hang" else answer
+
+
+@pytest.mark.parametrize("first", ["hang", None, Answer((), 1), SystemExit()], ids=repr)
+def test_a_resolver_that_misbehaves_is_reported_and_asked_again(run, first):
+    def story(connector):
+        yield 31
+        assert addresses(connector) == [A]
+
+    events, resolver = [], OwnResolver(run.clock, first, Answer((A,), 300))
+    run(MasterSelector("m.test", clock=run.clock), story, resolver=resolver, on_event=events.append)
+    assert [type(event) for event in events].count(AttemptFailed) == 1
+
+
+def test_a_resolver_without_expire_is_asked_early_too(run):
+    def story(connector):
+        yield 5
+        run.masters.crash(A)
+        yield 2
+        assert addresses(connector) == [B]
+
+    resolver = OwnResolver(run.clock, Answer((A,), 300), Answer((B,), 300))
+    run(MasterSelector("m.test", clock=run.clock), story, resolver=resolver)
+
+
+@pytest.mark.parametrize(
+    ("fault", "master", "message"),
+    [("none", B, ""), ("hang", A, "policy has not returned"), ("exit", A, "policy failed")],
+)
+def test_a_policy_that_misbehaves_is_replaced_by_the_order_listed(
+    run, fault, master, message, caplog
+):
+    def choose(masters):
+        if fault == "exit":
+            sys.exit()
+        run.clock.sleep(FOR_EVER if fault == "hang" else 0.5)
+        return masters[::-1]
+
+    def story(connector):
+        yield 2.1
+        assert addresses(connector) == [master]
+
+    resolver = ScriptedResolver(clock=run.clock)
+    resolver.set_srv("_s._tcp.test", SrvTarget("a.test", 1, 1), SrvTarget("b.test", 1, 2))
+    resolver.set("a.test", A)
+    resolver.set("b.test", B)
+    selector = MasterSelector("_s._tcp.test", policy=Custom(choose), clock=run.clock)
+    run(selector, story, resolver=resolver)
+    assert message in caplog.text
+
+
+def test_set_masters_from_another_thread(run):
+    def story(connector):
+        yield 1
+        thread = threading.Thread(target=connector.set_masters, args=([B],))
+        thread.start()
+        thread.join()
+        yield 0.01
+        assert addresses(connector) == [B]
+
+    events = []
+    run(MasterSelector(A, clock=run.clock), story, on_event=events.append)
+    assert next(e for e in events if isinstance(e, Disconnected)).reason is Reason.NEW_LIST
+
+
+def test_the_asyncio_connector_can_be_stopped_from_another_thread():
+    async def main():
+        selector = MasterSelector(A, clock=time)
+        connector = masters.async_connector(selector)
+        await connector.start()
+        await connector.wait(10)
+        await asyncio.to_thread(asyncio.run, connector.stop())
+        assert masters.links == []
+
+    masters = ScriptedMasters(A, clock=time)
+    asyncio.run(main(), debug=True)  # debug mode refuses calls from the wrong thread
+
+
+PRELUDE = """
+import asyncio, itertools, os, signal, sys
+from minionkit import UsageError
+from minionkit.masters import AsyncConnector, Connector, MasterSelector
+
+def close(link):
+    os.write(1, b"closed in parent\\n" if os.getpid() == parent else b"closed in child\\n")
+
+parent = os.getpid()
+calls = {"dial": lambda endpoint, t: endpoint.address, "ping": lambda link, t: None, "close": close}
+"""
+SIGNALS = """
+lists = itertools.cycle([["192.0.2.1"], ["192.0.2.1", "192.0.2.2"]])
+count = itertools.count()
+
+def handler(*_):
+    connector.set_masters(next(lists))
+    if next(count) < 500:
+        signal.setitimer(signal.ITIMER_REAL, 0.0002)
+    else:
+        connector.stop()
+
+with Connector(MasterSelector("192.0.2.1"), **calls) as connector:
+    connector.wait(20)
+    signal.signal(signal.SIGALRM, handler)
+    handler()
+    while connector.links:
+        connector.status()
+        connector.report_broken(None)
+"""
+FORK = """
+with Connector(MasterSelector("192.0.2.1"), **calls) as connector:
+    connector.wait(20)
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0 and connector.links
+    else:
+        assert connector.links == ()
+        try:
+            connector.wait()
+        except UsageError as error:
+            assert "fork" in str(error)
+"""
+ASYNC_FORK = """
+async def call(*args):
+    return "link"
+
+connector = AsyncConnector(MasterSelector("192.0.2.1"), dial=call, ping=call, close=close)
+loop = asyncio.new_event_loop()
+loop.run_until_complete(connector.start())
+loop.run_until_complete(connector.wait(20))
+if not (child := os.fork()):
+    asyncio.run(connector.stop())
+    os._exit(len(connector.links))
+assert os.waitpid(child, 0)[1] == 0
+loop.run_until_complete(connector.stop())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork") or not hasattr(signal, "SIGALRM"), reason="POSIX only")
+@pytest.mark.parametrize(
+    "script", [SIGNALS, FORK, ASYNC_FORK], ids=["signals", "fork", "async fork"]
+)
+def test_signals_and_forks_leave_one_link_that_is_closed_once(script):
+    command = [sys.executable, "-c", PRELUDE + script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (0, "closed in parent\n"), done.stderr
