@@ -127,8 +127,8 @@ class Links:
 
     def tick(self, now: float) -> None:
         for link in [link for link in self.open.values() if link.deadline <= now]:
-            grace = self._timings.grace(late=now - link.deadline)
-            if grace and link.unanswered and not link.extended:
+            may_extend = link.unanswered and not link.extended
+            if may_extend and (grace := self._timings.grace(late=now - link.deadline)):
                 self._extend(link, now, grace)
             else:
                 self._heartbeat(link, now)
@@ -207,7 +207,8 @@ class Links:
             link.first_answer_at = now
         if link.answers == 1 or link.extended:
             link.deadline = now + self._timings.heartbeat
-        self.histories[socket_of(link.endpoint)].answered(link.answers)
+        if link.answers <= 2:  # later answers tell the history nothing new
+            self.histories[socket_of(link.endpoint)].answered(link.answers)
         if link.reason is None:
             self.changed = True
 
