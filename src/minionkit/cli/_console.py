@@ -1,4 +1,4 @@
-"""All output passes through here, so that none of it can harm a terminal or raise."""
+"""Prints all output, with control characters escaped and write errors caught."""
 
 import errno
 import json

@@ -87,14 +87,14 @@ def _explaining_errors(path: str) -> Iterator[None]:
 
 
 def _as_in_other_files(found: Problem) -> Problem:
-    """A store only warns of a job in the wrong place, but the command fails on it in any file."""
+    """Make an error of a store's warning about a misplaced job, as it is in any other file."""
     if found.code == "misplaced-job":
         return attrs.evolve(found, severity="error", code="outside-schedule")
     return found
 
 
 def _has_good_copy(path: str) -> bool:
-    """Tell whether a store keeps this file, however little is left of it."""
+    """Tell whether a store has a last good copy of this file, even if the file is damaged."""
     try:
         return path != STDIN and ScheduleStore(path).has_good_copy()
     except MinionkitError:

@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parse(argv: Sequence[str] | None, out: Console, err: Console) -> Namespace:
-    """What argparse prints goes through the consoles too, or a closed pipe could raise."""
+    """Parse the arguments. argparse prints through the consoles, or a closed pipe could raise."""
     said, complained = io.StringIO(), io.StringIO()
     try:
         with redirect_stdout(said), redirect_stderr(complained):

@@ -69,15 +69,20 @@ class ConfigFolder:
         layer = _Layer()
         for path in self._matches(patterns, parent):
             later = self._read(path)
+            if layer.entries is not None:
+                # Salt adds these before it reads the file's own includes, so they outlast those.
+                self._add(layer, later)
+                later.entries = None
             self._replace(later, self._include(self.documents[path].value.get("include"), path))
             layer.options = _merged(layer.options, later.options)
-            if later.entries is not None:
-                earlier = layer.entries or {}
-                self._hide(
-                    {name: earlier[name] for name in later.entries if name in earlier}, later
-                )
-                layer.entries, layer.source = earlier | later.entries, later.source
+            self._add(layer, later)
         return layer
+
+    def _add(self, layer: _Layer, later: _Layer) -> None:
+        if later.entries is not None:
+            earlier = layer.entries or {}
+            self._hide({name: earlier[name] for name in later.entries if name in earlier}, later)
+            layer.entries, layer.source = earlier | later.entries, later.source
 
     def _replace(self, layer: _Layer, later: _Layer) -> None:
         layer.options |= later.options

@@ -61,7 +61,7 @@ def check_section(section: Section, functions: Any, whens: Mapping[str, Any]) ->
 
 
 def may_hold_jinja(text: str) -> bool:
-    """A quick test of raw text, which spares most files the search for Jinja."""
+    """Test raw text quickly, so that most files need no search for Jinja."""
     return "{{" in text or "{%" in text
 
 
@@ -127,7 +127,7 @@ def _is_split_text(value: object) -> bool:
 
 
 def _keys_with_jinja(name: Any, spec: Any) -> list[str | None]:
-    """None stands for the name. Arguments are left out, since a template may be meant as data."""
+    """Return the keys with Jinja, and None for the name. In arguments it may be meant as data."""
     values = {None: name}
     if isinstance(spec, dict):
         values |= {k: v for k, v in spec.items() if k in KNOWN and k not in DATA_KEYS}

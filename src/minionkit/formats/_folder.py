@@ -13,9 +13,9 @@ from minionkit.formats._config_folder import ConfigFolder, Hidden, read_mapping
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import MISSPELT_SCHEDULE, aliases_in
 from minionkit.formats._load import ScheduleFile, by_line, main_file_of, read_bytes
-from minionkit.formats._section import problem
+from minionkit.formats._section import as_text, problem
 from minionkit.formats._templates import not_checked
-from minionkit.formats._yaml.decode import MAX_BYTES
+from minionkit.formats._yaml.decode import MAX_BYTES, check_size
 from minionkit.jobs import Problem, parse_schedule
 from minionkit.jobs._internal import INTERNAL_PREFIX, Functions, Severity, check_options
 
@@ -153,16 +153,18 @@ class _Folder:
         """Return a file's ASCII characters, in any Unicode encoding, without comment lines."""
         try:
             data = read_bytes(path)
+            if len(data) > MAX_BYTES and not self._is_read_by_salt(path):
+                return ""
+            check_size(data)
         except FormatError as error:
             severity: Severity = "error" if self._is_read_by_salt(path) else "warning"
             found = attrs.evolve(error.as_problem(), severity=severity)
             self._unreadable.append(CheckedFile(self._label(path), (found,)))
             return ""
-        if len(data) > MAX_BYTES and not self._is_read_by_salt(path):
-            return ""
+        if path.name == "_schedule.conf":
+            return "schedule:"  # even if it is cut short or full of zeros
         text = data.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
-        # A store's file that is cut short, or full of zeros, is a damaged schedule all the same.
-        return "schedule:" if data and path.name == "_schedule.conf" else _COMMENT.sub("", text)
+        return _COMMENT.sub("", text)
 
     def _may_hold_schedule(self, path: Path, text: str) -> bool:
         has_job = _FUNCTION_KEY.search(text) is not None
@@ -198,6 +200,14 @@ class _Folder:
             problems = tuple(p for p in problems if p not in jinja and p.job not in unread)
             problems += (not_checked("note", label, jinja[0].line if jinja else 1, is_read=True),)
         if config:
+            if self._salt:  # Salt cannot fail on an entry that it never sees
+                unseen = {as_text(each.name) for each in config.hidden.get(path, ())}
+                problems = tuple(
+                    attrs.evolve(p, severity="warning")
+                    if p.job in unseen and p.severity == "error"
+                    else p
+                    for p in problems
+                )
             problems += (*self._hidden(path, config), *config.notes.get(path, ()))
         return CheckedFile(label, by_line(problems), file, is_template)
 
@@ -231,18 +241,19 @@ class _Folder:
 
     def _refused(self, path: Path, error: FormatError) -> CheckedFile | None:
         label = self._label(path)
-        if error.code == "unrendered-jinja" and self._is_source(path):
-            failures = (
+        has_jinja = error.code == "unrendered-jinja" and self._is_source(path)
+        if has_jinja or path.suffix in (".jinja", ".j2"):
+            verdict = (
                 ScheduleFile(path).salt_problems() if self._salt and path.suffix == ".sls" else ()
             )
-            errors = tuple(each for each in failures if each.severity == "error")
+            errors = tuple(each for each in verdict if each.severity == "error")
             note = not_checked("note", label, error.line, is_read=False)
             return CheckedFile(label, errors or (note,), is_template=True)
-        if path.suffix in (".jinja", ".j2"):
-            note = not_checked("note", label, error.line, is_read=False)
-            return CheckedFile(label, (note,), is_template=True)
-        if error.code == "no-schedule" and not self._is_read_by_salt(path):
-            return None  # another program's file, with a `schedule` key of its own
+        if not self._is_read_by_salt(path):
+            text = self._text(path)
+            has_our_shape = "schedule" in _TOP_KEY.findall(text) or _STATE.search(text)
+            if error.code == "no-schedule" or not has_our_shape:
+                return None  # another program's file, with a `schedule` key of its own
         return CheckedFile(label, (error.as_problem(),))
 
     def _hidden(self, path: Path, config: ConfigFolder) -> Iterator[Problem]:

@@ -97,7 +97,7 @@ def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
 
 
 def _nested(item: dict[Any, Any], state: _SaltState) -> dict[Any, Any]:
-    """Keys indented two spaces under `- splay:` stand beside it in YAML, but are meant for it."""
+    """Move keys under `- splay:` that YAML put beside it, because they are indented too little."""
     key = next(iter(item), None)
     if len(item) < 2 or item[key] is not None or key not in _TAKES_MAPPING:
         return item
@@ -129,7 +129,7 @@ def _extend(
 
 
 def _limit_names(states: list[_SaltState], document: YamlDocument) -> None:
-    """`names` repeats a state's arguments, and so can multiply a file as aliases do."""
+    """Refuse a file that `names`, which repeats a state's arguments, makes too large."""
     size = 0
     for state in states:
         names = state.arguments.get("names", (None,))[0]

@@ -150,5 +150,5 @@ def remark(code: str, key: Any, message: str, hint: str) -> Problem:
 
 
 def is_job(value: Any) -> bool:
-    """Tell whether `value` can hardly be anything but a job."""
+    """Tell whether `value` has both a function and a trigger, and so is surely a job."""
     return looks_like_job(value) and any(key in value for key in (*TRIGGER_KEYS, "run_on_start"))

@@ -15,8 +15,8 @@ from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import SETTINGS, looks_like_job
 
-# Text cut at the end of a line is still valid YAML. So a store's first line promises its last, and
-# both are comments: a program that rewrites the file drops the two together.
+# Text cut at the end of a line is still valid YAML. So a file with a store's first line must also
+# have its last. Both are comments, so a program that rewrites the file drops the two together.
 STORE_HEAD = '# minionkit schedule. You may edit it, but keep the "# end" line.'
 STORE_END = "# end"
 
@@ -129,7 +129,7 @@ def _listings(
 
 
 def _is_from_salt(section: Section) -> bool:
-    """Salt gives `enabled` to each job that it lists, and `__sls__` to each state that it shows."""
+    """Tell whether Salt printed this. It adds `enabled` to each job and `__sls__` to each state."""
     if section.minion == "local" or section.outer_line or section.shape is Shape.FORMULA:
         return True
     if section.shape is Shape.STATES:
@@ -185,7 +185,7 @@ def _is_listing_text(value: Any) -> bool:
 
 
 def _from_text(text: str, minion: Any, line: int | None) -> Section:
-    """By default `schedule.list` returns YAML in a string."""
+    """Read a listing that is YAML in a string, as `schedule.list` returns by default."""
     try:
         inner = read_text(text, embedded=True)
         section = _under_key(inner, inner.value, (), Shape.LISTING)
@@ -198,7 +198,7 @@ def _from_text(text: str, minion: Any, line: int | None) -> Section:
 
 
 def _store_problems(document: YamlDocument) -> Iterator[Problem]:
-    """Tell what `load_schedule` lacks of a store's file."""
+    """Report the parts of a store's file that `load_schedule` leaves out, and a missing end."""
     own = document.value["minionkit"] if document.is_store else {}
     if own.get("sources") or own.keys() - {"version", "paused", "sources"}:
         message = "the jobs and pauses of other sources, under 'minionkit:', are left out"

@@ -217,4 +217,5 @@ def explicit_times(entries: Any) -> list[datetime] | None:
         strptime(each.get("time"), each.get("time_fmt")) if isinstance(each, dict) else each
         for each in entries
     ]
-    return times if all(isinstance(time, datetime) and not time.tzinfo for time in times) else None  # type: ignore[return-value]
+    local = [time for time in times if isinstance(time, datetime) and not time.tzinfo]
+    return local if len(local) == len(times) else None

@@ -1,5 +1,6 @@
 """Finds what stops Salt 3008.4 from compiling a file of states, in any state of the file."""
 
+import graphlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ _REQUISITES = {
 
 def compile_failures(section: Section) -> Iterator[Problem]:
     """Yield an error for each fault. One is enough for Salt to apply none of the states."""
-    for cause, hint, path in _file(section.holder):
+    for cause, hint, path in [*_file(section.holder)] or _cycle(section.holder):
         message = f"Salt cannot compile the file, because {cause}"
         line = section.document.line(*section.path, *path)
         yield problem("error", "salt-state", message, hint, line=line)
@@ -76,6 +77,31 @@ def _arguments(arguments: list[Any], path: KeyPath) -> Iterator[_Fault]:
             yield f"'{key}' is malformed", "write each entry as '- ID' or '- module: ID'", where
     if not has_function:
         yield f"{quoted(path[-1])} names no function", "write it as 'module.function'", path
+
+
+def _cycle(states: dict[Any, Any]) -> Iterator[_Fault]:
+    """Find well-formed states that wait for one another. A requisite names an ID or a `name`."""
+    named: dict[tuple[str, Any], list[KeyPath]] = {}
+    wanted: dict[KeyPath, list[tuple[str, Any]]] = {}
+    for name, body in states.items():
+        for key, items in body.items() if isinstance(body, dict) and name != "extend" else ():
+            if isinstance(items, list) and not str(key).startswith("__"):
+                given = {k: v for item in items if isinstance(item, dict) for k, v in item.items()}
+                for target in {name, str(given.get("name", name))}:
+                    for module in ("id", str(key).partition(".")[0]):
+                        named.setdefault((module, target), []).append((name, key))
+                wanted[name, key] = [
+                    ("id", entry) if isinstance(entry, str) else next(iter(entry.items()))
+                    for kind in ("require", "watch", "onchanges")
+                    if isinstance(given.get(kind), list)
+                    for entry in filter(_is_requisite, given[kind])
+                ]
+    graph = {path: [x for each in wanted[path] for x in named.get(each, ())] for path in wanted}
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        path = error.args[1][0]
+        yield f"the requisites of {quoted(path[0])} lead back to it", "remove one of them", path
 
 
 def _is_requisite(entry: object) -> bool:

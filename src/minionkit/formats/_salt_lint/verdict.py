@@ -30,7 +30,7 @@ from minionkit.formats._salt_lint.times import time_quirks
 from minionkit.formats._section import Section, Shape, as_text, fails
 from minionkit.formats._yaml.builder import Unquoted
 from minionkit.jobs import Problem, Schedule
-from minionkit.jobs._internal import SETTINGS
+from minionkit.jobs._internal import SETTINGS, Severity
 
 # These say how we read the file, and nothing about Salt.
 _REMARKS = ("several-minions", "extends-elsewhere")
@@ -52,19 +52,19 @@ def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterato
         yield attrs.evolve(found, line=section.document.line(*section.path))
     for name in section.specs:
         own = ours.pop(as_text(name), [])
+        if section.is_template and any(each.code == "unrendered-jinja" for each in own):
+            yield from (each for each in own if each.code == "unrendered-jinja")
+            continue  # Salt sees other values than these
         if name in SETTINGS:
             failures = list(_setting_failures(name, section.as_salt_reads(name)))
             quirks = list(setting_quirks(name, section, schedule.settings))
         else:
             causes[name] += section.states[name].quirks if name in section.states else []
-            failures = _failures(section, name, host)
-            quirks = _quirks(section, name, schedule, host)
-            if not failures and (subject := _subject(section, name, schedule, host)):
-                failures = [_as(each, "error") for each in own if _never_runs(each, subject)]
+            failures, quirks = _failures(section, name, host), []
+            if subject := _subject(section, name, schedule, host):
+                quirks = _quirks(section, name, subject)
+                failures += [_as(each, "error") for each in own if _never_runs(each, subject)]
                 own = [each for each in own if not _never_runs(each, subject)]
-        if any(each.code == "unrendered-jinja" for each in own) and section.is_template:
-            yield from (each for each in own if each.code == "unrendered-jinja")
-            continue  # Salt sees other values than these
         own, added = _weigh(own, failures, causes[name], quirks)
         yield from own
         for found in dict.fromkeys(added):
@@ -117,7 +117,7 @@ def _weigh(
     return own, [each for each in added if each.key not in refused]
 
 
-def _as(found: Problem, severity: Any) -> Problem:
+def _as(found: Problem, severity: Severity) -> Problem:
     return attrs.evolve(found, severity=severity)
 
 
@@ -153,9 +153,7 @@ def _subject(section: Section, name: Any, schedule: Schedule, host: Host) -> Sub
     return Subject(spec, schedule.jobs[name], schedule.settings, host)
 
 
-def _quirks(section: Section, name: Any, schedule: Schedule, host: Host) -> list[Problem]:
-    if not (subject := _subject(section, name, schedule, host)):
-        return []
+def _quirks(section: Section, name: Any, subject: Subject) -> list[Problem]:
     if section.shape is Shape.STATES:
         lost_keys = state_quirks(section.specs[name])
     else:

@@ -1,4 +1,4 @@
-"""From a file to its text, in whichever Unicode encoding an editor or a shell saved it."""
+"""Reads a file's bytes, and decodes them from any Unicode encoding."""
 
 import io
 import json
@@ -25,10 +25,15 @@ def read_bounded(stream: IO[bytes]) -> bytes:
     return b"".join(chunks)
 
 
-def decode(data: bytes) -> tuple[str, str]:
-    """Return the text, with plain line ends, and its encoding. A legacy code page is refused."""
+def check_size(data: bytes) -> None:
+    """Refuse a file that passes the limit on size."""
     if len(data) > MAX_BYTES:
         raise too_large(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """Return the text, with plain line ends, and its encoding. A legacy code page is refused."""
+    check_size(data)
     encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte order mark
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
@@ -40,4 +45,4 @@ def decode(data: bytes) -> tuple[str, str]:
             code="bad-encoding",
             line=len(re.split(r"\r\n?|\n", before)),
         ) from None
-    return text.lstrip("\ufeff"), encoding  # converting a file can leave it with two positions
+    return text.lstrip("\ufeff"), encoding  # converting a file can leave it with two marks

@@ -65,7 +65,7 @@ def explain(error: yaml.YAMLError, text: str) -> FormatError:
     first = min(opened.line + 1, line) if opened else line
     character = lines[line - 1][mark.column :][:1] if mark else ""
     return (
-        _foreign_text(text)
+        _not_yaml_at_all(text)
         or find_jinja(text, first, line)
         or _path_before_quote(lines[:line])
         or _bad_character(problem, context, character, lines[line - 1], line)
@@ -94,7 +94,7 @@ def _without_quotes(line: str) -> str:
     return re.sub(r"""'[^']*'|"[^"]*"|(?<!\S)#.*""", "''", line)
 
 
-def _foreign_text(text: str) -> FormatError | None:
+def _not_yaml_at_all(text: str) -> FormatError | None:
     if found := _CONFLICT.search(text):
         message, hint = "the file holds the markers of a merge conflict", "resolve the conflict"
     elif found := _NESTED_OUTPUT.search(text):
@@ -113,7 +113,7 @@ def _foreign_text(text: str) -> FormatError | None:
 
 
 def _path_before_quote(lines: list[str]) -> FormatError | None:
-    """A path's last backslash escapes the closing quote, and the parser stops much later."""
+    """Find a path whose last backslash escapes its closing quote. The parser stops much later."""
     for number, content in enumerate(lines, 1):
         if _PATH_BEFORE_QUOTE.search(content):
             message = "a backslash at the end of a path escapes the closing double quote"

@@ -1,0 +1,203 @@
+"""`check` on whole folders, and its options for a CI."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from minionkit.formats import _folder
+from minionkit.store import ScheduleStore
+
+PING = "{function: test.ping, hours: 1}"
+GOOD, BAD = f"schedule:\n  a: {PING}\n", "schedule:\n  a: {function: test.ping, hours: 1h}\n"
+TEMPLATE = "j:\n  schedule.present:\n    - function: test.ping\n    - hours: {{ n }}\n"
+TEA = "schedule:\n  t: {function: test.ping, when: tea}\n"
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs symlinks and named pipes")
+
+
+@pytest.fixture
+def check(run):
+    """Write the files under `top`, and return the exit code and each problem of the folder."""
+
+    def check(files, *options, folder="top"):
+        for name, text in files.items():
+            (path := Path("top", name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode() if isinstance(text, str) else text)
+        result = run("check", "--json", *options, folder)
+        return result.code, [
+            (Path(each["file"]).relative_to("top").as_posix(), p["severity"], p["code"])
+            for each in result.json["files"]
+            for p in each["problems"] + each["notes"]
+        ]
+
+    return check
+
+
+def test_it_finds_schedules_and_is_quiet_about_the_rest(check):
+    files = {
+        "pillar/bad.sls": BAD,
+        "pillar/windows.yaml": BAD.encode("utf-16"),
+        "pillar/misspelt.sls": GOOD.replace("schedule", "schedules"),
+        "pillar/app.sls": f"app:\n  schedule:\n    a: {PING}\n",
+        "salt/cron.sls": "schedule:\n  cron.present:\n    - minute: 5\n",
+        "salt/web.sls": "{% if x %}\n# schedule.present\nweb: pkg.installed\n{% endif %}\n",
+        "salt/binary.sls": bytes(range(256)),
+        "renovate.json": '{"schedule": ["weekly"]}',
+        "other.yml": "schedule: daily\nfunction: x\n",
+        "cluster.yaml": "a: 1\n---\nspec:\n  schedule: x\n  function: y\n",
+        ".git/old.sls": BAD,
+        "README.md": BAD,
+    }
+    assert check(files, "--salt") == (
+        1,
+        [
+            ("pillar/bad.sls", "error", "bad-interval"),
+            ("pillar/misspelt.sls", "warning", "outside-schedule"),
+            ("pillar/windows.yaml", "error", "salt-file"),
+            ("pillar/windows.yaml", "error", "bad-interval"),
+        ],
+    )
+
+
+@pytest.mark.parametrize("options", [(), ("--salt",)])
+def test_a_template_is_listed_with_its_command_and_fails_nothing(check, run, options):
+    files = {"srv/top.sls": "", "srv/web/jobs/init.sls": TEMPLATE, "srv/a.sls": GOOD}
+    found = [("srv/web/jobs/init.sls", "note", "unrendered-jinja")]
+    assert check(files, "--strict", *options) == (0, found)
+    out = run("check", *options, "top").out
+    assert "'salt-call minionkit.check_sls web.jobs'" in out
+    assert out.endswith("No problems in 1 file; 1 valid job; 1 template not checked.\n")
+
+
+def test_a_template_that_is_named_does_not_pass_unnoticed(run):
+    Path("jobs.sls").write_text(TEMPLATE)
+    assert run("check", "jobs.sls").code == 1
+    assert run("check", "--salt", "--strict", "jobs.sls").code == 1
+    result = run("check", "--salt", "--json", "jobs.sls")
+    assert (result.code, result.json["not_checked"]) == (0, ["jobs.sls"])
+
+
+def test_jinja_in_config_is_an_error_unless_it_is_among_states(check):
+    files = {"minion.d/a.conf": "schedule: {{ jobs }}\n"}
+    assert check(files, "--salt") == (1, [("minion.d/a.conf", "error", "unrendered-jinja")])
+    assert check({"init.sls": ""}, "--salt")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "aliases",
+    [
+        {"minion.d/z.conf": "grains: {whens: {tea: 4pm}}"},
+        {"minion": "grains: {whens: {tea: 4pm}}"},
+        {"grains": "whens: {tea: 4pm}"},
+        {"pillar/times.sls": "whens: {tea: 4pm}"},
+    ],
+)
+def test_aliases_from_another_file_count(check, aliases):
+    assert check({"minion.d/a.conf": TEA})[0] == 1
+    assert check(aliases, "--salt", "--strict") == (0, [])
+
+
+def test_salt_does_not_look_for_aliases_at_the_top_of_config(check):
+    files = {"minion.d/a.conf": TEA, "minion.d/z.conf": "whens: {tea: 4pm}"}
+    assert check(files) == (0, [])
+    assert check({}, "--salt") == (0, [("minion.d/a.conf", "warning", "salt-time")])
+
+
+def test_a_job_that_a_later_file_hides_is_reported(check):
+    files = {
+        "minion": f"include: [minion, /elsewhere/*.conf]\nschedule: {{main: {PING}}}",
+        "minion.d/A.conf": f"schedule: {{a: {PING}, saved: {PING}}}",
+        "minion.d/_schedule.conf": "schedule: {saved: {function: test.ping, hours: 1, run: true}}",
+        "minion.d/b.conf": "schedule: {a: {function: test.ping, days: 1}}",
+    }
+    found = [
+        ("minion", "error", "shadowed"),
+        ("minion", "note", "includes-elsewhere"),
+        ("minion.d/A.conf", "warning", "shadowed"),
+    ]
+    assert check(files, "--salt") == (1, found)
+    assert check({}, "--salt", folder="top/minion.d") == (0, found[2:])
+
+
+def test_salt_does_not_fail_on_a_job_that_it_never_sees(check):
+    code, found = check({"minion.d/a.conf": BAD, "minion.d/b.conf": GOOD}, "--salt")
+    assert (code, {each[2] for each in found}) == (0, {"bad-interval", "shadowed"})
+
+
+def test_a_master_polls_once_a_minute_and_calls_runners(check):
+    Path("functions.txt").write_text("test.ping\n")
+    files = {"master.d/a.conf": "schedule: {a: {function: manage.up, when: 5am}}"}
+    found = [("master.d/a.conf", "warning", "salt-loop-interval")]
+    assert check(files, "--salt", "--functions", "functions.txt") == (0, found)
+
+
+def test_a_store_in_a_folder_is_read_whole(check):
+    Path("top/minion.d").mkdir(parents=True)
+    store = ScheduleStore(path := Path("top/minion.d/_schedule.conf"))
+    store.sync("pillar", {"a": {"function": "test.ping", "hours": 7}})
+    assert check({}, "--strict") == (0, [])
+    path.write_text(path.read_text().replace("7", '"x"'))
+    assert check({}) == (1, [("minion.d/_schedule.conf", "error", "bad-interval")])
+    path.write_text("")
+    assert check({}) == (1, [("minion.d/_schedule.conf", "error", "damaged-store")])
+
+
+def test_a_folder_without_schedules_is_a_warning(check):
+    assert check({"a.sls": "a: 1"}, "--strict") == (1, [(".", "warning", "no-schedule")])
+
+
+@posix
+def test_links_are_followed_once_and_pipes_are_left_alone(check):
+    Path("top/real").mkdir(parents=True)
+    Path("outside").mkdir()
+    Path("outside/a.sls").write_text(BAD)
+    links = {"alias": "real", "real/up": "../..", "self": "self", "linked": "../outside"}
+    for name, target in {**links, "gone.sls": "nowhere"}.items():
+        Path("top", name).symlink_to(target)
+    os.mkfifo("top/pipe.sls")
+    _, found = check({"real/a.sls": BAD})
+    assert [name for name, _, _ in found] == ["linked/a.sls", "real/a.sls"]
+
+
+def test_a_file_that_salt_reads_and_we_cannot_is_an_error(check, monkeypatch):
+    def refuse(path):
+        raise _folder.FormatError("cannot read the file", code="unreadable")
+
+    monkeypatch.setattr(_folder, "read_bytes", refuse)  # permissions would not stop root
+    found = [("a.sls", "error", "unreadable"), ("b.json", "warning", "unreadable")]
+    assert check({"a.sls": GOOD, "b.json": ""}) == (1, found)
+
+
+def test_a_note_fails_nothing_and_stays_out_of_problems(run):
+    text = "schedule: {a: {function: a.b, hours: 1, splay: 5}}"
+    result = run("check", "--salt", "--strict", "--json", "-", stdin=text)
+    [report] = result.json["files"]
+    assert (result.code, report["problems"], report["notes"][0]["code"]) == (0, [], "salt-splay")
+
+
+def test_a_code_can_be_accepted(run):
+    result = run("check", "--ignore", "x,bad-interval", "--ignore", "y", "-", stdin=BAD)
+    assert result[:2] == (0, "No problems in 1 file; 0 valid jobs; 1 problem ignored.\n")
+    assert run("check", "--ignore", "bad-cron", "-", stdin=BAD).code == 1
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "local:\n    - state.apply\n    - test.ping\n",
+        '{"a.b": ["state.apply"]}\n{"web2": ["test.ping"]}\n{"web3": "No a.b response"}\n',
+        "state.apply\ntest.ping\n",
+    ],
+)
+def test_names_are_checked_against_a_list_of_functions(run, listing):
+    Path("functions").write_text(listing)
+    for name, code in {"test.ping": 0, "state.apply": 0, "state.aply": 1, "a.b": 1}.items():
+        text = GOOD.replace("test.ping", name)
+        assert run("check", "--salt", "--functions", "functions", "-", stdin=text).code == code
+
+
+def test_a_list_without_functions_is_misuse(run):
+    Path("functions").write_text("web1: Minion did not return.\n")
+    result = run("check", "--functions", "functions", "-", stdin=GOOD)
+    assert (result.code, "names no function" in result.err) == (2, True)

@@ -1,0 +1,179 @@
+"""The severity of each kind of problem in Salt, for files and for loaded data."""
+
+import json
+from datetime import datetime
+from types import MappingProxyType
+
+import attrs
+import pytest
+
+from minionkit.errors import UsageError
+from minionkit.formats import ScheduleFile, salt_problems, sls_problems
+from tests.formats.reading import PING, file, load
+
+STATE = "j:\n  schedule.present:\n    - function: test.ping\n    - days: 1\n"
+JOB = {"function": "test.ping", "days": 1}
+
+
+def verdict(given):
+    return [(p.severity, p.code) for p in given.salt_problems()]
+
+
+def rows(problems):
+    return [(p["severity"], p["code"], p["job"]) for p in problems]
+
+
+@pytest.fixture
+def sls(tmp_path):
+    def sls(text):
+        (tmp_path / "jobs.sls").write_text(text)
+        return ScheduleFile(tmp_path / "jobs.sls")
+
+    return sls
+
+
+@pytest.mark.parametrize(
+    ("keys", "severity", "code"),
+    [
+        ("when: 17:00", "error", "salt-unquoted-time"),
+        ("when: '2031-01-01 17:00+02:00'", "error", "salt-time"),
+        ("run_on_start: true", "error", "salt-extension"),
+        ("days: 1, dry_run: 'false'", "error", "salt-spelling"),
+        ("days: 1, args: [a, =, b]", "error", "salt-file"),
+        ("seconds: 5m", "error", "bad-interval"),
+        ("cron: '0 3 * * *', range: {start: 9am, end: 5pm}", "error", "never-runs"),
+        ("seconds: 0", "warning", "bad-interval"),
+        ("days: 1, cron: '0 3 * * *'", "warning", "conflicting-triggers"),
+        ("days: 1, args: [queue=True]", "warning", "salt-arguments"),
+        ("days: 1, args: [test: true]", "warning", "salt-arguments"),
+        ("days: 1, retries: 2", "warning", "salt-extension"),
+        ("days: 1, max_late: 60", "warning", "salt-extension"),
+        ("cron: '0 23/2 * * *'", "warning", "salt-cron"),
+        ("cron: '0 0 * nov-may/5 *'", "warning", "salt-cron"),
+        ("days: 1, splay: 10", "note", "salt-splay"),
+    ],
+)
+def test_the_severity_says_what_salt_does(keys, severity, code):
+    given = file(f"schedule:\n  a: {{function: state.highstate, {keys}}}")
+    assert verdict(given) == [(severity, code)]
+
+
+def test_a_shell_command_may_start_with_a_variable():
+    assert salt_problems({"a": {"function": "cmd.run", "days": 1, "args": ["A=1 env"]}}) == []
+
+
+@pytest.mark.parametrize(
+    ("more", "line"),
+    [
+        ("old:\n  schedule.absent:\n", 6),
+        ("  schedule.disabled: []\n", 5),
+        ("    - require: pkg\n", 5),
+        ("    - require: [pkg.installed: vim]\n", 5),
+        ("    - require: [b]\nb: {test.nop: [require: [schedule: j]]}\n", 2),
+        ("vim:\n  pkg: []\n", 6),
+        ("include: other\n", 5),
+        ("7: test.nop\n", 5),
+    ],
+)
+def test_states_that_do_not_compile(more, line):
+    [problem] = file(STATE + more).salt_problems()
+    assert (problem.severity, problem.code, problem.line) == ("error", "salt-state", line)
+
+
+def test_a_malformed_state_is_an_error_only_if_salt_fails_on_it():
+    assert verdict(file(STATE + "    - days: 2\n")) == [("warning", "bad-state")]
+    assert verdict(file(STATE + "    - days: x\n")) == [("error", "bad-state")]
+    assert verdict(file(STATE + "    - splay 5\n")) == [("error", "bad-state")]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("schedule:\n", [("error", "salt-setting")]),
+        ("schedule: {}\n", []),
+        (STATE + "    - job_args: ['ps \"{{.ID}}\"']\n", [("error", "salt-file")]),
+        (STATE + "    - job_args: ['echo ${#list}']\n", [("error", "salt-file")]),
+        ("#!yaml\n" + STATE + "    - job_args: ['{{.ID}}']\n", []),
+        (STATE + "# {% raw %}{{.ID}}{% endraw %}\n", [("note", "unrendered-jinja")]),
+        (STATE + "    - splay: '{{ n }}'\n", [("warning", "unrendered-jinja")]),
+        (STATE + "    - job_args: ['{{ a['b'] }}']\n", [("warning", "unrendered-jinja")]),
+        ("{{ jobs() }}\n  x: 1\n y: 2\n", [("warning", "unrendered-jinja")]),
+        ("#!py\nrun = dict\n", [("warning", "unrendered-jinja")]),
+    ],
+)
+def test_an_sls_is_rendered_first(sls, text, expected):
+    assert verdict(sls(text)) == expected
+
+
+def test_rendered_pillar_keeps_its_aliases_and_its_rules():
+    jobs = {"enabled": True, "a": {"function": "a.b", "when": "tea"}}
+    given = file(json.dumps({"local": {"whens": {"tea": "4pm"}, "schedule": jobs}}))
+    assert verdict(given) == [("warning", "salt-setting")]
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        "      - a:\n          - function: cmd.run ls\n          - days: 1\n",
+        "      a:\n        - function: cmd.run ls\n        - days: 1\n",
+        "      a:\n        function: cmd.run ls\n        days: 1\n",
+    ],
+)
+def test_salt_formulas_layout_is_read_and_corrected(jobs):
+    head = "salt:\n  minion:\n    schedule:\n"
+    given = file(head + jobs)
+    [problem] = given.salt_problems()
+    assert (problem.severity, problem.job, problem.line) == ("error", "a", 5)
+    assert list(load(head + given.correction(problem)).jobs["a"].args) == ["ls"]
+
+
+def test_pillar_may_hold_both_layouts():
+    schedule = load(f"schedule: {{a: {PING}}}\nsalt: {{minion: {{schedule: [b: {PING}]}}}}")
+    assert (list(schedule.jobs), schedule.problems) == (["a", "b"], ())
+
+
+def test_loaded_data_gets_the_verdicts_of_its_file_as_plain_data():
+    jobs = {
+        "a": {"function": "cmd.run ls", "days": 1},
+        "b": {**JOB, "splay": 3},
+        "c": {"function": "a.b", "when": "5pm UTC"},
+        "d": True,
+    }
+    found = salt_problems(MappingProxyType(jobs))
+    assert json.loads(json.dumps(found)) == found
+    of_file = file(json.dumps({"schedule": jobs})).salt_problems()
+    assert found == [attrs.asdict(attrs.evolve(each, line=None)) for each in of_file]
+
+
+def test_what_a_minion_knows_counts():
+    jobs = {"enabled": True, "a": {"function": "state.aply", "when": "tea"}}
+    known = {"whens": {"tea": "4pm"}}
+    assert salt_problems(jobs, **known) == []
+    assert rows(salt_problems(jobs, **known, pillar=True, loop_interval=60)) == [
+        ("warning", "salt-setting", None),
+        ("warning", "salt-loop-interval", "a"),
+    ]
+    found = salt_problems(jobs, **known, functions=["state.apply"])
+    assert rows(found) == [("error", "unknown-function", "a")]
+
+
+def test_salt_takes_a_datetime():
+    assert salt_problems({"a": {"function": "a.b", "once": datetime(2031, 1, 1, 9)}}) == []
+
+
+@pytest.mark.parametrize("mapping", [None, [], ["a"], "text"])
+def test_a_schedule_that_is_no_mapping_is_an_error(mapping):
+    assert [p["severity"] for p in salt_problems(mapping)] == ["error"]
+
+
+def test_rendered_states_and_pillar():
+    arguments = [{"function": "a.b"}, {"days": 1}, {"args": ["x"]}, "present", {"order": 1}]
+    high = {"a": {"schedule": arguments, "__sls__": "jobs", "__env__": "base"}}
+    assert rows(sls_problems(high)) == [("warning", "salt-ignored-key", "a")]
+    assert rows(sls_problems({"schedule": {"enabled": True}})) == [
+        ("warning", "salt-setting", None)
+    ]
+    assert sls_problems({"schedule": {"cron": ["present"], "__sls__": "jobs"}}) == []
+    assert sls_problems(None) == sls_problems({"users": {}}) == []
+    with pytest.raises(UsageError):
+        sls_problems(["Rendering SLS failed"])
