@@ -34,7 +34,7 @@ MAY_IMPORT = {
     "presence": set(),
     "etcd": {"store", "scheduler", "presence"},
 }
-MAY_IMPORT_ANYTHING = {"testing", "cli", "__main__", "_pytest_plugin"}
+MAY_IMPORT_ANYTHING = {"testing", "cli", "saltext", "__main__", "_pytest_plugin"}
 LIBRARIES = {"yaml": "formats", "dns": "resolver", "croniter": "jobs", "dateutil": "jobs"}
 
 
@@ -132,3 +132,13 @@ def test_the_pytest_plugin_loads_nothing_until_a_fixture_is_used():
 
 def test_the_test_kit_does_not_need_pytest():
     assert "pytest" not in load("testing")
+
+
+def test_only_the_extension_imports_salt_and_its_package_loads_nothing():
+    users = {
+        module.split(".")[1]
+        for module, file in modules()
+        if any(name.split(".")[0] in ("salt", "psutil") for name in imports_of(file))
+    }
+    assert users == {"saltext"}
+    assert ours(load("saltext")) == {"errors", "saltext"}

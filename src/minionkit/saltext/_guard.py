@@ -1,0 +1,122 @@
+"""The guard, which makes Salt's schedule module refuse a job that Salt could never run.
+
+`schedule.add`, `schedule.modify` and the `schedule.present` state all build their job with
+`build_schedule_item`, so wrapping that one function covers them.
+"""
+
+import functools
+import inspect
+import json
+import logging
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import salt.version
+from salt.utils.args import yamlify_arg
+
+from minionkit import UsageError
+from minionkit.saltext._options import read_options
+
+_log = logging.getLogger(__name__)
+
+_BUILDER = "build_schedule_item"
+_CALL_OPTIONS = ("test", "persist", "offline")
+_AS_KEYWORD = {"args": "job_args", "kwargs": "job_kwargs"}
+_CORRECTIONS = 4  # one correction can uncover the next fault
+
+Spec = dict[str, Any]
+
+
+def install(module: dict[str, Any], opts: Mapping[str, Any]) -> None:
+    """Wrap the builder in the namespace of Salt's schedule module, if the guard is switched on.
+
+    Raises:
+        UsageError: An option is wrong, or the module is not built as the guard expects.
+    """
+    if not read_options(opts)["guard"]:
+        return
+    if not _fits(module):
+        raise UsageError(f"it does not fit the schedule module of Salt {salt.version.__version__}")
+    build = module[_BUILDER]
+
+    @functools.wraps(build)
+    def guarded(name: str, **kwargs: Any) -> Any:
+        try:
+            refusal = _refusal(module, name, kwargs)
+        except Exception:
+            _log.exception("The schedule guard failed, and leaves job %r to Salt", name)
+            refusal = None
+        if refusal:
+            return {"result": False, "changes": {}, "comment": refusal}
+        return build(name, **kwargs)
+
+    module[_BUILDER] = guarded
+
+
+def _fits(module: Mapping[str, Any]) -> bool:
+    build, callers = module.get(_BUILDER), [module.get("add"), module.get("modify")]
+    return (
+        inspect.isfunction(build)
+        and str(inspect.signature(build)) == "(name, **kwargs)"
+        and all(inspect.isfunction(each) and _BUILDER in each.__code__.co_names for each in callers)
+    )
+
+
+def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
+    """Return why the job is refused, or None if Salt can run it."""
+    from minionkit.formats import sls_problems  # late: most calls to the module add no job
+    from minionkit.saltext._audit import context_of, describe
+
+    context = context_of(module)
+
+    def errors_in(spec: Spec) -> list[Spec]:
+        state = {name: {"schedule.present": [{key: value} for key, value in spec.items()]}}
+        return [each for each in sls_problems(state, **context) if each["severity"] == "error"]
+
+    options = {key: kwargs[key] for key in _CALL_OPTIONS if key in kwargs}
+    spec = {key: kwargs[key] for key in kwargs if key not in options and not key.startswith("__")}
+    if options.get("offline"):  # then schedule.modify merges into the saved job
+        saved = module["list_"](show_all=True, return_yaml=False, offline=True).get(name, {})
+        spec = {**_as_keywords(saved), **spec}
+    # Salt drops `args` and `kwargs`, which can leave the function without what it needs.
+    if not (errors := errors_in({key: spec[key] for key in spec if key not in _AS_KEYWORD})):
+        return None
+    lines = [f"Job {name} was refused, because Salt could never run it.", *map(describe, errors)]
+    if corrected := _corrected(spec, errors_in):
+        action = (
+            "schedule.modify" if kwargs.get("__pub_fun") == "schedule.modify" else "schedule.add"
+        )
+        keywords = [f"{key}={_word(value)}" for key, value in {**corrected, **options}.items()]
+        command = [*_program(module["__opts__"]), action, _word(name), *keywords]
+        lines.append(f"Corrected command: {shlex.join(command)}")
+    return "\n".join(lines)
+
+
+def _corrected(spec: Spec, errors_in: Callable[[Spec], list[Spec]]) -> Spec | None:
+    """Return the job with the suggested corrections, if they leave no error."""
+    for _ in range(_CORRECTIONS):
+        spec = _as_keywords(spec)
+        if not (errors := errors_in(spec)):
+            return spec
+        if not (suggestions := [each["suggestion"] for each in errors if each["suggestion"]]):
+            break
+        spec = suggestions[0]
+    return None
+
+
+def _as_keywords(spec: Spec) -> Spec:
+    return {_AS_KEYWORD.get(key, key): value for key, value in spec.items()}
+
+
+def _program(opts: Mapping[str, Any]) -> list[str]:
+    if opts.get("__cli") != "salt-call":
+        return ["salt", opts["id"]]
+    return ["salt-call", "--local"] if opts.get("local") else ["salt-call"]
+
+
+def _word(value: object) -> str:
+    """Spell a value so that Salt's command line reads it back unchanged."""
+    if isinstance(value, str) and value.isprintable() and yamlify_arg(value) == value:
+        return value
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,34 @@
+"""The options under `minionkit` in Salt's config."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from minionkit import UsageError
+
+_log = logging.getLogger(__name__)
+
+_FLAGS = {"guard": False, "salt_presence_tags": False}
+_SECONDS = {"interval": 10, "lost_after": None}
+
+
+def read_options(opts: Mapping[str, Any], **overrides: object) -> dict[str, Any]:
+    """Return every option, with defaults. `overrides` are an engine's own arguments.
+
+    Raises:
+        UsageError: An option has a value of the wrong kind.
+    """
+    written = opts.get("minionkit") or {}
+    if not isinstance(written, Mapping):
+        raise UsageError("'minionkit' in Salt's config must hold options, such as 'guard: true'")
+    defaults = {**_FLAGS, **_SECONDS}
+    given = {name: value for name, value in {**written, **overrides}.items() if value is not None}
+    for name, value in given.items():
+        if name not in defaults:
+            _log.warning("minionkit has no option %r; it has %s", name, ", ".join(defaults))
+        elif name in _FLAGS and not isinstance(value, bool):
+            raise UsageError(f"minionkit's '{name}' must be true or false, not {value!r}")
+        elif name in _SECONDS and not (type(value) in (int, float) and 0 < value < math.inf):
+            raise UsageError(f"minionkit's '{name}' must be seconds above 0, not {value!r}")
+    return {**defaults, **given}

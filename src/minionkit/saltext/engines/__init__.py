@@ -1,0 +1,1 @@
+"""Engines. Salt loads them by path, and adds its dunder variables."""

@@ -1,0 +1,1 @@
+"""Runners. Salt loads them by path, and adds its dunder variables."""

@@ -1,0 +1,170 @@
+"""The extension in Salt's own loader, with no daemon."""
+
+import copy
+import inspect
+import shlex
+
+import pytest
+
+from minionkit import UsageError
+from minionkit.presence import PresenceTracker
+from tests import DATA
+
+pytestmark = [pytest.mark.salt, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Return a minion's functions, for these options."""
+    import salt.config
+    import salt.loader
+
+    def load(**options):
+        opts = copy.deepcopy(salt.config.DEFAULT_MINION_OPTS)
+        opts.update(id="web-1", grains={}, pillar={}, file_client="local", **options)
+        opts.update(conf_file=str(tmp_path / "minion"), cachedir=str(tmp_path))
+        # Or an unknown name would load each of Salt's modules, some of which run commands.
+        opts["lazy_loader_strict_matching"] = True
+        return salt.loader.minion_mods(opts)
+
+    return load
+
+
+@pytest.fixture
+def guarded(load):
+    return load(minionkit={"guard": True})
+
+
+def typed(functions, command):
+    """Call a function as Salt's command line would."""
+    import salt.utils.args
+
+    function, *words = shlex.split(command)
+    args, kwargs = salt.utils.args.parse_input(words, condition=False)
+    return functions[function](*args, **kwargs, __pub_fun=function)
+
+
+@pytest.mark.parametrize("options", [None, {"interval": 5}, {"guard": True}])
+def test_salts_schedule_functions_keep_their_names_code_and_docs(load, options):
+    import salt.modules.schedule as stock
+
+    functions = load(minionkit=options)
+    assert "schedule.add" in functions
+    loaded = {name: each for name, each in functions._dict.items() if name.startswith("schedule.")}
+    expected = {
+        f"schedule.{name.rstrip('_')}": each
+        for name, each in inspect.getmembers(stock, inspect.isfunction)
+        if not name.startswith("_")
+    }
+    assert loaded.keys() == expected.keys()
+    for name, each in expected.items():
+        assert loaded[name].__doc__ == each.__doc__
+        assert inspect.signature(loaded[name]) == inspect.signature(each)
+    changed = [name for name, each in expected.items() if loaded[name].__code__ != each.__code__]
+    assert changed == (["schedule.build_schedule_item"] if options == {"guard": True} else [])
+
+
+def test_the_extension_adds_two_documented_functions(load):
+    functions = load()
+    assert "minionkit.check" in functions
+    ours = {name: each for name, each in functions._dict.items() if "minionkit" in name}
+    assert sorted(ours) == ["minionkit.check", "minionkit.check_sls"]
+    assert all("CLI Example" in each.__doc__ for each in ours.values())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "function=test.ping seconds=5 splay=3 maxrunning=2 returner=local",
+        "function=test.echo job_args='[a]' cron='*/5 * * * *' enabled=False",
+        "function=test.arg job_kwargs='{a: 1}' when=5pm unheard_of=1",
+        "function=test.ping days=1 after=2001-01-01 until=2099-01-01",
+        "function=test.ping once=2099-01-01T00:00:00 test=True",
+    ],
+)
+def test_a_job_that_salt_can_run_is_built_as_without_the_guard(load, words):
+    command = f"schedule.build_schedule_item j {words}"
+    expected = typed(load(), command)
+    assert "function" in expected
+    assert typed(load(minionkit={"guard": True}), command) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "stored"),
+    [
+        (
+            """function="cmd.run 'dir C:' shell=powershell" seconds=5""",
+            {"function": "cmd.run", "args": ["dir C:"], "kwargs": {"shell": "powershell"}},
+        ),
+        ("function=test.echo args='[\"17:00\"]' seconds=5", {"args": ["17:00"]}),
+        ("function=test.echo job_args=Zoë seconds=5", {"args": ["Zoë"]}),
+        ("function=test.pnig when='\"17:00\"'", {"function": "test.ping", "when": "17:00"}),
+    ],
+)
+def test_the_corrected_command_stores_what_was_meant(guarded, words, stored):
+    refusal = typed(guarded, f"schedule.add j {words} offline=True")
+    assert refusal["result"] is False
+    assert guarded["schedule.list"](offline=True, return_yaml=False) == {}
+    command = refusal["comment"].split("Corrected command: salt web-1 ")[1]
+    assert typed(guarded, command)["result"] is True
+    assert stored.items() <= guarded["schedule.list"](offline=True, return_yaml=False)["j"].items()
+
+
+@pytest.mark.parametrize(
+    ("words", "code"),
+    [
+        ("function=test.ping", "no-trigger"),
+        ("seconds=5", "no-function"),
+        ("function=test.ping cron='61 * * * *'", "bad-cron"),
+        ("function=test.echo seconds=5", "bad-arguments"),
+    ],
+)
+def test_a_fault_with_no_one_correction_is_refused_with_its_hint(guarded, words, code):
+    refusal = typed(guarded, f"schedule.add j {words} offline=True")
+    assert refusal["result"] is False
+    assert refusal["comment"].endswith(f"[{code}]")
+
+
+def test_an_offline_modify_is_judged_with_the_saved_job_that_it_merges_into(guarded):
+    typed(guarded, "schedule.add j function=test.echo job_args='[a]' days=1 offline=True")
+    assert typed(guarded, "schedule.modify j maxrunning=2 offline=True")["result"] is True
+
+
+def test_a_guard_that_does_not_fit_changes_nothing():
+    import salt.modules.schedule as stock
+
+    from minionkit.saltext._guard import install
+
+    module = {**vars(stock), "modify": lambda name, **kwargs: None}
+    with pytest.raises(UsageError, match="does not fit the schedule module of Salt"):
+        install(module, {"minionkit": {"guard": True}})
+    assert module["build_schedule_item"] is stock.build_schedule_item
+
+
+def test_a_guard_that_cannot_start_says_so_and_steps_aside(load, caplog):
+    functions = load(minionkit={"guard": "yes please"})
+    assert typed(functions, "schedule.add j function=test.ping offline=True")["result"] is True
+    assert "The schedule guard is off: minionkit's 'guard' must be" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("file", "severity"), [("_schedule.conf", "error"), ("_schedule.confYAMLError", "warning")]
+)
+def test_check_reports_a_damaged_schedule_file_and_leaves_it(load, tmp_path, file, severity):
+    path = tmp_path / "minion.d" / file
+    path.parent.mkdir()
+    path.write_text("schedule: {j: {args: [hunter2")
+    result = load()["minionkit.check"]()
+    assert [(each["severity"], each["code"]) for each in result["problems"]] == [
+        (severity, "salt-file")
+    ]
+    assert "hunter2" not in str(result)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_version_1_of_the_presence_file_opens():
+    from minionkit.saltext import _presence_file
+
+    tracker = PresenceTracker()
+    assert _presence_file.load(DATA / "presence" / "salt-v1.json", tracker) is False  # not fresh
+    assert (tracker.present(), tracker.absent()) == ({"web-1"}, {"web-2"})

@@ -1,0 +1,210 @@
+"""The audit, the guard and the example engine, on a live minion and proxy and masterless."""
+
+import json
+import shlex
+
+import pytest
+
+from tests import ROOT
+from tests.saltext.lab import wait_for
+
+pytestmark = [pytest.mark.salt, pytest.mark.timeout(600)]
+
+SECRET = "hunter2"
+COMMAND_LINE = f"cmd.run 'echo {SECRET}' shell=/bin/sh"
+FILES = {
+    "pillar/top.sls": "base: {plain: [faulty], 'guarded': [sound], device: [faulty, device]}",
+    "pillar/sound.sls": """
+whens: {tea: '5:00pm'}
+schedule:
+  tea: {function: test.ping, when: tea}
+  drifts: {function: test.ping, days: 1, splay: 10}
+""",
+    "pillar/faulty.sls": f"""
+schedule:
+  typo: {{function: test.pnig, days: 1}}
+  {{{{ grains.id }}}}-job: {{function: test.echo, args: [{SECRET}, 2], days: 1}}
+""",
+    "pillar/device.sls": """
+proxy: {proxytype: dummy}
+minionkit_jobs:
+  packages: {function: pkg.list_pkgs, seconds: 2}
+  own-pillar: {function: pillar.get, args: ['proxy:proxytype'], kwargs: {unmask: true}, seconds: 2}
+  fails: {function: test.exception, seconds: 2}
+  bad: {function: test.pnig, seconds: 2}
+""",
+    "dev/top.sls": "dev: {'*': [draft]}",
+    "dev/draft.sls": "schedule: {draft: {function: test.ping, cron: '61 * * * *'}}",
+    "states/jobs/init.sls": f"""
+include: [.more]
+job-of-{{{{ grains.id }}}}:
+  schedule.present:
+    - function: {COMMAND_LINE}
+    - days: 1
+""",
+    "states/jobs/more.sls": """
+more:
+  schedule.present: [{function: test.ping}, {when: {{ pillar.get('at', "'5pm'") }} }]
+""",
+    "states/broken.sls": "{{ nothing.here }}",
+    "plain/minion.d/site.conf": """
+schedule:
+  idle: {function: test.ping}
+  typo: {function: test.ping, days: 1}
+""",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fleet(lab):
+    lab.reset()
+    for path, text in FILES.items():
+        lab.write(path, text)
+    lab.start_minion("plain")
+    lab.start_minion("guarded", minionkit={"guard": True})
+    lab.start_proxy(
+        "device",
+        minionkit={"guard": True},
+        engines_dirs=[str(ROOT / "examples" / "salt_engines")],
+        engines=[{"proxy_jobs": {"store": "device/jobs.conf"}}],
+    )
+    for minion in ("plain", "guarded", "device"):
+        lab.wait_until_on("a", minion)
+
+
+def found(result, *severities):
+    problems = [each for each in result["problems"] if each["severity"] in severities]
+    return {(each["source"], each["job"], each["code"]) for each in problems}
+
+
+def jobs_of(lab, minion):
+    return lab.call("a", minion, "schedule.list", "return_yaml=False")["ret"]
+
+
+def test_check_names_each_problem_and_its_source_and_fails_only_for_errors(lab):
+    code, results = lab.run("a", "salt", "-t150", "plain", "minionkit.check")
+    assert code == 1
+    results["device"] = lab.call("a", "device", "minionkit.check")["ret"]
+    assert found(results["plain"], "error", "warning") == {
+        ("config", "idle", "no-trigger"),
+        ("pillar", "plain-job", "bad-arguments"),
+        ("pillar", "typo", "unknown-function"),
+        ("pillar", "typo", "shadowed"),
+    }
+    assert found(results["device"], "error", "warning") == {
+        ("pillar", "device-job", "bad-arguments"),
+        ("pillar", "typo", "unknown-function"),
+    }
+    assert all(each["hint"] for each in results["plain"]["problems"])
+    assert SECRET not in json.dumps(results)
+
+    sound = lab.call("a", "guarded", "minionkit.check")
+    assert (sound["retcode"], sound["ret"]["result"]) == (0, True)
+    assert [each["job"] for each in sound["ret"]["problems"]] == ["drifts"]
+
+
+def test_sources_stay_right_after_salt_copies_pillar_jobs_at_a_sign_in(lab):
+    lab.call(
+        "a", "guarded", "event.fire", {"master": "salt.test"}, "__master_disconnected", timeout=1
+    )
+    wait_for(lambda: "Re-initialising subsystems" in lab.log("guarded"))
+    lab.wait_until_on("a", "guarded")
+    result = lab.call("a", "guarded", "minionkit.check")["ret"]
+    assert found(result, "error", "warning", "note") == {("pillar", "drifts", "salt-splay")}
+
+
+def test_check_tries_the_pillar_of_another_environment_without_applying_it(lab):
+    result = lab.call("a", "guarded", "minionkit.check", "pillarenv=dev")["ret"]
+    assert found(result, "error") == {("pillar", "draft", "bad-cron")}
+    assert "draft" not in jobs_of(lab, "guarded")
+
+
+def test_without_the_guard_salt_accepts_a_command_line_and_check_finds_it(lab):
+    added = lab.call("a", "plain", "schedule.add", "j", f"function={COMMAND_LINE}", "days=1")
+    assert added["ret"]["result"] is True
+    quiet = lab.call("a", "plain", "minionkit.check")["ret"]
+    assert ("_schedule.conf", "j", "function-has-arguments") in found(quiet, "error")
+    assert SECRET not in json.dumps(quiet)
+    asked = lab.call("a", "plain", "minionkit.check", "show_args=True")["ret"]
+    (suggestion,) = [each["suggestion"] for each in asked["problems"] if each["job"] == "j"]
+    assert (suggestion["function"], suggestion["args"]) == ("cmd.run", [f"echo {SECRET}"])
+
+
+@pytest.mark.parametrize("minion", ["guarded", "device"])
+def test_the_guard_refuses_a_command_line_and_its_corrected_command_works(lab, minion):
+    lab.events("a")
+    refused = lab.call("a", minion, "schedule.add", "j", f"function={COMMAND_LINE}", "days=1")
+    assert (refused["retcode"], refused["ret"]["result"]) == (1, False)
+    assert "j" not in jobs_of(lab, minion)
+
+    program, *words = shlex.split(refused["ret"]["comment"].split("Corrected command: ")[1])
+    assert lab.run("a", program, "-t150", *words)[0] == 0
+    wanted = {"id": minion, "schedule": "j", "return": SECRET}.items()
+    wait_for(lambda: any(wanted <= data.items() for _, data in lab.events("a")))
+
+    modified = lab.call("a", minion, "schedule.modify", "j", "function=test.pnig", "days=2")["ret"]
+    assert modified["comment"].endswith(
+        f"salt {minion} schedule.modify j function=test.ping days=2"
+    )
+    assert jobs_of(lab, minion)["j"]["function"] == "cmd.run"
+    assert lab.call("a", minion, "schedule.delete", "j")["ret"]["result"] is True
+
+
+def test_the_guard_fails_a_bad_state_and_applies_a_good_one(lab):
+    states = lab.call("a", "guarded", "state.apply", "jobs")["ret"].values()
+    assert {each["name"]: each["result"] for each in states} == {
+        "more": True,
+        "job-of-guarded": False,
+    }
+    assert {"more", "job-of-guarded"} & set(jobs_of(lab, "guarded")) == {"more"}
+
+
+@pytest.mark.parametrize("minion", ["plain", "device"])
+def test_check_sls_renders_a_state_for_the_minion_and_applies_nothing(lab, minion):
+    result = lab.call("a", minion, "minionkit.check_sls", "jobs")
+    assert result["retcode"] == 1
+    assert found(result["ret"], "error") == {
+        ("state jobs", f"job-of-{minion}", "function-has-arguments")
+    }
+    assert SECRET not in json.dumps(result)
+    assert "more" not in jobs_of(lab, minion)
+
+
+@pytest.mark.parametrize(("name", "words"), [("broken", "nothing"), ("missing", "has no state")])
+def test_check_sls_fails_for_a_file_that_it_cannot_render(lab, name, words):
+    result = lab.call("a", "plain", "minionkit.check_sls", name)
+    assert result["retcode"] != 0
+    assert words in result["ret"]
+
+
+def test_both_checks_work_masterless(lab):
+    lab.configure("alone", "minion", id="plain", file_client="local")
+    lab.write("alone/minion.d/_schedule.conf", "schedule: {saved: {function: test.ping}}")
+    code, result = lab.run("alone", "salt-call", "--local", "minionkit.check")
+    assert code == 1
+    assert found(result["local"], "error") == {
+        ("_schedule.conf", "saved", "no-trigger"),
+        ("pillar", "plain-job", "bad-arguments"),
+        ("pillar", "typo", "unknown-function"),
+    }
+    code, result = lab.run("alone", "salt-call", "--local", "minionkit.check_sls", "faulty")
+    assert code == 1
+    assert ("pillar faulty", "plain-job", "bad-arguments") in found(result["local"], "error")
+    assert lab.run("alone", "salt-call", "--local", "minionkit.check_sls", "sound")[0] == 0
+
+
+def test_the_example_engine_runs_a_store_on_a_proxy_and_fills_the_job_cache(lab):
+    returns = {}
+
+    def all_have_returned():
+        returns.update({data.get("schedule"): data for _, data in lab.events("a")})
+        return {"packages", "own-pillar", "fails"} <= set(returns)
+
+    wait_for(all_have_returned)
+    assert returns["own-pillar"]["return"] == "dummy"
+    assert returns["fails"]["success"] is False
+    assert "bad" not in returns
+    packages = lab.call("a", "device", "pkg.list_pkgs")["ret"]
+    assert "coreutils" in packages
+    cached = lab.run("a", "salt-run", "jobs.lookup_jid", returns["packages"]["jid"])
+    assert cached == [0, {"device": packages}]
