@@ -56,8 +56,8 @@ def newest(session: nox.Session) -> None:
 
 @nox.session
 def salt(session: nox.Session) -> None:
-    """Exchange files with a real salt-minion."""
-    run_tests(session, "-e.", "salt", only="salt")
+    """Test against real Salt daemons. Needs root, unshare, ip and nft."""
+    run_tests(session, "-e.", "salt==3008.4", only="salt")
 
 
 @nox.session

@@ -162,6 +162,13 @@ def test_check_reports_a_damaged_schedule_file_and_leaves_it(load, tmp_path, fil
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_check_reports_a_job_of_the_main_file_that_the_saved_schedule_hides(load, tmp_path):
+    (tmp_path / "minion").write_text("schedule: {j: {function: test.ping, days: 1}}")
+    (problem,) = load(schedule={})["minionkit.check"]()["problems"]
+    assert (problem["source"], problem["job"]) == (str(tmp_path / "minion"), "j")
+    assert problem["code"] == "shadowed"
+
+
 def test_version_1_of_the_presence_file_opens():
     from minionkit.saltext import _presence_file
 

@@ -85,9 +85,9 @@ def test_a_frozen_minion_is_lost_and_stays_so_over_a_restart_of_the_master(lab):
 def test_the_runner_fails_plainly_without_a_live_engine(lab):
     code, output = lab.run("b", "salt-run", "minionkit.status")
     assert code != 0
-    assert output.startswith("Cannot read the presence engine's file")
+    assert output["comment"].startswith("Cannot read the presence engine's file")
 
     lab.write("b/cache/minionkit_presence.json", (DATA / "presence/salt-v1.json").read_text())
     code, output = lab.run("b", "salt-run", "minionkit.status")
     assert code != 0
-    assert output.startswith("The presence engine has stopped")
+    assert output["comment"].startswith("The presence engine has stopped")

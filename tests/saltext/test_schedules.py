@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -74,7 +75,7 @@ def fleet(lab):
 
 def found(result, *severities):
     problems = [each for each in result["problems"] if each["severity"] in severities]
-    return {(each["source"], each["job"], each["code"]) for each in problems}
+    return {(Path(each["source"]).name, each["job"], each["code"]) for each in problems}
 
 
 def jobs_of(lab, minion):
@@ -86,7 +87,7 @@ def test_check_names_each_problem_and_its_source_and_fails_only_for_errors(lab):
     assert code == 1
     results["device"] = lab.call("a", "device", "minionkit.check")["ret"]
     assert found(results["plain"], "error", "warning") == {
-        ("config", "idle", "no-trigger"),
+        ("site.conf", "idle", "no-trigger"),
         ("pillar", "plain-job", "bad-arguments"),
         ("pillar", "typo", "unknown-function"),
         ("pillar", "typo", "shadowed"),

@@ -1,5 +1,6 @@
 """Gathers what a minion knows of its schedule, and has the library judge it."""
 
+import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +14,6 @@ from minionkit.formats import salt_problems
 Found = dict[str, Any]  # a problem, as `salt_problems` returns it
 Dunders = Mapping[str, Any]  # the globals of a module that Salt has loaded
 
-_SAVED = "_schedule.conf"
 _SEVERITIES = ("error", "warning", "note")
 
 
@@ -58,18 +58,26 @@ def schedule_problems(dunders: Dunders, pillar: Mapping[str, Any]) -> Iterator[F
     """Yield the problems of the minion's own jobs and those of `pillar`, each with its source."""
     opts, context = dunders["__opts__"], context_of({**dunders, "__pillar__": pillar})
     own, given = _as_written(opts.get("schedule", {})), _as_written(pillar.get("schedule", {}))
-    saved, faults = _read_saved(opts)
-    yield from faults
+    main = Path(opts["conf_file"])
+    saved = main.parent / os.path.dirname(opts["default_include"]) / "_schedule.conf"
+    files: dict[Path, dict[str, Any]] = {}
+    for path in [main, *sorted(map(Path, glob.glob(str(main.parent / opts["default_include"]))))]:
+        try:
+            files[path] = _read_schedule(path)
+        except (OSError, yaml.YAMLError) as error:  # its text may quote arguments
+            yield _unreadable(path, type(error).__name__)
+    if (renamed := saved.with_suffix(".confYAMLError")).exists():
+        yield _set_aside(renamed)
     if isinstance(own, dict):
         # Each time that it signs in again, a minion copies pillar's jobs in among its own.
-        current = _as_written(dunders["__pillar__"].get("schedule"))
-        copies = current if isinstance(current, dict) else {}
+        copies = _jobs(dunders["__pillar__"].get("schedule"))
         own = {name: job for name, job in own.items() if name not in copies or job != copies[name]}
-        own = {**saved, **own}  # a job that is only in the file loads at the next start
-        if isinstance(given, dict):
-            yield from (_hidden(name) for name in given if name in own)
+        own = {**files.get(saved, {}), **own}  # a job that is only there loads at the next start
+        yield from (_overridden(name) for name in _jobs(given) if name in own)
+        yield from (_not_loaded(name, main) for name in files.get(main, ()) if name not in own)
+    sources = {name: str(path) for path, jobs in files.items() for name in jobs}  # the last wins
     for each in salt_problems(own, **context):
-        yield {**each, "source": _SAVED if (each["job"] or each["key"]) in saved else "config"}
+        yield {**each, "source": sources.get(each["job"] or each["key"], "config")}
     for each in salt_problems(given, **context, pillar=True):
         yield {**each, "source": "pillar"}
 
@@ -87,31 +95,38 @@ def _as_written(schedule: object) -> Any:
     }
 
 
-def _read_saved(opts: Mapping[str, Any]) -> tuple[dict[str, Any], list[Found]]:
-    """Return the jobs in `_schedule.conf`, and what is wrong with the file."""
-    config = opts.get("conf_dir") or os.path.dirname(opts["conf_file"])
-    path = Path(config, os.path.dirname(opts["default_include"]), _SAVED)
-    faults = []
-    if (renamed := path.with_name(f"{_SAVED}YAMLError")).exists():
-        message = f"Salt could not parse this file, and set its jobs aside in {renamed}"
-        faults.append(_problem("warning", "salt-file", message, "add them again, and delete that"))
-    try:
-        content = salt.utils.yaml.safe_load(path.read_bytes())
-    except FileNotFoundError:
-        content = None
-    except (OSError, yaml.YAMLError) as error:  # its text may quote arguments
-        message = f"Salt cannot load {path} ({type(error).__name__}), and will start without it"
-        faults.append(_problem("error", "salt-file", message, "run `minionkit check` on the file"))
-        content = None
-    jobs = _as_written(content.get("schedule")) if isinstance(content, Mapping) else None
-    return jobs if isinstance(jobs, dict) else {}, faults
+def _jobs(schedule: object) -> dict[str, Any]:
+    return _as_written(schedule) if isinstance(schedule, Mapping) else {}
 
 
-def _hidden(name: object) -> Found:
+def _read_schedule(path: Path) -> dict[str, Any]:
+    # Not with Salt's config loader, which renames a file that it cannot parse.
+    content = salt.utils.yaml.safe_load(path.read_bytes()) if path.exists() else None
+    return _jobs(content.get("schedule")) if isinstance(content, Mapping) else {}
+
+
+def _unreadable(path: Path, cause: str) -> Found:
+    message = f"Salt cannot load this file ({cause}), so its jobs are lost at the next start"
+    return _problem("error", "salt-file", path, message, "run `minionkit check` on the file")
+
+
+def _set_aside(path: Path) -> Found:
+    message = "Salt could not parse _schedule.conf, so it renamed it and dropped its jobs"
+    return _problem("warning", "salt-file", path, message, "add them again, and delete this file")
+
+
+def _overridden(name: str) -> Found:
     message = "the minion has its own entry of this name, which Salt uses in place of this one"
     hint = "rename one; if the minion's is an old copy of this, remove it with schedule.delete"
-    return {**_problem("warning", "shadowed", message, hint), "source": "pillar", "job": str(name)}
+    return {**_problem("warning", "shadowed", "pillar", message, hint), "job": str(name)}
 
 
-def _problem(severity: str, code: str, message: str, hint: str) -> Found:
-    return {"severity": severity, "code": code, "message": message, "hint": hint, "source": _SAVED}
+def _not_loaded(name: str, path: Path) -> Found:
+    message = "the minion lacks this entry: any included file's schedule replaces this file's"
+    hint = "move it to a file beside _schedule.conf, and restart the minion"
+    return {**_problem("warning", "shadowed", path, message, hint), "job": str(name)}
+
+
+def _problem(severity: str, code: str, source: Path | str, message: str, hint: str) -> Found:
+    verdict = {"severity": severity, "code": code, "source": str(source)}
+    return {**verdict, "message": message, "hint": hint}

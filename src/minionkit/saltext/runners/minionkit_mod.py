@@ -13,7 +13,7 @@ def __virtual__() -> str:
     return __virtualname__
 
 
-def status() -> dict[str, dict[str, str | None]] | str:
+def status() -> dict[str, Any]:
     """Return each accepted minion's state, since when it has been so, and when it was last heard.
 
     The state is ``present``, ``suspect`` (overdue), ``lost`` or ``never-seen``. Nothing is sent
@@ -46,9 +46,12 @@ def status() -> dict[str, dict[str, str | None]] | str:
     }
 
 
-def _failure(cause: str) -> str:
-    __context__["retcode"] = 1  # Salt would show an exception as a traceback
-    return f"{cause}; add minionkit_presence to the master's engines, and see its log"
+def _failure(cause: str) -> dict[str, Any]:
+    # Salt would show an exception as a traceback. It takes the job's success from the context,
+    # and salt-run's exit code from the result.
+    __context__["retcode"] = 1
+    advice = "add minionkit_presence to the master's engines, and see its log"
+    return {"retcode": 1, "comment": f"{cause}; {advice}"}
 
 
 def _text(time: datetime | None) -> str | None:
