@@ -1,0 +1,68 @@
+"""Finds the files under a folder that may hold a schedule, without parsing any of them."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from minionkit.formats._file_checks import MISSPELT_SCHEDULE
+
+SUFFIXES = (".sls", ".conf", ".yaml", ".yml", ".json", ".jinja", ".j2")
+_SKIPPED_FOLDERS = ("pki", "node_modules", "__pycache__", "site-packages")
+_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+_STATE = re.compile(r"(?m)\bschedule\.(present|absent|enabled|disabled)\b|^ +schedule\.\w+:")
+_TOP_KEY = re.compile(r"""^["']?([\w-]+)["']? *:""", re.MULTILINE)
+_SCHEDULE_KEY = re.compile(r"""\bschedule["']? *:""")
+_FUNCTION_KEY = re.compile(r"""\bfun(c|ction)?["']? *:""")
+
+
+def walk(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    """Yield each regular file that is not hidden.
+
+    A link to a folder is followed, as Salt follows it, unless that folder has been searched or is
+    above `root`.
+    """
+    seen, pending = set(Path(os.path.realpath(root)).parents), [root]
+    while pending:
+        for folder, subfolders, names in os.walk(pending.pop(0), onerror=on_error):
+            if (real := Path(os.path.realpath(folder))) in seen:
+                subfolders.clear()
+                continue
+            seen.add(real)
+            subfolders[:] = sorted(
+                name for name in subfolders if name[0] != "." and name not in _SKIPPED_FOLDERS
+            )
+            # Links go last, so that a folder with two names is shown under its own.
+            pending += filter(os.path.islink, (Path(folder, name) for name in subfolders))
+            paths = (Path(folder, name) for name in sorted(names) if name[0] != ".")
+            yield from filter(os.path.isfile, paths)
+
+
+class Outline:
+    """The keys that a file mentions outside comments. It may be a template, or broken."""
+
+    def __init__(self, data: bytes) -> None:
+        # The keys are ASCII, so without zero bytes they read alike in every Unicode encoding.
+        text = data.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
+        text = _COMMENT.sub("", text)
+        self.top_keys = set(_TOP_KEY.findall(text))
+        self._has_state = _STATE.search(text) is not None
+        self._has_function = _FUNCTION_KEY.search(text) is not None
+        self._has_schedule = _SCHEDULE_KEY.search(text) is not None
+
+    @property
+    def has_salt_shape(self) -> bool:
+        """Whether it has a `schedule.*` state or a top-level `schedule`."""
+        return self._has_state or "schedule" in self.top_keys
+
+    @property
+    def has_misspelt_schedule(self) -> bool:
+        """Whether a top-level key is like `schedules`."""
+        return any(map(MISSPELT_SCHEDULE.fullmatch, self.top_keys - {"schedule"}))
+
+    def may_hold_jobs(self, *, is_sls: bool, is_config: bool) -> bool:
+        """Tell whether the file is worth parsing. Many other programs have a `schedule` key."""
+        if self._has_state or ((is_sls or is_config) and self.has_salt_shape):
+            return True
+        is_misplaced = is_config or (is_sls and self.has_misspelt_schedule)
+        return self._has_function and (self._has_schedule or is_misplaced)
