@@ -55,13 +55,13 @@ def watcher():
 def test_a_call_returns_its_result_from_another_process():
     assert isolated(jobs.echo)("x" * 10**6, times=9) == "x" * 9 * 10**6
     assert isolated(functools.partial(jobs.echo, times=2))([1]) == [1, 1]
-    assert isolated(jobs.nap)(3) == 3
+    assert type(isolated(jobs.nap)([bytearray(3)])[0]) is bytearray
     assert isolated(os.getpid)() != os.getpid()
 
 
 def test_the_child_loads_nothing_of_ours_and_has_no_arguments_on_its_command_line():
-    modules, words = isolated(jobs.evaluate)("list(sys.modules), sys.orig_argv  # hunter2")
-    assert "minionkit" not in modules
+    modules, words = isolated(jobs.evaluate)("set(sys.modules), sys.orig_argv  # hunter2")
+    assert not {"minionkit", "pickle", "signal"} & modules
     assert "hunter2" not in str(words)
 
 

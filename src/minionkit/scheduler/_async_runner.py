@@ -7,7 +7,8 @@ import inspect
 import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from types import FunctionType
+from typing import Any, TypeGuard
 
 from minionkit.errors import UsageError
 from minionkit.scheduler._calls import Answer, attempt, check_hook, exit_if_forked, is_from_signal
@@ -233,15 +234,18 @@ class _Service:
 
     def _launch(self, runs: list[Run]) -> None:
         for run in runs:
-            task = self._work[run] = self._loop.create_task(self._execute(run))
-            task.add_done_callback(functools.partial(self._forget, run))
+            if not (task := self._loop.create_task(self._execute(run))).done():  # it may be eager
+                self._work[run] = task
+        if runs:  # one callback for all is cheaper than a done callback for each
+            self._loop.call_soon(self._forget_unstarted, runs)
 
-    def _forget(self, run: Run, task: "asyncio.Task[None]") -> None:
-        self._work.pop(run, None)
-        if task.cancelled() or task.exception():  # before its first step, or by a signal
-            self._report(self.dispatcher.abort(run, asyncio.CancelledError()))
-        if self.dispatcher.needs_pass:
-            self._wake()
+    def _forget_unstarted(self, runs: list[Run]) -> None:
+        """End the runs whose tasks were cancelled before their first step."""
+        for run in runs:
+            if run in self._work and self._work[run].done():
+                del self._work[run]
+                self._report(self.dispatcher.abort(run, asyncio.CancelledError()))
+                self._wake()
 
     def _abandon(self, run: Run, outcome: Outcome | None) -> None:
         if run in self._work and run not in self._in_thread:
@@ -250,9 +254,23 @@ class _Service:
 
     async def _execute(self, run: Run) -> None:
         # An eager task gets here before `_launch` has it. After Ctrl-C there, a run may get two.
-        if (task := asyncio.current_task()) and self._work.setdefault(run, task) is not task:
+        if (task := asyncio.current_task(self._loop)) and self._work.setdefault(
+            run, task
+        ) is not task:
             return
-        current.set(run)
+        try:
+            current.set(run)
+            if self.dispatcher.is_attached:  # a forked child inherits the tasks that are queued
+                await self._claim_and_call(run)
+        except (asyncio.CancelledError, KeyboardInterrupt, SystemExit) as error:
+            self._report(self.dispatcher.abort(run, error))  # it came outside the users' code
+            raise
+        finally:
+            del self._work[run]
+            if not self._is_woken and self.dispatcher.needs_pass:
+                self._wake()
+
+    async def _claim_and_call(self, run: Run) -> None:
         dispatcher, options = self.dispatcher, self._options
         if options.claim and run._queue == "claiming":
             claim = functools.partial(options.claim, run)
@@ -276,11 +294,11 @@ class _Service:
 
     async def _attempt(self, run: Run, bind: Callable[[Run], Callable[[], object]]) -> Answer:
         """Call a function or a claim. This task ends soon, so a cancellation has had its effect."""
-        if run not in self.dispatcher.active or not self.dispatcher.is_attached:
+        if run not in self.dispatcher.active:
             return None, None
         try:
             call = bind(run)
-            if inspect.iscoroutinefunction(call):
+            if _is_async(call):
                 return await self._await(call())
             result, error = await self._call_in_thread(run, call)
         except GeneratorExit:
@@ -359,3 +377,9 @@ class _Service:
             pending.close()  # it never began
         if self.dispatcher.is_stopping:
             self._wake()
+
+
+def _is_async(call: object) -> TypeGuard[Callable[[], Awaitable[object]]]:
+    if type(call) is FunctionType and call.__code__.co_flags & inspect.CO_COROUTINE:
+        return True  # the usual case, several times faster
+    return inspect.iscoroutinefunction(call)

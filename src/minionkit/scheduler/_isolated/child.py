@@ -8,10 +8,10 @@ The worker calls the function. The supervisor runs none of the job's code, so it
 even if the job holds the GIL and the agent is dead. On Windows a job object does that instead.
 
 The agent writes a request to stdin, and later perhaps the reason to stop. It reads back one
-pickled reply, and then the worker's exit code from the supervisor.
+reply, and then the worker's exit code from the supervisor.
 
-Each import is paid for by every run. So this file imports nothing of minionkit, and uses the C
-halves of `pickle` and `signal`.
+Each import is paid for by every run. So this file imports nothing of minionkit, uses the C half
+of `signal`, and sends small plain data with `marshal`: `pickle` would add a third to a run.
 """
 
 import io
@@ -22,17 +22,16 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import pickle
     import signal
     from collections.abc import Callable
     from typing import Any, NoReturn
 else:
-    import _pickle as pickle
     import _signal as signal
 
 MODULE = "_minionkit_child"  # this program's name in the child's sys.modules
 MAIN = "__mp_main__"  # the name of the agent's script there, the same as under multiprocessing
 EXIT_CODE_BYTES = 4
+MARSHALLED = b"m"  # begins a reply that is a marshalled result; any other is a pickle
 
 _TICK = 0.1  # how often the supervisor looks for the agent, and for new processes to end
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -41,6 +40,14 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 request: "dict[str, Any]" = {}
 is_importing = True
 stop_reason: str | None = None
+
+
+def is_plain(value: "Any", depth: int = 4) -> bool:
+    """Whether `value` is small, and `marshal` would give it back with the same types."""
+    if type(value) in (tuple, list, dict) and depth and len(value) <= 32:
+        items = [*value, *value.values()] if type(value) is dict else value
+        return all(is_plain(item, depth - 1) for item in items)
+    return value is None or type(value) in (bool, int, float, str, bytes)
 
 
 def main() -> None:
@@ -83,12 +90,12 @@ def _work(replies: int) -> "NoReturn":
 
 
 def _call() -> bytes:
-    """Call the function. The reply is ("result", value), or the description of an error."""
+    """Call the function. The reply is its result, or the description of its error."""
     global is_importing
     try:
         if request["script"]:
             _import_script(*request["script"])
-        function, args, kwargs = pickle.loads(request["call"])
+        function, args, kwargs = _load_call(request["call"])
         is_importing = False
         result = getattr(function, "_isolated_function", function)(*args, **kwargs)
         if hasattr(result, "__await__"):
@@ -100,9 +107,26 @@ def _call() -> bytes:
     except BaseException as error:
         return _describe("error", error)
     try:
-        return pickle.dumps(("result", result), -1)
+        return MARSHALLED + marshal.dumps(result) if is_plain(result) else _pickle("result", result)
     except Exception as error:
         return _describe("bad result", error)
+
+
+def _load_call(call: "bytes | tuple[Any, ...]") -> "Any":
+    """The function and its arguments, from a pickle or from the function's name and plain data."""
+    if isinstance(call, bytes):
+        import pickle
+
+        return pickle.loads(call)
+    module, name, args, kwargs = call
+    __import__(module)
+    return getattr(sys.modules[module], name), args, kwargs
+
+
+def _pickle(*reply: object) -> bytes:
+    import pickle
+
+    return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
 
 async def _await(awaitable: "Any") -> object:
@@ -110,15 +134,16 @@ async def _await(awaitable: "Any") -> object:
 
 
 def _describe(kind: str, error: BaseException) -> bytes:
+    import pickle
     import traceback
 
     places = [f"{f.f_code.co_filename}:{n}" for f, n in traceback.walk_tb(error.__traceback__)]
     try:
-        pickled = pickle.dumps(error, -1)
+        pickled = pickle.dumps(error)
     except Exception:
         pickled = b""  # the agent reports the error by name instead
     text = "".join(traceback.format_exception(error))
-    return pickle.dumps((kind, pickled, type(error).__name__, places[-1], text), -1)
+    return _pickle(kind, pickled, type(error).__name__, places[-1], text)
 
 
 def _import_script(code: "Any", package: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import marshal
 import pickle
 import signal
 import sys
@@ -35,11 +36,20 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def pack_call(call: object) -> tuple[bytes, Script | None]:
-    """Pickle a call. The agent's script goes with it only if the call refers to that."""
+def named_by(function: object) -> object:
+    """What the function's module holds under the function's name."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    return getattr(module, getattr(function, "__qualname__", ""), None)
+
+
+def pack_call(function: object, args: object, kwargs: object) -> tuple[object, Script | None]:
+    """Prepare a call for the child. The agent's script goes with it if the call refers to that."""
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    if named_by(function) is function and child.is_plain(args) and child.is_plain(kwargs):
+        return (module, name, args, kwargs), script_for({module})
     pickler = _Pickler(stream := io.BytesIO())
     try:
-        pickler.dump(call)
+        pickler.dump((function, args, kwargs))
     except Exception as error:
         raise UsageError(
             f"the function or its arguments cannot be sent to a process ({type(error).__name__}); "
@@ -120,6 +130,8 @@ def unpack_reply(reply: bytes, exit_code: int) -> Any:
     """Return the function's result, or raise its error."""
     if exit_code or not reply:
         raise IsolatedError(f"the process {_describe_exit(exit_code)}", exit_code)
+    if reply.startswith(child.MARSHALLED):
+        return marshal.loads(reply[len(child.MARSHALLED) :])
     advice = "return plain data, such as text, numbers, lists and dicts"
     try:
         kind, *details = _Unpickler(io.BytesIO(reply)).load()

@@ -49,32 +49,21 @@ def isolated(
         "low_priority": _checks.flag("low_priority", low_priority),
         "kill_after": _checks.seconds("kill_after", kill_after, allow_zero=True),
     }
-    if _is_being_defined(function):
+    is_top_level = isinstance(function, FunctionType) and function.__qualname__.isidentifier()
+    if is_top_level and pickling.named_by(function) is None:  # a decorator: it has no name yet
         pickling.script_for({function.__module__})
     else:
-        pickling.pack_call(function)
+        pickling.pack_call(function, (), {})
 
     @functools.wraps(function, updated=())
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         refuse_during_child_import()
-        # As a decorator, the wrapper takes the function's name, which is all that pickle sends.
-        target = call if _named_by(function) is call else function
-        pickled, script = pickling.pack_call((target, args, kwargs))
+        # As a decorator, the wrapper takes the function's name, which is all that is sent.
+        target = call if pickling.named_by(function) is call else function
+        packed, script = pickling.pack_call(target, args, kwargs)
         run = current_run()
-        request = {"call": pickled, "script": script, "run": run and pickling.pack_run(run)}
+        request = {"call": packed, "script": script, "run": run and pickling.pack_run(run)}
         return pickling.unpack_reply(*process.run_process(options | request, run))
 
     vars(call)["_isolated_function"] = function
     return call
-
-
-def _named_by(function: object) -> object:
-    """What the function's module holds under the function's name."""
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    return getattr(module, getattr(function, "__qualname__", ""), None)
-
-
-def _is_being_defined(function: object) -> bool:
-    """Whether `isolated` is the decorator of a top-level function, which has no name yet."""
-    is_top_level = isinstance(function, FunctionType) and function.__qualname__.isidentifier()
-    return is_top_level and _named_by(function) is None
