@@ -56,7 +56,8 @@ def transaction(path: str) -> Iterator[sqlite3.Connection]:
         with _files.locked(f"{path}.lock", timeout=_LOCK_TIMEOUT, like=path):
             with suppress(FileExistsError):  # SQLite gives its journal the same mode
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _PRIVATE))
-            with closing(sqlite3.connect(path, _LOCK_TIMEOUT, isolation_level=None)) as database:
+            database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT, isolation_level=None)
+            with closing(database):
                 _prepare(database, path, name)
                 database.execute("BEGIN")
                 yield database

@@ -126,7 +126,7 @@ class _Service:
 
     async def stop(self) -> None:
         self.dispatcher.is_stopping = True
-        self._wake()
+        self._call_soon(self._tick)  # even if woken: Ctrl-C inside the loop can lose a callback
         if (task := asyncio.current_task()) in self._work.values():
             return  # a job would wait for itself
         self._stoppers.add(task)  # and so would a hook
