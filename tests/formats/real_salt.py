@@ -113,4 +113,6 @@ class Salt:
                         scheduler.eval(time + timedelta(seconds=seconds))
                     except Exception as error:
                         raise SaltFailed(repr(error)) from error
+        if error := schedule["mine"].get("_error"):
+            raise SaltFailed(error)
         return calls

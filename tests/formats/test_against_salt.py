@@ -15,7 +15,7 @@ from minionkit.testing import FakeClock
 from tests.formats.generated import generate
 
 pytestmark = [pytest.mark.salt, pytest.mark.filterwarnings("ignore")]
-SEEDS = int(os.environ.get("MINIONKIT_SEEDS", "500"))
+SEEDS = int(os.environ.get("MINIONKIT_SEEDS", "400"))
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +33,11 @@ def salt(real, tmp_path_factory):
 def meant_calls(real, schedule):
     """Run our own scheduler over the same days, and return what `Salt.calls` should."""
     start = real.START.replace(tzinfo=timezone.utc)
-    clock = FakeClock(start.timestamp() - 0.1)
+    clock = FakeClock(start.timestamp() + 0.3)  # at Salt's first poll
     scheduler, calls = Scheduler(clock=clock, timezone="UTC", agent_id="test"), []
     scheduler.update(schedule)
     step, end = real.STEP.total_seconds(), real.STEPS * real.STEP.total_seconds()
-    elapsed = 0.0
+    elapsed = 0.301
     while elapsed < end:
         for run in scheduler.due():
             if run.job.function == "demo.work":

@@ -82,6 +82,7 @@ def test_states_that_do_not_compile(more, line):
 
 def test_a_malformed_state_is_an_error_only_if_salt_fails_on_it():
     assert verdict(file(STATE + "    - days: 2\n")) == [("warning", "bad-state")]
+    assert verdict(file(STATE + "    - name: [a]\n")) == [("warning", "bad-state")]
     assert verdict(file(STATE + "    - days: x\n")) == [("error", "bad-state")]
     assert verdict(file(STATE + "    - splay 5\n")) == [("error", "bad-state")]
 

@@ -185,6 +185,7 @@ def _apply(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
     if state.faults:
         if state.function == "present" and name not in SETTINGS:
             arguments = {key: value for key, (value, _) in state.arguments.items()}
+            arguments.pop("name", None)  # Salt uses the ID in place of a name that is not text
             section.malformed[name] = section.document.with_base60_numbers(arguments)
         return
     if state.function == "present":
