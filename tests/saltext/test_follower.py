@@ -17,6 +17,7 @@ def moves(answer_at, *, ttl, seconds=7200):
             follower.attempted(now)
             link = answer[0]
             made.append((now, link))
+            follower.observe(now, answer, ttl, [link])
         now += 1 if follower.is_settling(now) else ttl
     return made
 
@@ -36,7 +37,7 @@ def test_an_added_address_moves_nothing_until_the_old_one_goes():
 
 def test_an_operator_may_switch_back_and_forth():
     made = moves(timeline((0, "a"), (20, "b"), (40, "a"), (60, "b"), (80, "a")), ttl=2)
-    assert made == [(24, "b"), (44, "a"), (64, "b"), (84, "a")]
+    assert made == [(26, "b"), (46, "a"), (66, "b"), (86, "a")]
 
 
 def test_a_mistake_that_is_undone_at_once_moves_nothing():
@@ -56,8 +57,16 @@ def test_a_random_pool_moves_a_link_once_at_most(seed):
     assert len(moves(lambda now: [choose("ab")], ttl=5)) <= 1
 
 
-def test_a_pool_behind_a_cache_is_recognised_at_its_second_change():
-    assert moves(lambda now: [str(now // 60 % 3)], ttl=60) == [(60 + SETTLE, "1")]
+@pytest.mark.parametrize(("ttl", "expected"), [(2, 0), (5, 0), (60, 2)])
+def test_a_pool_behind_a_cache_is_recognised_by_its_third_change(ttl, expected):
+    assert len(moves(lambda now: [str(now // ttl % 3)], ttl=ttl)) == expected
+
+
+@pytest.mark.parametrize("second", ["a", "c"])
+def test_a_rollback_or_correction_one_ttl_later_is_followed(second):
+    made = moves(timeline((0, "a"), (600, "b"), (900, second)), ttl=300)
+    assert [address for _, address in made] == ["b", second]
+    assert made[-1][0] <= 900 + 300 + SETTLE
 
 
 def test_a_pool_that_rotates_far_slower_than_its_ttl_is_recognised_at_its_sixth_change():

@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Iterable
 
 # A working link is left only once the new answer has held for this long, in seconds. That is time
-# for a few more samples, in which a pool that rotates with each query shows itself.
-SETTLE = 4
-# A name is taken for a rotating pool if it drops an address twice within this many TTLs,
+# for a pool to show itself, if it rotates with each query or has the common TTL of 5 s.
+SETTLE = 6
+# A drop is an answer that lacks an address of the one before. It is quick if it comes within this
+# many TTLs of the last. One quick drop may be an operator's correction, unless it brings back the
+# minion's own address. That, or two quick drops in a row, marks the name as a rotating pool.
 _QUICK_TTLS = 3
-# or this many times in an hour.
+# So do this many drops in an hour.
 _DROPS_AN_HOUR = 6
 # It is an ordinary name again once it has been still for this many of its own periods.
 _STILL_PERIODS = 20
@@ -28,6 +30,7 @@ class Follower:
         self.answer: set[str] = set()
         self._ttl = 0.0
         self._drops: deque[float] = deque(maxlen=_DROPS_AN_HOUR)
+        self._was_quick = False
         self._pool_until = self._next_attempt = -math.inf
         self._wait: float = _FIRST_WAIT
 
@@ -40,7 +43,7 @@ class Follower:
         self._ttl = max(self._ttl, ttl)
         # Before the first answer, the link stands for the one that Salt was given.
         if (self.answer or links) - answer:
-            self._note_drop(now)
+            self._note_drop(now, is_return=self.address in answer)
             self._ttl = max(ttl, self._ttl / 2)  # so that a lowered TTL is learnt in the end
         self.answer = answer
         self.known |= answer
@@ -51,10 +54,12 @@ class Follower:
         if links & answer:
             self._wait, self._next_attempt = _FIRST_WAIT, -math.inf
 
-    def _note_drop(self, now: float) -> None:
+    def _note_drop(self, now: float, *, is_return: bool) -> None:
         drops = self._drops
-        if drops and now - drops[-1] <= _QUICK_TTLS * self._ttl:
+        is_quick = bool(drops) and now - drops[-1] <= _QUICK_TTLS * self._ttl
+        if is_quick and (is_return or self._was_quick):
             self._hold(now, period=max(now - drops[-1], self._ttl))
+        self._was_quick = is_quick
         drops.append(now)
         if len(drops) == _DROPS_AN_HOUR and now - drops[0] <= 3600:
             self._hold(now, period=(now - drops[0]) / (len(drops) - 1))
