@@ -9,6 +9,7 @@ import nox
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 TEST_TOOLS = nox.project.dependency_groups(PROJECT, "tests")
+EXAMPLE_NEEDS = nox.project.dependency_groups(PROJECT, "examples")
 NEEDS = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["etcd"]
 FLOORS = [need.replace(">=", "==") for need in NEEDS]
 
@@ -39,19 +40,19 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests that need nothing but Python."""
-    run_tests(session, "-e.")
+    run_tests(session, "-e.", *EXAMPLE_NEEDS)
 
 
 @nox.session(python="3.10")
 def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest Python, with each dependency at its floor."""
-    run_tests(session, "-e.", *FLOORS)
+    run_tests(session, "-e.", *FLOORS, *EXAMPLE_NEEDS)
 
 
 @nox.session(python="3.13")
 def newest(session: nox.Session) -> None:
     """Run the tests on a recent Python, with the newest releases."""
-    run_tests(session, "-e.[etcd]")
+    run_tests(session, "-e.[etcd]", *EXAMPLE_NEEDS)
 
 
 @nox.session
