@@ -158,6 +158,19 @@ def test_what_a_minion_knows_counts():
     assert rows(found) == [("error", "unknown-function", "a")]
 
 
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"args": ["a"]}, []),
+        ({"args": ["a", "b"]}, [("error", "bad-arguments")]),
+        ({"job_args": ["a"]}, [("error", "bad-arguments"), ("warning", "salt-ignored-key")]),
+    ],
+)
+def test_a_signature_is_checked_against_what_salt_passes(keys, expected):
+    found = salt_problems({"a": {**JOB, **keys}}, functions={"test.ping": lambda text: text})
+    assert [each[:2] for each in rows(found)] == expected
+
+
 def test_salt_takes_a_datetime():
     assert salt_problems({"a": {"function": "a.b", "once": datetime(2031, 1, 1, 9)}}) == []
 

@@ -16,7 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
     """Return the parser. A command named X is run by `run` in `_X.py`, or in its `module`."""
     parser = argparse.ArgumentParser(
         prog="minionkit",
-        description="Check and preview Salt-style schedules, with no agent running.",
+        description="Check, preview and edit Salt-style schedules, with no agent running.",
         epilog="Exit codes: 0 fine, 1 problems found, 2 misuse.",
         allow_abbrev=False,
     )

@@ -22,7 +22,7 @@ from minionkit.jobs._times.zones import find_zone
 from minionkit.jobs._to_spec import SALT_TIME_FORMAT, plain
 from minionkit.jobs._validate.arguments import freeze
 from minionkit.jobs._validate.never_runs import filter_gates
-from minionkit.jobs._validate.signature import Functions
+from minionkit.jobs._validate.signature import Functions, check_call
 from minionkit.jobs._validate.values import flag
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "Functions",
     "Salt",
     "Severity",
+    "check_call",
     "check_job",
     "check_options",
     "check_settings",

@@ -15,7 +15,7 @@ from minionkit.formats._host import Host
 from minionkit.formats._salt_lint.libraries import TODAYS, cron_runs, parse_time, strptime
 from minionkit.formats._section import fails
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import FUNCTION_KEYS, SALT_TIME_FORMAT, UNITS
+from minionkit.jobs._internal import FUNCTION_KEYS, SALT_TIME_FORMAT, UNITS, check_call
 
 # An exception ends Salt's whole poll of the schedule.
 RAISES = "raises an error, which also stops every job listed after this one"
@@ -95,9 +95,12 @@ def _call(spec: dict[Any, Any], host: Host) -> Iterator[Problem]:
     if not isinstance(args, list | tuple) and args not in ("", {}):
         message = "every run fails in Salt unless 'args' is a list"
         yield fails("salt-spelling", "args", message, "write a list, or remove the key")
-    if not (isinstance(kwargs, dict) and all(isinstance(key, str) for key in kwargs)):
+    elif not (isinstance(kwargs, dict) and all(isinstance(key, str) for key in kwargs)):
         message = "every run fails in Salt unless 'kwargs' maps names to values"
         yield fails("salt-spelling", "kwargs", message, "write it without dashes, or remove it")
+    elif exists and host.functions and (bad := check_call(str(name), host.functions, args, kwargs)):
+        message = f"every run fails, because as Salt passes them, {bad.message}"
+        yield fails("bad-arguments", key, message, bad.hint)
 
 
 def _switches(spec: dict[Any, Any]) -> Iterator[Problem]:

@@ -35,7 +35,7 @@ from minionkit.jobs._internal import SETTINGS, Severity
 # These say how we read the file, and nothing about Salt.
 _REMARKS = ("several-minions", "extends-elsewhere")
 # These stay errors even if no rule of failures.py applies, since those rules cannot see them.
-_ALWAYS_ERRORS = ("bad-arguments", "reserved-name", "outside-schedule")
+_ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
 
 
 def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
@@ -111,7 +111,9 @@ def _weigh(
     failing = {each.key for each in failures}
     explained = refused | {each.key for each in causes}
     added = [_as(each, "error") if each.key in failing else each for each in causes]
-    added += [each for each in failures if each.key not in explained and None not in refused]
+    if None not in refused:
+        codes = {each.code for each in own if each.severity == "error"}
+        added += [each for each in failures if each.key not in explained and each.code not in codes]
     added += [each for each in quirks if each.key not in failing]
     own = [each for each in own if each.severity == "error" or each.key not in failing - {None}]
     return own, [each for each in added if each.key not in refused]
