@@ -1,13 +1,16 @@
-"""Measures minionkit beside its peers. With no arguments, also rewrites docs/performance.md."""
+"""Measures minionkit beside its peers. With no arguments, also publishes the figures."""
 
 import argparse
 import os
 import tempfile
+import time
 
 from benchmarks import (
     chart,
+    deployed,
     faults,
     imports,
+    journal,
     presence,
     recovery,
     report,
@@ -19,9 +22,11 @@ from benchmarks.measure import measure
 from tests import ROOT
 
 GROUPS = {
+    "journal": ("With every run recorded on disk", journal.JOURNAL),
+    "runner": ("Real runners, in memory", runners.RUNNER),
+    "deployed": ("As deployed", deployed.DEPLOYED),
     "idle": ("Idle, with 10,000 jobs", scheduling.IDLE),
     "fire": ("Fire and finish, per job, with 10,000 jobs", scheduling.FIRE),
-    "runner": ("Real runners, with 10,000 jobs", runners.RUNNER),
     "write": ("Durable writes", storage.WRITE),
     "open": ("Opening a store", storage.OPEN),
     "memory": ("Memory, with 10,000 jobs", scheduling.MEMORY),
@@ -52,11 +57,14 @@ def main():
     with tempfile.TemporaryDirectory(prefix="minionkit-bench-") as scratch:
         os.environ["TMPDIR"] = scratch  # whatever the trials write goes with it
         for name in options.groups or GROUPS:
-            title, rows = GROUPS[name]
+            (title, rows), began = GROUPS[name], time.monotonic()
             results |= measure(rows, options.only, options.rounds)
-            print(f"{title}\n{report.table(rows, results)}\n", flush=True)
+            print(
+                f"{title} ({time.monotonic() - began:.0f} s)\n{report.table(rows, results)}\n",
+                flush=True,
+            )
     if not (options.groups or options.only or options.rounds):
-        report.rewrite(ROOT / "docs/performance.md", GROUPS.values(), results)
+        report.publish(ROOT, GROUPS.values(), results)
         (ROOT / "docs/performance.svg").write_text(chart.draw(results), encoding="utf-8")
 
 

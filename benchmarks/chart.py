@@ -5,7 +5,7 @@ from html import escape
 from benchmarks.contenders import MINIONKIT
 from benchmarks.report import amount
 
-WIDTH, HEIGHT, LINE = 380, 132, 18  # of one panel
+WIDTH, HEIGHT, LINE = 380, 150, 18  # of one panel
 NAMES, BARS = 122, 180
 LONGEST = 4  # bars stop at this many times the nearest peer, or the slowest would hide the rest
 

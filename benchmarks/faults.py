@@ -115,7 +115,9 @@ def row(title, trial, figure="value"):
 FAULTS = [
     row(f"{WRITERS} writers add {EACH} jobs each: jobs lost, old or new", concurrent),
     row("The same: writes refused", concurrent, "refused"),
-    row(f"{KILLS} kills during a write: kills that lost jobs", kills),
+    row(f"{KILLS} kills during a write: kills that lost jobs", kills)._replace(
+        readme=f"Kills during a write that lost jobs, of {KILLS}"
+    ),
     row(f"{EACH} writes to a full disk: jobs lost, old or new", full_disk),
     row("The same: writes refused with an error", full_disk, "refused"),
 ]

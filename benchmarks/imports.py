@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks.contenders import APSCHEDULER, CELERY, MINIONKIT, SALT, SCHEDULE
+from benchmarks.contenders import APSCHEDULER, CELERY, MINIONKIT, SALT, SCHED, SCHEDULE
 from benchmarks.rows import Row, beats
 
 STATEMENTS = {
@@ -14,6 +14,7 @@ STATEMENTS = {
     SALT: "from salt.utils.schedule import Schedule",
     CELERY: "from celery.beat import Scheduler",
     SCHEDULE: "from schedule import Scheduler",
+    SCHED: "from sched import scheduler",
 }
 PROGRAM = """
 import time
@@ -34,6 +35,6 @@ def cost(contender):
 
 ALL, NO_MORE = tuple(STATEMENTS), (beats(APSCHEDULER),)
 IMPORT = [
-    Row("Import time", "s", (cost,), ALL, NO_MORE, chart="Import the scheduler"),
+    Row("Import time", "s", (cost,), ALL, NO_MORE),
     Row("Resident memory afterwards", "B", (cost,), ALL, NO_MORE, figure="resident"),
 ]

@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.contenders import MINIONKIT
+from benchmarks.contenders import APSCHEDULER, MINIONKIT, SALT, SCHED
 
 UNITS = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
@@ -73,7 +73,7 @@ def peer_wins(groups, results):
             if row.figure == "refused":  # fewer is not better: a refusal may be the right answer
                 continue
             figures = results[row]
-            peers = [name for name in figures if name.split()[0] in PACKAGES]
+            peers = [name for name in figures if name.split()[0] in [*PACKAGES, SCHED]]
             if ahead := [name for name in peers if figures[name] < figures[MINIONKIT]]:
                 listed = ", ".join(f"{name} {amount(figures[name], row.unit)}" for name in ahead)
                 lines.append([heading, row.title, cell(row, figures, MINIONKIT), listed])
@@ -93,13 +93,31 @@ def setting():
     )
 
 
-def rewrite(page, groups, results):
-    """Replace what stands between each pair of markers."""
+def headlines(results):
+    names = [MINIONKIT, APSCHEDULER, SALT]
+    header = ["Measured side by side", MINIONKIT, *(f"{n} {version(n)}" for n in names[1:])]
+    lines = [
+        [row.readme, *(amount(figures[n], row.unit) if n in figures else "" for n in names)]
+        for row, figures in results.items()
+        if row.readme
+    ]
+    return markdown(header, lines)
+
+
+def publish(root, groups, results):
+    """Put one run's figures into the performance page and the README."""
+    tables = (f"### {title}\n\n{table(rows, results)}" for title, rows in groups)
     parts = {
-        "results": "\n\n".join(f"### {title}\n\n{table(rows, results)}" for title, rows in groups),
+        "results": "\n\n".join(tables),
         "wins": peer_wins(groups, results),
         "setting": setting(),
     }
+    rewrite(root / "docs/performance.md", parts)
+    rewrite(root / "README.md", {"figures": headlines(results)})
+
+
+def rewrite(page, parts):
+    """Replace what stands between each pair of markers."""
     text = page.read_text(encoding="utf-8")
     for name, part in parts.items():
         opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"

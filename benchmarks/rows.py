@@ -28,6 +28,7 @@ class Row(NamedTuple):
     rounds: int = 5
     summary: Callable = statistics.median  # of the rounds
     chart: str = ""  # its label, if it is drawn
+    readme: str = ""  # its label, if the README repeats it
 
 
 def beats(peer, times=1):
@@ -39,8 +40,8 @@ def within(times, peer):
     return Target(f"within {times}x of the {peer}", lambda peers, results: peers[peer] * times)
 
 
-def at_most(limit, unit=""):
-    return Target(f"at most {limit:g} {unit}".strip(), lambda peers, results: limit)
+def at_most(limit, unit="", size=1):
+    return Target(f"at most {limit:g} {unit}".strip(), lambda peers, results: limit * size)
 
 
 def flat_since(row):

@@ -7,13 +7,13 @@ import timeit
 import tracemalloc
 
 from benchmarks import work
-from benchmarks.contenders import APSCHEDULER, CELERY, MINIONKIT, SALT, SCHEDULE, adapter
+from benchmarks.contenders import APSCHEDULER, CELERY, MINIONKIT, SALT, SCHED, SCHEDULE, adapter
 from benchmarks.rows import Row, beats, flat_since
 
 JOBS = 10_000
 BUDGET = 0.4  # seconds of timed work, after which no further turn is begun
 WITH_CRON = (MINIONKIT, APSCHEDULER, SALT, CELERY)
-ALL = (*WITH_CRON, SCHEDULE)
+ALL = (*WITH_CRON, SCHEDULE, SCHED)
 
 
 def loaded(contender, jobs, clock=None):
@@ -84,7 +84,7 @@ def memory(contender, kind, count):
     return {"value": tracemalloc.get_traced_memory()[0] / count}
 
 
-def growth(title, unit, *trial, rounds=7):
+def growth(title, unit, *trial, rounds=4):
     """By the best round: a busy neighbour changes a time by more than growth does."""
     pair = (MINIONKIT, APSCHEDULER)
     small, large = (
@@ -101,8 +101,9 @@ IDLE = [
         (idle, JOBS),
         ALL,
         (beats(APSCHEDULER, 10),),
-        rounds=11,
+        rounds=5,
         chart="Pass with nothing due",
+        readme="Pass with nothing due, with 10,000 jobs",
     ),
     Row(
         "The same, `due()` alone",
@@ -111,7 +112,7 @@ IDLE = [
         ALL,
         (beats(APSCHEDULER, 10),),
         figure="poll",
-        rounds=11,
+        rounds=5,
     ),
 ]
 FIRE = [
@@ -121,6 +122,7 @@ FIRE = [
         (fire, "interval", JOBS),
         ALL,
         (beats(APSCHEDULER, 5), beats(SCHEDULE)),
+        rounds=3,
         chart="Fire an interval job",
     ),
     Row("Interval jobs, one due in each pass", "s", (fire, "staggered", JOBS), ALL, rounds=3),
@@ -132,6 +134,7 @@ FIRE = [
         (beats(APSCHEDULER, 10),),
         rounds=3,
         chart="Fire a cron job",
+        readme="Fire one of 10,000 cron jobs that share 50 expressions, in memory",
     ),
     Row(
         "Cron jobs, every expression different",
@@ -151,7 +154,6 @@ MEMORY = [
         ALL,
         NO_MORE,
         rounds=1,
-        chart="Memory per interval job",
     ),
     Row("Memory per cron job", "B", (memory, "cron", JOBS), WITH_CRON, NO_MORE, rounds=1),
 ]

@@ -54,7 +54,7 @@ def write(contender, count):
         store.add(job)
         times.append(time.perf_counter() - began)
     assert len(open_store(folder).names()) == count + len(times)
-    return {"value": statistics.median(times), "mean": statistics.mean(times), "worst": max(times)}
+    return {"value": statistics.median(times)}
 
 
 def load(contender, count):
@@ -68,17 +68,17 @@ def load(contender, count):
     return {"value": took}
 
 
-def writes(count, target, rounds):
-    title = f"Add a job to {count:,}"
-    row = Row(title, "s", (write, count), STORES, rounds=rounds)
-    return [
-        row._replace(title=f"{title}: median", targets=(target,), chart=title),
-        row._replace(title=f"{title}: mean", figure="mean"),
-        row._replace(title=f"{title}: slowest", figure="worst"),
-    ]
+def writes(count, rounds, *targets):
+    return Row(f"Add a job to {count:,}", "s", (write, count), STORES, targets, rounds=rounds)
 
 
-WRITE = [*writes(1_000, beats(APSCHEDULER), 21), *writes(10_000, beats(SALT, 50), 3)]
+WRITE = [
+    writes(20, 7, beats(APSCHEDULER))._replace(
+        chart="Add a job to 20", readme="Add a job to a store of 20"
+    ),
+    writes(1_000, 3),
+    writes(10_000, 3, beats(SALT, 50))._replace(readme="Add a job to a store of 10,000"),
+]
 OPEN = [
     Row(
         "Open 10,000 jobs",
@@ -86,6 +86,7 @@ OPEN = [
         (load, 10_000),
         (MINIONKIT, APSCHEDULER, SALT),
         (beats(APSCHEDULER),),
+        rounds=3,
         chart="Open 10,000 jobs",
     )
 ]

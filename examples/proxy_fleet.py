@@ -8,6 +8,7 @@ import asyncio
 import gc
 import logging
 import math
+import os
 import signal
 import sys
 import tempfile
@@ -69,8 +70,9 @@ class Device:
     """One identity, one schedule and a link to each master. It has no thread."""
 
     def __init__(
-        self, path: Path, masters: list[str], resolver: Resolver, heartbeat: float, period: float
+        self, path: Path, masters: list[str], resolver: Resolver, heartbeat: float, journal: bool
     ) -> None:
+        period = 2 * heartbeat
         self.id = path.parent.name
         self.calls: Counter[str] = Counter()  # these two are only for the drill's checks
         self.outcomes: dict[str, list[Outcome]] = defaultdict(list)
@@ -84,7 +86,9 @@ class Device:
         keepalive = {"function": "status.proxy_reconnect", "kwargs": {"proxy_name": self.id}}
         self.store.sync("internal", {KEEPALIVE: {**keepalive, "seconds": period}})
         # One scheduler, however many masters: that is why a job fires once.
-        self.scheduler = Scheduler(agent_id=self.id)
+        self.scheduler = Scheduler(
+            agent_id=self.id, state_file=path.with_name("state.db") if journal else None
+        )
         self.runner = AsyncRunner(
             self.scheduler, functions, on_outcome=self.record, timeout=period, grace=period
         )
@@ -103,9 +107,9 @@ class Device:
 
     async def start(self) -> None:
         schedule = self.store.read()
+        await self.runner.start()  # first, so that the runner writes the journal, off the loop
         self.started = time.time()
         self.scheduler.update(schedule)
-        await self.runner.start()
         await self.connector.start()
 
     async def stop(self) -> None:
@@ -135,7 +139,8 @@ class Device:
 class Drill:
     """Starts the fleet, kills a master, brings it back, and says what happened."""
 
-    def __init__(self, size: int, heartbeat: float) -> None:
+    def __init__(self, size: int, heartbeat: float, journal: bool) -> None:
+        self.journal = journal
         self.size, self.heartbeat, self.period = size, heartbeat, 2 * heartbeat
         self.view = MergedPresence()
         self.masters = [MasterProcess(name, heartbeat, self.merge) for name in ("east", "west")]
@@ -151,6 +156,8 @@ class Drill:
             await self.start_fleet(folder)
             measured = await self.kill_and_restart(self.masters[0])
             memory, ended = resident_mib(), time.time()
+            if sys.platform == "linux":
+                measured["Files"] = (str(len(os.listdir("/proc/self/fd"))), "descriptors are open")
             await asyncio.sleep(self.heartbeat / 4)  # every run due by `ended` has now started
         finally:
             await asyncio.gather(*(device.stop() for device in self.devices))
@@ -176,7 +183,7 @@ class Drill:
             path.parent.mkdir(parents=True)
             path.write_text(text.replace("PERIOD", f"{self.period:f}"))
             # Store writes wait for the disk, so all are made before any device is running.
-            self.devices.append(Device(path, masters, resolver, self.heartbeat, self.period))
+            self.devices.append(Device(path, masters, resolver, self.heartbeat, self.journal))
             await self.pause(0)
         self.say("starting; the log lines are from the bad and hanging jobs")
         first = time.monotonic()
@@ -316,7 +323,7 @@ def allow_open_files(needed: int) -> None:
             )
 
 
-async def main(size: int, heartbeat: float) -> int | str:
+async def main(size: int, heartbeat: float, journal: bool) -> int | str:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
 
@@ -330,7 +337,7 @@ async def main(size: int, heartbeat: float) -> int | str:
         signal.signal(number, interrupt)
     try:
         with tempfile.TemporaryDirectory(prefix="proxy-fleet-") as folder:
-            return 0 if await Drill(size, heartbeat).run(Path(folder)) else 1
+            return 0 if await Drill(size, heartbeat, journal).run(Path(folder)) else 1
     except asyncio.CancelledError:
         return "Interrupted."
     except (TimeoutError, ChildProcessError) as error:
@@ -343,11 +350,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--heartbeat", type=float, default=2.5, metavar="S", help="default: 2.5; jobs run every two"
     )
+    parser.add_argument("--no-journal", action="store_true", help="give the devices no state file")
     options = parser.parse_args()
     if options.devices < 2 or not 0.1 <= options.heartbeat <= 3600:
         parser.error("--devices must be 2 or more, and --heartbeat from 0.1 to 3600")
-    allow_open_files(2 * options.devices + 100)
+    allow_open_files(2 * options.devices + 300)
     gc.set_threshold(20_000)  # or the collector keeps walking a thousand devices' live objects
     logging.basicConfig(stream=sys.stdout, format="        log: %(message)s")
     logging.getLogger("minionkit.masters").setLevel(logging.ERROR)  # or a line for each lost link
-    sys.exit(asyncio.run(main(options.devices, options.heartbeat)))
+    sys.exit(asyncio.run(main(options.devices, options.heartbeat, not options.no_journal)))

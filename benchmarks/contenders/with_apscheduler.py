@@ -6,6 +6,7 @@ import sqlalchemy
 from apscheduler.executors.base import BaseExecutor
 from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers import base
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.cron import CronTrigger
 from apscheduler.triggers.interval import IntervalTrigger
@@ -27,7 +28,6 @@ class Inline(BaseExecutor):
 class Threadless(base.BaseScheduler):
     def __init__(self, **options):
         super().__init__(executors={"default": Inline()}, **OPTIONS, **options)
-        self.start()
 
     def wakeup(self):
         pass
@@ -54,23 +54,56 @@ def follow(clock):
     base.datetime = Shifted
 
 
+def load(scheduler, folder, fill):
+    """Start the scheduler, paused, and fill it. Filling is not timed, so it is not synced."""
+    if folder is None:
+        scheduler.start(paused=True)
+        return fill()
+
+    def no_sync(connection, record):
+        connection.execute("PRAGMA synchronous=OFF")
+
+    engine = sqlalchemy.create_engine(f"sqlite:///{folder / 'jobs.sqlite'}")
+    sqlalchemy.event.listen(engine, "connect", no_sync)
+    scheduler.add_jobstore(SQLAlchemyJobStore(engine=engine))
+    scheduler.start(paused=True)
+    fill()
+    sqlalchemy.event.remove(engine, "connect", no_sync)
+    return engine.dispose()
+
+
 class Core:
-    def __init__(self, jobs, clock=None):
+    def __init__(self, jobs, clock=None, folder=None):
         if clock:
             follow(clock)
         scheduler = Threadless()
-        for job in jobs:
-            add(scheduler, job, origin=clock and START)
+        load(scheduler, folder, lambda: [add(scheduler, j, origin=clock and START) for j in jobs])
+        scheduler.resume()
         self.turn = scheduler._process_jobs
 
 
+def add_all(scheduler, jobs, body, at_once):
+    options = {"next_run_time": datetime.now(ZONE)} if at_once else {}
+    for job in reversed(jobs):  # the soonest last, so that none falls due during the loading
+        add(scheduler, job, body, **options)
+
+
+class Async:
+    def __init__(self, jobs, body):
+        self.scheduler = AsyncIOScheduler(**OPTIONS)
+        load(self.scheduler, None, lambda: add_all(self.scheduler, jobs, body, True))
+
+    async def start(self):
+        self.scheduler.resume()
+
+    async def stop(self):
+        self.scheduler.shutdown()
+
+
 class Threaded:
-    def __init__(self, jobs, body, *, at_once):
+    def __init__(self, jobs, body, *, at_once, folder=None):
         self.scheduler = BackgroundScheduler(**OPTIONS)
-        self.scheduler.start(paused=True)
-        options = {"next_run_time": datetime.now(ZONE)} if at_once else {}
-        for job in reversed(jobs):  # the soonest last, so that none falls due during the loading
-            add(self.scheduler, job, body, **options)
+        load(self.scheduler, folder, lambda: add_all(self.scheduler, jobs, body, at_once))
         self.start, self.stop = self.scheduler.resume, self.scheduler.shutdown
 
     def slot(self, name):
@@ -84,6 +117,7 @@ class Store:
         self.engine = sqlalchemy.create_engine(f"sqlite:///{folder / 'jobs.sqlite'}")
         sqlalchemy.event.listen(self.engine, "connect", self.configure)
         self.scheduler = Threadless(jobstores={"default": SQLAlchemyJobStore(engine=self.engine)})
+        self.scheduler.start()
 
     def configure(self, connection, record):
         for pragma in self.pragmas:

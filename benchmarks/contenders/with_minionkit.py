@@ -4,7 +4,7 @@ import time
 
 from benchmarks.work import FUNCTION, START, ZONE, body
 from minionkit.jobs import parse_schedule
-from minionkit.scheduler import Runner, Scheduler
+from minionkit.scheduler import AsyncRunner, Runner, Scheduler
 from minionkit.store import ScheduleStore
 
 
@@ -14,12 +14,16 @@ def parse(jobs, **keys):
     return schedule
 
 
+def new_scheduler(folder=None, clock=time):
+    return Scheduler(timezone=ZONE.key, clock=clock, state_file=folder and folder / "state.db")
+
+
 class Core:
-    def __init__(self, jobs, clock=None):
+    def __init__(self, jobs, clock=None, folder=None):
         schedule = parse(jobs, run_on_start=False)
         if clock:
             clock.move_to(START)
-        self.scheduler = Scheduler(timezone=ZONE.key, clock=clock or time)
+        self.scheduler = new_scheduler(folder, clock or time)
         self.scheduler.update(schedule)
         self.poll = self.scheduler.due
 
@@ -32,14 +36,22 @@ class Core:
 
 
 class Threaded:
-    def __init__(self, jobs, body, *, at_once):
-        self.scheduler = Scheduler(timezone=ZONE.key)
+    def __init__(self, jobs, body, *, at_once, folder=None):
+        self.scheduler = new_scheduler(folder)
         self.scheduler.update(parse(jobs, run_on_start=at_once))
         runner = Runner(self.scheduler, {FUNCTION: body})
         self.start, self.stop = runner.start, runner.stop
 
     def slot(self, name):
         return self.scheduler.status(name).next_run.timestamp()
+
+
+class Async:
+    def __init__(self, jobs, body):
+        scheduler = new_scheduler()
+        scheduler.update(parse(jobs))
+        runner = AsyncRunner(scheduler, {FUNCTION: body})
+        self.start, self.stop = runner.start, runner.stop
 
 
 class Store:

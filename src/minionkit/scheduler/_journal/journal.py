@@ -133,7 +133,6 @@ class Journal:
             return self._elapsed() - self._failed_at < _RETRY_SECONDS
         return (
             self._is_batching
-            and self._slot.owner != self._token
             and self._changes.urgency is Urgency.ROUTINE
             and not self._needs_fsync
             and self._elapsed() - self._fsynced_at < IN_DOUBT

@@ -1,0 +1,5 @@
+"""A job's module that imports nothing."""
+
+
+def run():
+    return "done"
