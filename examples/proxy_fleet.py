@@ -17,6 +17,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from proxy_master import MasterProcess
 
@@ -42,6 +43,12 @@ BAD_JOBS = """\
 HANGING_JOB = """\
   hangs: {function: device.hang, seconds: PERIOD}
 """
+
+
+class Ending(NamedTuple):
+    slot: float
+    result: object
+    error: BaseException | None
 
 
 class Link:
@@ -75,7 +82,7 @@ class Device:
         period = 2 * heartbeat
         self.id = path.parent.name
         self.calls: Counter[str] = Counter()  # these two are only for the drill's checks
-        self.outcomes: dict[str, list[Outcome]] = defaultdict(list)
+        self.outcomes: dict[str, list[Ending]] = defaultdict(list)
         functions: dict[str, Callable[..., object]] = {
             "device.poll": self.poll,
             "status.proxy_reconnect": self.reconnect,
@@ -121,7 +128,8 @@ class Device:
 
     def record(self, outcome: Outcome) -> None:
         """A real proxy would send the result on one of `self.connector.links`."""
-        self.outcomes[outcome.run.job.name].append(outcome)
+        ending = Ending(outcome.run.slot.timestamp(), outcome.result, outcome.error)
+        self.outcomes[outcome.run.job.name].append(ending)
 
     async def poll(self) -> str:
         self.calls["poll"] += 1
@@ -225,7 +233,7 @@ class Drill:
 
     def judge(self, ended: float, threads: int) -> list[tuple[str, bool]]:
         def on_time(device: Device, job: str) -> bool:
-            slots = [outcome.run.slot.timestamp() for outcome in device.outcomes[job]]
+            slots = [outcome.slot for outcome in device.outcomes[job]]
             return each_slot_once(slots, device.started, ended, self.period)
 
         def once(job: str) -> bool:
@@ -254,7 +262,10 @@ class Drill:
                 f"merged presence stayed at {self.size} (lowest: {min(self.presence)})",
                 self.presence == {self.size},
             ),
-            (f"no thread per device ({threads} started; the hanging job holds 1)", threads <= 1),
+            (
+                f"no thread per device ({threads}: the hanging job's, and up to 4 for journals)",
+                threads <= 5,
+            ),
         ]
 
     def merge(self, report: dict[str, object]) -> None:

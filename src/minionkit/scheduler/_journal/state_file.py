@@ -17,6 +17,7 @@ FAULTS = (
     *(sqlite3.Error, OSError),
     *(ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError),
 )
+_LARGEST_VERSION1 = 256 * 2**20
 _COMPANIONS = ("-wal", "-shm")
 
 
@@ -50,6 +51,8 @@ def read(path: str, connect: Callable[[], sqlite3.Connection]) -> Contents:
             not agent.has_stopped and agent.boot != process.boot_id()
         )
         return Contents(agent, {n: _since(agent, job, may_lack_runs) for n, job in jobs.items()})
+    if os.path.getsize(path) > _LARGEST_VERSION1:
+        raise ValueError("it is not a run state file")
     # Only now, since closing any descriptor of a database drops this process's locks on it.
     data = _files.read_file(path) or b""
     if b"schedule" in data and b"\0" not in data and version1.FORMAT.encode() not in data:
