@@ -27,8 +27,10 @@ def members(module):
         thing = getattr(module, name)
         yield name, thing
         if isinstance(thing, type):
-            own = {key for cls in thing.__mro__ if is_ours(cls) for key in vars(cls)}
+            classes = [cls for cls in thing.__mro__ if is_ours(cls)]
+            own = {key for cls in classes for key in vars(cls)}
             fields = attrs.fields_dict(thing).keys() if attrs.has(thing) else set()
+            fields |= {key for cls in classes for key in inspect.get_annotations(cls)} - own
             for key in sorted(own | fields):
                 if not key.startswith("_") or key == "__call__":
                     yield f"{name}.{key}", None if key in fields else getattr(thing, key)

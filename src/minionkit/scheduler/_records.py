@@ -97,6 +97,8 @@ class Run:
     """
 
     # Not a frozen attrs class: building one would take a fifth of the time that a launch costs.
+    job: Job
+    cause: Cause
     agent_id = ""
     attempt = 1
     # Inside the scheduler a skip is a Run too, so that each slot has one kind of record.

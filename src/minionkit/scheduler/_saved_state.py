@@ -73,7 +73,7 @@ class SavedState:
             agent_id=self.agent_id if agent_id is None else agent_id,
             timezone=timezone or self.timezone,
             clock=clock,
-            aligned=any(job.progress.trigger.startswith("aligned") for job in self._jobs.values()),
+            aligned=bool(self._agent and self._agent.aligned),
         )
         jobs = {
             name: job._replace(rows=tuple(map(self._as_it_is_now, job.rows)))

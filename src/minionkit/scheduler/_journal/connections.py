@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import weakref
 
-SLOTS = 64
+SLOTS = 32
 
 
 class Slot:

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -20,6 +20,7 @@ _APPLICATION_ID = 0x6D6B7273  # "mkrs"
 _KEEP_COUNT = 100
 _KEEP_SECONDS = 90 * 86400
 _BUSY_SECONDS = 2.0
+_DEFAULTS = tuple(map(Progress._field_defaults.get, Progress._fields))
 _OPEN = ("waiting", "running")
 _STATES = {*_OPEN, "skipped", *get_args(Ending)}
 
@@ -27,7 +28,10 @@ _SCHEMA = f"""
 PRAGMA journal_mode = OFF;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
-CREATE TABLE agent (facts TEXT NOT NULL);
+CREATE TABLE agent (
+    agent_id TEXT, aligned INTEGER, process TEXT, boot TEXT, token TEXT, pid INTEGER,
+    timezone TEXT, saved_at REAL, is_batching INTEGER, has_stopped INTEGER
+);
 CREATE TABLE jobs (
     job TEXT PRIMARY KEY, progress TEXT NOT NULL, left_at REAL, last_start REAL
 ) WITHOUT ROWID;
@@ -38,6 +42,10 @@ CREATE TABLE runs (
 ) WITHOUT ROWID;
 """
 _LATEST = "SELECT job, max(number) FROM runs GROUP BY job, state"
+_STILL_OURS = """
+UPDATE agent SET timezone = ?3, saved_at = ?4, is_batching = ?5, has_stopped = ?6
+WHERE token = ?1 AND pid = ?2
+"""
 _TOO_MANY = f"""
 DELETE FROM runs WHERE job = ?1 AND state = ?2 AND number <= (
     SELECT number FROM runs WHERE job = ?1 AND state = ?2
@@ -57,12 +65,12 @@ class Agent(NamedTuple):
     """Who last wrote the file, and when."""
 
     agent_id: str
-    timezone: str
     aligned: bool
-    token: str  # differs for each Scheduler object
-    pid: int
     process: str
     boot: str
+    token: str  # differs for each Scheduler object
+    pid: int
+    timezone: str
     saved_at: float
     is_batching: bool  # frequent jobs may have run since, without a write
     has_stopped: bool
@@ -77,13 +85,13 @@ class Batch(NamedTuple):
 
     agent: Agent
     jobs: Mapping[str, SavedJob | None]
-    rows: Iterable[Row]
+    rows: list[Row]
 
 
 def connect(path: str, options: str = "mode=rw") -> sqlite3.Connection:
     uri = f"{Path(path).as_uri()}?{options}"
     return sqlite3.connect(
-        uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
 
 
@@ -106,34 +114,33 @@ def create(path: str, batch: Batch) -> None:
 
 
 def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent | None:
-    """Commit the batch. Returns who had written before."""
+    """Commit the batch. Returns who had written before, if that was another scheduler."""
     if connection.in_transaction:  # an exception got between BEGIN and the `with`
         connection.rollback()
     connection.execute("PRAGMA synchronous = FULL" if fsync else "PRAGMA synchronous = NORMAL")
-    rows = list(batch.rows)
-    closed = {(row.job, row.state) for row in rows if row.state not in _OPEN}
-    oldest = batch.agent.saved_at - _KEEP_SECONDS
+    agent, jobs = batch.agent, batch.jobs
+    ended = {(row.job, row.state) for row in batch.rows if row.state not in _OPEN}
+    progress = [
+        (name, _encode(saved.progress), saved.left, saved.last_start)
+        for name, saved in jobs.items()
+        if saved
+    ]
+    gone = [(name,) for name, saved in jobs.items() if saved is None]
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        previous = read_agent(connection)
-        facts = json.dumps(batch.agent._asdict())
-        connection.execute("REPLACE INTO agent (rowid, facts) VALUES (1, ?)", (facts,))
-        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
-        connection.executemany(
-            "REPLACE INTO jobs VALUES (?,?,?,?)",
-            [
-                (name, _encode(saved.progress), saved.left, saved.last_start)
-                for name, saved in batch.jobs.items()
-                if saved
-            ],
-        )
-        if gone := [(name,) for name, saved in batch.jobs.items() if saved is None]:
-            connection.executemany("DELETE FROM jobs WHERE job = ?", gone)
-            connection.executemany("DELETE FROM runs WHERE job = ?", gone)
-        connection.executemany(_TOO_MANY, closed)
-        # A job that does not run is pruned when its row is written, as at each start.
-        running = {row.job for row in rows} - {job for job, _ in closed}
-        connection.executemany(_TOO_OLD, [(job, oldest) for job in batch.jobs.keys() - running])
+        previous = None
+        if not connection.execute(_STILL_OURS, agent[4:]).rowcount:
+            previous = read_agent(connection)
+            connection.execute("DELETE FROM agent")
+            connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", agent)
+        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", batch.rows)
+        connection.executemany("REPLACE INTO jobs VALUES (?,?,?,?)", progress)
+        connection.executemany("DELETE FROM jobs WHERE job = ?", gone)
+        connection.executemany("DELETE FROM runs WHERE job = ?", gone)
+        connection.executemany(_TOO_MANY, ended)
+        # A job is pruned when a run ends, and when its progress alone is written, as at a start.
+        pruned = jobs.keys() - {row.job for row in batch.rows} | {job for job, _ in ended}
+        connection.executemany(_TOO_OLD, [(job, agent.saved_at - _KEEP_SECONDS) for job in pruned])
     return previous
 
 
@@ -148,10 +155,10 @@ def check_format(connection: sqlite3.Connection) -> None:
 
 
 def read_agent(connection: sqlite3.Connection) -> Agent | None:
-    found = connection.execute("SELECT facts FROM agent").fetchone()
+    found = connection.execute("SELECT * FROM agent").fetchone()
     if found is None:
         return None
-    agent = Agent(**json.loads(found[0]))
+    agent = Agent(*found)
     if not (isinstance(agent.pid, int) and agent.pid > 0):
         raise ValueError("a process id is not a number")
     instant(agent.saved_at)
@@ -216,9 +223,8 @@ def _checked(values: tuple[Any, ...]) -> Row:
 
 def _encode(progress: Progress) -> str:
     """Defaults are left out, and with them the infinities, which JSON lacks."""
-    defaults = Progress._field_defaults
-    fields = zip(Progress._fields, progress, strict=True)
-    return json.dumps({key: value for key, value in fields if value != defaults.get(key)})
+    fields = zip(Progress._fields, progress, _DEFAULTS, strict=True)
+    return json.dumps({key: value for key, value, default in fields if value != default})
 
 
 def _decode(text: str) -> Progress:

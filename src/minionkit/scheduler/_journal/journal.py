@@ -216,8 +216,8 @@ class Journal:
         changes.urgency = Urgency.ROUTINE
         pid = os.getpid()
         agent = Agent(
-            *(jobs.agent_id, _name_of(jobs.plain_rules.zone), jobs.aligned, self._token),
-            *(pid, process.own_identity(pid), process.boot_id()),
+            *(printable(jobs.agent_id), jobs.aligned, process.own_identity(pid), process.boot_id()),
+            *(self._token, pid, _name_of(jobs.plain_rules.zone)),
             *(now, self._is_batching, has_stopped),
         )
         saved = {name: jobs.saved(name) for name in self._unwritten_jobs}
