@@ -49,7 +49,7 @@ def oldest(session: nox.Session) -> None:
     run_tests(session, "-e.", *FLOORS, *EXAMPLE_NEEDS)
 
 
-@nox.session(python="3.13")
+@nox.session(python="3.15")
 def newest(session: nox.Session) -> None:
     """Run the tests on a recent Python, with the newest releases."""
     run_tests(session, "-e.[etcd]", *EXAMPLE_NEEDS)

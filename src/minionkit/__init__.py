@@ -5,6 +5,6 @@ import logging
 from minionkit.errors import MinionkitError, UsageError
 
 __all__ = ["MinionkitError", "UsageError"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -22,7 +22,7 @@ class Urgency(enum.IntEnum):
 
 
 class Changes:
-    """Call `job` or `run` before changing one, within a transaction."""
+    """Call `job`, `progress` or `run` before changing one, within a transaction."""
 
     def __init__(self, undo: list[tuple[Any, ...]], *, has_journal: bool) -> None:
         self.undo = undo
@@ -34,9 +34,18 @@ class Changes:
         self.unreported: dict[Run, None] = {}
 
     def job(self, state: JobState) -> None:
+        """For a change to the job's runs only, which are saved by themselves."""
         self.undo.append((JobState.restore, state, snapshot(state)))
+
+    def progress(self, state: JobState, urgency: Urgency = Urgency.ROUTINE) -> None:
+        """For a change to the job's timeline, or to whether it is in the schedule."""
+        self.job(state)
+        self.save_progress(state.timeline.job.name, urgency)
+
+    def save_progress(self, name: str, urgency: Urgency = Urgency.ROUTINE) -> None:
         if self.has_journal:
-            self.unsaved_jobs[state.timeline.job.name] = None
+            self.unsaved_jobs[name] = None
+            self._hurry(urgency)
 
     def run(self, run: Run, urgency: Urgency = Urgency.WRITE) -> None:
         self.undo.append((_restore_run, run, _run_snapshot(run)))
@@ -45,12 +54,12 @@ class Changes:
 
     def save(self, run: Run, urgency: Urgency) -> None:
         self._add(self.unsaved_runs, run)
-        self.hurry(urgency)
+        self._hurry(urgency)
 
     def report(self, skip: Run) -> None:
         self._add(self.unreported, skip)
 
-    def hurry(self, urgency: Urgency) -> None:
+    def _hurry(self, urgency: Urgency) -> None:
         if urgency > self.urgency:
             self.urgency = urgency
 
