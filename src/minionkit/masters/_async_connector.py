@@ -39,10 +39,12 @@ class AsyncConnector(Generic[L]):
         watch: Callable[[L], Awaitable[object]] | None = None,
         resolver: Resolver | None = None,
         on_event: Callable[[Event], object] | None = None,
+        link_errors: _connector_core.ErrorTypes = (),
     ) -> None:
         _connector_core.check_functions(
             allow_async=True, dial=dial, ping=ping, close=close, watch=watch, on_event=on_event
         )
+        self._link_errors = _connector_core.check_link_errors(link_errors)
         self._resolver = _connector_core.claim(selector, resolver, self._wake)
         self._selector = selector
         self._dial, self._ping, self._close, self._watch = dial, ping, close, watch
@@ -213,7 +215,7 @@ class AsyncConnector(Generic[L]):
         escaped = asyncio.CancelledError() if task.cancelled() else task.exception()
         result, error = task.result() if escaped is None else (None, escaped)
         if error is not None:
-            _connector_core.note_failure(self._selector, call, error)
+            _connector_core.note_failure(self._selector, call, error, self._link_errors)
         if not isinstance(call, Watch):
             self._selector.finish(call, result, error=error)
         elif not task.cancelled():

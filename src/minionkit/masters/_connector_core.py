@@ -35,6 +35,8 @@ _LOSSES = (Reason.BROKEN, Reason.SILENT, Reason.RETRY_AFTER)
 # Errors that networks and masters cause. Any other may be a bug, so its traceback is logged.
 _EXPECTED = (OSError, EOFError, MinionkitError, asyncio.CancelledError, *TIMEOUTS)
 
+ErrorTypes = type[Exception] | tuple[type[Exception], ...]
+
 
 @attrs.frozen(eq=False)
 class Watch:
@@ -72,6 +74,16 @@ class _PolicyThread:
             start_thread(self.clock, work, name="minionkit-policy")
         except RuntimeError:  # the process is out of threads, so run it in this one
             work()
+
+
+def check_link_errors(link_errors: ErrorTypes) -> ErrorTypes:
+    """Return `link_errors` if it is what an `except` clause takes."""
+    classes = link_errors if isinstance(link_errors, tuple) else (link_errors,)
+    if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
+        raise UsageError(
+            f"link_errors must be an exception class or a tuple of them, not {quoted(link_errors)}"
+        )
+    return link_errors
 
 
 def is_forked(started_in: int | None) -> bool:
@@ -142,11 +154,13 @@ def _level(event: Event, *, is_first: bool) -> int:
     return logging.WARNING if is_first else logging.DEBUG
 
 
-def note_failure(selector: MasterSelector, call: Call | Watch, error: BaseException) -> None:
+def note_failure(
+    selector: MasterSelector, call: Call | Watch, error: BaseException, link_errors: ErrorTypes
+) -> None:
     """Log what no event shows: the traceback of a likely bug, and a close that failed."""
     target = call.name if isinstance(call, Lookup) else call.endpoint
     what = f"{label_of(selector)}{type(call).__name__.lower()} of {target}"
-    if not isinstance(error, _EXPECTED):
+    if not isinstance(error, (_EXPECTED, link_errors)):
         log.error("%s raised an unexpected error", what, exc_info=error)
         return
     if isinstance(call, Close):
