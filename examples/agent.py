@@ -1,7 +1,11 @@
-"""An agent that runs a stored schedule and stays connected. It prints one JSON object a line."""
+"""An agent that runs a stored schedule and stays connected. It prints one JSON object a line.
+
+It is for the demo and for tests, and has no TLS. To ship an agent, copy production_agent.py.
+"""
 
 import argparse
 import contextlib
+import functools
 import json
 import signal
 import socket
@@ -12,7 +16,7 @@ import time
 from minionkit import MinionkitError
 from minionkit.masters import AllActive, Connected, Connector, Endpoint, Failover, MasterSelector
 from minionkit.resolver import Resolver
-from minionkit.scheduler import Outcome, Runner, Scheduler
+from minionkit.scheduler import Outcome, Runner, Scheduler, isolated
 from minionkit.store import ScheduleStore
 
 ALIVE = "__master_alive_"
@@ -59,10 +63,13 @@ class Agent:
             "test.ping": lambda: True,
             "test.echo": lambda text: text,
             "test.sleep": lambda length: time.sleep(float(length)),
+            "test.hang": isolated(functools.partial(time.sleep, 3600)),
             "status.master": lambda master, connected=True: master in self.masters(),
         }
         self.store = ScheduleStore(options.schedule, functions=functions)
-        self.scheduler = Scheduler(agent_id=self.id, on_skip=lambda s: emit("skip", why=str(s)))
+        self.scheduler = Scheduler(
+            agent_id=self.id, state_file=options.state, on_skip=lambda s: emit("skip", why=str(s))
+        )
         self.runner = Runner(self.scheduler, functions, on_outcome=self.on_outcome, grace=2)
         policy = AllActive() if options.all_active else Failover(failback=options.failback)
         self.connector = Connector(
@@ -129,6 +136,7 @@ def main() -> None:
     parser.add_argument("--id", required=True)
     parser.add_argument("--schedule", required=True, metavar="FILE")
     parser.add_argument("--master", required=True, action="append", metavar="HOST:PORT")
+    parser.add_argument("--state", metavar="FILE", help="keep a journal of runs")
     parser.add_argument("--nameserver", action="append", metavar="IP:PORT")
     parser.add_argument("--heartbeat", type=float, default=10, metavar="S")
     parser.add_argument("--failback", action="store_true", help="return to a preferred master")

@@ -1,4 +1,4 @@
-"""Replays five failures reported against Salt, with real processes, sockets and DNS on loopback."""
+"""Replays five failures reported against Salt, and a hung job, with real processes on loopback."""
 
 import contextlib
 import json
@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import socketserver
+import subprocess
 import sys
 import tempfile
 import threading
@@ -17,6 +18,7 @@ from pathlib import Path
 from harness import Agent, Master
 
 from minionkit.jobs import InvalidJob
+from minionkit.scheduler import SavedState
 from minionkit.store import ScheduleStore
 from minionkit.testing import DnsServer
 
@@ -155,12 +157,34 @@ def presence_behind_a_relay(path: Path) -> None:
     say(f"The relay went silent with its sockets open: lost after {took:.2f} s (four heartbeats).")
 
 
+def hung_job_is_explained(path: Path) -> None:
+    """A hung job must not go unexplained"""
+    path, state = path.with_name("jobs.conf"), path.with_name("state.db")
+    job = {"function": "test.hang", "days": 1, "timeout": 1, "retries": 1, "retry_delay": 600}
+    ScheduleStore(path).put("backup", job)
+    why = [sys.executable, "-m", "minionkit", "why", "backup", "--state", state, "--schedule", path]
+    with Master(heartbeat=HEARTBEAT) as master:
+        with Agent(path, [master.endpoint], "--state", state, heartbeat=HEARTBEAT) as agent:
+            deadline = agent.wait("failed", job="backup", error="RunTimeout")["seen"] + 30
+            while len(SavedState(state).history("backup")) < 2 and time.monotonic() < deadline:
+                time.sleep(0.05)  # the hook may hear of a run's end just before the journal does
+        with Agent(path, [master.endpoint], "--state", state, heartbeat=HEARTBEAT) as agent:
+            agent.wait("connected")
+            story = subprocess.run(why, stdout=subprocess.PIPE, text=True, check=False).stdout
+    say("A job hung, and its process was killed after 1 s. Then the agent was killed and")
+    say("restarted. It still owes the retry, and `minionkit why backup` tells the story:")
+    for line in filter(None, story.splitlines()):
+        say(f"  {line}")
+    check("timed out" in story and "attempt 2" in story, "the timeout and the retry are on record")
+
+
 STEPS = [
     jobs_survive_failover,
     mangled_job_is_refused,
     agent_follows_dns,
     two_live_masters,
     presence_behind_a_relay,
+    hung_job_is_explained,
 ]
 
 

@@ -53,6 +53,7 @@ class Agent:
             ping=self.ping,
             watch=self.watch,
             close=ClientConnection.close,
+            link_errors=WebSocketException,
             resolver=Resolver(nameservers=options.nameserver),
         )
 
@@ -91,33 +92,29 @@ class Agent:
 
     async def dial(self, endpoint, timeout):
         """Connect to the resolved address, and check the certificate against the master's name."""
-        with network_errors():
-            return await connect(
-                f"wss://{endpoint.master}/",
-                host=endpoint.address,
-                ssl=self.tls,
-                server_hostname=endpoint.master.host.rstrip("."),
-                proxy=None,
-                open_timeout=None,  # the connector keeps the deadline, and does the pinging
-                ping_interval=None,
-                max_size=2**26,
-            )
+        return await connect(
+            f"wss://{endpoint.master}/",
+            host=endpoint.address,
+            ssl=self.tls,
+            server_hostname=endpoint.master.host.rstrip("."),
+            proxy=None,
+            open_timeout=None,  # the connector keeps the deadline, and does the pinging
+            ping_interval=None,
+            max_size=2**26,  # as large as a stored schedule may be
+        )
 
     async def ping(self, link, timeout):
-        with network_errors():
-            pong = await link.ping()
-            await pong
+        pong = await link.ping()
+        await pong
 
     async def watch(self, link):
-        with network_errors():
-            async for text in link:
-                match json.loads(text):
-                    case {"ack": message_id}:
-                        await asyncio.to_thread(self.outbox.ack, message_id)
-                    case {"schedule": jobs}:
-                        with self.checking("push"):  # a bad job is set aside, and the rest apply
-                            sync = self.store.sync
-                            await asyncio.to_thread(sync, "controller", jobs, partial=True)
+        async for text in link:
+            match json.loads(text):
+                case {"ack": message_id}:
+                    await asyncio.to_thread(self.outbox.ack, message_id)
+                case {"schedule": jobs}:
+                    with self.checking("push"):  # a bad job is set aside, and the rest apply
+                        await asyncio.to_thread(self.store.sync, "controller", jobs, partial=True)
 
     async def follow_store(self):
         """Pick up pushes, and the operator's `minionkit add`, `remove`, `pause` and `resume`."""
@@ -182,15 +179,6 @@ class Agent:
         for target in self.connector.status().targets:
             LINK.labels(target.endpoint or target.name, target.state.value).set(1)
         return generate_latest().decode()
-
-
-@contextlib.contextmanager
-def network_errors():
-    """The connector logs a traceback for any error but an OSError, since it may be a bug."""
-    try:
-        yield
-    except WebSocketException as error:
-        raise ConnectionError(error) from error
 
 
 def main():

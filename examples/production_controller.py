@@ -35,7 +35,7 @@ class Controller:
 
     async def run(self):
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        tls.load_cert_chain(self.options.cert)
+        tls.load_cert_chain(self.options.cert, self.options.key)
         # A result may be as large as a whole outbox. Refused, it would block those behind it.
         listen = serve(self.talk, self.options.address, self.options.port, ssl=tls, max_size=2**28)
         async with listen as server:
@@ -78,7 +78,8 @@ def main():
     parser = argparse.ArgumentParser(description="Push a schedule, and store the results.")
     parser.add_argument("--address", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=4506)
-    parser.add_argument("--cert", required=True, help="a PEM file with the key and certificate")
+    parser.add_argument("--cert", required=True, help="a PEM file with the certificate")
+    parser.add_argument("--key", help="its private key, unless that is in the same file")
     parser.add_argument("--schedule", required=True, type=Path, help="a JSON file of jobs by name")
     parser.add_argument("--database", required=True, help="an SQLite file for the results")
     try:

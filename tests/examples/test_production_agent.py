@@ -232,7 +232,8 @@ def test_only_a_controller_with_the_right_name_is_used(site):
         site.agent.send_signal(signal.SIGHUP)
         until(lambda cause=cause: re.search(f"master list: .*{cause}", site.get("/health")[1]))
         until(lambda: site.is_linked_to(right))
-    refused = subprocess.run(site.command(), cwd=site.folder, capture_output=True, check=False)
+    command = [*site.command(), "--state", "other"]
+    refused = subprocess.run(command, cwd=site.folder, capture_output=True, check=False)
     assert refused.returncode == 1
     assert refused.stderr.splitlines()[-1].startswith(b"cannot start: ")
 
