@@ -54,6 +54,14 @@ def test_why_tells_the_story(ask):
     ]
 
 
+def test_why_names_the_nights_that_a_dead_agent_has_missed(ask, monkeypatch):
+    monkeypatch.setattr("minionkit.scheduler._journal.process.identity", lambda pid: None)
+    options = ("--state", "state", "--schedule", "jobs.conf", "--at", "2027-06-13 10:00")
+    text = ask("why", "backup", *options)[1]
+    assert "web-1 is not running, and was last active on Thu 2027-06-10 10:00:00" in text
+    assert "Missed     Fri 2027-06-11 03:00:00 until Sun 2027-06-13 03:00:00, because" in text
+
+
 def test_why_has_json(ask):
     story = json.loads(ask("why", "backup", "--state", "state", "--json")[1])
     assert [record["outcome"] for record in story["history"]] == ["skipped", "ok", "failed"]

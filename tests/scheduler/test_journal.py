@@ -175,12 +175,12 @@ def test_a_frequent_job_is_fsynced_about_once_a_minute(boot, commits, job):
     assert 9 <= commits.count(True) <= 13
 
 
-def test_after_a_reboot_a_frequent_job_repeats_no_slot_that_may_have_run(boot, monkeypatch):
+def test_after_a_reboot_a_frequent_job_repeats_no_slot_that_may_have_run(boot, path):
     rig = boot(job={"seconds": 5})
     rig.runs(12)
     rig.clock.advance(30)
-    monkeypatch.setattr("minionkit.scheduler._journal.process.boot_id", lambda: "another")
-    assert boot(job={"seconds": 5}).times(4) == ["09:00:45"]
+    rebooted = Rig(schedule(job={"seconds": 5}), start=rig.clock.time(), state_file=path)
+    assert rebooted.times(4) == ["09:00:45"]
 
 
 def test_a_disk_that_is_full_is_reported_until_it_passes_and_loses_nothing(boot, monkeypatch):
@@ -193,9 +193,31 @@ def test_a_disk_that_is_full_is_reported_until_it_passes_and_loses_nothing(boot,
     assert "cannot be written (database or disk is full)" in rig.scheduler.state_problem
     assert outcomes(rig.scheduler) == ["ok"]
     monkeypatch.undo()
-    rig.runs(HOUR)
+    rig.runs(MINUTE)
     assert rig.scheduler.state_problem is None
-    assert outcomes(boot(job={"hours": 1}).scheduler) == ["ok", "ok"]
+    assert outcomes(boot(job={"hours": 1}).scheduler) == ["ok"]
+
+
+def test_a_file_that_can_only_be_read_still_prevents_a_repeat(boot, monkeypatch):
+    def read_only(path, options=""):
+        if not options:
+            raise sqlite3.OperationalError("unable to open database file")
+        return connect(path, options)
+
+    boot(job={"days": 7}).fire()
+    connect = database.connect
+    monkeypatch.setattr(database, "connect", read_only)
+    rig = boot(job={"days": 7})
+    assert (rig.fire(), "cannot be written" in rig.scheduler.state_problem) == ([], True)
+
+
+def test_a_fork_does_not_put_off_writes(boot, path):
+    rig = boot(job={"seconds": 5})
+    rig.runs(5)
+    connections._close_all()
+    connections._unlock_all()
+    rig.runs(15)
+    assert outcomes(SavedState(path)) == ["ok"] * 5
 
 
 @pytest.mark.parametrize("harm", ["deleted", "overwritten"])
@@ -313,6 +335,7 @@ def test_a_second_live_process_is_reported_and_spoils_no_record(path):
         assert f"another process (pid {child.pid})" in rig.scheduler.state_problem
         assert outcomes(rig.scheduler, "job") == ["running"]
     assert len(rig.runs(MINUTE)) == 2
+    assert outcomes(rig.scheduler, "job") == ["interrupted"]
     assert rig.scheduler.state_problem is None
 
 

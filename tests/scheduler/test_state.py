@@ -212,6 +212,58 @@ def test_a_start_only_job_runs_at_each_start_and_not_when_it_returns(boot, clock
     assert "next starts" in rig.scheduler.status("job").why_idle
 
 
+def test_a_machine_with_no_hardware_clock_still_runs_a_daily_job(path):
+    runs, shown = [], 1_800_000_000
+    for day in range(6):
+        rig = Rig(schedule(job={"days": 1}), start=shown, state_file=path)  # as at its shutdown
+        runs += rig.runs(30)
+        rig.clock.step(16 * HOUR if day else 0)
+        runs += rig.runs(8 * HOUR)
+        rig.scheduler.save_state()
+        shown = rig.clock.time()
+    assert len(runs) == 6
+
+
+def test_a_boot_with_the_clock_ahead_does_not_use_up_a_one_shot(boot, clock):
+    job = {"once": "2027-06-09 09:00"}
+    boot(job=job)
+    clock.step(400 * DAY)
+    rig = boot(job=job)
+    clock.step(-400 * DAY)
+    assert rig.times(2 * DAY) == ["09:00"]
+
+
+def test_an_interval_whose_slots_all_fall_in_a_skip_window_runs_at_a_start(boot, clock):
+    job = {"days": 1, "skip_during_range": {"start": "8am", "end": "10am"}}
+    assert boot(job=job).runs(MINUTE) == []
+    clock.advance(3 * HOUR)
+    assert boot(job=job).times(DAY) == ["12:01", "12:01"]
+
+
+def test_an_overdue_interval_that_was_enabled_during_downtime_runs(boot, clock):
+    boot(job={"days": 7}).fire()
+    boot(job={"days": 7, "enabled": False})
+    clock.advance(8 * DAY)
+    assert boot(job={"days": 7}).times(HOUR) == ["09:00"]
+
+
+@pytest.mark.parametrize("catch_up", [False, True])
+def test_nights_that_an_edited_trigger_missed_in_downtime_are_accounted_for(boot, clock, catch_up):
+    boot(job={"when": "3am", "catch_up": catch_up})
+    clock.advance(5 * DAY)
+    rig = boot(job={"when": "4am", "catch_up": catch_up})
+    assert len(rig.fire()) == catch_up
+    stretches = [(skip.reason, skip.slot.day, skip.until.day) for skip in rig.skips]
+    assert stretches == ([] if catch_up else [("not_running", 9, 13)])
+
+
+def test_a_trigger_edited_in_downtime_keeps_a_run_that_splay_delays(boot, clock):
+    splay = {"start": 1800, "end": 1800}
+    boot(job={"when": "3am", "splay": splay})
+    clock.advance(HOUR + MINUTE)
+    assert boot(job={"when": "10am", "splay": splay}).times(HOUR) == ["10:30"]
+
+
 DAMAGE = [
     b"",
     b"\0" * 200,

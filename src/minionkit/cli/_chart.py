@@ -63,7 +63,7 @@ def build_chart(events: Iterable[Upcoming], start: float, span: float) -> Chart:
     skipped = set()
     together: dict[int, dict[str, None]] = {}
     for instant, name, is_run in seen:
-        column = min(int((instant - start) // step), columns - 1)
+        column = min(int(max(instant - start, 0) // step), columns - 1)
         if name not in runs:
             runs[name] = [0] * columns
         if is_run:

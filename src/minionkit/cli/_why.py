@@ -11,7 +11,7 @@ from minionkit._messages import quoted
 from minionkit.cli._console import Console, Piece
 from minionkit.cli._preview import open_preview
 from minionkit.errors import UsageError
-from minionkit.scheduler import JobStatus, RunRecord, SavedState, SkipReason
+from minionkit.scheduler import JobStatus, RunRecord, SavedState, Skip, SkipReason
 
 _STYLES = {"ok": "green", "skipped": "yellow", "waiting": "yellow", "running": ""}
 _CAUSES = {
@@ -39,6 +39,13 @@ class _Story:
     @property
     def last_run(self) -> RunRecord | None:
         return self.latest("running", "ok", "failed", "timed out", "cancelled", "interrupted")
+
+    @property
+    def missed(self) -> Skip | None:
+        """The slots that have passed since the agent stopped, which it will record as skipped."""
+        skip = self.status.last_skip if self.status else None
+        is_new = skip and skip.at > self.state.saved_at and skip.reason is SkipReason.NOT_RUNNING
+        return skip if is_new else None
 
     def time(self, when: datetime) -> str:
         return f"{when.astimezone(self.state.timezone):%a %Y-%m-%d %H:%M:%S}"
@@ -104,6 +111,12 @@ def _summary(story: _Story) -> Iterator[tuple[str, Piece]]:
         yield "Last success", story.time(success.ended or success.slot)
     if skip := story.latest("skipped"):
         yield "Last skip", f"{story.time(skip.slot)}: {_what(story, skip)[0]}"
+    if missed := story.missed:
+        until = f" until {story.time(missed.until)}" if missed.until else ""
+        yield (
+            "Missed",
+            (f"{story.time(missed.slot)}{until}, because {missed.reason.text}", "yellow"),
+        )
     if waiting := story.latest("waiting"):
         yield "Waiting", _what(story, waiting)
     if status is None:
@@ -112,7 +125,11 @@ def _summary(story: _Story) -> Iterator[tuple[str, Piece]]:
         yield "Next run", (f"none: {status.why_idle}", "yellow")
     else:
         condition = "" if state.agent_is_running else ", if the agent starts now"
-        yield "Next run", story.time(status.next_run) + condition
+        is_owed = waiting and status.next_run <= state.saved_at
+        yield (
+            "Next run",
+            ("as soon as it has a place" if is_owed else story.time(status.next_run)) + condition,
+        )
 
 
 def _what(story: _Story, record: RunRecord, *, with_start: bool = True) -> tuple[str, str]:
@@ -151,6 +168,7 @@ def _as_json(story: _Story, count: int) -> dict[str, Any]:
         "last_run": plain(story.last_run),
         "last_success": plain(story.latest("ok")),
         "last_skip": plain(story.latest("skipped")),
+        "missed_since": story.iso(story.missed.slot) if story.missed else None,
         "next_run": story.iso(status.next_run) if status else None,
         "why_idle": status.why_idle if status else None,
         "history": list(map(plain, story.history[:count])),

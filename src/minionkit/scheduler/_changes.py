@@ -33,6 +33,10 @@ class Changes:
         self.urgency = Urgency.ROUTINE
         self.unreported: dict[Run, None] = {}
 
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self.unsaved_jobs or self.unsaved_runs)
+
     def job(self, state: JobState) -> None:
         """For a change to the job's runs only, which are saved by themselves."""
         self.undo.append((JobState.restore, state, snapshot(state)))
@@ -70,12 +74,16 @@ class Changes:
 
     def queues(self) -> None:
         """Call before changing only a queue, which a rollback builds anew."""
-        self.undo.append((bool,))
+        self.undo.append((_do_nothing,))
 
     def _add(self, runs: dict[Run, None], run: Run) -> None:
         if run not in runs:
             self.undo.append((runs.pop, run, None))
             runs[run] = None
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def _restore_run(run: Run, values: tuple[Any, ...]) -> None:

@@ -24,7 +24,8 @@ from minionkit.scheduler._jobs import Jobs
 from minionkit.scheduler._log import Reporter
 from minionkit.scheduler._records import Row, Run, Skip, SkipReason, skip_of
 from minionkit.scheduler._runs import Runs
-from minionkit.scheduler._timeline.filters import NEVER
+from minionkit.scheduler._timeline.filters import MARGIN, NEVER
+from minionkit.scheduler._timeline.timeline import LONG_DELAY
 from minionkit.scheduler._transactions import Transactions, defer, is_interrupting
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ T = TypeVar("T")
 
 STEP_CHECK = 10.0  # how long to sleep at most while watching for a step
 _STEP = 0.1  # the two clocks may disagree by this much before the wall clock counts as stepped
-_ZONE_CHECK = 1.0  # seconds between looks at the machine's zone
+_RECHECK = 1.0  # seconds between looks at the machine's zone, and at writes that were put off
+_CLOCK_SETTING = 3600.0  # a step this soon after the start is taken for the clock being set at boot
 
 
 class RunnerPort(NamedTuple):
@@ -62,9 +64,11 @@ class Engine:
         self.reporter = Reporter(agent_id)
         self.runner: RunnerPort | None = None
         self._on_skip = on_skip
-        self._time, self._elapsed = clock.time, _elapsed_time(clock)
+        self._time, self._elapsed = clock.time, elapsed_time(clock)
         self._offset = self._time() - self._elapsed()  # how far the wall clock is ahead
-        self._zone_checked = NEVER if zone else self._time()
+        self._follows_zone = zone is None
+        self._checked = self._time() if zone is None or state_file is not None else NEVER
+        self._started_after_boot: float | None = None  # in elapsed time
         self._unreported: deque[Run] = deque()
         undo: list[tuple[Any, ...]] = []
         self.changes = Changes(undo, has_journal=state_file is not None)
@@ -73,9 +77,11 @@ class Engine:
         if state_file is not None:
             from minionkit.scheduler._journal import journal  # late, to keep importing light
 
-            self.journal = journal.Journal(state_file, self.jobs, self.changes, self._elapsed)
-            for row in self.journal.load():
-                self.reporter.interrupted(row)
+            self.journal = journal.Journal(
+                state_file, self.jobs, self.changes, self.reporter, self._elapsed
+            )
+            if self.journal.load(self._offset):
+                self._started_after_boot = self._elapsed()
         self.runs = Runs(self.jobs, self.changes, itertools.count(self._first_number()))
         self._transactions = Transactions(undo, self.runs.rebuild)
         self._publish()
@@ -115,8 +121,9 @@ class Engine:
             self.reporter.deferred_call_failed(error)
 
     def _act(self, action: Callable[..., T], args: tuple[object, ...]) -> T:
-        now = self._time()
-        if not self.quiet[2] < now - self._elapsed() < self.quiet[3] or now >= self.quiet[4]:
+        read_time, read_elapsed, least, most, recheck = self.quiet
+        now = read_time()
+        if not (least < now - read_elapsed() < most and now < recheck):
             now = self._follow_clock()
         return action(*args, now)
 
@@ -129,28 +136,38 @@ class Engine:
             step = now - self._elapsed() - self._offset
         if abs(step) >= _STEP:
             self.changes.attribute(self, "_offset", self._offset + step)
-            self.changes.attribute(self, "_zone_checked", self._zone_checked + step)
+            self.changes.attribute(self, "_checked", self._checked + step)
             self.runs.follow_step(step)
-            self.runs.record_skips(self.jobs.follow_step(step, now))
-        if now >= self._zone_checked + _ZONE_CHECK:
-            if (zone := local_zone()) is not self.jobs.plain_rules.zone:
-                self.runs.record_skips(self.jobs.follow_zone(zone, self._zone_checked, now))
-            self._zone_checked = now
-        if self.changes.unreported:
+            self.runs.record_skips(self.jobs.follow_step(step, now, self._set_since(step)))
+        if now >= self._checked + _RECHECK:
+            if self._follows_zone and (zone := local_zone()) is not self.jobs.plain_rules.zone:
+                self.runs.record_skips(self.jobs.follow_zone(zone, self._checked, now))
+            self._checked = now
+        if self.changes.unreported or (self.has_unsaved and not self.runner):
             self.runs.look_again()
         self._publish()
         return now
 
+    def _set_since(self, step: float) -> float:
+        """If the step is the clock being set after a boot, the wall time of this agent's start.
+
+        A machine with no hardware clock boots at the time of its shutdown, hiding the downtime.
+        """
+        started = self._started_after_boot
+        if started is None or step < LONG_DELAY or self._elapsed() - started > _CLOCK_SETTING:
+            return -NEVER
+        return started + self._offset - step - MARGIN
+
     def _publish(self) -> None:
         """Set `quiet`: all that an idle pass needs to rule out a step, in one look-up."""
         least, most = self._offset - _STEP, self._offset + _STEP
-        self.quiet = (self._time, self._elapsed, least, most, self._zone_checked + _ZONE_CHECK)
+        self.quiet = (self._time, self._elapsed, least, most, self._checked + _RECHECK)
 
     def _first_number(self) -> int:
         """Run numbers go up across restarts, whatever the clock says, and differ between agents."""
         saved = (job for job in self.jobs.absent.values() if isinstance(job, SavedJob))
         latest = max((row.number for job in saved for row in job.rows), default=0)
-        return max(latest, time.time_ns()) + random.SystemRandom().randrange(2**20, 2**28)
+        return max(latest, time.time_ns()) + random.SystemRandom().randrange(2**12, 2**20)
 
     # The schedule
 
@@ -251,7 +268,7 @@ class Engine:
         self.runs.look_again()
 
 
-def _elapsed_time(clock: Clock) -> Callable[[], float]:
+def elapsed_time(clock: Clock) -> Callable[[], float]:
     if clock is time and sys.platform == "linux":
         # Linux's monotonic clock stops in a suspend, which would then look like a step.
         return functools.partial(time.clock_gettime, time.CLOCK_BOOTTIME)

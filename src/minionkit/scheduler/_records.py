@@ -189,8 +189,9 @@ class Run:
 class Skip:
     """A run that was not started, and why. `str(skip)` says it in words.
 
-    With `until`, it stands for all the job's runs from `slot` to that time. `error` is what
-    kept a claim from being confirmed.
+    With `until`, it stands for all the job's slots from `slot` on. That time is the last of them,
+    or the moment when the window that blocks them ends. `error` is what kept a claim from being
+    confirmed.
     """
 
     job: Job

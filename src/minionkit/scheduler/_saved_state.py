@@ -12,6 +12,7 @@ from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule
 from minionkit.jobs._internal import BadValue, find_zone, local_zone
+from minionkit.scheduler._engine import elapsed_time
 from minionkit.scheduler._records import Row, RunRecord, newest_first, to_datetime
 from minionkit.scheduler._scheduler import Scheduler
 
@@ -41,7 +42,10 @@ class SavedState:
         from minionkit.scheduler._journal import state_file as files
 
         self._path = journal.checked_path(state_file)
-        self._agent, self._jobs = self._reading(lambda connect: files.read(self._path, connect))
+        booted_at = time.time() - elapsed_time(time)()
+        self._agent, self._jobs = self._reading(
+            lambda connect: files.read(self._path, connect, booted_at)
+        )
         agent = self._agent
         self.agent_id: str = agent.agent_id if agent else ""
         self.timezone: tzinfo = _zone_named(agent.timezone if agent else "")

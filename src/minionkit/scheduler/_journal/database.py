@@ -29,8 +29,8 @@ PRAGMA journal_mode = OFF;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 CREATE TABLE agent (
-    agent_id TEXT, aligned INTEGER, process TEXT, boot TEXT, token TEXT, pid INTEGER,
-    timezone TEXT, saved_at REAL, is_batching INTEGER, has_stopped INTEGER
+    agent_id TEXT, aligned INTEGER, process TEXT, token TEXT, pid INTEGER,
+    timezone TEXT, saved_at REAL, booted_at REAL, is_batching INTEGER, has_stopped INTEGER
 );
 CREATE TABLE jobs (
     job TEXT PRIMARY KEY, progress TEXT NOT NULL, left_at REAL, last_start REAL
@@ -43,8 +43,8 @@ CREATE TABLE runs (
 """
 _LATEST = "SELECT job, max(number) FROM runs GROUP BY job, state"
 _STILL_OURS = """
-UPDATE agent SET timezone = ?3, saved_at = ?4, is_batching = ?5, has_stopped = ?6
-WHERE token = ?1 AND pid = ?2
+UPDATE agent SET timezone = :timezone, saved_at = :saved_at, booted_at = :booted_at,
+is_batching = :is_batching, has_stopped = :has_stopped WHERE token = :token AND pid = :pid
 """
 _TOO_MANY = f"""
 DELETE FROM runs WHERE job = ?1 AND state = ?2 AND number <= (
@@ -67,17 +67,21 @@ class Agent(NamedTuple):
     agent_id: str
     aligned: bool
     process: str
-    boot: str
     token: str  # differs for each Scheduler object
     pid: int
     timezone: str
     saved_at: float
+    booted_at: float  # the wall clock minus the monotonic one
     is_batching: bool  # frequent jobs may have run since, without a write
     has_stopped: bool
 
     @property
     def is_alive(self) -> bool:
         return process.identity(self.pid) == self.process
+
+    def was_in_another_boot(self, booted_at: float) -> bool:
+        """Whether the machine has restarted since. A step of the clock looks the same."""
+        return abs(booted_at - self.booted_at) > 1
 
 
 class Batch(NamedTuple):
@@ -129,7 +133,7 @@ def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         previous = None
-        if not connection.execute(_STILL_OURS, agent[4:]).rowcount:
+        if not connection.execute(_STILL_OURS, agent._asdict()).rowcount:
             previous = read_agent(connection)
             connection.execute("DELETE FROM agent")
             connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", agent)
@@ -142,6 +146,18 @@ def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent
         pruned = jobs.keys() - {row.job for row in batch.rows} | {job for job, _ in ended}
         connection.executemany(_TOO_OLD, [(job, agent.saved_at - _KEEP_SECONDS) for job in pruned])
     return previous
+
+
+def interrupt(connection: sqlite3.Connection, rows: list[Row]) -> list[Row]:
+    """Mark as interrupted those of a dead process's runs that it did not end. Returns them."""
+    update = (
+        "UPDATE runs SET state = ?, reason = ? WHERE job = ? AND number = ? AND state = 'running'"
+    )
+    return [
+        row
+        for row in map(Row.after_death, rows)
+        if connection.execute(update, (row.state, row.reason, row.job, row.number)).rowcount
+    ]
 
 
 def check_format(connection: sqlite3.Connection) -> None:
@@ -162,6 +178,7 @@ def read_agent(connection: sqlite3.Connection) -> Agent | None:
     if not (isinstance(agent.pid, int) and agent.pid > 0):
         raise ValueError("a process id is not a number")
     instant(agent.saved_at)
+    instant(agent.booted_at)
     return agent
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 from datetime import timezone, tzinfo
 
 from minionkit._messages import printable, quoted
@@ -14,6 +15,7 @@ from minionkit.scheduler._jobs import Jobs
 from minionkit.scheduler._journal import connections, database, process, state_file
 from minionkit.scheduler._journal.database import Agent, Batch, NotOurs
 from minionkit.scheduler._journal.state_file import FAULTS, explain
+from minionkit.scheduler._log import Reporter
 from minionkit.scheduler._records import Row
 from minionkit.scheduler._timeline.changes import IN_DOUBT
 from minionkit.scheduler._timeline.filters import NEVER
@@ -38,14 +40,21 @@ class Journal:
     """The state file of one scheduler. Threads that save at the same time share a commit."""
 
     def __init__(
-        self, path: object, jobs: Jobs, changes: Changes, elapsed: Callable[[], float]
+        self,
+        path: object,
+        jobs: Jobs,
+        changes: Changes,
+        reporter: Reporter,
+        elapsed: Callable[[], float],
     ) -> None:
         self._path = checked_path(path)
         self._jobs, self._changes, self._elapsed = jobs, changes, elapsed
         self._token = os.urandom(8).hex()
         self._slot = connections.slot_for(self, self._token)
         self._problems: dict[str, str] = {}  # by topic
-        self._rival: Agent | None = None
+        self._reporter = reporter
+        self._rival: Agent | None = None  # another live process on this file
+        self._rival_runs: list[Row] = []  # those that it had under way when this one started
         self._file: tuple[int, int] | None = None  # the identity of the file that was last used
         self._is_version1 = self._has_written = self._was_open = self._is_batching = False
         # Taken from `changes`, and kept until they are committed.
@@ -65,44 +74,44 @@ class Journal:
 
     @property
     def has_unsaved(self) -> bool:
-        changes = self._changes
-        if changes.unsaved_jobs or changes.unsaved_runs:
-            return not self._may_wait()
-        return self._batches_written < self._batches_taken and not self._may_wait()
+        is_behind = self._changes.has_unsaved or self._batches_written < self._batches_taken
+        return is_behind and not (self._is_backing_off() or self._may_batch())
 
-    def load(self) -> list[Row]:
-        """Give `jobs` what the file holds, and change nothing. Returns the interrupted runs."""
-        agent, saved = holding(self._slot.lock, self._read)
-        is_elsewhere = agent is not None and agent.pid != os.getpid() and agent.is_alive
-        if agent and is_elsewhere and not agent.has_stopped:
-            self._report_rival(agent)
-        ended = []
+    def load(self, booted_at: float) -> bool:
+        """Give `jobs` what the file holds. Returns whether the machine has restarted since."""
+        agent, saved = holding(self._slot.lock, self._read, booted_at)
+        if agent and agent.pid != os.getpid() and agent.is_alive:
+            self._rival = agent
+            if not agent.has_stopped:
+                self._report_rival(agent)
         for name, job in saved.items():
             running = [row for row in job.rows if row.state == "running"]
-            lost = [] if is_elsewhere else [row.after_death() for row in running]
-            rows = sorted([*(row for row in job.rows if row.state != "running"), *lost])
+            if self._rival:
+                self._rival_runs += running
+                rows = [row for row in job.rows if row not in running]
+            else:
+                rows = [row.after_death() for row in job.rows]
+                for row in running:
+                    self._unwritten_rows[row.number] = row.after_death()
+                    self._reporter.interrupted(row)
             self._jobs.absent[name] = job._replace(rows=tuple(rows))
-            ended += lost
-        self._unwritten_rows = {row.number: row for row in ended}
         self._unwritten_jobs = dict.fromkeys(saved)  # to record when each was last followed
-        return ended
+        return agent is not None and agent.was_in_another_boot(booted_at)
 
     def save(self, in_transaction: InTransaction, *, is_final: bool = False) -> None:
         """Commit all changes so far. `is_final` also folds SQLite's log into the file."""
-        if is_final or self.has_unsaved:
-            changes = self._changes
-            is_ahead = bool(changes.unsaved_jobs or changes.unsaved_runs or is_final)
-            batch = self._batches_taken + is_ahead
-            holding(self._slot.lock, self._save, in_transaction, batch, is_final)
+        is_ahead = self._changes.has_unsaved  # read first: `_take` counts before it clears
+        wanted = self._batches_taken + is_ahead
+        holding(self._slot.lock, self._save, in_transaction, wanted, is_final)
 
     def history(self, name: str | None, in_transaction: InTransaction) -> list[Row]:
         return holding(self._slot.lock, self._history, name, in_transaction)
 
-    def _read(self) -> state_file.Contents:
+    def _read(self, booted_at: float) -> state_file.Contents:
         try:
             self._file = state_file.identity(self._path)
             if self._file:
-                contents = state_file.read(self._path, self._connect)
+                contents = self._read_file(booted_at)
                 self._is_version1 = contents.agent is None
                 return contents
         except NotOurs as error:
@@ -116,6 +125,14 @@ class Journal:
             self._close()  # a scheduler that never writes holds nothing open
         return state_file.Contents(None, {})
 
+    def _read_file(self, booted_at: float) -> state_file.Contents:
+        try:
+            return state_file.read(self._path, self._connect, booted_at)
+        except sqlite3.OperationalError:  # on a full or read-only disk, only reading may work
+            self._close()
+            with closing(database.connect_to_read(self._path)) as connection:
+                return state_file.read(self._path, lambda: connection, booted_at)
+
     def _history(self, name: str | None, in_transaction: InTransaction) -> list[Row]:
         unwritten = in_transaction(self._take).rows
         rows: list[Row] = []
@@ -127,10 +144,11 @@ class Journal:
         rows += [row for row in unwritten if name in (None, row.job)]
         return list({row.number: row for row in rows}.values())
 
-    def _may_wait(self) -> bool:
-        """Whether to put off a write: after a failure, or if it is routine and would be costly."""
-        if self._failed_at > -NEVER:
-            return self._elapsed() - self._failed_at < _RETRY_SECONDS
+    def _is_backing_off(self) -> bool:
+        return self._failed_at > -NEVER and self._elapsed() - self._failed_at < _RETRY_SECONDS
+
+    def _may_batch(self) -> bool:
+        """Whether the changes are routine, and may wait because writing is costly."""
         return (
             self._is_batching
             and self._changes.urgency is Urgency.ROUTINE
@@ -142,7 +160,7 @@ class Journal:
         if self._batches_written >= wanted and not is_final:
             return  # another thread's commit held these changes too
         # Reopening costs several fsyncs, so from now on routine changes are written together.
-        was_evicted = self._was_open and self._slot.owner != self._token
+        was_evicted = self._was_open and self._slot.owner not in (self._token, None)
         self._is_batching = (self._is_batching or was_evicted) and not is_final
         try:
             if "not ours" in self._problems:
@@ -194,19 +212,26 @@ class Journal:
         previous = database.write(self._connect(), batch, fsync=fsync)
         self._file, self._is_version1 = file, False
         self._fsynced_at = self._elapsed() if fsync else self._fsynced_at
+        self._watch_rival(previous)
+        self._has_written = not is_final
+
+    def _watch_rival(self, previous: Agent | None) -> None:
+        """`previous` is who wrote last, if that was not this scheduler."""
         if previous and previous.token != self._token:
             is_running = previous.pid != os.getpid() and not previous.has_stopped
             if self._has_written or (is_running and previous.is_alive):
                 self._report_rival(previous)
-        elif self._rival and not self._rival.is_alive:
-            self._rival = None
-            del self._problems["rival"]
-        self._has_written = not is_final
+                return
+        if self._rival and not self._rival.is_alive:
+            for row in database.interrupt(self._connect(), self._rival_runs):
+                self._reporter.interrupted(row)
+            self._rival, self._rival_runs = None, []
+            self._problems.pop("rival", None)
 
     def _take(self, now: float, *, has_stopped: bool = False) -> Batch:
         """Move the changes into a batch. Each step can be repeated, if it is interrupted."""
         changes, jobs = self._changes, self._jobs
-        if changes.unsaved_jobs or changes.unsaved_runs:
+        if changes.has_unsaved:
             self._batches_taken += 1
         self._unwritten_jobs.update(changes.unsaved_jobs)
         self._unwritten_rows.update((run._number, Row.of(run)) for run in changes.unsaved_runs)
@@ -216,9 +241,16 @@ class Journal:
         changes.urgency = Urgency.ROUTINE
         pid = os.getpid()
         agent = Agent(
-            *(printable(jobs.agent_id), jobs.aligned, process.own_identity(pid), process.boot_id()),
-            *(self._token, pid, _name_of(jobs.plain_rules.zone)),
-            *(now, self._is_batching, has_stopped),
+            agent_id=printable(jobs.agent_id),
+            aligned=jobs.aligned,
+            process=process.own_identity(pid),
+            token=self._token,
+            pid=pid,
+            timezone=_name_of(jobs.plain_rules.zone),
+            saved_at=now,
+            booted_at=now - self._elapsed(),
+            is_batching=self._is_batching,
+            has_stopped=has_stopped,
         )
         saved = {name: jobs.saved(name) for name in self._unwritten_jobs}
         return Batch(agent, saved, list(self._unwritten_rows.values()))

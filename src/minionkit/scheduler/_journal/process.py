@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @functools.lru_cache(maxsize=1)
-def boot_id() -> str:
+def _boot_id() -> str:
     """Text that changes when the machine restarts. Empty where the system has none."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -27,7 +27,7 @@ def identity(pid: int) -> str | None:
         if sys.platform == "linux":
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
             state, start_time = fields[0], int(fields[19])
-            return None if state == b"Z" else f"{boot_id()} {start_time}"
+            return None if state == b"Z" else f"{_boot_id()} {start_time}"
         return "alive" if _is_alive(pid) else None
     except OSError:
         return None

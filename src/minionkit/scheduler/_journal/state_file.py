@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from minionkit import _files
 from minionkit.scheduler._job_state import FREQUENT, SavedJob
-from minionkit.scheduler._journal import database, process, version1
+from minionkit.scheduler._journal import database, version1
 from minionkit.scheduler._journal.database import Agent, Batch, NotOurs
 
 # What reading or writing a faulty file can raise.
@@ -39,7 +39,7 @@ def identity(path: str) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def read(path: str, connect: Callable[[], sqlite3.Connection]) -> Contents:
+def read(path: str, connect: Callable[[], sqlite3.Connection], booted_at: float) -> Contents:
     """Raises NotOurs, or one of FAULTS."""
     try:
         agent, jobs = database.read_jobs(connect())
@@ -47,9 +47,8 @@ def read(path: str, connect: Callable[[], sqlite3.Connection]) -> Contents:
         if "not a database" not in str(error):
             raise
     else:
-        may_lack_runs = agent.is_batching or (
-            not agent.has_stopped and agent.boot != process.boot_id()
-        )
+        may_have_lost_power = not agent.has_stopped and agent.was_in_another_boot(booted_at)
+        may_lack_runs = agent.is_batching or may_have_lost_power
         return Contents(agent, {n: _since(agent, job, may_lack_runs) for n, job in jobs.items()})
     if os.path.getsize(path) > _LARGEST_VERSION1:
         raise ValueError("it is not a run state file")

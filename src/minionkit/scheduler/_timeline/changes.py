@@ -21,6 +21,7 @@ class Past(NamedTuple):
     until: float  # when that timeline was last followed
     gap: SkipReason | None = None  # why nobody followed it since: NOT_RUNNING or WITHDRAWN
     is_complete: bool = True
+    was_blocked: bool = False  # its latest slot fell in a skip window
 
 
 class Plan(NamedTuple):
@@ -46,7 +47,14 @@ def build(plan: Plan, past: Past | None, now: float) -> tuple[Timeline, list[Run
     if past and past.progress.enabled and past.progress.trigger != trigger:
         lost = min(past.progress.slot, past.progress.dated_slot)
         if lost < now - MARGIN and all(track.slot != lost for track in timeline.tracks):
-            skips.append(timeline.skip(SkipReason.WITHDRAWN, lost, now))
+            is_gap = past.gap and past.until < now - MARGIN
+            reason = past.gap if is_gap and past.gap else SkipReason.WITHDRAWN
+            if plan.job.catch_up and plan.enabled and timeline.at > now:
+                timeline.add_extra(
+                    Extra(now + timeline.spread(lost, lost, now), lost, "catch_up", lost)
+                )
+            else:  # the old trigger is gone, so how many slots it had since is unknown
+                skips.append(timeline.skip(reason, lost, now, now - MARGIN if is_gap else NEVER))
     return timeline, skips
 
 
@@ -66,21 +74,20 @@ def _begin(plan: Plan, trigger: str, past: Past | None, now: float) -> Timeline:
         progress = progress._replace(dated_done=past.progress.dated_done)
     if isinstance(job.trigger, Every):
         return plan.timeline(_start_interval(plan, job.trigger.seconds, progress, now))
-    if past and past.progress.enabled and not past.progress.trigger.startswith(_INTERVALS):
+    old = past.progress if past and past.until >= now - MARGIN else None
+    if old and old.enabled and not old.trigger.startswith(("every", "aligned")):
         # A time that the old and the new calendar share is neither lost nor repeated.
-        old = past.progress
-        since = now if past.until < now - MARGIN else min(now, old.slot, old.dated_slot)
+        since = min(now, old.slot, old.dated_slot)
         since = now + 2 * MARGIN if abs(old.latest_done - now) <= INSTANT else since
         progress = progress._replace(began=since, slot=since, dated_slot=since)
     elif plan.rules.splay:
+        if past and past.progress.done <= now:
+            progress = progress._replace(done=past.progress.done)
         progress = _rewind_to_splayed(plan.timeline(progress), progress, now)
     timeline = plan.timeline(progress)
     if job.run_on_start:
         timeline.add_extra(Extra(now, now, "start"))
     return timeline
-
-
-_INTERVALS = ("every", "aligned")
 
 
 def _start_interval(plan: Plan, period: float, progress: Progress, now: float) -> Progress:
@@ -122,17 +129,22 @@ def _continue(plan: Plan, past: Past, now: float) -> tuple[Timeline, list[Run]]:
         timeline.recheck_range(now)
     if not plan.enabled:
         return timeline, [timeline.skip(SkipReason.DISABLED, now, now)] if progress.enabled else []
+    was_blocked = past.was_blocked or (not progress.enabled and timeline.at < now - MARGIN)
     if not progress.enabled:
         skips += timeline.skip_through(now - MARGIN, now, SkipReason.DISABLED)
-    if past.gap is SkipReason.NOT_RUNNING and plan.job.run_on_start:
-        timeline = _run_at_start(plan, timeline, now, skips)
-    if past.gap and past.until < now - MARGIN:
+    has_gap = past.until < now - MARGIN
+    if past.gap is SkipReason.NOT_RUNNING:
+        # Without saved state, such an interval would run now. With it, it might never run.
+        is_starved = has_gap and was_blocked and timeline.floats and not plan.rules.block(now)
+        if plan.job.run_on_start or (is_starved and plan.job.run_on_start is None):
+            timeline = _run_at_start(plan, timeline, now, skips)
+    if past.gap and has_gap:
         skips += _settle_gap(timeline, past, past.gap, now)
     return timeline, skips
 
 
 def _run_at_start(plan: Plan, timeline: Timeline, now: float, skips: list[Run]) -> Timeline:
-    """`run_on_start: true` asks for a run at every start, from which an interval counts anew."""
+    """Add a start-up run, from which an interval counts anew."""
     trigger = plan.job.trigger
     if not isinstance(trigger, Every):
         timeline.add_extra(Extra(now, now, "start"))
