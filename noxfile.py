@@ -68,6 +68,14 @@ def servers(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual and the API reference in build/site, and check that nothing is missing."""
+    session.install("-q", "-e.[etcd]", *nox.project.dependency_groups(PROJECT, "docs", "tests"))
+    session.run("mkdocs", "build", "--strict")
+    session.run("pytest", "-q", "-m", "site", "tests/test_docs.py")
+
+
+@nox.session
 def package(session: nox.Session) -> None:
     """Build the wheel and sdist; use the wheel, and the last commit, outside the checkout."""
     session.install("-q", "build")

@@ -12,6 +12,7 @@ from tests import ROOT
 from tests.public_api import MODULES, members
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SITE = ROOT / "build" / "site"
 
 
 def text(page):
@@ -48,22 +49,57 @@ def test_the_links_hold(page):
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
 
 
-def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text(PAGES[0])] == []
+def test_the_index_leads_to_every_page():
+    index = ROOT / "docs" / "index.md"
+    assert [page.name for page in PAGES[1:] if f"({page.name})" not in text(index)] == [index.name]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_link_to_a_docstring_leads_to_the_file_that_has_it(page):
+    for name, target in re.findall(r"\[`(\w+)`\]\(([./]*src/[^)]*(?<!__init__)\.py)\)", text(page)):
+        assert re.search(rf"^(class|def) {name}\b", text(page.parent / target), re.MULTILINE), name
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_every_public_name_is_documented(name):
-    module = importlib.import_module(name)
-    page = {"minionkit": "guarantees", "minionkit.clock": "testing"}.get(name, name.split(".")[-1])
-    pages = [
-        ROOT / "docs" / f"{p}.md" for p in ([page, "runners"] if page == "scheduler" else [page])
-    ]
-    reference = "".join(text(each).partition("\n## Reference\n")[2] for each in pages)
-    assert [n for n in module.__all__ if not re.search(rf"`{n}\b", reference)] == []
-    things = [thing for _, thing in members(module)]
+def test_every_public_name_has_a_docstring(name):
+    things = [thing for _, thing in members(importlib.import_module(name))]
     described = [t for t in things if inspect.isroutine(t) or isinstance(t, type | property)]
     assert [thing for thing in described if not thing.__doc__] == []
+
+
+@pytest.mark.site
+@pytest.mark.parametrize("name", [*MODULES, "minionkit.cli"])
+def test_the_api_reference_has_every_public_name(name):
+    """A field has an entry of its own, or its class's entry names it."""
+    page = text(SITE / "api" / f"{name.split('.')[-1]}.html")
+    entries = dict(re.findall(rf'(?s)<h2 id="{name}\.(\w+)"(.*?)(?=<h2 |</article>)', page))
+    missing = []
+    for key, thing in members(importlib.import_module(name)):
+        owner, _, member = key.partition(".")
+        is_named = thing is None and re.search(rf">{member}<", entries.get(owner, ""))
+        if f'id="{name}.{key}"' not in page and not is_named:
+            missing.append(key)
+    assert missing == []
+
+
+@pytest.mark.site
+def test_the_api_reference_has_the_commands_of_the_salt_extension():
+    page = text(SITE / "api" / "saltext.html")
+    extension = ROOT / "src" / "minionkit" / "saltext"
+    modules = "".join(map(text, extension.glob("*/minionkit_mod.py")))
+    names = re.findall(r"^def ([a-z]\w*)", modules, re.MULTILINE)
+    names += [path.stem for path in extension.glob("engines/minionkit_*.py")]
+    assert {"check", "status", "minionkit_dns"} <= set(names)
+    assert [name for name in names if not re.search(rf'id="([\w.]+\.)?{name}"', page)] == []
+
+
+@pytest.mark.site
+def test_the_site_loads_nothing_from_the_network():
+    pages = list(SITE.rglob("*.html"))
+    assert len(pages) > len(PAGES)
+    # The theme fetches its diagram library as soon as a page has a diagram.
+    remote = re.compile(r'<(script|link|img)[^>]*="(https?:)?//|class="mermaid"')
+    assert [page.name for page in pages if remote.search(text(page))] == []
 
 
 def test_the_code_map_names_files_that_exist():

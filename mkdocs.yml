@@ -1,0 +1,103 @@
+# The manual as a site: `nox -s docs` builds it in build/site. It loads nothing from the network.
+site_name: minionkit
+site_dir: build/site
+strict: true
+use_directory_urls: false # so that it can be read from a folder, with no server
+exclude_docs: /site/*.py
+hooks: [docs/site/pages.py]
+extra_css: [site/style.css]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: teal}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal}
+
+markdown_extensions:
+  - def_list
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: [docs/site/docstrings.py]
+            docstring_section_style: list
+            docstring_options: {warn_missing_types: false}
+            filters: ["!^_", "^__call__$"]
+            inherited_members: true
+            members_order: source
+            group_by_category: false
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 80
+            show_attribute_values: false
+            show_bases: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+            show_symbol_type_heading: true
+            signature_crossrefs: true
+
+nav:
+  - Contents: index.md
+  - Overview: overview.md
+  - Start:
+      - tutorial.md
+      - proxy.md
+      - testing.md
+  - With Salt:
+      - salt.md
+      - from-salt.md
+      - salt-options.md
+  - Guides:
+      - jobs.md
+      - store.md
+      - scheduler.md
+      - runners.md
+      - journal.md
+      - outbox.md
+      - masters.md
+      - resolver.md
+      - presence.md
+      - etcd.md
+  - Reference:
+      - cli.md
+      - times.md
+      - formats.md
+      - store-format.md
+      - problems.md
+      - glossary.md
+      - API:
+          - minionkit: api/minionkit.md
+          - cli: api/cli.md
+          - clock: api/clock.md
+          - etcd: api/etcd.md
+          - formats: api/formats.md
+          - jobs: api/jobs.md
+          - masters: api/masters.md
+          - outbox: api/outbox.md
+          - presence: api/presence.md
+          - resolver: api/resolver.md
+          - saltext: api/saltext.md
+          - scheduler: api/scheduler.md
+          - store: api/store.md
+          - testing: api/testing.md
+  - About:
+      - guarantees.md
+      - performance.md
+      - architecture.md
+      - changelog.md
