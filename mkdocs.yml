@@ -2,7 +2,7 @@
 site_name: minionkit
 site_dir: build/site
 strict: true
-use_directory_urls: false # so that it can be read from a folder, with no server
+use_directory_urls: false # so that it can be read from a folder; only search needs a server
 exclude_docs: /site/*.py
 hooks: [docs/site/pages.py]
 extra_css: [site/style.css]
@@ -45,7 +45,7 @@ plugins:
             separate_signature: true
             line_length: 80
             show_attribute_values: false
-            show_bases: true
+            show_bases: false # docstrings.py names the public ones
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false

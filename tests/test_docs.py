@@ -76,7 +76,8 @@ def test_the_api_reference_has_every_public_name(name):
     missing = []
     for key, thing in members(importlib.import_module(name)):
         owner, _, member = key.partition(".")
-        is_named = thing is None and re.search(rf">{member}<", entries.get(owner, ""))
+        is_field = member and not callable(thing) and not isinstance(thing, property)
+        is_named = is_field and re.search(rf">{member}<", entries.get(owner, ""))
         if f'id="{name}.{key}"' not in page and not is_named:
             missing.append(key)
     assert missing == []

@@ -26,13 +26,25 @@ def constructor(cls):
     return griffe.Function("__init__", parameters=griffe.Parameters(*parameters))
 
 
+def name_public_bases(cls):
+    """Leave out the private ones, which the reader cannot look up."""
+    packages = [part for part in cls.package.modules.values() if part.is_init_module]
+    public = {name for part in packages for name in part.exports or ()}
+    names = [str(base) for base in cls.bases]
+    if bases := [f"`{name}`" for name in names if name in public or name.endswith("Error")]:
+        summary, gap, rest = cls.docstring.value.partition("\n\n")
+        cls.docstring.value = f"{summary}\n\nA subclass of {' and '.join(bases)}.{gap}{rest}"
+
+
 class Docstrings(griffe.Extension):
     def on_class(self, *, cls, **_):
+        if cls.docstring:
+            name_public_bases(cls)
         if cls.name in HANDED_OUT:
             cls.members.pop("__init__", None)
         elif cls.name in BUILT_BY_USERS and attrs.has(real := pkgutil.resolve_name(cls.path)):
             cls.set_member("__init__", constructor(real))
-        elif any(str(base) == "enum.Enum" for base in cls.bases):
+        elif cls.name in {"Reason", "SkipReason", "State"}:
             for member in pkgutil.resolve_name(cls.path):
                 meaning = cls[member.name].docstring
                 text = f'`"{member.value}"`: {meaning.value if meaning else member.text}'

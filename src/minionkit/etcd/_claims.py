@@ -28,13 +28,20 @@ class EtcdClaims:
     """A runner's `claim`: of the replicas in one `namespace`, at most one starts each occurrence.
 
     Claims that are made together through one `Etcd` share requests, whatever their namespaces.
+    Under an `AsyncRunner` they hold no threads, unless you wrap or subclass this.
 
     Args:
         etcd: The cluster.
         namespace: The agent's name, the same for all its replicas.
         tolerance: Seconds by which the replicas' clocks may differ, the same on all. A run that
-            is later than this starts only if no later run of its job has been claimed.
+            is later than this, by the replica's clock or etcd's, starts only if no later run of
+            its job has been claimed.
         clock: The scheduler's clock.
+
+    Raises:
+        EtcdError: From a call, if etcd does not answer, the run is over 35 days late, or a clock
+            is wrong. A wrong clock shows when a run between `tolerance` and 35 days in the future
+            has been claimed, or when a later run's claim has expired.
     """
 
     def __init__(

@@ -24,15 +24,19 @@ _ELECTION_POLL = 0.1  # seconds
 class Etcd:
     """A cluster, by its members' client URLs. Safe across threads; connects when first used.
 
-    At most 16 requests are in flight at once, and the rest wait their turn.
+    Requests go 16 at a time to the member that last answered, and to the next if it fails. If none
+    answers, those that may be electing a leader get one more timeout. Neither queueing nor a slow
+    transfer counts as silence. Redirects are ignored, as are proxy and CA settings in the
+    environment. A `with` block closes the connections at its end.
 
     Args:
         endpoints: One URL or several, like `https://etcd-1:2379`.
-        timeout: Seconds that one member may stay silent.
+        timeout: Seconds that one member may stay silent, name lookup included. After a large
+            upload, it gets up to five times as long.
         ca: The PEM file of the authority to trust, in place of the public ones.
         cert: The PEM file of this client's certificate. It may hold the key too.
-        key: The PEM file of this client's key.
-        max_request_bytes: The servers' setting of that name.
+        key: The PEM file of this client's key, with no passphrase.
+        max_request_bytes: The servers' `--max-request-bytes`.
     """
 
     def __init__(

@@ -22,11 +22,21 @@ _RESERVED = KNOWN - {name for name, key in KEYS.items() if key.lenient}
 # No slots: an instance holds only the fields that differ from the defaults, which are on the class.
 @attrs.frozen(slots=False, repr=False)
 class Job(JobFields):
-    """A function, its arguments, and when to call it.
+    """A function, its arguments, and when to call it. It is deeply immutable, and hashable.
 
-    The options are the keys of a spec, except that Salt's `name` key is `group`, and unknown keys
-    are in `extra`. They are checked by the same rules, and a bad one raises InvalidJob.
-    `warnings` holds the problems that did not refuse the job. Use `attrs.evolve` to change one.
+    The options are the keys of a spec, under the same rules. Use `attrs.evolve` to change one.
+    Pickles are for passing jobs between processes, not for storage.
+
+    Attributes:
+        name: The job's name in its schedule.
+        function: The name of the function to call.
+        trigger: An `Every`, `Cron`, `When`, `Once` or `OnStart`.
+        group: Salt's `name` key. Jobs of one group share `maxrunning`.
+        extra: The keys that minionkit does not know.
+        warnings: The problems that did not refuse the job.
+
+    Raises:
+        InvalidJob: An option is bad.
     """
 
     extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact, kw_only=True)
@@ -117,10 +127,21 @@ def parse_job(
     functions: Functions | None = None,
     whens: Mapping[str, Any] | None = None,
 ) -> Job:
-    """Return the job that `spec` describes, or raise InvalidJob with all of its problems.
+    """Validate a spec, and return the job that it describes.
 
-    `functions` holds the names that jobs may call, or maps them to callables, whose signatures
-    are then checked too. `whens` maps aliases to times. Warnings are in the job's `warnings`.
+    Args:
+        name: The job's name.
+        spec: A mapping of Salt's schedule keys, or a `Job`.
+        functions: The names that jobs may call. If it maps them to callables, the arguments are
+            checked against their signatures too. A decorator that supplies arguments itself
+            should set `__signature__`.
+        whens: Maps aliases to times, as Salt's `whens` in pillar or grains does.
+
+    Returns:
+        The job. Its warnings are in `Job.warnings`.
+
+    Raises:
+        InvalidJob: The job could not run. It holds all the problems.
     """
     check_options(functions, whens)
     job, problems = check_job(name, spec, functions=functions, whens=whens)

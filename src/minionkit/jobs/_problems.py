@@ -14,10 +14,20 @@ Severity = Literal["error", "warning", "note"]  # only the checks for Salt give 
 
 @attrs.frozen(kw_only=True)
 class Problem:
-    """One fault in a job or a setting. An error refuses the job; a warning does not.
+    """One fault in a job or a setting. `str()` gives it in one line.
 
-    `job` is None for a setting, and `key` is None when the fault is in the entry as a whole.
-    `suggestion` is the whole corrected spec. It may hold arguments, so it is never printed.
+    Attributes:
+        severity: "error" refuses the job, and "warning" does not. Checks for Salt add "note".
+        code: Names the kind of fault. Codes are stable, and wording is not.
+        job: The job's name, or None for a setting.
+        key: The key as written, or the missing one. None if the whole entry is at fault.
+        message: The cause. It shows none of the job's arguments.
+        hint: What to do. It shows none either.
+        line: The line, if the job came from a file.
+        suggestion: The whole spec with every known fix applied, or `{key: value}` for a setting.
+            It is always valid, so it is None if any fault has no fix. It leaves out a key that
+            was refused for being blank, or for holding the text `None`, which Jinja writes for
+            an unset value. It may hold arguments, so it is never printed.
     """
 
     __module__ = "minionkit.jobs"  # so that a pickle names no private module

@@ -43,7 +43,16 @@ def parse_schedule(
 ) -> Schedule:
     """Read what stands under `schedule:`. A bad entry is reported, and the others are served.
 
-    The values are specs, jobs and settings. `functions` and `whens` are as for parse_job.
+    Args:
+        mapping: Specs, jobs and settings, by name.
+        functions: As for `parse_job`.
+        whens: As for `parse_job`.
+
+    Returns:
+        The valid jobs, the settings, and the problems of every entry.
+
+    Raises:
+        UsageError: An argument has the wrong type.
     """
     check_options(functions, whens)
     if mapping is None:  # `schedule:` with nothing under it

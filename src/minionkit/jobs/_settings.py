@@ -54,7 +54,14 @@ def _function(value: str | None) -> Any:
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """What applies to every job. A job's own `splay` or `skip_during_range` takes precedence."""
+    """What applies to every job of a schedule.
+
+    Attributes:
+        enabled: False stops every job.
+        splay: For jobs without their own.
+        skip_during_range: For jobs without their own.
+        skip_function: Called in place of a run that a window or `skip_explicit` blocks.
+    """
 
     enabled: bool = attrs.field(default=True, converter=values.flag)
     splay: Splay | None = attrs.field(default=None, converter=_splay)

@@ -30,7 +30,7 @@ class Dial:
 
 @attrs.frozen(eq=False)
 class Ping:
-    """Make one round trip on `link` within `timeout` seconds."""
+    """Make one round trip on the `link` to `endpoint` within `timeout` seconds."""
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False)
@@ -39,7 +39,7 @@ class Ping:
 
 @attrs.frozen(eq=False)
 class Close:
-    """Close `link`."""
+    """Close the `link` to `endpoint`."""
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False)

@@ -69,14 +69,23 @@ class AsyncConnector(Generic[L]):
         return () if is_forked(self._pid) else self._selector.links
 
     async def start(self) -> None:
-        """Begin connecting, and return at once."""
+        """Begin connecting, and return at once.
+
+        Raises:
+            UsageError: It was started before. A connector starts only once.
+        """
         if self._loop or self._stopping:
             raise UsageError(_connector_core.ALREADY_STARTED)
         self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
         self._loop.call_soon(self._step, self._loop)
 
     async def wait(self, timeout: float | None = None) -> L:
-        """Return a link in use, waiting for one if need be. Raises `ConnectTimeout`."""
+        """Return a link in use, waiting up to `timeout` seconds for one if need be.
+
+        Raises:
+            ConnectTimeout: No master answered in time. The connector keeps trying.
+            UsageError: The connector is not running.
+        """
         if timeout is not None:
             timeout = _checks.seconds("timeout", timeout, allow_zero=True)
         began, expired = asyncio.get_running_loop().time(), False

@@ -10,7 +10,10 @@ Socket = tuple[str, int]
 
 @attrs.frozen
 class Master:
-    """A master as it was listed, or as an SRV record names it. Host and port identify it."""
+    """A master as it was listed, or as an SRV record names it.
+
+    `host` and `port` identify it. `priority` and `weight` are those of its SRV record.
+    """
 
     host: str
     port: int

@@ -11,15 +11,24 @@ from minionkit.masters._endpoints import Endpoint, describe
 class Reason(str, enum.Enum):
     """Why a link came into use, or went out of it."""
 
-    START = "start"  # the first link
-    RECOVERY = "recovery"  # it replaces one that was lost
-    FAILBACK = "failback"  # a preferred master has proved steady
-    DNS = "dns"  # the old address has left the DNS answer
-    BROKEN = "broken"  # a ping or the application found the link broken
-    SILENT = "silent"  # too many pings in a row went unanswered
+    START = "start"
+    """The first link."""
+    RECOVERY = "recovery"
+    """It replaces one that was lost."""
+    FAILBACK = "failback"
+    """A preferred master has proved steady."""
+    DNS = "dns"
+    """The old address has left the DNS answer."""
+    BROKEN = "broken"
+    """A ping or the application found the link broken."""
+    SILENT = "silent"
+    """Too many pings in a row went unanswered."""
     STOPPED = "stopped"
-    NEW_LIST = "new list"  # set_masters() has removed the old master
-    RETRY_AFTER = "retry after"  # the master has sent the agent away
+    """The connector was stopped."""
+    NEW_LIST = "new list"
+    """`set_masters()` has removed the old master."""
+    RETRY_AFTER = "retry after"
+    """The master has sent the agent away."""
 
     def __str__(self) -> str:
         return self.value
@@ -27,7 +36,7 @@ class Reason(str, enum.Enum):
 
 @attrs.frozen
 class Connected:
-    """The master at `endpoint` has answered a ping, and `link` is now in use."""
+    """The master at `endpoint` has answered a ping, and `link` is in use, for a `reason`."""
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False, eq=False)
@@ -39,7 +48,10 @@ class Connected:
 
 @attrs.frozen
 class Disconnected:
-    """`link` is out of use and about to be closed. In a move, this follows the new `Connected`."""
+    """The `link` to `endpoint` is out of use, for a `reason`, and is about to be closed.
+
+    `error` is what broke it, if anything did. In a move, this follows the new `Connected`.
+    """
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False, eq=False)
@@ -53,7 +65,7 @@ class Disconnected:
 
 @attrs.frozen
 class PingMissed:
-    """A link in use has left `misses` pings in a row unanswered."""
+    """The link in use to `endpoint` has left `misses` pings in a row unanswered."""
 
     endpoint: Endpoint
     misses: int
@@ -64,7 +76,10 @@ class PingMissed:
 
 @attrs.frozen
 class AttemptFailed:
-    """Connecting to `endpoint` failed, or, if that is None, looking up `name` did."""
+    """Connecting to `endpoint` failed with `error`.
+
+    If `endpoint` is None, looking up `name` failed. That is reported once until the error changes.
+    """
 
     name: str
     endpoint: Endpoint | None
@@ -76,3 +91,4 @@ class AttemptFailed:
 
 
 Event = Connected | Disconnected | PingMissed | AttemptFailed
+"""What `on_event` gets: a `Connected`, `Disconnected`, `PingMissed` or `AttemptFailed`."""

@@ -12,9 +12,13 @@ class Policy:
     """Puts masters in order of preference. To make your own, override `order`.
 
     With `failback`, an agent leaves a working master for a preferred one that has proved steady.
+
+    A master that is lost within 4 heartbeats of a failback, or keeps being lost within 60, must
+    then answer for longer than it lasted (360 pings at most) before the agent returns to it.
     """
 
     failback = False
+    """Whether the agent returns to a preferred master."""
 
     def __init__(self, *, failback: bool = False) -> None:
         self.failback = _checks.flag("failback", failback)
@@ -22,7 +26,16 @@ class Policy:
     def order(
         self, masters: Sequence[Master], agent_id: str, rng: random.Random
     ) -> Sequence[Master]:
-        """Return `masters`, best first. Called at the start and whenever the masters change."""
+        """Return `masters`, best first. Called at the start and whenever the masters change.
+
+        Masters that it leaves out are not used. If it fails on new SRV records, or takes over
+        2 s on them, the order listed is used.
+
+        Args:
+            masters: The `Master`s, with each SRV name replaced by its targets.
+            agent_id: The selector's.
+            rng: The selector's source of randomness.
+        """
         return masters
 
     def __repr__(self) -> str:

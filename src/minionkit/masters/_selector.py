@@ -40,11 +40,35 @@ class _MasterList:
 class MasterSelector:
     """Decides which masters one agent is connected to. Hand it to a connector, which acts on it.
 
-    Each of `masters` is `host`, `host:port`, `[v6]:port` or an SRV name (`_salt._tcp.example`).
-    A link is pinged every `heartbeat` seconds, and is lost after `misses` unanswered in a row.
-    `connect_timeout`, `max_backoff` and `probe_interval` default to 2, 5 and 3 heartbeats.
-    A failback takes `probes` answers in a row. After a loss, the first dial is put off by up to
-    `spread` seconds. Without `follow_dns`, a working link is kept when its address leaves DNS.
+    It does no I/O and, except for `set_masters`, is not thread-safe. Times are in seconds.
+
+    Masters are dialled in the policy's order, and then longest untried first. One that hangs gets
+    a head start of a quarter of a heartbeat (2 s at most) before the next is dialled too. The
+    addresses of one master are dialled 250 ms apart, and the first to answer wins. Each address
+    has its own backoff, which doubles from a tenth of a heartbeat, less up to a third at random.
+    When a link is lost, every standby is due at once. An agent that was itself stalled allows an
+    answer up to 6 heartbeats more. A lookup gets `connect_timeout`, and at least 15 s.
+
+    Args:
+        masters: Each is `host`, `host:port`, `[v6]:port` or an SRV name (`_salt._tcp.example`).
+        agent_id: Fixes the choices of `Distributed` and of SRV weights, and begins each log line.
+        policy: The order of preference. The default is `Failover()`.
+        port: For masters that are listed without one.
+        heartbeat: The time between pings, and the deadline of each.
+        misses: How many unanswered pings in a row lose a link.
+        connect_timeout: The deadline of a dial and its first ping together. The default is
+            2 heartbeats.
+        max_backoff: The longest time between attempts on an address. The default is 5 heartbeats.
+        probe_interval: The same for an address that would replace a working link, in a failback
+            or after a change in DNS. The default is 3 heartbeats.
+        probes: How many answers in a row a failback needs.
+        spread: After a loss, the first dial waits a random time up to this.
+        follow_dns: Whether to leave a working link whose address has left DNS.
+        clock: For tests. A connector uses its selector's clock.
+        rng: For tests.
+
+    Raises:
+        UsageError: The list is empty or malformed, or an option cannot work.
     """
 
     def __init__(
@@ -159,7 +183,13 @@ class MasterSelector:
     def finish(
         self, action: Call, result: Any = None, *, error: BaseException | None = None
     ) -> None:
-        """Report how an action ended, however late. Then call `due()`."""
+        """Report how an action ended, however late. Then call `due()`.
+
+        Args:
+            action: What `due()` returned.
+            result: The link of a `Dial`, or the resolver's answer to a `Lookup`.
+            error: What the action raised, if it failed.
+        """
         if isinstance(action, Lookup):
             self._lookups.finish(action, result, error, self._clock.monotonic())
         else:

@@ -12,12 +12,18 @@ from minionkit.masters._events import AttemptFailed, Reason
 class State(str, enum.Enum):
     """What is being done about one address, or about a name that does not resolve."""
 
-    CONNECTED = "connected"  # in use; next comes a ping
-    PROBING = "probing"  # answering, and being watched before a failback
-    DIALING = "dialing"  # dialled, with no answer yet; next comes the deadline
-    WAITING = "waiting"  # wanted; next comes a dial
-    STANDBY = "standby"  # not needed at present
-    UNRESOLVED = "unresolved"  # a name with no current answer; next comes a lookup
+    CONNECTED = "connected"
+    """In use; next comes a ping."""
+    PROBING = "probing"
+    """Answering, and being watched before a failback."""
+    DIALING = "dialing"
+    """Dialled, with no answer yet; next comes the deadline."""
+    WAITING = "waiting"
+    """Wanted; next comes a dial."""
+    STANDBY = "standby"
+    """Not needed at present."""
+    UNRESOLVED = "unresolved"
+    """A name with no current answer; next comes a lookup."""
 
     def __str__(self) -> str:
         return self.value
@@ -65,7 +71,12 @@ class Target:
 
 @attrs.frozen
 class Status:
-    """Every address and unresolved name, and the latest attempts that failed since a connection."""
+    """What a selector is doing. `str()` gives a line for each target.
+
+    Attributes:
+        targets: Every address, and every name that does not resolve.
+        attempts: The last 50 attempts that failed since a connection was made.
+    """
 
     targets: tuple[Target, ...]
     attempts: tuple[AttemptFailed, ...]

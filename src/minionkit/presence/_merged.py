@@ -29,7 +29,7 @@ _RUNS_REMEMBERED = 10_000  # to recognise replays of their reports; under 3 MB
 
 @attrs.frozen(kw_only=True)
 class MergedStatus:
-    """What a merged view believes of one agent, and why. `str()` says it in a line."""
+    """What a merged view believes of `agent_id`: its `state`, and why. `str()` gives a line."""
 
     agent_id: str
     state: State
@@ -75,10 +75,28 @@ class _Source:
 class MergedPresence:
     """Joins the reports of several trackers into one view. Safe across threads.
 
-    An observer with no new report for `silent_after` seconds (4 of its intervals by default) is
-    silent, and its agents are unknown. It is forgotten `forget_after` seconds later. An agent
-    that its observers have lost stays suspect until every live observer has reported, `grace`
-    seconds (2 intervals) later, without it: it may be on its way to another master.
+    Each tracker is an observer, which is live while its reports keep coming, and otherwise
+    silent. The first of these that fits gives an agent's state:
+
+    1. `present`, if a live observer has it present.
+    2. `suspect`, if a live observer has it suspect.
+    3. `unknown`, if a silent observer had it, unless an observer that heard it later saw it go.
+    4. `suspect`, if it went, until every live observer has sent a report `grace` seconds after
+       that. It may be on its way to another master. If no observer is live, it is `unknown`.
+    5. `lost` or `left`, as the last observer to hear it says.
+
+    Once a poll has announced an agent as lost, only a report that calls it present brings it
+    back. A report says so only of agents heard within `suspect_after`, so a master that wakes or
+    is restored revives nobody. Adding every `new` and removing every `lost` and `forgotten` gives
+    the agents that are present, suspect or unknown. The first query after a change visits every
+    agent.
+
+    Args:
+        silent_after: The seconds without a new report that make an observer silent. The default
+            is 4 of its intervals.
+        grace: The seconds that an agent has to turn up elsewhere. The default is 2 intervals.
+        forget_after: The seconds for which a silent observer's report is kept.
+        clock: For tests.
     """
 
     def __init__(
@@ -105,9 +123,18 @@ class MergedPresence:
         self._polled_at = -math.inf
 
     def merge(self, report: Mapping[str, Any]) -> bool:
-        """Add a tracker's report. Return False for a repeat or an older one, which is ignored.
+        """Add a tracker's report.
 
-        Raises InvalidPresenceData.
+        Each tracker has a random run id, and numbers its reports. A restarted master is a new run,
+        whose word on an agent replaces the old run's once that is silent. The last 10,000 runs
+        are remembered.
+
+        Returns:
+            False for a report that is no newer than the last of its run. It is ignored, so that
+            replays cannot keep a dead observer alive.
+
+        Raises:
+            InvalidPresenceData: The report is malformed, or of a newer version.
         """
         new = read_report(report)
         key = (new.observer, new.run)

@@ -39,7 +39,10 @@ GONE = (State.LOST, State.LEFT)
 
 @attrs.frozen(kw_only=True)
 class Status:
-    """What a tracker believes of one agent, and why. `str()` says it in a line."""
+    """What a tracker believes of `agent_id`: its `state`, and why. `str()` gives a line.
+
+    Its times are aware UTC datetimes.
+    """
 
     agent_id: str
     state: State
@@ -62,7 +65,11 @@ class Status:
 
 @attrs.frozen(kw_only=True)
 class Change:
-    """How things differ from the poll before, as sorted tuples of ids. False if all are empty."""
+    """How things differ from the poll before, as sorted tuples of ids. False if all are empty.
+
+    An agent that leaves and returns between two polls, or comes and goes, is in neither `new`
+    nor `lost`.
+    """
 
     at: datetime = attrs.field(eq=False)
     """The time of this poll."""

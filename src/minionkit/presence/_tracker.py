@@ -27,11 +27,20 @@ class TrackerFull(MinionkitError):
 class PresenceTracker:
     """Knows who is there from the heartbeats that it is told of. Safe across threads.
 
-    Agents beat every `interval` seconds. One that is silent for more than `suspect_after`
-    seconds (2.5 intervals by default) is suspect, and for more than `lost_after` (4 intervals)
-    is lost. Its record is dropped `forget_after` seconds later. At most `max_agents` are tracked.
+    A heartbeat or a goodbye shows in queries at once. Silence is judged only by `poll()`, on the
+    monotonic clock. A heartbeat costs O(1), and a poll visits only the agents that changed.
+    Listings, snapshots and reports visit every agent, and hold up heartbeats meanwhile.
 
-    A heartbeat or a goodbye shows in queries at once. Silence is judged only by `poll()`.
+    Args:
+        interval: The seconds between an agent's heartbeats.
+        suspect_after: The seconds of silence that make an agent suspect: above `interval`, and at
+            most `lost_after`. The default is 2.5 intervals.
+        lost_after: The seconds of silence that make it lost. The default is 4 intervals.
+        forget_after: The seconds for which an agent that is lost or has left is remembered.
+        max_agents: The cap on records, absent agents included. At the cap, a newcomer replaces
+            the agent that has been gone longest and is not on the roster. The next poll lists
+            that one as `forgotten`, and logs a warning.
+        clock: For tests.
     """
 
     def __init__(
@@ -60,10 +69,15 @@ class PresenceTracker:
         self._reports = 0
 
     def heard(self, agent_id: str, address: _addresses.Address | None = None) -> None:
-        """Note a sign of life from the agent that you authenticated as `agent_id`.
+        """Note a sign of life from an agent.
 
-        `address` is text or a socket's (host, port); without it, the last one is kept.
-        Raises TrackerFull for a newcomer that there is no room for.
+        Args:
+            agent_id: The identity that you authenticated.
+            address: Text, or a socket's (host, port), of which the host is kept. It is only shown,
+                never matched. Without it, the last one is kept.
+
+        Raises:
+            TrackerFull: The agent is new, and every tracked agent is present or expected.
         """
         if type(agent_id) is not str or not agent_id:  # inline, to spare each heartbeat a call
             as_name("an agent's id", agent_id)
@@ -104,6 +118,8 @@ class PresenceTracker:
 
         Call it once an interval or more often. After a long gap, heartbeats may be waiting
         unread, so this poll declares lost only those that were already overdue at the last one.
+        A gap is long if it exceeds half of `lost_after`, or `lost_after` less one interval if that
+        is shorter. However rare polls are, a silent agent is lost by the second past its deadline.
         """
         with self._lock:
             self._expire(self._clock.monotonic())
@@ -168,9 +184,15 @@ class PresenceTracker:
             return _documents.write_snapshot(self._table, clock.monotonic(), clock.time())
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
-        """Carry on from a snapshot, before anyone is heard. Raises InvalidPresenceData.
+        """Carry on from a snapshot, before anyone is heard.
 
         Nobody was listening meanwhile, so each agent has `lost_after` seconds to come back.
+        Changes that no poll had reported come with the first poll.
+
+        Raises:
+            InvalidPresenceData: The snapshot is malformed, or of a newer version.
+            TrackerFull: It holds more than `max_agents`.
+            UsageError: This tracker already has agents.
         """
         with self._lock:
             if self._table.size:
@@ -189,6 +211,9 @@ class PresenceTracker:
         """What this tracker believes, as JSON-safe data for `MergedPresence.merge()`.
 
         `observer` is this master's name. Send a new report once an interval or more often.
+
+        A report holds no addresses. As JSON, a present agent takes its id and 4 bytes, and an
+        absent one some 25 bytes more.
         """
         as_name("observer", observer)
         with self._lock:

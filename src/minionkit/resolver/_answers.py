@@ -11,11 +11,13 @@ Source = Literal["literal", "hosts", "dns", "system"]
 
 @attrs.frozen
 class Answer:
-    """The addresses of a name: at least one, in the order to try them.
+    """The addresses of a name.
 
-    `ttl` is the seconds, always above 0, until asking again could give something else. `stale`
-    says that an address has outlived its TTL because DNS is failing. `source` is "literal",
-    "hosts", "dns" or "system".
+    Attributes:
+        addresses: At least one, in the order to try them.
+        ttl: The seconds, always above 0, until asking again could give something else.
+        stale: Whether an address has outlived its TTL because DNS is failing.
+        source: "literal", "hosts", "dns" or "system".
     """
 
     addresses: tuple[str, ...]
@@ -26,9 +28,13 @@ class Answer:
 
 @attrs.frozen
 class SrvTarget:
-    """One SRV record. `host` is a full name, without its final dot.
+    """One SRV record.
 
-    The lowest `priority` is to be tried first, and within a priority in proportion to `weight`.
+    Attributes:
+        host: A full name, without its final dot. Add the dot to resolve it with no search domains.
+        port: The port of the service.
+        priority: The lowest is to be tried first.
+        weight: Targets of one priority are to be chosen in proportion to this.
     """
 
     host: str
@@ -39,9 +45,12 @@ class SrvTarget:
 
 @attrs.frozen
 class SrvAnswer:
-    """The targets of a service: at least one, by priority and then heaviest first.
+    """The targets of a service.
 
-    `ttl` and `stale` mean what they do in an `Answer`.
+    Attributes:
+        targets: At least one, by priority and then heaviest first.
+        ttl: As in an `Answer`.
+        stale: As in an `Answer`.
     """
 
     targets: tuple[SrvTarget, ...]

@@ -42,18 +42,29 @@ _WANTED: dict[object, str] = {
 class Resolver:
     """Resolves names as the host does, and keeps each answer for its TTL.
 
-    One resolver can serve every thread and event loop of a process. It needs no closing.
+    One resolver can serve every thread and event loop of a process. It needs no closing. Times
+    are in seconds. After 60 lookups in a row that found nothing, the wait for the next doubles,
+    up to 8 s.
 
-    `nameservers` ("IP" or "IP:PORT") and `search` replace the host's. Given name servers, it
-    asks no other, and never the system resolver. `family` orders or limits the addresses.
-
-    A TTL is kept between `min_ttl` and `max_ttl`, and "no such name" for `max_negative_ttl` at
-    most. While DNS fails, an answer is served for `max_stale` past its TTL. DNS gets `timeout`
-    to answer, and so does the system resolver, whose answers last `assumed_ttl`. All are seconds.
-    After 60 lookups in a row that found nothing, the wait for the next doubles, up to 8 s.
-
-    `hosts_file`, `resolv_conf` and `system_lookup` stand in for the host's own. The last takes a
-    name, and returns its addresses or raises OSError; None turns the system resolver off.
+    Args:
+        nameservers: "IP", "IP:PORT" or "[IPv6]:PORT" for each server to ask, in place of the
+            host's. This turns the system resolver off.
+        search: The search domains, in place of the host's. `[]` means none.
+        family: "any" alternates IPv4 and IPv6 addresses, IPv4 first. "prefer-ipv4" and
+            "prefer-ipv6" put one family first, and "ipv4" and "ipv6" allow no other. Within a
+            family, the server's order is kept.
+        min_ttl: The floor on TTLs, and the TTL of the hosts file's answers.
+        max_ttl: The cap on TTLs, and the TTL of an address that is written out.
+        max_negative_ttl: The longest that "no such name" is remembered, before backoff. Below
+            this, the zone's negative TTL applies, or `min_ttl` if it has none.
+        max_stale: How long past its TTL an answer is served while DNS fails. 0 means never.
+        assumed_ttl: The TTL of the system resolver's answers.
+        timeout: The time that DNS gets for a lookup. The system resolver gets as much again.
+        hosts_file: A file to read in place of the host's, in UTF-8 or UTF-16. It may be missing.
+        resolv_conf: The same for resolv.conf. A `nameserver` line in it may give a port.
+        system_lookup: The system resolver: a function from a name to its addresses, which raises
+            OSError if it cannot tell. None turns it off.
+        clock: For tests. Only its monotonic time is used.
     """
 
     def __init__(
@@ -97,9 +108,21 @@ class Resolver:
         self._cache = Cache(self._upstream(network), self._limits, clock)
 
     def resolve(self, name: str) -> Answer:
-        """The addresses of a host name or IP literal.
+        """Return the addresses of a host name, or of an IP address that is written out.
 
-        Raises ResolveError if there are none just now, and UsageError if `name` is malformed.
+        A slow part of DNS does not hold up the rest:
+
+        - If the first server is silent, the next is asked after 0.2 s. Its addresses count at
+          once, and its "no such name" 1 s later.
+        - If one address family fails or is slow, the other's addresses are returned within 0.2 s,
+          with the last ones of the first. The `ttl` is then 5 s at most.
+        - If a search domain is silent, the name is tried as typed, and then under later domains.
+          That happens after half of `timeout`, or resolv.conf's `timeout` times `attempts` if that
+          is less.
+
+        Raises:
+            ResolveError: The name has no address just now.
+            UsageError: `name` is malformed, as `salt:4506` and `127.1` are.
         """
         question = self._answer_or_question(name)
         if isinstance(question, Answer):
@@ -114,7 +137,12 @@ class Resolver:
         return self._answer(question, await self._cache.get_async(question))
 
     def resolve_srv(self, name: str) -> SrvAnswer:
-        """The targets of a service such as "_salt._tcp.example.com". Raises as `resolve` does."""
+        """Return the targets of a service such as "_salt._tcp.example.com".
+
+        Raises:
+            ResolveError: The service has no target just now.
+            UsageError: `name` is malformed.
+        """
         question = _srv_question(name)
         return _srv_answer(question, self._cache.get(question))
 

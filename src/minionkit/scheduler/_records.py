@@ -189,9 +189,14 @@ class Run:
 class Skip:
     """A run that was not started, and why. `str(skip)` says it in words.
 
-    With `until`, it stands for all the job's slots from `slot` on. That time is the last of them,
-    or the moment when the window that blocks them ends. `error` is what kept a claim from being
-    confirmed.
+    Attributes:
+        job: The job.
+        reason: Why it was not started.
+        slot: The occurrence that was skipped.
+        at: When the scheduler recorded the skip.
+        until: If set, the skip stands for all the job's slots from `slot` on. This is the last of
+            them, or the moment when the window that blocks them ends.
+        error: What kept a claim from being confirmed.
     """
 
     job: Job
@@ -222,7 +227,14 @@ def skip_of(run: Run) -> Skip:
 
 @attrs.frozen(kw_only=True)
 class Outcome:
-    """How a run ended: its function's `result` or `error`, and the `seconds` that it took."""
+    """How a run ended.
+
+    Attributes:
+        run: The run.
+        seconds: How long it took.
+        result: What its function returned.
+        error: What its function raised, or why the runner ended it. None if it succeeded.
+    """
 
     run: Run
     seconds: float

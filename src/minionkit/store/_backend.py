@@ -20,9 +20,13 @@ class Stored:
 
 
 class Backend(ABC):
-    """One value with compare-and-swap. A subclass gives `load` and `save`, safe across threads.
+    """Storage for a store's text: one value, with compare-and-swap.
 
-    Both raise StoreError on failure. `str()` of a backend names it in messages.
+    A subclass gives `load` and `save`, which must be safe across threads and raise StoreError on
+    failure. `str()` of a backend names it in messages.
+
+    Once any write to the store returns, an earlier unconfirmed one must never take effect. So the
+    store calls `save` even when the schedule has not changed, with a new stamp in the text.
     """
 
     @abstractmethod
@@ -31,10 +35,14 @@ class Backend(ABC):
 
     @abstractmethod
     def save(self, data: bytes, *, expected: str) -> str | None:
-        """Durably replace the content if its revision is `expected`, and return the new revision.
+        """Durably replace the content, if its revision is still `expected`.
 
-        Otherwise change nothing and return None; the store then loads and tries again.
-        Raise UnconfirmedWrite if the outcome is unknown.
+        Returns:
+            The new revision, or None if the revision was another and nothing was changed. The
+            store then applies its write to the new content and tries again, until its `timeout`.
+
+        Raises:
+            UnconfirmedWrite: The outcome is unknown.
         """
 
     def __str__(self) -> str:

@@ -9,9 +9,11 @@ from minionkit.store._format.document import StoreDocument
 
 @attrs.frozen(kw_only=True, repr=False)
 class StoredSchedule(Schedule):
-    """A schedule as read from a store. `revision` differs whenever the stored content does.
+    """A `Schedule` as read from a store, with its `jobs`, `settings` and `problems`.
 
-    `hidden_problems` are those of the jobs that another source hides, which may surface one day.
+    Attributes:
+        revision: Differs whenever the stored content does.
+        hidden_problems: The problems of the jobs that another source hides.
     """
 
     revision: str
@@ -25,9 +27,12 @@ class StoredSchedule(Schedule):
 
 @attrs.frozen(kw_only=True)
 class Recovery:
-    """Whether `recover()` restored anything, and where it kept the damaged content.
+    """What `recover()` did. It is true if it restored anything.
 
-    It is true if it restored, and `str()` tells the outcome in a sentence.
+    Attributes:
+        restored: Whether the last write was restored.
+        kept: Where the damaged content is now, if there was any.
+        message: The outcome in a sentence, as `str()` gives it.
     """
 
     restored: bool
@@ -43,9 +48,12 @@ class Recovery:
 
 @attrs.frozen(kw_only=True)
 class Changes:
-    """The names that a write added, changed and removed. False if it changed nothing.
+    """What a write did. It is false if the write changed nothing.
 
     Attributes:
+        added: The names that it added.
+        changed: The names that it changed.
+        removed: The names that it removed.
         shadowed: Those of its names that more than one source defines.
         set_aside: The bad entries of a partial `sync`. Their errors are in `warnings`.
         warnings: What else the caller should know. They are also logged.

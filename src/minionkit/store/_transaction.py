@@ -40,12 +40,28 @@ class Writer(ABC, Generic[_Result]):
         return check(self._validator.for_document(document))
 
     def put(self, name: str, spec: Mapping[str, Any] | Job) -> _Result:
-        """Add or replace one job: an internal one if `name` starts with `__`, else a local one."""
+        """Add or replace one job: an internal one if `name` starts with `__`, else a local one.
+
+        Args:
+            name: The job's name.
+            spec: A mapping of Salt's schedule keys, or a `Job`.
+
+        Returns:
+            What changed; nothing if an equal job was there. In a transaction, None.
+
+        Raises:
+            InvalidJob: The job could not run.
+            StoreError: The store could not be written. Any write may raise this.
+        """
         accepted = self._accept(lambda rules: rules.accept([(name, spec)], settings=False))
         return self._submit(lambda draft: draft.put(accepted))
 
     def remove(self, name: str) -> _Result:
-        """Remove a local or internal job. Raises JobNotFound if there is none of that name."""
+        """Remove a local or internal job.
+
+        Raises:
+            JobNotFound: There is none of that name, or it belongs to a source such as pillar.
+        """
         _check_name(name)
         return self._submit(lambda draft: draft.remove(name))
 
@@ -53,6 +69,9 @@ class Writer(ABC, Generic[_Result]):
         """Patch local jobs, internal jobs and settings key by key, as in RFC 7386.
 
         None deletes a key, a job or a setting. A typed Job replaces the whole job.
+
+        Raises:
+            InvalidJob: A patched job could not run, or belongs to a source such as pillar.
         """
         _check_mapping("merge", patches)
         own_copy = {name: copy_patch(patch) for name, patch in patches.items()}
@@ -89,12 +108,20 @@ class Writer(ABC, Generic[_Result]):
         return self._submit(lambda draft: draft.sync(source, accepted))
 
     def pause(self, name: str) -> _Result:
-        """Switch off a job of any source until `resume`. The pause outlasts `put` and `sync`."""
+        """Switch off a job of any source until `resume`. The pause outlasts `put` and `sync`.
+
+        Raises:
+            JobNotFound: No source has a job of that name.
+        """
         _check_name(name)
         return self._submit(lambda draft: draft.pause(name))
 
     def resume(self, name: str) -> _Result:
-        """Switch a job on again."""
+        """Switch a job on again.
+
+        Raises:
+            JobNotFound: No source has a job of that name.
+        """
         _check_name(name)
         return self._submit(lambda draft: draft.resume(name))
 

@@ -27,7 +27,7 @@ Script = Generator[float | None, None, T]
 
 @attrs.define(eq=False)
 class ScriptedLink:
-    """A link to a scripted master."""
+    """A link to the scripted master at `endpoint`."""
 
     endpoint: Endpoint
     _broken: bool = attrs.field(default=False, init=False, repr=False)

@@ -36,9 +36,22 @@ def simulate(
     timezone: str | tzinfo = "UTC",
     agent_id: str = "",
 ) -> Simulation:
-    """Run `schedule` for `days` from `start`, with jobs that take no time.
+    """Work out what a schedule would do, with jobs that take no time.
 
-    A mapping of specs is parsed first, and a bad job in it raises `InvalidJob`.
+    The cost follows the number of runs and of skipped stretches, not the length of time.
+
+    Args:
+        schedule: A `Schedule`, or a mapping of specs.
+        days: How long to simulate.
+        start: As for `FakeClock`.
+        timezone: As for `Scheduler`.
+        agent_id: As for `Scheduler`.
+
+    Returns:
+        The runs and skips.
+
+    Raises:
+        InvalidJob: The mapping holds a bad job.
     """
     if not isinstance(days, int | float) or not 0 < days < 1e6:
         raise UsageError(f"days must be a number above 0, not {quoted(days)}")

@@ -35,6 +35,9 @@ class Cron:
 
     A sixth field is seconds and a seventh is the year. `H` stands for a value that is fixed for
     one job on one agent. Expressions that mean the same are equal.
+
+    Raises:
+        UsageError: The expression cannot be read, or never fires.
     """
 
     expression: str = attrs.field(eq=False)
@@ -62,7 +65,13 @@ class Cron:
         return self._parsed.timetable is None
 
     def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
-        """Return the first run after the timestamp `t`, or None if there is none."""
+        """Return the first run after `t`, or None if there is none.
+
+        Args:
+            t: A POSIX timestamp, as is the result.
+            zone: The zone on whose clock the expression is read.
+            seed: Decides the value of `H`.
+        """
         return (self._parsed.timetable or self._parsed.seeded(seed)).next_after(t, zone)
 
     def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:

@@ -64,7 +64,11 @@ class Moment:
 
     @classmethod
     def parse(cls, value: object, fmt: str | None = None) -> "Moment":
-        """Read text, a datetime, a date or a time. Text is tried in the strptime `fmt` first."""
+        """Read text, a datetime, a date or a time. Text is tried in the strptime `fmt` first.
+
+        Raises:
+            UsageError: The value cannot be read, or has two meanings.
+        """
         if fmt is not None:
             time_format(fmt)
             if type(value) is int and 0 < value < 10**14:  # 20270608, for '%Y%m%d'

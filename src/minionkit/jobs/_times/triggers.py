@@ -18,7 +18,11 @@ MAX_SPLAY = 366 * 86400
 
 @attrs.frozen(init=False)
 class Every:
-    """Runs at an interval of elapsed time: `Every(hours=1, minutes=30)`. `seconds` is the total."""
+    """Runs at an interval of elapsed time: `Every(hours=1, minutes=30)`. `seconds` is the total.
+
+    Raises:
+        UsageError: The total is not from a millisecond to 1,000 years.
+    """
 
     seconds: float
 
@@ -64,7 +68,13 @@ def _checked_total(counts: tuple[object, ...]) -> float:
 
 @attrs.frozen(init=False)
 class When:
-    """Runs at each of some times: `When("6:30am", "Friday 5pm", "2027-06-08 09:00")`."""
+    """Runs at each of some times: `When("6:30am", "Friday 5pm", "2027-06-08 09:00")`.
+
+    Each time is text, a `datetime`, a `date`, a `time` or a `Moment`. They are kept in `moments`.
+
+    Raises:
+        UsageError: A time cannot be read, or has two meanings.
+    """
 
     moments: tuple[Moment, ...] = attrs.field(eq=frozenset)
 
@@ -89,7 +99,13 @@ class When:
 
 @attrs.frozen(init=False)
 class Once:
-    """Runs one time, on a date: `Once("2027-06-08 09:00")`."""
+    """Runs one time, on a date: `Once("2027-06-08 09:00")`.
+
+    The time is written as for `When`, and kept in `moment`.
+
+    Raises:
+        UsageError: The time cannot be read, has two meanings, or lacks a full date.
+    """
 
     moment: Moment
 
@@ -122,11 +138,16 @@ class OnStart:
 
 
 Trigger: TypeAlias = Every | Cron | When | Once | OnStart
+"""What says when a job runs: an `Every`, `Cron`, `When`, `Once` or `OnStart`."""
 
 
 @attrs.frozen
 class Splay:
-    """Delay each run by `start` to `end` seconds. `Splay(0, 0)` turns the schedule's splay off."""
+    """Delay each run by `start` to `end` seconds. `Splay(0, 0)` turns the schedule's splay off.
+
+    Raises:
+        UsageError: The delays are not from 0 to a year, or `end` is below `start`.
+    """
 
     start: float
     end: float

@@ -25,6 +25,9 @@ class Window:
     Ends without a date repeat, and may wrap past midnight or the end of the week. With an end of
     None, a dated window is open on that side and a repeating one runs to the edge of its day, week,
     month or year. `invert` takes all other time instead.
+
+    Raises:
+        UsageError: An end cannot be read, or the ends do not make a window.
     """
 
     start: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
