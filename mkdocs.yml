@@ -36,10 +36,13 @@ plugins:
           options:
             extensions: [docs/site/docstrings.py]
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
             filters: ["!^_", "^__call__$"]
             inherited_members: true
-            members_order: source
+            members_order: [__all__, source]
             group_by_category: false
             merge_init_into_class: true
             separate_signature: true
@@ -57,6 +60,7 @@ nav:
   - Overview: overview.md
   - Start:
       - tutorial.md
+      - production.md
       - proxy.md
       - testing.md
   - With Salt:

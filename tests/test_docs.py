@@ -103,6 +103,15 @@ def test_the_site_loads_nothing_from_the_network():
     assert [page.name for page in pages if remote.search(text(page))] == []
 
 
+def test_every_guarantee_names_tests_that_exist():
+    page = text(ROOT / "docs" / "guarantees.md")
+    rows = [row for row in page.splitlines() if row.startswith("| ") and "| Claim |" not in row]
+    assert rows
+    assert [row for row in rows if not row.endswith(".py` |")] == []
+    paths = re.findall(r"`([\w/]+\.py)`", page)
+    assert [path for path in paths if not (ROOT / "tests" / path).is_file()] == []
+
+
 def test_the_code_map_names_files_that_exist():
     section = text(ROOT / "docs" / "architecture.md").split("## Where to change what")[1]
     rows = [row for row in section.split("\n## ")[0].splitlines() if row.startswith("| ")]

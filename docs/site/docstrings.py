@@ -50,6 +50,11 @@ class Docstrings(griffe.Extension):
                 text = f'`"{member.value}"`: {meaning.value if meaning else member.text}'
                 cls[member.name].docstring = griffe.Docstring(text, parent=cls[member.name])
 
+    def on_function(self, *, func, **_):
+        """A store's writing methods return a private type variable. Their docstrings explain."""
+        if str(func.returns) == "_Result":
+            func.returns = None
+
     def on_object(self, *, obj, **_):
         """Salt's docstrings are reStructuredText. Turn their two constructs into Markdown."""
         if obj.docstring and obj.path.startswith("minionkit.saltext."):

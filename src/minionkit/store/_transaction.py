@@ -47,7 +47,8 @@ class Writer(ABC, Generic[_Result]):
             spec: A mapping of Salt's schedule keys, or a `Job`.
 
         Returns:
-            What changed; nothing if an equal job was there. In a transaction, None.
+            The `Changes`, like every write to a store. In a transaction, each returns None.
+            Putting an equal job, however it is spelt, is no change.
 
         Raises:
             InvalidJob: The job could not run.
