@@ -42,6 +42,11 @@ class Job(JobFields):
     extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact, kw_only=True)
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False, init=False)
 
+    def __attrs_pre_init__(self) -> None:
+        # CPython sizes instances by the attribute names that they share. __init__ sets all the
+        # fields, so it gets a scratch dict, which __attrs_post_init__ replaces with a shared one.
+        _set(self, "__dict__", {})
+
     def __attrs_post_init__(self) -> None:
         """Check the arguments as a spec, and replace them with the values that were read."""
         given, spec = vars(self), {}
@@ -49,9 +54,10 @@ class Job(JobFields):
             value, default = given.pop(field), KEYS[key].default
             if value is not default and (type(value) is not type(default) or value != default):
                 spec[key] = value
-        fields, warnings = _check_typed(self.name, spec, self.trigger, given.pop("extra"))
-        checked = {"name": str.__str__(self.name), "warnings": warnings}
-        _set(self, "__dict__", given | fields | checked)
+        name, extra = given.pop("name"), given.pop("extra")
+        fields, warnings = _check_typed(name, spec, self.trigger, extra)
+        del given["warnings"]  # what is left is the trigger, and the fields of a subclass
+        _set(self, "__dict__", vars(_assemble(name, given | fields, warnings)))
 
     @property
     def internal(self) -> bool:
