@@ -6,8 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from minionkit.formats import FormatError
-from minionkit.jobs import Problem
-from minionkit.jobs._codes import CODES
+from minionkit.jobs import PROBLEM_CODES, Problem
 
 settings.register_profile(
     "seeded",
@@ -46,7 +45,7 @@ def require_a_listed_code(cls):
     @functools.wraps(init)
     def checked(self, *args, **kwargs):
         init(self, *args, **kwargs)
-        if self.code not in CODES:
+        if self.code not in PROBLEM_CODES:
             pytest.fail(f"add the code {self.code!r} to src/minionkit/jobs/_codes.py")
 
     cls.__init__ = checked

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from minionkit.formats import FormatError
-from minionkit.jobs import Problem
-from minionkit.jobs._codes import CODES
+from minionkit.jobs import PROBLEM_CODES, Problem
 from minionkit.jobs._keys import KNOWN
 from minionkit.jobs._settings import SETTINGS
 from tests import ROOT
@@ -22,7 +21,7 @@ def test_every_key_and_setting_is_listed():
 
 
 def test_one_page_lists_every_code():
-    assert first_column("problems.md", "## Errors") == set(CODES)
+    assert first_column("problems.md", "## Errors") == PROBLEM_CODES
 
 
 def test_a_code_that_is_not_in_the_table_fails_whichever_test_produces_it():

@@ -1,5 +1,6 @@
 """`minionkit check`: every problem of every file, and the corrected jobs."""
 
+import difflib
 import os
 from argparse import Namespace
 from collections import Counter
@@ -14,7 +15,7 @@ from minionkit.cli._inputs import STDIN, label_of, open_input, read_opened, sour
 from minionkit.cli._problems import as_json, show
 from minionkit.errors import UsageError
 from minionkit.formats import FormatError, ScheduleFile, check_folder, load_functions
-from minionkit.jobs import Problem
+from minionkit.jobs import PROBLEM_CODES, Problem
 
 _Functions = Collection[str] | None
 
@@ -35,6 +36,10 @@ class _Report:
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
     """Check each file and folder, and tell whether all of them pass."""
+    for code in sorted(set(options.ignore) - PROBLEM_CODES):
+        near = difflib.get_close_matches(code, PROBLEM_CODES, 1)
+        hint = "".join(f"; did you mean {each}?" for each in near)
+        err.line(f"minionkit: warning: --ignore: no problem has the code {code}{hint}")
     counts: Counter[str] = Counter()
     documents, templates = [], []
     for report in _reports(options):

@@ -1,5 +1,6 @@
 """What a job is: validation, triggers and windows."""
 
+from minionkit.jobs._codes import PROBLEM_CODES
 from minionkit.jobs._job import Job, parse_job
 from minionkit.jobs._problems import InvalidJob, Problem
 from minionkit.jobs._schedule import Schedule, parse_schedule
@@ -10,6 +11,7 @@ from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger,
 from minionkit.jobs._times.window import Window
 
 __all__ = [
+    "PROBLEM_CODES",
     "Cron",
     "Every",
     "InvalidJob",

@@ -1,107 +1,33 @@
-"""Every problem code and its meaning. Tests check all problems, and the manual, against it."""
+"""The one table of problem codes. docs/problems.md gives their meanings.
 
-CODES = {
-    # Jobs and settings
-    "not-a-job": "The entry is not a mapping, or has over 200 keys",
-    "bad-name": "The name is not text, is blank or is too long",
-    "reserved-name": "The name is that of a setting",
-    "bad-key": "A key is not text, or is too long",
-    "conflicting-keys": "Two names for one key have different values",
-    "no-function": "The job names no function",
-    "function-has-arguments": "`function` holds a command line or a call",
-    "bad-function": "`function` holds anything else that is not a name",
-    "unknown-function": "The application has no such function",
-    "bad-arguments": "The arguments do not fit the function's signature",
-    "not-a-list": "`args` is not a list",
-    "not-a-mapping": "`kwargs`, `metadata` or `return_kwargs` is not a mapping",
-    "unstorable-data": "A value is not data that a file can hold",
-    "data-too-large": "A value is past a limit on size",
-    "data-too-deep": "A value is nested too deeply, or contains itself",
-    "no-trigger": "Nothing says when to run",
-    "conflicting-triggers": "The job has more than one trigger",
-    "bad-interval": "An interval is not a number, or is too short or too long",
-    "bad-cron": "The expression cannot be read",
-    "cron-never-fires": "No date matches the expression",
-    "cron-as-time": "A time holds a cron expression",
-    "bad-time": "A time cannot be read, or lacks a date where one is needed",
-    "bad-time-format": "`once_fmt` or `time_fmt` is not a strptime format",
-    "ambiguous-date": "A date has two readings",
-    "ambiguous-time": "A time has two readings",
-    "ambiguous-timezone": "A zone has two readings",
-    "unknown-timezone": "There is no such zone",
-    "bad-window": "A window lacks an end, is empty or backwards, or has other keys",
-    "never-runs": "The job's filters let none of its times through",
-    "bad-splay": "A splay is not from 0 seconds to a year, or is backwards",
-    "bad-timeout": "A timeout is not a number of seconds above 0",
-    "bad-duration": "`retry_delay` or `max_late` is not a number of seconds above 0",
-    "bad-flag": "A value is not true or false",
-    "bad-count": "`maxrunning` or `retries` is not a whole number, or is too small",
-    "bad-text": "`name`, `returner` or `return_config` is not a short name",
-    "unknown-key": "Jobs have no such key. It is kept",
-    "unused-key": "The key has no effect where it stands",
-    "unusual-function": "The function's name has no dot, or ends like a script's",
-    "unusual-name": "The job's name has a leading space or an invisible character",
-    "control-character": "Data holds a control character",
-    "cron-trap": "A cron expression is valid, but is a well-known mistake",
-    "no-skip-range": "`run_after_skip_range` has no window to follow",
-    "window-excludes-day": "A window ends on a bare day, and so leaves that day out",
-    # Files
-    "unreadable": "The file cannot be opened",
-    "bad-encoding": "It is not Unicode text",
-    "bad-yaml": "Its syntax is wrong",
-    "needs-quotes": "YAML misreads an unquoted value",
-    "bad-escape": "A backslash starts no valid escape",
-    "bad-indent": "A tab or no-break space indents a line",
-    "bad-alias": "An alias or `<<` cannot be resolved",
-    "bad-tag": "A value starts with `!`",
-    "duplicate-key": "A mapping has one key twice",
-    "unrendered-jinja": "Jinja has not been rendered",
-    "too-large": "It passes a limit on size",
-    "too-deep": "It passes the limit on nesting",
-    "no-schedule": "It holds no schedule",
-    "outside-schedule": "A job or setting is misplaced",
-    "bad-state": "A state is malformed",
-    "duplicate-job": "A later state replaces a job",
-    "extends-elsewhere": "`extend` names another file's state",
-    "several-minions": "Jobs are named `MINION/JOB`",
-    "other-sources": "A store's other sources are left out",
-    "includes-elsewhere": "Config includes files outside the folder",
-    # The store
-    "wrong-source": "`sync` names another source's job",
-    "other-source": "`merge` names a job of `sync`",
-    "shadowed": "A job of the same name hides this one",
-    "nothing-removed": "`merge` found nothing to remove",
-    "disabled-by-source": "A resumed job stays off",
-    "unused-setting": "Only `local` may set `skip_function`",
-    "original-kept": "A hand-written file was rewritten",
-    "misplaced-job": "A job stands outside `schedule:`",
-    "file-deleted": "Only the last good copy is left",
-    "sources-dropped": "Another program erased the other sources",
-    "jobs-dropped": "An outside rewrite left out stored jobs",
-    "property-lost": "A write could not keep the file's owner, label or links",
-    "not-stored": "A partial `sync` could not store an entry",
-    "damaged-store": "The file is not whole",
-    # What Salt would do
-    "salt-last-filter-wins": "Heeds only the last filter",
-    "salt-window": "Misreads a window",
-    "salt-start-run": "Mistimes the start-up run",
-    "salt-unquoted-time": "Reads `17:00` as 1020",
-    "salt-time": "Cannot read a time",
-    "salt-daylight-saving": "Misfires when clocks change",
-    "salt-cron": "Misreads a cron expression",
-    "salt-fraction": "Cuts off a fraction",
-    "salt-splay": "Applies splay differently",
-    "salt-explicit": "Mishandles explicit times",
-    "salt-extra-run": "Makes extra runs",
-    "salt-ignored-key": "Ignores a key",
-    "salt-unlisted-key": "Hides a key from listings",
-    "salt-spelling": "Misreads a spelling",
-    "salt-hidden-effect": "Gives a key another effect",
-    "salt-setting": "Mishandles a setting",
-    "salt-extension": "Ignores our extension",
-    "salt-function": "Has no such function",
-    "salt-arguments": "Passes a keyword by position",
-    "salt-loop-interval": "Misses a time between polls",
-    "salt-state": "Cannot compile the states",
-    "salt-file": "Misreads the file",
-}
+Tests check every problem that they produce, and the manual, against it.
+"""
+
+_OF_JOBS = """
+    not-a-job bad-name reserved-name bad-key conflicting-keys no-function function-has-arguments
+    bad-function unknown-function bad-arguments not-a-list not-a-mapping unstorable-data
+    data-too-large data-too-deep no-trigger conflicting-triggers bad-interval bad-cron
+    cron-never-fires cron-as-time bad-time bad-time-format ambiguous-date ambiguous-time
+    ambiguous-timezone unknown-timezone bad-window never-runs bad-splay bad-timeout bad-duration
+    bad-flag bad-count bad-text unknown-key unused-key unusual-function unusual-name
+    control-character cron-trap no-skip-range window-excludes-day
+"""
+_OF_FILES = """
+    unreadable bad-encoding bad-yaml needs-quotes bad-escape bad-indent bad-alias bad-tag
+    duplicate-key unrendered-jinja too-large too-deep no-schedule outside-schedule bad-state
+    duplicate-job extends-elsewhere several-minions other-sources includes-elsewhere
+"""
+_OF_THE_STORE = """
+    wrong-source other-source shadowed nothing-removed disabled-by-source unused-setting
+    original-kept misplaced-job file-deleted sources-dropped jobs-dropped property-lost not-stored
+    damaged-store
+"""
+_OF_SALT = """
+    salt-last-filter-wins salt-window salt-start-run salt-unquoted-time salt-time
+    salt-daylight-saving salt-cron salt-fraction salt-splay salt-explicit salt-extra-run
+    salt-ignored-key salt-unlisted-key salt-spelling salt-hidden-effect salt-setting salt-extension
+    salt-function salt-arguments salt-loop-interval salt-state salt-file
+"""
+
+#: Every value that the `code` of a Problem or a FormatError can have.
+PROBLEM_CODES = frozenset((_OF_JOBS + _OF_FILES + _OF_THE_STORE + _OF_SALT).split())
