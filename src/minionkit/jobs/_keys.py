@@ -146,9 +146,11 @@ class JobFields(_PositionalFields):
         converter=_names,
         metadata={"key": Key("text", values.returners, Salt.PLAIN, lenient=True)},
     )
-    return_config: str | None = _option(None, Key("text", values.optional_label, Salt.PLAIN))
+    return_config: str | None = _option(
+        None, Key("text", values.optional_label, Salt.PLAIN, lenient=True)
+    )
     return_kwargs: Mapping[str, Any] = _option(
-        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN)
+        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN, lenient=True)
     )
     metadata: Mapping[str, Any] = _option(
         EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN, lenient=True)

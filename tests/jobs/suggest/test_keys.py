@@ -1,5 +1,6 @@
 """Following the advice about a key or a function helps, and never harms."""
 
+import itertools
 import random
 import re
 
@@ -122,3 +123,22 @@ def test_a_keyword_is_not_renamed_to_one_that_is_taken_or_in_doubt(keys):
     (problem,) = refusal(BASE | keys, functions=functions)
     assert codes([problem]) == [("bad-arguments", "kwargs")]
     assert "did you mean" not in problem.hint
+
+
+def test_following_a_hint_about_a_misplaced_trigger_helps():
+    values = ["0 1 * * *", "@reboot", "5pm", "10m", "hourly", "2031-01-01 10:00", 5]
+    others = [{}, {"cron": "0 2 * * *"}, {"when": "6pm"}, {"hours": 1}, {"run_on_start": True}]
+    keys, followed = ["cron", "when", "once", "minutes", "until"], 0
+    for key, value, other in itertools.product(keys, values, others):
+        spec = {"function": "a.b", **other, key: value}
+        for problem in parse_schedule({"job": spec}).problems:
+            if named := re.match(r"(?:write `|put it under ')(\w+)", problem.hint):
+                followed += 1
+                assert named[1] == key or named[1] not in spec, spec
+                moved = {k: v for k, v in spec.items() if k != key} | {named[1]: value}
+                after = parse_schedule({"job": problem.suggestion or moved}).problems
+                if named[1] != key:
+                    assert "conflicting-triggers" not in {each.code for each in after}, spec
+            if problem.suggestion:
+                assert parse_schedule({"job": problem.suggestion}).jobs
+    assert followed > 20

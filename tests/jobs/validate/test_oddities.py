@@ -17,6 +17,7 @@ START = {"function": "test.ping", "run_on_start": True}
     ("key", "value"),
     [
         *(("metadata", value) for value in ("nightly", ["a"], 5, True, "")),
+        *((key, [5]) for key in ("return_config", "return_kwargs")),
         *(("returner", value) for value in (False, 5, {"a": 1}, [5])),
         *((key, value) for key in ("jid_include", "return_job") for value in ("maybe", 2)),
         *(("retries", value) for value in (-1, 1.5, True, "many", {"attempts": 3})),
@@ -46,7 +47,7 @@ def test_a_delay_with_a_unit_is_used_with_a_warning():
             for key in ("splay", "skip_during_range", "skip_explicit", "when", "cron", "func")
             for blank in ("", {})
         ),
-        *(({key: False}, {}) for key in ("kwargs", "return_config", "timeout", "hours", "name")),
+        *(({key: False}, {}) for key in ("kwargs", "timeout", "hours", "name")),
         *(({"maxrunning": value}, {"maxrunning": 1}) for value in (0, -1, True)),
         ({"maxrunning": 1.5}, {"maxrunning": 2}),
         ({"timeout": 0}, {}),

@@ -89,7 +89,7 @@ def test_what_salt_adds_changes_nothing():
         ("cron", "* * * * *", "conflicting-triggers"),
         ("kwargs", ["a"], "not-a-mapping"),
         ("kwargs", [{"a": 1}, {"a": 2}], "not-a-mapping"),
-        ("return_kwargs", "rack", "not-a-mapping"),
+        ("kwargs", "rack", "not-a-mapping"),
         ("name", ["a"], "bad-text"),
         ("enabled", None, "bad-flag"),
         ("enabled", "maybe", "bad-flag"),

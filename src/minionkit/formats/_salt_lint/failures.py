@@ -169,8 +169,9 @@ def _cron(expression: Any) -> Iterator[Problem]:
         message = f"'H' in cron is minionkit's own: Salt {NEVER}"
         yield fails("salt-extension", "cron", message, "write a number, and add a 'splay'")
     elif not (isinstance(expression, str) and cron_runs(expression, 1)):
-        message = f"Salt cannot read cron {quoted(expression)}, and {NEVER}"
-        yield fails("salt-cron", "cron", message, "write numbers, or names of three letters")
+        message = f"Salt finds no time in cron {quoted(expression)}, and {NEVER}"
+        hint = "write numbers, or names of three letters; beside # or W, both day fields must match"
+        yield fails("salt-cron", "cron", message, hint)
 
 
 def _time(key: str, value: object, if_unreadable: str) -> Iterator[Problem]:

@@ -34,7 +34,7 @@ def time_quirks(subject: Subject) -> Iterator[Problem]:
     if isinstance(trigger, When) and spec.get("when") is not None:
         yield from _when(subject, trigger)
     elif isinstance(trigger, Cron):
-        yield from _cron(trigger.expression)
+        yield from _cron(trigger, trigger.expression)
     for key in ("after", "until"):
         yield from _time(key, spec.get(key))
     for key in ("range", "skip_during_range"):
@@ -88,11 +88,12 @@ def _meant(text: object) -> datetime | None:
 
 
 @lru_cache(maxsize=1024)
-def _cron(expression: str) -> tuple[Problem, ...]:
-    if re.search(r"(?i)(?<![a-z])h(?![a-z])", expression):
-        return ()  # a failure, and it has no times without an agent's id
+def _cron(cron: Cron, expression: str) -> tuple[Problem, ...]:
+    """Compare with croniter. The cache needs the text too, since two spellings can be equal."""
+    if cron.hashed or not cron_runs(expression, 1):
+        return ()  # a failure, which failures.py reports
     fields = expression.lower().split()
-    ours = sample_runs(Cron(expression))
+    ours = sample_runs(cron)
     if cron_runs(expression, len(ours)) == ours and not _old_croniter_differs(fields):
         return ()
     if len(fields) > 4 and "*" not in (fields[2], fields[4]) and "?" not in (fields[2], fields[4]):

@@ -64,7 +64,7 @@ def _seconds_first(fields: list[str]) -> BadValue | None:
     if fields[5] == "*":
         message = "the sixth field is seconds, so this runs 60 times in each minute that it names"
         fix = moved or " ".join(fields[:5])
-    elif moved and fields[0] == "0" and re.fullmatch(r"[1-7]|[0-7]([-,][0-7])+", fields[5]):
+    elif moved and fields[0].isdigit() and re.fullmatch(r"[1-7]|[0-7]([-,][0-7])+", fields[5]):
         message = "the sixth field is seconds, but this looks as if the seconds came first"
         fix = moved
     else:
@@ -77,12 +77,17 @@ def _both_day_fields(fields: list[str]) -> BadValue | None:
         return None
     days, weekdays = read_field(MONTHDAY, fields[2])[0], read_field(WEEKDAY, fields[4])[0]
     if is_relative(days, weekdays):
+        if not _if_valid(fields):  # see on_either_day
+            message = "no date matches both day fields, so this runs when either of them matches"
+            return _trap(message, "set one of them to *, or write a job for each")
         both = _dates(Days(days=days, weekdays=weekdays))
         if both in (_dates(Days(days=days)), _dates(Days(weekdays=weekdays))):
             return None  # one field only repeats the other, as in `8-14 * tue#2`
         message = "beside #, W or a last weekday, this runs only when both day fields match"
         return _trap(message, "to run when either matches, write a job for each")
     ranges = fields[2].lower().split(",")
+    if len(ranges) == len(days) == 7 and days[-1] - days[0] == 6:  # a week, written as a list
+        ranges = [f"{days[0]}-{days[-1]}"]
     if not all(re.fullmatch(r"\d+-\w+", each) for each in ranges) or weekdays == ALL_WEEKDAYS:
         return None
     message = "this runs on each of those dates, and also on that weekday in every week"

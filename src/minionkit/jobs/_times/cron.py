@@ -79,6 +79,14 @@ class Cron:
         return (self._parsed.timetable or self._parsed.seeded(seed)).last_until(t, zone)
 
 
+def on_either_day(expression: str) -> Cron:
+    """Read an expression by Debian's rule alone: one day field is enough, even beside # or W."""
+    cron = object.__new__(Cron)
+    object.__setattr__(cron, "expression", expression)
+    object.__setattr__(cron, "_parsed", _parse(expression, debian_days=True))
+    return cron
+
+
 @attrs.define(eq=False)
 class _Timetable:
     """The times that one expression matches, after a value has been chosen for each H."""
@@ -174,7 +182,7 @@ def _days(days: Values, months: Values, weekdays: Values, years: Values, either:
 
 
 @lru_cache(maxsize=4096)  # Jobs with one expression share its timetable, and so its last answer.
-def _parse(expression: str) -> _Expression:
+def _parse(expression: str, *, debian_days: bool = False) -> _Expression:
     texts = _split(expression)
     minutes, hours, days, months, weekdays, seconds, years = (
         ((),) if field is YEAR and text == "*" else read_field(field, text)
@@ -183,7 +191,7 @@ def _parse(expression: str) -> _Expression:
     # Debian cron looks only at the first character, so `*/2` counts as unrestricted.
     either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
     hint = "check the day and month; L is the last day"
-    if either and is_relative(days[0], weekdays[0]):  # croniter's rule: Debian has no such forms
+    if either and is_relative(days[0], weekdays[0]) and not debian_days:  # croniter's rule
         either = False
         hint = "beside #, W or a last weekday both day fields must match; set one to *"
     if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):

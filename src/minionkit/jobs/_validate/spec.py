@@ -62,7 +62,7 @@ class SpecReader:
         if not FILTERS.isdisjoint(fields):
             self.problems += check_filters(fields)
         if self.problems:
-            self.problems = [_drop_if_unset(each, spec) for each in self.problems]
+            self.problems = [_drop_if_unset(_if_free(each, spec), spec) for each in self.problems]
 
     def _read_keys(self, name: object) -> dict[str, Any]:
         """Read each key that stands alone, and return those that spell the trigger."""
@@ -217,6 +217,17 @@ class SpecReader:
             problem = attrs.evolve(problem, suggestion={key: None, "kwargs": value})
         self.problems.append(problem)
         return bad.usable
+
+
+def _if_free(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
+    """Replace the advice to move a trigger to another key, if the job has no room for it there."""
+    others = {key for key in spec if key != problem.key and spec[key] is not None}
+    if problem.code == "cron-as-time" and not others.isdisjoint(TRIGGER_KEYS - {"once_fmt"}):
+        return attrs.evolve(problem, hint="write a time such as '17:00', or remove this key")
+    is_moved = problem.key in TRIGGER_KEYS and "run_on_start" in (problem.suggestion or ())
+    if is_moved and "run_on_start" in others:
+        return attrs.evolve(problem, hint="remove this key: another says whether to run at start")
+    return problem
 
 
 def _drop_if_unset(problem: Problem, spec: Mapping[Any, Any]) -> Problem:

@@ -1,5 +1,6 @@
 """Reads a job's one trigger from the several keys that can spell it."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from minionkit.jobs._durations import duration_seconds, in_largest_unit
 from minionkit.jobs._problems import Problem, near_words, new_problem, problem_at
 from minionkit.jobs._suggest.cron import explain_refusal
 from minionkit.jobs._suggest.times import listed_times, trigger_patch
-from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.cron import Cron, on_either_day
 from minionkit.jobs._times.moment import Moment, time_format
 from minionkit.jobs._times.moment_syntax import HINT
 from minionkit.jobs._times.triggers import UNITS, Every, Once, Trigger, When, whole_interval
@@ -150,6 +151,9 @@ def _cron(value: Any) -> Cron:
     try:
         return _shared_cron(str.__str__(value))
     except BadValue as bad:
+        # Release 0.1.0 ran `20 * tue#2` on either day. It can mean nothing else, so it still does.
+        with contextlib.suppress(BadValue):  # then the first error stands
+            return on_either_day(str.__str__(value))
         raise explain_refusal(value, bad) from None
 
 
