@@ -201,3 +201,38 @@ def test_a_list_without_functions_is_misuse(run):
     Path("functions").write_text("web1: Minion did not return.\n")
     result = run("check", "--functions", "functions", "-", stdin=GOOD)
     assert (result.code, "names no function" in result.err) == (2, True)
+
+
+def test_a_code_that_does_not_exist_is_pointed_out(run):
+    Path("a.conf").write_text(GOOD)
+    result = run("check", "--ignore", "salt-splya,bad-cron", "a.conf")
+    assert result.code == 0
+    assert result.err.endswith("has the code salt-splya; did you mean salt-splay?\n")
+
+
+def test_a_file_in_minion_d_that_salt_skips_or_cannot_read_is_an_error(check):
+    files = {"a.conf": GOOD, "b.yaml": GOOD, "c": GOOD, "a.conf.bak": GOOD, "d.conf": "id: [x\n"}
+    files |= {"e.conf": "", "f.conf": "master: salt\n", "README": "Add files here"}
+    assert check({f"minion.d/{name}": text for name, text in files.items()}, "--salt") == (
+        1,
+        [
+            ("minion.d/b.yaml", "error", "salt-file"),
+            ("minion.d/c", "error", "salt-file"),
+            ("minion.d/d.conf", "error", "bad-yaml"),
+        ],
+    )
+
+
+def test_pillar_may_change_one_key_of_a_job_in_another_file(check):
+    files = {"all.sls": GOOD, "off.sls": "schedule:\n  a: {enabled: false}\n"}
+    assert check(files, "--salt", "--strict") == (0, [("off.sls", "note", "extends-elsewhere")])
+    assert check({"off.sls": GOOD.replace("function", "funtion")}, "--salt")[0] == 1
+    assert check({"off.sls": "schedule:\n  b: {enabled: false}\n"}, "--salt")[0] == 1
+
+
+def test_only_salts_templates_are_listed(check):
+    files = {
+        "chart/cron.yaml": "spec:\n  schedule: {{ .Values.s }}\n  function: {{ .Values.f }}\n",
+        "salt/ps.sls": TEMPLATE.replace("{{ n }}", "1\n    - job_args: ['{{.ID}}']"),
+    }
+    assert check(files, "--salt") == (1, [("salt/ps.sls", "error", "salt-file")])

@@ -94,6 +94,13 @@ def test_a_malformed_state_is_an_error_only_if_salt_fails_on_it():
         ("schedule: {}\n", []),
         (STATE + "    - job_args: ['ps \"{{.ID}}\"']\n", [("error", "salt-file")]),
         (STATE + "    - job_args: ['echo ${#list}']\n", [("error", "salt-file")]),
+        (STATE + "    - job_args: ['{{json .State}}']\n", [("error", "salt-file")]),
+        (STATE + "    - job_args: ['{{print $1}}']\n", [("error", "salt-file")]),
+        (STATE + "    - job_args: ['{{ my name }}']\n", [("error", "salt-file")]),
+        (STATE + "    - job_args: ['{% if x %}']\n", [("error", "salt-file")]),
+        (STATE + "# {% for x in y %}{% endif %}\n", [("error", "salt-file")]),
+        (STATE + "# {% if x %}{{ a if b else c }}{% endif %}\n", [("note", "unrendered-jinja")]),
+        (STATE + "# {# {% if x %} #}{{ not a }}{{ a ~ 'b' }}\n", [("note", "unrendered-jinja")]),
         ("#!yaml\n" + STATE + "    - job_args: ['{{.ID}}']\n", []),
         (STATE + "# {% raw %}{{.ID}}{% endraw %}\n", [("note", "unrendered-jinja")]),
         (STATE + "    - splay: '{{ n }}'\n", [("warning", "unrendered-jinja")]),
@@ -191,3 +198,13 @@ def test_rendered_states_and_pillar():
     assert sls_problems(None) == sls_problems({"users": {}}) == []
     with pytest.raises(UsageError):
         sls_problems(["Rendering SLS failed"])
+
+
+def test_parsed_jobs_are_checked_as_their_specs():
+    jobs = load("schedule:\n  a: {function: test.ping, days: 1, retries: 2}").jobs
+    assert rows(salt_problems(jobs)) == [("warning", "salt-extension", "a")]
+
+
+def test_a_failure_to_render_does_not_pass_through_the_pipe():
+    printed = {"local": ["Rendering SLS 'base:jobs' failed: Jinja variable 'x' is undefined"]}
+    assert verdict(file(json.dumps(printed))) == [("error", "salt-file")]

@@ -100,9 +100,23 @@ class _Folder:
             if is_sls and "whens" in outline.top_keys:  # pillar, for jobs in any other file
                 self._whens = aliases_in(read_mapping(path).value, self._whens)
             is_saved = path.name == _SAVED  # a schedule even if it is cut short or full of zeros
-            if is_saved or outline.may_hold_jobs(is_sls=is_sls, is_config=path in self._configs):
+            # A minion does not start if it cannot read one of these, whatever the file is for.
+            is_vital = self._salt and path.parent.name == "minion.d" and not self._is_source(path)
+            if (
+                is_saved
+                or is_vital
+                or outline.may_hold_jobs(is_sls=is_sls, is_config=path in self._configs)
+            ):
                 wanted[path] = outline
         results = {p: result for p in wanted if (result := self._check_file(p, wanted[p]))}
+        if self._salt:
+            results |= _with_pillar_merged(
+                {
+                    p: results[p]
+                    for p in results
+                    if p.suffix == ".sls" and "schedule" in wanted[p].top_keys
+                }
+            )
         for path, config in self._configs.items():
             if path in config.notes and path not in results and path.is_relative_to(self._root):
                 results[path] = CheckedFile(self._label(path), tuple(config.notes[path]))
@@ -120,7 +134,7 @@ class _Folder:
         return path.suffix == ".sls" or path in self._configs or path.name == _SAVED
 
     def _outline(self, path: Path) -> Outline | None:
-        if path.suffix not in SUFFIXES and path not in self._configs:
+        if not (path.suffix in SUFFIXES or path in self._configs or self._is_left_out(path)):
             return None
         try:
             check_size(data := read_bytes(path))
@@ -153,10 +167,19 @@ class _Folder:
         if is_template := file.is_template or (bool(jinja) and self._is_source(path)):
             unread = {each.job for each in jinja} - {None}
             problems = tuple(p for p in problems if p not in jinja and p.job not in unread)
-            problems += (not_checked("note", label, jinja[0].line if jinja else 1, is_read=True),)
+            if jinja:  # else Salt is sure to fail on it, and that has been reported
+                problems += (not_checked("note", label, jinja[0].line, is_read=True),)
         if config:
             problems = self._with_merge_problems(path, config, problems)
+        elif self._salt and self._is_left_out(path):
+            message = f"Salt never sees these jobs: it reads only {path.parent.name}/*.conf"
+            problems += (problem("error", "salt-file", message, "rename the file", line=1),)
         return CheckedFile(label, by_line(problems), file, is_template)
+
+    def _is_left_out(self, path: Path) -> bool:
+        """Tell whether a file is in a folder such as minion.d, but has the wrong ending for it."""
+        is_beside_config = main_file_of(path.with_suffix(".conf")) is not None
+        return is_beside_config and path.suffix in ("", ".yaml", ".yml", ".json")
 
     def _holds_schedule(self, path: Path, file: ScheduleFile, ours: tuple[Problem, ...]) -> bool:
         if file.is_store or set(file.minions) == {"local"} or path.name == _SAVED:
@@ -181,6 +204,8 @@ class _Folder:
         label = self._label(path)
         has_jinja = error.code == "unrendered-jinja" and self._is_source(path)
         if has_jinja or path.suffix in (".jinja", ".j2"):
+            if not (outline.has_salt_shape or self._is_read_by_salt(path)):
+                return None  # another program's template, such as a Helm chart
             found = (not_checked("note", label, error.line, is_read=False),)
             if self._salt and path.suffix == ".sls":
                 verdict = ScheduleFile(path).salt_problems()
@@ -227,6 +252,33 @@ class _Folder:
         ]
         first, second = (parse_schedule({hidden.name: spec}, whens=whens).jobs for spec in specs)
         return bool(specs[0] == specs[1] or (first and first == second))
+
+
+def _with_pillar_merged(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedFile]:
+    """Accept an entry such as `{enabled: false}` if another file has the rest of the job.
+
+    Salt merges pillar key by key. Only a minion knows which files it gets, so this leaves a note.
+    """
+    whole = {
+        name: each.path for each in pillar.values() if each.file for name in each.file.load().jobs
+    }
+
+    def merged(found: Problem, parts: set[str | None]) -> Problem | None:
+        if found.job not in parts or found.code not in ("no-function", "no-trigger"):
+            return found
+        other = quoted(whole[str(found.job)], limit=200)
+        message = f"not checked: this is only part of a job, and {other} has one of this name"
+        hint = "run 'salt-call minionkit.check' on a minion that gets both files"
+        note = problem("note", "extends-elsewhere", message, hint, found.job, line=found.line)
+        return note if found.code == "no-function" else None
+
+    changed = {}
+    for path, each in pillar.items():
+        # A corrected job means that `function` is there, but is misspelt.
+        parts = {p.job for p in each.problems if p.code == "no-function" and not p.suggestion}
+        problems = (merged(found, parts & whole.keys()) for found in each.problems)
+        changed[path] = attrs.evolve(each, problems=tuple(filter(None, problems)))
+    return changed
 
 
 def _as_warnings(problems: Iterable[Problem]) -> tuple[Problem, ...]:

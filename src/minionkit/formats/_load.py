@@ -1,6 +1,7 @@
 """Reads a schedule file of any shape: `load_schedule` and `ScheduleFile`."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -30,6 +31,7 @@ from minionkit.jobs._internal import Functions, Severity, check_options, with_se
 
 File = str | os.PathLike[str] | IO[bytes]
 _DAEMONS = ("minion", "master", "proxy")
+_SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
 
 
 def load_schedule(
@@ -153,6 +155,10 @@ class ScheduleFile:
         is_output = any(each.minion is not None for each in sections)
         if sections and not is_output:
             yield from file_problems(self._document, self._encoding)
+        if not sections and _is_salt_error(self._document.value):
+            message = "this is an error message from Salt, which could not render the file"
+            yield problem("error", "salt-file", message, "run the Salt command alone, to read it")
+            return
         for found in layout_verdict(problems, sections, self._host({})):
             # Salt takes a file with such a name for config or pillar, and never for a listing.
             if found.code == "outside-schedule" and is_output and (self._is_sls or self._is_config):
@@ -232,6 +238,15 @@ def main_file_of(path: Path) -> Path | None:
     daemon = folder.name.removesuffix(".d")
     is_included = folder.name.endswith(".d") and daemon in _DAEMONS and path.suffix == ".conf"
     return folder.with_name(daemon) if is_included else None
+
+
+def _is_salt_error(top: object) -> bool:
+    """Tell whether this is what `state.show_sls` prints in place of states: a list of messages."""
+    return isinstance(top, dict) and any(
+        isinstance(answer, list)
+        and any(isinstance(each, str) and _SLS_ERROR.search(each) for each in answer)
+        for answer in top.values()
+    )
 
 
 def _combine(schedules: Mapping[Section, Schedule]) -> Schedule:

@@ -13,7 +13,7 @@ from minionkit.formats._host import Host
 from minionkit.formats._section import Shape
 from minionkit.formats._shapes import own_sections
 from minionkit.formats._yaml.document import from_data
-from minionkit.jobs import Problem
+from minionkit.jobs import Job, Problem
 from minionkit.jobs._internal import Functions, check_options, thaw
 
 
@@ -96,6 +96,8 @@ def _check(
 
 def _as_dicts(value: Any, depth: int) -> Any:
     """Copy the outer levels, which may be any kind of mapping, into plain dicts."""
+    if isinstance(value, Job):
+        return value.to_spec()
     if depth and isinstance(value, Mapping):
         return {key: _as_dicts(item, depth - 1) for key, item in value.items()}
     return value

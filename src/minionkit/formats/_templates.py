@@ -17,7 +17,17 @@ _CLOSING = {"{{": "}}", "{%": "%}", "{#": "#}"}
 _RAW = re.compile(r"\{%[-+]?\s*raw\s*[-+]?%\}")
 _END_RAW = re.compile(r"\{%[-+]?\s*endraw\s*[-+]?%\}")
 # No expression or statement of Jinja starts like this. Go's templates and printf formats do.
-_NOT_JINJA = re.compile(r"\{\{[-+]?\s*([.$]|\}\}|(?!not\b)\w+ +[.$][\s}])|\{%(?![-+]?\s*[a-z]{2})")
+_NOT_JINJA = re.compile(
+    r"""
+    \{\{ [-+]? \s* (
+        [.$] | \}\}
+        | (?!not\b) \w+ [ ]+ (?!(if|in|is|not|and|or)\b) [\w.$"']  # two operands in a row
+    )
+    | \{% (?! [-+]? \s* [a-z]{2})
+    """,
+    re.VERBOSE,
+)
+_BLOCK = re.compile(r"\{%[-+]?\s*(end)?(if|for|macro)\b")
 
 
 def renderers(text: str) -> set[str]:
@@ -54,8 +64,20 @@ def read_sls(text: str) -> YamlDocument:
 
 
 def jinja_failures(text: str) -> Iterator[Problem]:
-    """Yield the first braces of an SLS that Jinja takes for its own and is sure to refuse."""
-    position = 0 if "jinja" in renderers(text) else len(text)
+    """Yield an error for the first braces of an SLS that Jinja is sure to refuse."""
+    start = _first_invalid_tag(text) if "jinja" in renderers(text) else None
+    if start is not None:
+        message = (
+            f"Salt cannot render the file: it reads '{text[start : start + 2]}' as Jinja, even in"
+            " quotes or a comment, and this is not valid Jinja"
+        )
+        hint = "close the block, or put plain text between {% raw %} and {% endraw %}"
+        yield problem("error", "salt-file", message, hint, line=text.count("\n", 0, start) + 1)
+
+
+def _first_invalid_tag(text: str) -> int | None:
+    """Return the position of a tag that is malformed, or of a block's start or end with no pair."""
+    position, blocks = 0, []
     while found := _OPENING.search(text, position):
         start = found.start()
         if _RAW.match(text, start):
@@ -64,13 +86,13 @@ def jinja_failures(text: str) -> Iterator[Problem]:
         else:
             position = text.find(_CLOSING[found[0]], found.end())
         if position < 0 or _NOT_JINJA.match(text, start):
-            message = (
-                f"Salt cannot render the file: it reads '{found[0]}' as Jinja, even in quotes or"
-                " a comment, and this is not valid Jinja"
-            )
-            hint = "put the text between {% raw %} and {% endraw %}"
-            yield problem("error", "salt-file", message, hint, line=text.count("\n", 0, start) + 1)
-            return
+            return start
+        if block := _BLOCK.match(text, start):
+            if not block[1]:
+                blocks.append(block)
+            elif not blocks or blocks.pop()[2] != block[2]:
+                return start
+    return blocks[0].start() if blocks else None
 
 
 def not_checked(severity: Severity, path: str, line: int | None, *, is_read: bool) -> Problem:
@@ -79,7 +101,7 @@ def not_checked(severity: Severity, path: str, line: int | None, *, is_read: boo
     if is_read:
         message = "not checked in full: this is a template, and its Jinja was not rendered"
     hint = f"run 'salt-call minionkit.check_sls {_sls_name(Path(path))}' on a minion"
-    if Path(path).suffix not in (".sls", ""):
+    if not path.endswith((".sls", ">")):  # a stream, such as <stdin>, may be an SLS
         hint = "run 'salt-call minionkit.check' on a minion that has the rendered file"
     return problem(severity, "unrendered-jinja", message, hint, line=line)
 
