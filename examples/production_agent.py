@@ -38,7 +38,7 @@ UNSENT = Gauge("agent_outbox_messages", "Results that no controller has confirme
 
 class Agent:
     def __init__(self, options):
-        self.options, self.schedule, self.faults, self.sent = options, Schedule(), {}, set()
+        self.options, self.schedule, self.faults = options, Schedule(), {}
         self.tls = ssl.create_default_context(cafile=options.ca)
         options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.store = ScheduleStore(options.state / "schedule.conf", functions=FUNCTIONS)
@@ -126,9 +126,9 @@ class Agent:
 
     async def keep(self, outcome):
         """Put a run's result on disk, whether or not there is a link."""
-        run, error = outcome.run, outcome.error and type(outcome.error).__name__
-        FAILURES.labels(run.job.name).inc(1 if error else 0)
         # Only the error's type is sent, since its message may quote the job's arguments.
+        run, error = outcome.run, None if outcome.error is None else type(outcome.error).__name__
+        FAILURES.labels(run.job.name).inc(1 if error else 0)
         data = {"job": run.job.name, "run": run.id, "attempt": run.attempt, "error": error}
         with self.checking("result"):
             try:
@@ -139,15 +139,16 @@ class Agent:
 
     async def send_results(self):
         """Send each of the oldest results once on each link. `watch` removes the confirmed ones."""
+        sent = set()
         while True:
             link = await self.connector.wait()
             with self.checking("outbox"), contextlib.suppress(ConnectionClosed):
                 oldest = await asyncio.to_thread(list, islice(self.outbox.pending(), 100))
                 for message in oldest:
-                    if (link, message.id) not in self.sent:
+                    if (link, message.id) not in sent:
                         envelope = {"agent": self.options.id, "id": message.id, **message.data}
                         await link.send(json.dumps(envelope))
-                self.sent = {(link, message.id) for message in oldest}
+                sent = {(link, message.id) for message in oldest}
             await asyncio.sleep(0.5)
 
     async def answer(self, connection, request):
@@ -155,11 +156,11 @@ class Agent:
         if request.path == "/metrics":
             return connection.respond(200, await self.metrics())
         if request.path == "/health":
-            faults = "".join(f"{fault}\n" for fault in self.health() if fault)
+            faults = "".join(f"{fault}\n" for fault in self.problems() if fault)
             return connection.respond(503 if faults else 200, faults or "ok\n")
         return connection.respond(404, "try /metrics or /health\n")
 
-    def health(self):
+    def problems(self):
         yield None if self.connector.links else "no link to a controller"
         yield self.scheduler.state_problem
         yield from (f"{part}: {fault}" for part, fault in self.faults.items())

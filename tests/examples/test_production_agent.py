@@ -243,6 +243,27 @@ def test_only_a_controller_with_the_right_name_is_used(site):
     assert not wrong.events[1:]
 
 
+def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start(site):
+    site.set_jobs(tick=TICK)
+    controller = site.controller("a.test")
+    site.set_masters(controller)
+    site.start_agent()
+    until(site.queued)
+    controller.kill()
+    until(lambda: site.get("/health") == (503, "no link to a controller\n"))
+
+    (site.state / "schedule.conf").write_bytes(b"\0" * 64)
+    until(lambda: "schedule: " in site.get("/health")[1])
+    count = len(site.queued())
+    until(lambda: len(site.queued()) >= count + 2)
+    site.stop_agent()
+
+    before = site.queued()
+    site.start_agent()
+    until(lambda: site.queued() - before)
+    assert site.get("/health") == (503, "no link to a controller\n")
+
+
 def test_a_push_applies_in_part_and_a_stop_lets_a_run_finish(site):
     jobs = {
         "slow": {"function": "test.wait_for", "args": ["go"], "days": 1},
