@@ -126,8 +126,7 @@ class Agent:
 
     async def keep(self, outcome):
         """Put a run's result on disk, whether or not there is a link."""
-        # Only the error's type is sent, since its message may quote the job's arguments.
-        run, error = outcome.run, None if outcome.error is None else type(outcome.error).__name__
+        run, error = outcome.run, outcome.reason  # the error's own message may quote secrets
         FAILURES.labels(run.job.name).inc(1 if error else 0)
         data = {"job": run.job.name, "run": run.id, "attempt": run.attempt, "error": error}
         with self.checking("result"):

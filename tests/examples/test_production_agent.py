@@ -154,8 +154,8 @@ def test_every_result_arrives_and_counts_once(site):
 
     # A job segfaults twice, and harms nothing else.
     until(lambda: len(site.results("crash")) == 2 and site.results("tick"))
-    crashes = {(result["attempt"], result["error"]) for result in site.results("crash")}
-    assert crashes == {(1, "IsolatedError"), (2, "IsolatedError")}
+    crashes = {(each["attempt"], "SIGSEGV" in each["error"]) for each in site.results("crash")}
+    assert crashes == {(1, True), (2, True)}
     assert site.results("tick")[0]["result"]["total"] > 0
     assert site.metric("agent_job_failures_total", name="crash") == 2
     assert site.metric("agent_job_failures_total", name="tick") == 0
@@ -280,7 +280,8 @@ def test_a_push_applies_in_part_and_a_stop_lets_a_run_finish(site):
 
     until(lambda: len(site.results()) == 3)
     errors = {result["job"]: result["error"] for result in site.results()}
-    assert errors == {"good": None, "raw": "not JSON", "hung": "RunTimeout"}
+    assert errors.pop("hung").startswith("RunTimeout: ")
+    assert errors == {"good": None, "raw": "not JSON"}
     status, text = site.get("/health")
     assert status == 503
     assert "disk.trim" in text

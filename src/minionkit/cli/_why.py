@@ -118,7 +118,8 @@ def _summary(story: _Story) -> Iterator[tuple[str, Piece]]:
             (f"{story.time(missed.slot)}{until}, because {missed.reason.text}", "yellow"),
         )
     if waiting := story.latest("waiting"):
-        yield "Waiting", _what(story, waiting)
+        words, style = _what(story, waiting)
+        yield "Waiting", (words.removeprefix("waiting, "), style)
     if status is None:
         yield "Next run", ("give --schedule FILE to see it", "dim")
     elif status.next_run is None:
@@ -146,8 +147,8 @@ def _what(story: _Story, record: RunRecord, *, with_start: bool = True) -> tuple
     notes += [_CAUSES[record.cause]] if record.cause in _CAUSES else []
     if with_start and record.started and (record.started - record.slot).total_seconds() >= 1:
         notes.append(f"started {story.time(record.started)}")
-    if record.reason and record.outcome != "skipped":
-        words += f": {record.reason}"
+    if record.reason and record.outcome in ("failed", "interrupted"):  # the others say it all
+        words += f": {record.reason.removeprefix('RunTimeout: ')}"
     return words + (f" ({', '.join(notes)})" if notes else ""), _STYLES.get(record.outcome, "red")
 
 

@@ -13,7 +13,7 @@ from minionkit._messages import quoted
 from minionkit._threads import new_wakeup
 from minionkit.clock import Clock
 from minionkit.jobs import Job
-from minionkit.scheduler._errors import Ending, describe_for_log
+from minionkit.scheduler._errors import Ending, describe_for_history, describe_for_log
 
 LAST_INSTANT = 253_402_000_000.0  # late in 9999, where datetime ends
 CLEAN_UP = 1.0  # seconds that a stopping runner gives to hooks, and to jobs that it told to stop
@@ -240,6 +240,11 @@ class Outcome:
     seconds: float
     result: object = attrs.field(default=None, repr=False)
     error: BaseException | None = attrs.field(default=None, repr=False)
+
+    @property
+    def reason(self) -> str | None:
+        """The error as the history has it: text that is safe to send, with no job's arguments."""
+        return None if self.error is None else describe_for_history(self.error)
 
 
 @attrs.frozen(kw_only=True)
