@@ -61,8 +61,15 @@ def load_schedule(
 class ScheduleFile:
     """A schedule file, for tools that ask more of it than `load_schedule` does.
 
-    It takes the same arguments, and reads the bytes at once into `data`. They are parsed and
-    validated once, when first needed, so any member may raise FormatError.
+    It reads the bytes at once into `data`. They are parsed and validated once, when first needed.
+
+    Args:
+        path: A path, or a file opened for bytes.
+        functions: As for `parse_job`.
+        whens: As for `load_schedule`.
+
+    Raises:
+        FormatError: From any member, if the file cannot be read at all.
     """
 
     def __init__(
@@ -111,7 +118,7 @@ class ScheduleFile:
         return self._aliases(self._document.value)
 
     def load(self, *, minion: str | None = None) -> Schedule:
-        """Return what `load_schedule` does."""
+        """Return what `load_schedule` does, for the whole file or for one `minion` of a listing."""
         sections, problems = self._layout if minion is None else ([self._section(minion)], [])
         whole = _combine({each: self._schedule(each) for each in sections})
         return Schedule(whole.jobs, whole.settings, by_line([*problems, *whole.problems]))

@@ -22,11 +22,11 @@ L = TypeVar("L")
 
 
 class AsyncConnector(Generic[L]):
-    """`Connector` for asyncio: `dial`, `ping` and `watch` are async, and `close` may be.
+    """`Connector` for asyncio, with the same arguments. Use it in an `async with` block.
 
-    A call that outlasts its timeout is cancelled, and so is `watch` when its link is closed.
-    `on_event` is a plain function. `report_broken` and `set_masters` may be called from other
-    threads, and `stop` may be awaited in another thread's loop.
+    `dial`, `ping` and `watch` are async, and `close` may be. `on_event` is a plain function.
+    A call that outlasts its timeout is cancelled, and so is `watch` before its link is closed.
+    Other threads may call only `report_broken` and `set_masters`, or await `stop` in their loops.
     """
 
     def __init__(

@@ -124,6 +124,10 @@ def salt_events(change: Change, present: Iterable[str]) -> list[dict[str, Any]]:
     """The events that a Salt master would fire for one poll, each as {"tag": ..., "data": ...}.
 
     `salt/presence/change` comes first, if anyone is new or lost, then `salt/presence/present`.
+
+    Args:
+        change: What `poll()` returned.
+        present: What `present()` returns.
     """
     stamp = change.at.isoformat(timespec="microseconds")
     events = []

@@ -72,6 +72,12 @@ class SavedState:
         """A copy of the agent's scheduler, for `status` and `preview`. It has no state file.
 
         If the agent is not running, the copy shows what would happen if it started now.
+
+        Args:
+            schedule: The agent's schedule, which the state file does not hold.
+            agent_id: In place of the saved one.
+            timezone: In place of the saved one.
+            clock: For tests.
         """
         scheduler = Scheduler(
             agent_id=self.agent_id if agent_id is None else agent_id,

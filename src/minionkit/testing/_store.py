@@ -13,6 +13,8 @@ class FaultyStore(ScheduleStore):
     """A ScheduleStore in memory, with faults to inject.
 
     Each fault affects the next `times` calls, or with no `times` every call until `clear_faults`.
+
+    `functions` and `whens` are as for `ScheduleStore`.
     """
 
     def __init__(

@@ -75,7 +75,10 @@ class Cron:
         return (self._parsed.timetable or self._parsed.seeded(seed)).next_after(t, zone)
 
     def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
-        """Return the latest run at or before the timestamp `t`, or None if there is none."""
+        """Return the latest run at or before the timestamp `t`, or None if there is none.
+
+        The arguments are as for `Cron.next_after`.
+        """
         return (self._parsed.timetable or self._parsed.seeded(seed)).last_until(t, zone)
 
 

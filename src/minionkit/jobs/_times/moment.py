@@ -104,14 +104,20 @@ class Moment:
         return self._rule.days is None
 
     def next_after(self, t: float, zone: tzinfo) -> float | None:
-        """Return the first occurrence after the timestamp `t`, or None if there is none."""
+        """Return the first occurrence after the timestamp `t`, or None if there is none.
+
+        The arguments are as for `Cron.next_after`.
+        """
         if self.dated:
             instant = self._rule.instant(zone)
             return instant if t < instant <= dst.LAST else None
         return dst.next_fixed_time(self._rule.first_from, t, self._rule.zone(zone))
 
     def last_until(self, t: float, zone: tzinfo) -> float | None:
-        """Return the latest occurrence at or before the timestamp `t`, or None."""
+        """Return the latest occurrence at or before the timestamp `t`, or None.
+
+        The arguments are as for `Cron.next_after`.
+        """
         if self.dated:
             instant = self._rule.instant(zone)
             return instant if instant <= min(t, dst.LAST) else None

@@ -87,12 +87,18 @@ class When:
         return ", ".join(map(_in_words, self.moments))
 
     def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
-        """Return the first run after the timestamp `t`, or None if there is none."""
+        """Return the first run after the timestamp `t`, or None if there is none.
+
+        The arguments are as for `Cron.next_after`.
+        """
         runs = (moment.next_after(t, zone) for moment in self.moments)
         return min((run for run in runs if run is not None), default=None)
 
     def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
-        """Return the latest run at or before the timestamp `t`, or None if there is none."""
+        """Return the latest run at or before the timestamp `t`, or None if there is none.
+
+        The arguments are as for `Cron.next_after`.
+        """
         runs = (moment.last_until(t, zone) for moment in self.moments)
         return max((run for run in runs if run is not None), default=None)
 
@@ -121,11 +127,17 @@ class Once:
         return f"once {_in_words(self.moment)}"
 
     def next_after(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
-        """Return the run if it is after the timestamp `t`, or else None."""
+        """Return the run if it is after the timestamp `t`, or else None.
+
+        The arguments are as for `Cron.next_after`.
+        """
         return self.moment.next_after(t, zone)
 
     def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
-        """Return the run if it is at or before the timestamp `t`, or else None."""
+        """Return the run if it is at or before the timestamp `t`, or else None.
+
+        The arguments are as for `Cron.next_after`.
+        """
         return self.moment.last_until(t, zone)
 
 

@@ -53,11 +53,17 @@ class Window:
         return f"{'from' if bool(self.start) != self.invert else 'until'} {self.start or self.end}"
 
     def contains(self, t: float, zone: tzinfo) -> bool:
-        """Tell whether the timestamp `t` is in the window."""
+        """Tell whether the timestamp `t` is in the window.
+
+        The arguments are as for `Cron.next_after`.
+        """
         return self._span.contains(t, zone) != self.invert
 
     def next_change(self, t: float, zone: tzinfo) -> float | None:
-        """Return the first timestamp after `t` at which `contains` flips, or None."""
+        """Return the first timestamp after `t` at which `contains` flips, or None.
+
+        The arguments are as for `Cron.next_after`.
+        """
         return self._span.next_change(t, zone)
 
 
