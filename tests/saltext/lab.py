@@ -4,6 +4,7 @@
 When the pipe closes the module ends, and the kernel ends every process of its PID namespace.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -56,7 +57,7 @@ class Lab:
     def __init__(self, root, dns):
         self.root, self._dns = root, dns
         self._daemons, self._clients, self._buses = {}, {}, {}
-        self._harmed = set()
+        self._altered = set()  # the masters that reset() must replace
 
     def dns(self, method, *args, **options):
         getattr(self._dns, method)(*args, **options)
@@ -105,12 +106,14 @@ class Lab:
         usual = {"interface": MASTERS[name], "worker_threads": 2, "auto_accept": True}
         presence = {"engines": ["minionkit_presence"], "minionkit": PRESENCE} if name == "a" else {}
         self.configure(name, "master", **{**usual, **presence, **config})
+        if config:
+            self._altered.add(name)
         self._start(name, "salt-master")
         wait_for(lambda: {4505, 4506} <= self._listeners(name).keys())
 
     def reset(self):
         """Leave only two healthy masters running, and point the name at the first."""
-        for name in set(self._daemons) - (set(MASTERS) - self._harmed):
+        for name in set(self._daemons) - (set(MASTERS) - self._altered):
             self.kill(name)
         self._dns.restore()
         self.point(MASTERS["a"])
@@ -158,7 +161,7 @@ class Lab:
         """Send a signal to every process of a daemon."""
         import psutil
 
-        self._harmed.add(name)
+        self._altered.add(name)
         for process in self._processes(name):
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
@@ -167,7 +170,7 @@ class Lab:
         self.signal(name, signal.SIGSTOP)  # so that none is replaced, and all die as one
         self.signal(name, signal.SIGKILL)
         self._daemons.pop(name).wait()
-        self._harmed.discard(name)
+        self._altered.discard(name)
         for connections in (self._clients, self._buses):
             if name in connections:
                 connections.pop(name).destroy()
@@ -175,7 +178,7 @@ class Lab:
             wait_for(lambda: not self._listeners(name))
 
     def kill_publisher(self, master):
-        self._harmed.add(master)
+        self._altered.add(master)
         self._daemons[master].send_signal(signal.SIGSTOP)  # or it would start another
         os.kill(self._listeners(master)[4505], signal.SIGKILL)
 
@@ -245,7 +248,9 @@ class Remote:
     def wait_until_on(self, master, minion):
         """Wait until the minion answers a `test.ping` from this master."""
         wait_for(lambda: master in self.subscriptions(minion))
-        wait_for(lambda: self.call(master, minion, "test.ping", timeout=3))
+        # A job published too early is lost, so try again; but give a slow machine ever longer.
+        timeouts = (2**power for power in itertools.count(1))
+        wait_for(lambda: self.call(master, minion, "test.ping", timeout=next(timeouts)))
 
 
 @contextmanager

@@ -68,7 +68,6 @@ def test_a_working_link_is_left_only_for_a_master_that_lets_the_minion_in(lab):
     lab.wait_until_on("b", "careful")
     assert sign_ins(lab, "careful") == 1
     assert (lab.subscriptions("pooled"), sign_ins(lab, "pooled")) == (["a"], 0)
-    lab.kill("b")
 
 
 def test_a_proxy_and_a_failover_minion_follow_too(lab):

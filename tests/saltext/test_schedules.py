@@ -29,10 +29,10 @@ schedule:
     "pillar/device.sls": """
 proxy: {proxytype: dummy}
 minionkit_jobs:
-  packages: {function: pkg.list_pkgs, seconds: 2}
-  own-pillar: {function: pillar.get, args: ['proxy:proxytype'], kwargs: {unmask: true}, seconds: 2}
-  fails: {function: test.exception, seconds: 2}
-  bad: {function: test.pnig, seconds: 2}
+  packages: {function: pkg.list_pkgs, seconds: 5}
+  own-pillar: {function: pillar.get, args: ['proxy:proxytype'], kwargs: {unmask: true}, seconds: 5}
+  fails: {function: test.exception, seconds: 5}
+  bad: {function: test.pnig, seconds: 5}
 """,
     "dev/top.sls": "dev: {'*': [draft]}",
     "dev/draft.sls": "schedule: {draft: {function: test.ping, cron: '61 * * * *'}}",

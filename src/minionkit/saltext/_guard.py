@@ -79,8 +79,7 @@ def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
     if options.get("offline"):  # then schedule.modify merges into the saved job
         saved = module["list_"](show_all=True, return_yaml=False, offline=True).get(name, {})
         spec = {**_as_keywords(saved), **spec}
-    # Salt drops `args` and `kwargs`, which can leave the function without what it needs.
-    if not (errors := errors_in({key: spec[key] for key in spec if key not in _AS_KEYWORD})):
+    if not (errors := errors_in(spec)):
         return None
     lines = [f"Job {name} was refused, because Salt could never run it.", *map(describe, errors)]
     if corrected := _corrected(spec, errors_in):
