@@ -27,12 +27,12 @@ def publisher_dies_first(lab, minions):
     """The minions sign in again to the dying master, and then believe that they are connected."""
     lab.kill_publisher("a")
     wait_for(lambda: all("Re-initialising subsystems" in lab.log(each) for each in minions))
-    killed(lab, minions)
+    killed(lab, minions, delay=3)
 
 
-def killed(lab, minions):
+def killed(lab, minions, delay=10):
     lab.kill("a")
-    time.sleep(3)  # so that Salt's own lookup, which follows at once, gets the old address
+    time.sleep(delay)  # so that Salt's own lookup, within about 5 s, gets the old address
     lab.point(MASTERS["b"])
 
 
