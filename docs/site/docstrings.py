@@ -50,6 +50,9 @@ class Docstrings(griffe.Extension):
                 text = f'`"{member.value}"`: {meaning.value if meaning else member.text}'
                 cls[member.name].docstring = griffe.Docstring(text, parent=cls[member.name])
 
+    def on_attribute(self, *, attr, **_):
+        attr.labels -= {"class-attribute", "instance-attribute", "module-attribute"}
+
     def on_function(self, *, func, **_):
         """A store's writing methods return a private type variable. Their docstrings explain."""
         if str(func.returns) == "_Result":

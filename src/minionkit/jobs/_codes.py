@@ -29,5 +29,5 @@ _OF_SALT = """
     salt-function salt-arguments salt-loop-interval salt-state salt-file
 """
 
-#: Every value that the `code` of a Problem or a FormatError can have.
 PROBLEM_CODES = frozenset((_OF_JOBS + _OF_FILES + _OF_THE_STORE + _OF_SALT).split())
+"""Every value that the `code` of a Problem or a FormatError can have."""
