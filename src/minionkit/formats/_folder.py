@@ -20,6 +20,7 @@ from minionkit.jobs import Problem, parse_schedule
 from minionkit.jobs._internal import INTERNAL_PREFIX, Functions, Severity, check_options
 
 _SAVED = "_schedule.conf"  # where a minion saves its jobs
+_INCOMPLETE = ("no-function", "no-trigger")
 
 
 @attrs.frozen
@@ -101,22 +102,19 @@ class _Folder:
                 self._whens = aliases_in(read_mapping(path).value, self._whens)
             is_saved = path.name == _SAVED  # a schedule even if it is cut short or full of zeros
             # A minion does not start if it cannot read one of these, whatever the file is for.
-            is_vital = self._salt and path.parent.name == "minion.d" and not self._is_source(path)
+            must_load = (
+                self._salt and path.parent.name == "minion.d" and not self._may_be_rendered(path)
+            )
             if (
                 is_saved
-                or is_vital
+                or must_load
                 or outline.may_hold_jobs(is_sls=is_sls, is_config=path in self._configs)
             ):
                 wanted[path] = outline
         results = {p: result for p in wanted if (result := self._check_file(p, wanted[p]))}
+        pillar = [p for p in results if p.suffix == ".sls" and "schedule" in wanted[p].top_keys]
         if self._salt:
-            results |= _with_pillar_merged(
-                {
-                    p: results[p]
-                    for p in results
-                    if p.suffix == ".sls" and "schedule" in wanted[p].top_keys
-                }
-            )
+            results |= _accept_partial_jobs({path: results[path] for path in pillar})
         for path, config in self._configs.items():
             if path in config.notes and path not in results and path.is_relative_to(self._root):
                 results[path] = CheckedFile(self._label(path), tuple(config.notes[path]))
@@ -134,7 +132,7 @@ class _Folder:
         return path.suffix == ".sls" or path in self._configs or path.name == _SAVED
 
     def _outline(self, path: Path) -> Outline | None:
-        if not (path.suffix in SUFFIXES or path in self._configs or self._is_left_out(path)):
+        if not (path.suffix in SUFFIXES or path in self._configs or self._has_wrong_suffix(path)):
             return None
         try:
             check_size(data := read_bytes(path))
@@ -147,7 +145,7 @@ class _Folder:
             return None
         return Outline(data)
 
-    def _is_source(self, path: Path) -> bool:
+    def _may_be_rendered(self, path: Path) -> bool:
         """Tell whether a file stands among states, which may render it before a daemon reads it."""
         return not self._sls_folders.isdisjoint(path.parents) or path not in self._configs
 
@@ -164,19 +162,19 @@ class _Folder:
         except FormatError as error:
             return self._refused(path, outline, error)
         jinja = [each for each in (*problems, *ours) if each.code == "unrendered-jinja"]
-        if is_template := file.is_template or (bool(jinja) and self._is_source(path)):
+        if is_template := file.is_template or (bool(jinja) and self._may_be_rendered(path)):
             unread = {each.job for each in jinja} - {None}
             problems = tuple(p for p in problems if p not in jinja and p.job not in unread)
             if jinja:  # else Salt is sure to fail on it, and that has been reported
                 problems += (not_checked("note", label, jinja[0].line, is_read=True),)
         if config:
             problems = self._with_merge_problems(path, config, problems)
-        elif self._salt and self._is_left_out(path):
+        elif self._salt and self._has_wrong_suffix(path):
             message = f"Salt never sees these jobs: it reads only {path.parent.name}/*.conf"
             problems += (problem("error", "salt-file", message, "rename the file", line=1),)
         return CheckedFile(label, by_line(problems), file, is_template)
 
-    def _is_left_out(self, path: Path) -> bool:
+    def _has_wrong_suffix(self, path: Path) -> bool:
         """Tell whether a file is in a folder such as minion.d, but has the wrong ending for it."""
         is_beside_config = main_file_of(path.with_suffix(".conf")) is not None
         return is_beside_config and path.suffix in ("", ".yaml", ".yml", ".json")
@@ -202,7 +200,7 @@ class _Folder:
 
     def _refused(self, path: Path, outline: Outline, error: FormatError) -> CheckedFile | None:
         label = self._label(path)
-        has_jinja = error.code == "unrendered-jinja" and self._is_source(path)
+        has_jinja = error.code == "unrendered-jinja" and self._may_be_rendered(path)
         if has_jinja or path.suffix in (".jinja", ".j2"):
             if not (outline.has_salt_shape or self._is_read_by_salt(path)):
                 return None  # another program's template, such as a Helm chart
@@ -254,31 +252,25 @@ class _Folder:
         return bool(specs[0] == specs[1] or (first and first == second))
 
 
-def _with_pillar_merged(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedFile]:
+def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedFile]:
     """Accept an entry such as `{enabled: false}` if another file has the rest of the job.
 
     Salt merges pillar key by key. Only a minion knows which files it gets, so this leaves a note.
     """
-    whole = {
-        name: each.path for each in pillar.values() if each.file for name in each.file.load().jobs
-    }
-
-    def merged(found: Problem, parts: set[str | None]) -> Problem | None:
-        if found.job not in parts or found.code not in ("no-function", "no-trigger"):
-            return found
-        other = quoted(whole[str(found.job)], limit=200)
-        message = f"not checked: this is only part of a job, and {other} has one of this name"
-        hint = "run 'salt-call minionkit.check' on a minion that gets both files"
-        note = problem("note", "extends-elsewhere", message, hint, found.job, line=found.line)
-        return note if found.code == "no-function" else None
-
-    changed = {}
+    whole = {name for each in pillar.values() if each.file for name in each.file.load().jobs}
+    message = "not checked: this is only part of a job, and another file has one of this name"
+    hint = "run 'salt-call minionkit.check' on a minion that gets both files"
+    results = {}
     for path, each in pillar.items():
-        # A corrected job means that `function` is there, but is misspelt.
-        parts = {p.job for p in each.problems if p.code == "no-function" and not p.suggestion}
-        problems = (merged(found, parts & whole.keys()) for found in each.problems)
-        changed[path] = attrs.evolve(each, problems=tuple(filter(None, problems)))
-    return changed
+        # If there is a corrected job, `function` is there and is only misspelt.
+        missing = (p for p in each.problems if p.code == "no-function" and not p.suggestion)
+        lines = {p.job: p.line for p in missing if p.job in whole}
+        kept = [p for p in each.problems if not (p.job in lines and p.code in _INCOMPLETE)]
+        kept += [
+            problem("note", "extends-elsewhere", message, hint, j, line=lines[j]) for j in lines
+        ]
+        results[path] = attrs.evolve(each, problems=by_line(kept))
+    return results
 
 
 def _as_warnings(problems: Iterable[Problem]) -> tuple[Problem, ...]:

@@ -14,6 +14,7 @@ from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import KEYS, SETTINGS
 
+NOT_KEY_AND_VALUE = "an argument is not '- key: value'", "put a colon and a space after the key"
 _FUNCTIONS = ("present", "absent", "enabled", "disabled")
 # Arguments that are meant for the state system or for the call, and never reach the job.
 _NOT_FOR_THE_JOB = re.compile(
@@ -91,8 +92,7 @@ def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
                     state.faults.append((*fault, (*where, key)))
                 state.arguments[key] = value, (*where, key)
         elif item is not None and item != state.function:
-            fault = "an argument is not '- key: value'", "put a colon and a space after the key"
-            state.faults.append((*fault, where))
+            state.faults.append((*NOT_KEY_AND_VALUE, where))
     return state
 
 

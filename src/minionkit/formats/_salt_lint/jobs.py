@@ -54,7 +54,7 @@ class Subject:
 
 
 def job_quirks(subject: Subject) -> Iterator[Problem]:
-    """Yield the quirks that do not depend on reading times."""
+    """Yield where Salt runs a job differently, apart from how it reads times."""
     for rule in (_extensions, _arguments, _spellings, _interval, _filters, _splay, _bookkeeping):
         yield from rule(subject)
 
@@ -145,18 +145,16 @@ def false_text(key: str, value: object) -> Iterator[Problem]:
 
 
 def _interval(subject: Subject) -> Iterator[Problem]:
-    trigger = subject.job.trigger
-    for key in UNITS if isinstance(trigger, Every) else ():
+    for key in UNITS:
         value = subject.spec.get(key)
-        if isinstance(value, float) and not value.is_integer():
+        if value is not None and not isinstance(subject.job.trigger, Every):
+            message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
+            yield differs("salt-spelling", key, message, "remove the key")
+        elif isinstance(value, float) and not value.is_integer():
             message = f"Salt cuts {value:g} {key} down to {int(value)}"
             if not any(_whole(subject.spec.get(unit)) for unit in UNITS):
                 message += ", and so runs the job on every poll"
             yield differs("salt-fraction", key, message, "write whole numbers, in a smaller unit")
-    for key in UNITS if not isinstance(trigger, Every) else ():
-        if subject.spec.get(key) is not None:
-            message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
-            yield differs("salt-spelling", key, message, "remove the key")
 
 
 def _whole(value: Any) -> int | None:
@@ -186,11 +184,8 @@ def _filters(subject: Subject) -> Iterator[Problem]:
     if spec.get("run_after_skip_range") and "skip_during_range" in filters:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
         yield differs("salt-extra-run", "run_after_skip_range", message, "remove it")
-    if (
-        isinstance(subject.job.trigger, Once)
-        and subject.has_long_loop
-        and not subject.host.is_master
-    ):
+    is_once = isinstance(subject.job.trigger, Once)
+    if is_once and subject.has_long_loop and not subject.host.is_master:
         message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
         yield differs("salt-extra-run", "once", message, "use 'when' in place of 'once'")
 
@@ -224,8 +219,7 @@ def _splay(subject: Subject) -> Iterator[Problem]:
 
 
 def _shortest_gap(cron: Cron) -> float:
-    runs = sample_runs(cron)
-    return min((b - a for a, b in pairwise(runs)), default=math.inf)
+    return min((b - a for a, b in pairwise(sample_runs(cron))), default=math.inf)
 
 
 def _bookkeeping(subject: Subject) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from minionkit._messages import quoted
+from minionkit.formats._salt_states import NOT_KEY_AND_VALUE
 from minionkit.formats._section import Section, problem
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.jobs import Problem
@@ -64,11 +65,7 @@ def _arguments(arguments: list[Any], path: KeyPath) -> Iterator[_Fault]:
     for index, item in enumerate(arguments):
         where = (*path, index)
         if item == {} or (isinstance(item, str) and (has_function or " " in item.strip())):
-            yield (
-                "an argument is not '- key: value'",
-                "put a colon and a space after the key",
-                where,
-            )
+            yield *NOT_KEY_AND_VALUE, where
         has_function |= isinstance(item, str)
         key = next(iter(item), None) if isinstance(item, dict) else None
         if (key == "names" or key in _REQUISITES) and not isinstance(item[key], list):

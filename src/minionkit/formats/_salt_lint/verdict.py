@@ -33,7 +33,7 @@ from minionkit.jobs import Problem, Schedule
 from minionkit.jobs._internal import SETTINGS, Severity
 
 # These say how we read the file, and nothing about Salt.
-_REMARKS = ("several-minions", "extends-elsewhere")
+_ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
 # These stay errors even if no rule of failures.py applies, since those rules cannot see them.
 _ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
 
@@ -61,11 +61,12 @@ def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterato
         else:
             causes[name] += section.states[name].quirks if name in section.states else []
             failures, quirks = _failures(section, name, host), []
-            if subject := _subject(section, name, schedule, host):
+            if name in schedule.jobs:
+                subject = _subject(section, name, schedule, host)
                 quirks = _quirks(section, name, subject)
                 failures += [_as(each, "error") for each in own if _never_runs(each, subject)]
                 own = [each for each in own if not _never_runs(each, subject)]
-        own, added = _weigh(own, failures, causes[name], quirks)
+        own, added = _combine(own, failures, causes[name], quirks)
         yield from own
         for found in dict.fromkeys(added):
             job = None if name in SETTINGS else as_text(name)
@@ -75,7 +76,7 @@ def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterato
 
 
 def layout_verdict(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
-    """Weigh the problems that belong to no entry, and add those of states that do not compile."""
+    """Give Salt's severity to the problems of no one entry, and add compile errors of states."""
     uncompiled: dict[int | None, list[Problem]] = defaultdict(list)
     tolerated = set()  # the malformed states that Salt applies all the same
     for section in sections:
@@ -87,7 +88,7 @@ def layout_verdict(problems: list[Problem], sections: list[Section], host: Host)
                 tolerated.add(as_text(name))
     result = []
     for found in problems:
-        if found.code in _REMARKS:
+        if found.code in _ALWAYS_NOTES:
             found = _as(found, "note")
         elif found.code == "bad-state":
             explains = uncompiled.pop(found.line, []) if found.line else []
@@ -97,7 +98,7 @@ def layout_verdict(problems: list[Problem], sections: list[Section], host: Host)
     return result + [found for each in uncompiled.values() for found in each]
 
 
-def _weigh(
+def _combine(
     own: list[Problem], failures: list[Problem], causes: list[Problem], quirks: list[Problem]
 ) -> tuple[list[Problem], list[Problem]]:
     """Return our own problems of one entry with their severity in Salt, and the ones to add.
@@ -107,7 +108,7 @@ def _weigh(
     """
     refused = {each.key for each in own if each.severity == "error"}
     if not (failures or any(each.code in _ALWAYS_ERRORS for each in own)):
-        own = [_tolerated(each) if each.severity == "error" else each for each in own]
+        own = [_accepted_by_salt(each) if each.severity == "error" else each for each in own]
     failing = {each.key for each in failures}
     explained = refused | {each.key for each in causes}
     added = [_as(each, "error") if each.key in failing else each for each in causes]
@@ -123,7 +124,7 @@ def _as(found: Problem, severity: Severity) -> Problem:
     return attrs.evolve(found, severity=severity)
 
 
-def _tolerated(found: Problem) -> Problem:
+def _accepted_by_salt(found: Problem) -> Problem:
     message = found.message.removesuffix(", so no job runs until it is fixed")
     message += "; Salt accepts this, but may not do what was meant"
     return attrs.evolve(found, severity="warning", message=message)
@@ -147,9 +148,7 @@ def _setting_failures(name: str, value: Any) -> Iterator[Problem]:
         yield fails("salt-setting", name, message, "remove the key")
 
 
-def _subject(section: Section, name: Any, schedule: Schedule, host: Host) -> Subject | None:
-    if name not in schedule.jobs:
-        return None
+def _subject(section: Section, name: Any, schedule: Schedule, host: Host) -> Subject:
     spec = section.specs[name]
     spec = as_built(spec) if section.shape is Shape.STATES else spec
     return Subject(spec, schedule.jobs[name], schedule.settings, host)

@@ -23,7 +23,6 @@ def corrected(first: SpecReader) -> dict[str, Any] | None:
             fixed = {k: v for k, v in (fixed | patch).items() if v is not None or k not in patch}
             problems = SpecReader(first.name, fixed, first.functions, first.whens).problems
         if not patch and all(each.severity != "error" for each in problems):
-            return (
-                None if problems is first.problems and len(severities) == 1 else plain_spec(fixed)
-            )
+            is_unchanged = problems is first.problems and len(severities) == 1
+            return None if is_unchanged else plain_spec(fixed)
     return None

@@ -47,7 +47,7 @@ def _transition(early: int, late: int, zone: tzinfo) -> int:
 
 
 def instant_of(wall: int, zone: tzinfo) -> int:
-    """Return when the clock first reaches `wall`: on a fold's first pass, or at a gap's end."""
+    """Return when the clock first shows `wall`, or, if it skips that time, when it jumps."""
     old, new = offset_at(wall - DAY, zone), offset_at(wall + DAY, zone)
     if old == new or offset_at(wall - old, zone) == old:
         return wall - old

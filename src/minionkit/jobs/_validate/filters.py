@@ -89,10 +89,8 @@ def window(value: object) -> Window:
         if value.start is None or value.end is None:
             raise BadValue("bad-window", "the window lacks an end", "use `after` or `until`")
         return value
-    if (
-        isinstance(value, list)
-        and sum(isinstance(each, Mapping) and len(each) > 1 for each in value) > 1
-    ):
+    entries = value if isinstance(value, list) else ()
+    if sum(isinstance(each, Mapping) and len(each) > 1 for each in entries) > 1:
         hint = "keep one; `range` and `skip_during_range` combine, and cron can list hours"
         raise BadValue("bad-window", "this lists several windows, but takes only one", hint)
     parts = _ends(value, "bad-window", optional=("invert",))

@@ -62,7 +62,9 @@ class SpecReader:
         if not FILTERS.isdisjoint(fields):
             self.problems += check_filters(fields)
         if self.problems:
-            self.problems = [_drop_if_unset(_if_free(each, spec), spec) for each in self.problems]
+            self.problems = [
+                _drop_if_unset(_avoid_taken_keys(each, spec), spec) for each in self.problems
+            ]
 
     def _read_keys(self, name: object) -> dict[str, Any]:
         """Read each key that stands alone, and return those that spell the trigger."""
@@ -219,7 +221,7 @@ class SpecReader:
         return bad.usable
 
 
-def _if_free(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
+def _avoid_taken_keys(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
     """Replace the advice to move a trigger to another key, if the job has no room for it there."""
     others = {key for key in spec if key != problem.key and spec[key] is not None}
     if problem.code == "cron-as-time" and not others.isdisjoint(TRIGGER_KEYS - {"once_fmt"}):

@@ -11,6 +11,7 @@ from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
 from minionkit.jobs._problems import kind, nearest
 from minionkit.jobs._validate.arguments import fits_as_key, freeze
 
+_DECIMAL = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)\s*")
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
@@ -19,10 +20,8 @@ _FLAGS = {
 
 def number(value: object) -> float | None:
     """Return the finite number that `value` is or spells, as an int if whole; else None."""
-    if isinstance(value, str) and re.fullmatch(
-        r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)\s*", value[:40]
-    ):
-        value = float(value.strip()) if len(value) <= 40 else None
+    if isinstance(value, str) and len(value) <= 40 and _DECIMAL.fullmatch(value):
+        value = float(value.strip())
     if isinstance(value, float) and math.isfinite(value):
         return int(value) if value.is_integer() and abs(value) < 2**63 else float(value)
     if isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 64:
