@@ -168,6 +168,12 @@ def test_adding_to_a_schedule_that_is_off_says_so(run, agent):
     assert "switched off" in run("add", "s.conf", "new", *PING).out
 
 
+def test_replacing_a_paused_job_says_that_it_stays_paused(run):
+    run("add", "s.conf", "new", *PING)
+    run("pause", "s.conf", "new")
+    assert "It is paused" in run("add", "--replace", "s.conf", "new", *PING, "splay=5").out
+
+
 @pytest.mark.skipif(os.name != "posix" or os.geteuid(), reason="needs root to chown")
 def test_root_leaves_the_files_to_the_agents_user(run, tmp_path):
     os.chown(tmp_path, 1234, 1234)

@@ -53,8 +53,13 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     for warning in changes.warnings:
         show(err, path, warning)
     out.line(_outcome(options, changes, sources, is_new))
-    if options.command in ("add", "resume") and not store.read().settings.enabled:
-        out.line("The whole schedule is switched off, so no job runs.")
+    if options.command in ("add", "resume"):
+        schedule = store.read()
+        job = None if options.dry_run else schedule.jobs.get(name)
+        if not schedule.settings.enabled:
+            out.line("The whole schedule is switched off, so no job runs.")
+        elif spec is not None and job and not job.enabled:
+            out.line("It is paused, so it does not run until 'minionkit resume'.")
     return True
 
 
