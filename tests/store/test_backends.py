@@ -1,5 +1,7 @@
 import hashlib
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -180,3 +182,25 @@ class TestFaultyStore:
                 call()
         assert store.recover()
         assert set(periods(store)) == set(jobs)
+
+
+def test_threads_that_lose_a_race_retry_in_turn():
+    class Remote(MemoryBackend):
+        saves = 0
+
+        def save(self, data, *, expected):
+            self.saves += 1
+            time.sleep(0.002)  # the way to the server, on which others can overtake
+            return super().save(data, expected=expected)
+
+    store, start = ScheduleStore(backend := Remote()), threading.Barrier(64)
+    with ThreadPoolExecutor(64) as pool:
+        list(pool.map(lambda n: (start.wait(), store.put(f"j{n}", job())), range(64)))
+    assert len(store.read().jobs) == 64
+    assert backend.saves <= 3 * 64
+
+
+def test_a_null_splay_is_stored_since_salt_reads_it():
+    store = ScheduleStore(MemoryBackend())
+    store.put("a", job())
+    assert store.put("a", job(splay=None)).changed == ("a",)

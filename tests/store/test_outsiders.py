@@ -191,3 +191,42 @@ def test_an_oversized_file_is_refused_and_recovered_without_being_read(store, pa
         store.read()
     assert os.path.getsize(store.recover().kept) == MAX_BYTES + 1
     assert periods(store) == {"a": 60}
+
+
+@pytest.mark.parametrize("source", ["local", "pillar"])
+@pytest.mark.parametrize("pause", [lambda store: store.pause("a"), ScheduleStore.pause_all])
+def test_a_stale_editor_that_undoes_a_pause_is_reported(store, path, source, pause):
+    store.sync(source, {"a": job()})
+    stale = path.read_bytes()
+    pause(store)
+    path.write_bytes(stale)
+    assert codes(store.read().problems) == ["pauses-dropped"]
+    assert codes(store.put("b", job()).warnings) == ["pauses-dropped"]
+    assert store.read().problems == ()
+
+
+def test_an_edit_of_a_value_or_of_enabled_is_no_loss(store, path):
+    store.put("a", job(60))
+    store.pause("a")
+    path.write_bytes(path.read_bytes().replace(b"false", b"true").replace(b"60", b"5"))
+    assert (periods(store), store.read().problems) == ({"a": 5}, ())
+
+
+def test_only_the_newest_copies_of_dropped_jobs_are_kept(store, path, monkeypatch):
+    monkeypatch.setattr("minionkit.store._file_backend._MOST_DROPPED", 3)
+    for seconds in range(1, 7):
+        store.put("a", job(seconds))
+        path.write_bytes(MANAGED)
+        for kept in path.parent.glob("*.dropped-*"):
+            os.utime(kept, (0, kept.stat().st_mtime - 10))
+    kept = [periods(ScheduleStore(each))["a"] for each in path.parent.glob("*.dropped-*")]
+    assert sorted(kept) == [3, 4, 5]
+
+
+@posix_only
+def test_a_chmod_that_is_undone_does_not_lock_the_group_out(store, path):
+    store.put("a", job())
+    for mode in (0o660, 0o600, 0o660):
+        path.chmod(mode)
+        store.put("a", job(mode))
+        assert stat.S_IMODE(os.stat(f"{path}.lock").st_mode) == mode

@@ -105,8 +105,8 @@ def _lock_file(path: AnyPath, like: AnyPath | None) -> Iterator[int]:
     descriptor = os.open(path, flags, PRIVATE_MODE)
     _lock_descriptors.add(descriptor)
     try:
-        if is_new and like is not None:
-            _grant_to_writers(like, descriptor)
+        if like is not None:
+            _grant_to_writers(like, descriptor, is_new=is_new)
         yield descriptor
     finally:
         _lock_descriptors.discard(descriptor)
@@ -139,12 +139,15 @@ def _unlock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-def _grant_to_writers(like: AnyPath, descriptor: int) -> None:
+def _grant_to_writers(like: AnyPath, descriptor: int, *, is_new: bool) -> None:
+    """Open the lock to whoever may write `like`, also after a chmod of that."""
     if sys.platform != "win32":  # on Windows, a file takes its access list from its folder
         # Whatever fails here fails again when the caller replaces `like`, and is reported then.
         with suppress(OSError):
-            model = os.stat(like)
+            model, lock = os.stat(like), os.fstat(descriptor)
             writers = model.st_mode & 0o022
-            os.fchmod(descriptor, PRIVATE_MODE | writers | writers << 1)
-            os.fchown(descriptor, model.st_uid, -1)
-            os.fchown(descriptor, -1, model.st_gid)
+            is_ours = (lock.st_uid, lock.st_nlink, lock.st_size) == (model.st_uid, 1, 0)
+            if is_new or (is_ours and writers & ~lock.st_mode):
+                os.fchmod(descriptor, PRIVATE_MODE | writers | writers << 1)
+                os.fchown(descriptor, model.st_uid, -1)
+                os.fchown(descriptor, -1, model.st_gid)

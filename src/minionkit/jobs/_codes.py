@@ -19,7 +19,8 @@ _OF_FILES = """
 """
 _OF_THE_STORE = """
     wrong-source other-source shadowed nothing-removed disabled-by-source unused-setting
-    original-kept misplaced-job file-deleted sources-dropped jobs-dropped property-lost not-stored
+    original-kept misplaced-job file-deleted sources-dropped jobs-dropped pauses-dropped
+    property-lost not-stored
     damaged-store
 """
 _OF_SALT = """

@@ -20,6 +20,7 @@ _log = logging.getLogger("minionkit.store")
 # Salt loads every *.conf in the folder, so each companion's name ends in something else.
 _LOCK, _COPY, _TEMPORARY = ".lock", ".last-good", ".tmp"
 _COMPANION = r"\.(lock|tmp|last-good(\.tmp)?|(damaged|original|dropped)-[0-9a-f]{8})"
+_MOST_DROPPED = 20  # copies; a program that keeps rewriting the file must not fill the disk
 
 _ADVICE = {
     errno.ENOSPC: "Free some space and try again.",
@@ -134,11 +135,9 @@ class FileBackend(Backend):
             self._access, target = access, _files.resolve(self._path)
             # Listing a large folder is slow, so a new reader goes by the copy.
             if before or _files.is_more_open(os.stat(target + _COPY), model):
-                folder, name = os.path.split(target)
-                is_companion = re.compile(re.escape(name) + _COMPANION).fullmatch
-                for other in filter(is_companion, os.listdir(folder)):
+                for other in _beside(target, _COMPANION):
                     with suppress(FileNotFoundError, PermissionError):
-                        _files.restrict(os.path.join(folder, other), model)
+                        _files.restrict(other, model)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             pass  # there is nothing to restrict, or this is a reader and not the owner
         except OSError as error:
@@ -162,6 +161,12 @@ class FileBackend(Backend):
             if is_unchanged and (self._read(target) == data or self._last_good() == data):
                 _files.discard(kept)
             raise
+        if label == "dropped":
+            try:
+                older = set(_beside(target, r"\.dropped-[0-9a-f]{8}")) - {kept}
+                _files.discard(*sorted(older, key=os.path.getmtime)[: 1 - _MOST_DROPPED])
+            except OSError as error:
+                _log.warning("Cannot delete old copies beside %s: %s.", self, _cause(error))
 
     def _make_durable(self, data: bytes) -> None:
         if self._read(self._target() + _COPY) == data:
@@ -215,6 +220,13 @@ class FileBackend(Backend):
                 f"{self} holds the new schedule, but it could not be made durable: "
                 f"{_cause(error)}. Write it again once the fault is cleared."
             ) from error
+
+
+def _beside(path: str, ending: str) -> list[str]:
+    """The files named as `path` with an ending that matches the pattern."""
+    folder, name = os.path.split(path)
+    matches = re.compile(re.escape(name) + ending).fullmatch
+    return [os.path.join(folder, other) for other in filter(matches, os.listdir(folder))]
 
 
 def _cause(error: OSError) -> str:

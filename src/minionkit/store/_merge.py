@@ -104,7 +104,7 @@ class Draft:
         entries = self.document.entries(source)
         if source in (LOCAL, INTERNAL):
             self._set(source, _with_enabled(entries[name], on=True))
-        elif _is_disabled(entries[name]) or _is_disabled(entries.get(_ENABLED)):
+        elif is_disabled(entries[name]) or is_disabled(entries.get(_ENABLED)):
             message = f"the job stays off, because the source {quoted(source)} disables it"
             self._warn("disabled-by-source", name, message, "enable it there and sync again")
 
@@ -115,7 +115,7 @@ class Draft:
 
     def resume_all(self) -> None:
         """Switch the whole schedule on."""
-        if _is_disabled(self.document.schedule.get(_ENABLED)):
+        if is_disabled(self.document.schedule.get(_ENABLED)):
             self._delete(LOCAL, _ENABLED)
 
     def changes(self, revision: str) -> Changes:
@@ -182,7 +182,7 @@ class Draft:
         if name not in self.document.paused.get(source, ()):
             return False
         # Under `schedule:` the job's own `enabled` decides, since editors change only that.
-        return source not in (LOCAL, INTERNAL) or _is_disabled(self.document.schedule.get(name))
+        return source not in (LOCAL, INTERNAL) or is_disabled(self.document.schedule.get(name))
 
     def _set(self, source: str, line: Line) -> None:
         self._touched[source, line.key] = None
@@ -291,7 +291,8 @@ def _patched(target: object, patch: object) -> object:
     return result
 
 
-def _is_disabled(line: Line | None) -> bool:
+def is_disabled(line: Line | None) -> bool:
+    """Whether a job, or the setting `enabled`, is switched off in its own text."""
     if line is None:
         return False
     value = line.value
@@ -312,7 +313,7 @@ def _with_enabled(line: Line, *, on: bool) -> Line:
     if not on:
         return make_line(line.key, {**line.value, _ENABLED: False})
     return (
-        make_line(line.key, _patched(line.value, {_ENABLED: None})) if _is_disabled(line) else line
+        make_line(line.key, _patched(line.value, {_ENABLED: None})) if is_disabled(line) else line
     )
 
 

@@ -12,13 +12,14 @@ from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import DamagedStore, StoreError
 from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, read
 from minionkit.store._format.lines import key_text
+from minionkit.store._merge import is_disabled
 
 _MOST_NAMES = 10  # in one message
 
 
 @attrs.frozen
 class Loss:
-    """Jobs that the store once held, and that something other than the store removed."""
+    """Jobs or pauses that the store once held, and that something other than the store removed."""
 
     code: str
     message: str
@@ -179,6 +180,19 @@ def _dropped(copy: StoreDocument, parsed: Parsed) -> Iterator[Loss]:
         message = f"an editor or another program rewrote the schedule without {_listed(jobs)}"
         hint = "if that was not meant, write them again; they are still in the last good copy"
         yield Loss("jobs-dropped", message, hint)
+    if resumed := sorted(_resumed(copy, document), key=str):
+        message = f"an editor or another program undid the pause of {_listed(resumed)}"
+        yield Loss("pauses-dropped", message, "if that was not meant, pause again")
+
+
+def _resumed(copy: StoreDocument, document: StoreDocument) -> Iterator[str]:
+    """The jobs that lost their record under `paused`. Editing just `enabled` is a plain resume."""
+    for source, names in copy.paused.items():
+        before, after = copy.entries(source), document.entries(source)
+        for name in names.difference(document.paused.get(source, ())):
+            was_off = before is not copy.schedule or is_disabled(before.get(name))
+            if was_off and (name in after or name in SETTINGS) and not is_disabled(after.get(name)):
+                yield name
 
 
 def _listed(names: list[str]) -> str:

@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
@@ -68,6 +69,7 @@ class ScheduleStore(Writer[Changes]):
         self._revisions = RevisionCache(self._backend)
         self._builder = ScheduleBuilder(self._validator)
         self._last_read: tuple[object, StoredSchedule] | None = None
+        self._turns: dict[int, threading.RLock] = {}  # by process: a fork may inherit a held one
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._backend}>"
@@ -163,14 +165,28 @@ class ScheduleStore(Writer[Changes]):
         if dry_run:
             return plan.changes
         with self._backend._lock() if plan.must_save else nullcontext():
-            delays = self._retry_delays()
-            while (changes := self._save(plan) if plan.must_save else self._fence(plan)) is None:
-                next(delays)
-                plan = self._plan(edits, expected)
+            if (changes := self._apply(plan)) is None:
+                with self._turn_to_retry():
+                    delays = self._retry_delays()
+                    while changes is None:
+                        next(delays)
+                        changes = self._apply(plan := self._plan(edits, expected))
         if not plan.must_save:
             self._make_durable(plan.state)
         self._warn(changes.warnings)
         return changes
+
+    @contextmanager
+    def _turn_to_retry(self) -> Iterator[None]:
+        """Queue the threads that lost a race, or on a backend with no lock they keep colliding.
+
+        A thread that gets no turn in time goes on without one: compare-and-swap keeps that safe.
+        """
+        turn = self._turns.setdefault(os.getpid(), threading.RLock())
+        with ExitStack() as held:
+            if turn.acquire(timeout=min(self._timeout, threading.TIMEOUT_MAX)):
+                held.callback(turn.release)
+            yield
 
     def _plan(self, edits: Sequence[Edit], expected: str | None) -> _Plan:
         state = self._revisions.before_write()
@@ -184,8 +200,15 @@ class ScheduleStore(Writer[Changes]):
             edit(draft)
         return _Plan(state, draft, draft.changes(state.stored.revision))
 
-    def _save(self, plan: _Plan) -> Changes | None:
+    def _apply(self, plan: _Plan) -> Changes | None:
         """Commit a plan, or return None if another writer came first."""
+        if plan.must_save:
+            return self._save(plan)
+        stored = plan.state.stored
+        data = stored.data or plan.draft.document.encode()
+        return plan.changes if self._backend._fence(data, expected=stored.revision) else None
+
+    def _save(self, plan: _Plan) -> Changes | None:
         state, draft, changes = plan
         data = draft.document.encode()
         with ExitStack() as kept:
@@ -199,12 +222,6 @@ class ScheduleStore(Writer[Changes]):
             hint = "restore that by hand if it matters"
             notes += (problem("warning", "property-lost", message, hint),)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
-
-    def _fence(self, plan: _Plan) -> Changes | None:
-        """Commit a plan that changes nothing, or return None if another writer came first."""
-        stored = plan.state.stored
-        data = stored.data or plan.draft.document.encode()
-        return plan.changes if self._backend._fence(data, expected=stored.revision) else None
 
     def _make_durable(self, state: Revision) -> None:
         """A no-op write may be a retry of a write that crashed before fsync, so fsync now."""
@@ -222,7 +239,7 @@ class ScheduleStore(Writer[Changes]):
         if state.copy:
             where = kept.enter_context(backend._backing_up(state.copy, "dropped"))
             found = f"they are in {where}" if where else "this backend keeps no copy"
-            yield from state.warnings(f"write the jobs again if that was not meant; {found}")
+            yield from state.warnings(f"write them again if that was not meant; {found}")
 
     def _retry_delays(self) -> Iterator[None]:
         """Each step waits before another try. Raises Conflict when the time is up."""

@@ -98,6 +98,8 @@ def is_equal_job(old: Line, new: Line) -> bool:
     job, problems = check_job(old.key, old.value, functions=None, whens=None)
     if job is None or job_spelling(old.value, job) != old.value:  # Salt misreads the old one
         return False
+    if new.value.get("splay", 0) is None and "splay" not in old.value:
+        return False  # to Salt, a null switches off the schedule's splay
     other, other_problems = check_job(new.key, new.value, functions=None, whens=None)
     return job == other and len(problems) <= len(other_problems)
 
