@@ -88,4 +88,6 @@ def test_a_stored_job_whose_day_fields_never_meet_keeps_running_on_either(tmp_pa
     first = job.trigger.next_after(datetime(2027, 6, 1, tzinfo=UTC).timestamp(), UTC)
     runs = first, job.trigger.next_after(first, UTC)
     assert [datetime.fromtimestamp(each, UTC).day for each in runs] == [8, 20]
-    assert [each["severity"] for each in salt_problems({"job": job.to_spec()})] == ["error"]
+    (in_salt,) = salt_problems({"job": job.to_spec()})
+    assert in_salt["severity"] == "error"
+    assert "finds no date" in in_salt["message"]

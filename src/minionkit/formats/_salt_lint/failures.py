@@ -12,7 +12,7 @@ from typing import Any
 
 from minionkit._messages import quoted
 from minionkit.formats._host import Host
-from minionkit.formats._salt_lint.libraries import TODAYS, cron_runs, parse_time, strptime
+from minionkit.formats._salt_lint.libraries import TODAYS, cron_runs, is_cron, parse_time, strptime
 from minionkit.formats._section import fails
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import FUNCTION_KEYS, SALT_TIME_FORMAT, UNITS, check_call
@@ -169,9 +169,12 @@ def _cron(expression: Any) -> Iterator[Problem]:
         message = f"'H' in cron is minionkit's own: Salt {NEVER}"
         yield fails("salt-extension", "cron", message, "write a number, and add a 'splay'")
     elif not (isinstance(expression, str) and cron_runs(expression, 1)):
-        message = f"Salt finds no time in cron {quoted(expression)}, and {NEVER}"
-        hint = "write numbers, or names of three letters; beside # or W, both day fields must match"
-        yield fails("salt-cron", "cron", message, hint)
+        cause, hint = "cannot read", "write numbers, or names of three letters"
+        if is_cron(expression):
+            cause, hint = "finds no date for", "restrict only one of the two day fields"
+        yield fails(
+            "salt-cron", "cron", f"Salt {cause} cron {quoted(expression)}, and {NEVER}", hint
+        )
 
 
 def _time(key: str, value: object, if_unreadable: str) -> Iterator[Problem]:

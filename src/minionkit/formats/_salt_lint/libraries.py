@@ -42,6 +42,11 @@ def strptime(text: Any, layout: Any) -> datetime | None:
         return None
 
 
+def is_cron(value: object) -> bool:
+    """Tell whether croniter can read an expression, whether or not any date matches it."""
+    return isinstance(value, str) and len(value) <= _MAX_TEXT and croniter.is_valid(value)
+
+
 @lru_cache(maxsize=1024)
 def cron_runs(expression: str, count: int) -> tuple[float, ...]:
     """Return croniter's first runs after SAMPLE_START, in UTC, or none if it fails."""

@@ -97,7 +97,7 @@ def _cron(cron: Cron, expression: str) -> tuple[Problem, ...]:
     if cron_runs(expression, len(ours)) == ours and not _old_croniter_differs(fields):
         return ()
     if len(fields) > 4 and "*" not in (fields[2], fields[4]) and "?" not in (fields[2], fields[4]):
-        message = "with both day fields restricted in this way, Salt runs the job on other days"
+        message = "with both day fields restricted in this way, Salt may run it on other days"
         return (differs("salt-cron", "cron", message, "restrict only one of the two day fields"),)
     message = f"Salt's croniter may read cron {quoted(expression)} as other times than cron does"
     return (differs("salt-cron", "cron", message, "list the values, with no range or step"),)
