@@ -43,7 +43,8 @@ def isolated_run(contender):
 
 
 def fleet(contender):
-    flags = ["--no-journal"] * (contender == BASELINE)
+    # A whole minute, since that is how often each device writes its frequent jobs.
+    flags = ["--steady", "60", *["--no-journal"] * (contender == BASELINE)]
     command = [sys.executable, ROOT / "examples" / "proxy_fleet.py", *flags]
     table = dict(re.findall(r"^(\w+) +(\d+)", subprocess.check_output(command, text=True), re.M))
     return {

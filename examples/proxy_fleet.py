@@ -147,8 +147,8 @@ class Device:
 class Drill:
     """Starts the fleet, kills a master, brings it back, and says what happened."""
 
-    def __init__(self, size: int, heartbeat: float, journal: bool) -> None:
-        self.journal = journal
+    def __init__(self, size: int, heartbeat: float, journal: bool, steady: float) -> None:
+        self.journal, self.steady = journal, max(steady, 2 * heartbeat)
         self.size, self.heartbeat, self.period = size, heartbeat, 2 * heartbeat
         self.view = MergedPresence()
         self.masters = [MasterProcess(name, heartbeat, self.merge) for name in ("east", "west")]
@@ -204,7 +204,9 @@ class Drill:
 
     async def kill_and_restart(self, master: MasterProcess) -> dict[str, tuple[str, str]]:
         cpu, first = time.process_time(), time.monotonic()
-        await self.until("the fleet is steady", lambda: time.monotonic() > first + self.period)
+        while time.monotonic() < first + self.steady:
+            await self.pause(0.05)
+        self.say("the fleet is steady")
         load = (time.process_time() - cpu) / (time.monotonic() - first)
         self.say(f"killing {master.name}")
         killed = time.monotonic()
@@ -227,7 +229,7 @@ class Drill:
             ),
             "CPU": (
                 f"{load:.0%}",
-                f"of one core, this process, in the {self.period:g} s before the kill",
+                f"of one core, this process, in the {self.steady:g} s before the kill",
             ),
         }
 
@@ -334,7 +336,7 @@ def allow_open_files(needed: int) -> None:
             )
 
 
-async def main(size: int, heartbeat: float, journal: bool) -> int | str:
+async def main(drill: Drill) -> int | str:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
 
@@ -348,7 +350,7 @@ async def main(size: int, heartbeat: float, journal: bool) -> int | str:
         signal.signal(number, interrupt)
     try:
         with tempfile.TemporaryDirectory(prefix="proxy-fleet-") as folder:
-            return 0 if await Drill(size, heartbeat, journal).run(Path(folder)) else 1
+            return 0 if await drill.run(Path(folder)) else 1
     except asyncio.CancelledError:
         return "Interrupted."
     except (TimeoutError, ChildProcessError) as error:
@@ -362,6 +364,9 @@ if __name__ == "__main__":
         "--heartbeat", type=float, default=2.5, metavar="S", help="default: 2.5; jobs run every two"
     )
     parser.add_argument("--no-journal", action="store_true", help="give the devices no state file")
+    parser.add_argument(
+        "--steady", type=float, default=0, metavar="S", help="measure the CPU for this long"
+    )
     options = parser.parse_args()
     if options.devices < 2 or not 0.1 <= options.heartbeat <= 3600:
         parser.error("--devices must be 2 or more, and --heartbeat from 0.1 to 3600")
@@ -369,4 +374,5 @@ if __name__ == "__main__":
     gc.set_threshold(20_000)  # or the collector keeps walking a thousand devices' live objects
     logging.basicConfig(stream=sys.stdout, format="        log: %(message)s")
     logging.getLogger("minionkit.masters").setLevel(logging.ERROR)  # or a line for each lost link
-    sys.exit(asyncio.run(main(options.devices, options.heartbeat, not options.no_journal)))
+    drill = Drill(options.devices, options.heartbeat, not options.no_journal, options.steady)
+    sys.exit(asyncio.run(main(drill)))

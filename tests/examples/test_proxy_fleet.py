@@ -137,7 +137,7 @@ def test_a_hard_limit_that_is_too_low_is_explained(tmp_path):
     prelude = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
     status, output, errors = finish(start(tmp_path, prelude=prelude))
     assert (status, output) == (1, "")
-    assert errors.startswith("This needs 2100 open files, two a device, and the hard limit is 256.")
+    assert errors.startswith("This needs 2300 open files, two a device, and the hard limit is 256.")
 
 
 @pytest.mark.parametrize("arguments", [("--devices", "1"), ("--heartbeat", "nan")])

@@ -1,8 +1,10 @@
 """A signal handler that raises, or calls the scheduler, at each point inside each call."""
 
+import gc
 import itertools
 import shutil
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,15 @@ from tests.scheduler.rig import HOUR, MINUTE, Rig, schedule
 FOLDER = str(Path(package.__file__).parent)
 JOBS = {"plain": {"hours": 1}, "flaky": {"when": "9am", "retries": 1, "splay": 0}}
 BEFORE, AFTER = schedule(**JOBS), schedule(**JOBS, splay=5, new={"when": "9:30"})
+
+
+@pytest.fixture(autouse=True)
+def collect_leaks():
+    """An exception just as a file is opened leaves it for the garbage collector, which warns."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)
+        yield
+        gc.collect()
 
 
 def at_step(number, handler, call):

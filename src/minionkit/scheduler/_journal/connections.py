@@ -21,6 +21,11 @@ class Slot:
         self.owner: str | None = None  # the token of the journal whose database is open
         self.connection: sqlite3.Connection | None = None
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether so many journals share this slot that none can expect to keep it."""
+        return len(self.users) > 8
+
     def close(self) -> None:
         connection, self.connection, self.owner = self.connection, None, None
         if connection:

@@ -161,7 +161,9 @@ class Journal:
             return  # another thread's commit held these changes too
         # Reopening costs several fsyncs, so from now on routine changes are written together.
         was_evicted = self._was_open and self._slot.owner not in (self._token, None)
-        self._is_batching = (self._is_batching or was_evicted) and not is_final
+        self._is_batching = (
+            self._is_batching or was_evicted or self._slot.is_crowded
+        ) and not is_final
         try:
             if "not ours" in self._problems:
                 in_transaction(self._take)
