@@ -154,7 +154,7 @@ def test_the_size_limit_is_etcds_and_is_applied_before_sending(kit, connect, rel
     with pytest.raises(StoreError, match=r"room for 1,571,840.*Nothing was changed"):
         backend.save(b"#" * 1_571_840, expected="0")
     assert relay.answers == []
-    largest = b"#" * (1_571_840 - 10 * len(f"/minionkit/v1/{name}/"))
+    largest = b"#" * (1_571_840 - 6 * len(f"/minionkit/v1/{name}/"))
     revision = backend.save(b"", expected="0")
     assert backend.save(largest, expected=revision)
     assert kit.EtcdBackend(connect(relay.url), name).load().data == largest

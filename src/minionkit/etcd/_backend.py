@@ -60,7 +60,8 @@ class EtcdBackend(Backend):
         if not _REVISION.fullmatch(expected):
             return None
         with self._writing():
-            size = len(data) + 10 * len(self._folder)  # the request names ten keys
+            # Four more keys fit the request's reserve, or else the server refuses it whole.
+            size = len(data) + 6 * len(self._folder)
             self._etcd._check_size("it", size, "split the jobs over several namespaces")
             revision = self._swap(data, expected)
         if revision:
