@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from minionkit import _files
 from minionkit.formats._internal import MAX_BYTES
 from minionkit.store import DamagedStore, ScheduleStore
 from tests.store.helpers import codes, job, periods, posix_only
@@ -230,3 +231,19 @@ def test_a_chmod_that_is_undone_does_not_lock_the_group_out(store, path):
         path.chmod(mode)
         store.put("a", job(mode))
         assert stat.S_IMODE(os.stat(f"{path}.lock").st_mode) == mode
+
+
+def test_a_job_that_was_read_in_mid_write_survives_the_loss_of_its_folder(tmp_path, monkeypatch):
+    def replace(source, target):
+        real(source, target)
+        reader.read()
+
+    path = tmp_path / "folder" / "s.conf"
+    reader, writer, real = ScheduleStore(path), ScheduleStore(path), _files.rename
+    writer.put("a", job())
+    with monkeypatch.context() as patch:
+        patch.setattr(_files, "rename", lambda source, target, timeout: replace(source, target))
+        writer.put("b", job())
+    shutil.rmtree(path.parent)
+    assert reader.recover()
+    assert set(periods(reader)) == {"a", "b"}

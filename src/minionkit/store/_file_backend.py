@@ -120,7 +120,9 @@ class FileBackend(Backend):
         return copy
 
     def _is_being_saved(self, data: bytes) -> bool:
-        return self._read(self._target() + _COPY + _TEMPORARY) == data
+        if is_staged := self._read(self._target() + _COPY + _TEMPORARY) == data:
+            self._copy = data
+        return is_staged
 
     def _lost_properties(self) -> Collection[str]:
         return self._lost
