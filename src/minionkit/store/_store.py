@@ -171,8 +171,9 @@ class ScheduleStore(Writer[Changes]):
                     while changes is None:
                         next(delays)
                         changes = self._apply(plan := self._plan(edits, expected))
-        if not plan.must_save:
-            self._make_durable(plan.state)
+        if not plan.must_save and (data := plan.state.stored.data) and plan.state.is_canonical:
+            # A no-op write may be a retry of a write that crashed before fsync, so fsync now.
+            self._backend._make_durable(data)
         self._warn(changes.warnings)
         return changes
 
@@ -222,11 +223,6 @@ class ScheduleStore(Writer[Changes]):
             hint = "restore that by hand if it matters"
             notes += (problem("warning", "property-lost", message, hint),)
         return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
-
-    def _make_durable(self, state: Revision) -> None:
-        """A no-op write may be a retry of a write that crashed before fsync, so fsync now."""
-        if state.stored.data and state.is_canonical:
-            self._backend._make_durable(state.stored.data)
 
     def _back_up(self, state: Revision, kept: ExitStack) -> Iterator[Problem]:
         """Back up whatever overwriting `state` would lose, and yield a warning for each backup."""
