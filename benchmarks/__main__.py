@@ -7,6 +7,7 @@ import time
 
 from benchmarks import (
     chart,
+    claims,
     deployed,
     faults,
     imports,
@@ -25,6 +26,7 @@ GROUPS = {
     "journal": ("With every run recorded on disk", journal.JOURNAL),
     "runner": ("Real runners, in memory", runners.RUNNER),
     "deployed": ("As deployed", deployed.DEPLOYED),
+    "claims": ("Claims on etcd", claims.CLAIMS),
     "idle": ("Idle, with 10,000 jobs", scheduling.IDLE),
     "fire": ("Fire and finish, per job, with 10,000 jobs", scheduling.FIRE),
     "write": ("Durable writes", storage.WRITE),
