@@ -46,5 +46,6 @@ def _run_of_child(child: ModuleType) -> Run:
     import pickle
 
     run = _RunInChild.__new__(_RunInChild)
-    vars(run).update(pickle.loads(child.request["run"]))
+    for name, value in pickle.loads(child.request["run"]).items():
+        setattr(run, name, value)
     return run

@@ -167,7 +167,7 @@ class Engine:
         """Run numbers go up across restarts, whatever the clock says, and differ between agents."""
         saved = (job for job in self.jobs.absent.values() if isinstance(job, SavedJob))
         latest = max((row.number for job in saved for row in job.rows), default=0)
-        return max(latest, time.time_ns()) + random.SystemRandom().randrange(2**12, 2**20)
+        return max(latest, time.time_ns() // 10) + random.SystemRandom().randrange(2**12, 2**20)
 
     # The schedule
 

@@ -97,15 +97,12 @@ class Run:
     """
 
     # Not a frozen attrs class: building one would take a fifth of the time that a launch costs.
-    job: Job
-    cause: Cause
-    agent_id = ""
+    # What every run sets is in slots, which are faster. The rest has its default on the class.
+    __slots__ = (
+        *("job", "agent_id", "cause", "_slot", "_due", "_at", "_zone"),
+        *("_number", "_state", "_started", "__dict__"),
+    )
     attempt = 1
-    # Inside the scheduler a skip is a Run too, so that each slot has one kind of record.
-    _number = 0  # grows with each run that the agent records
-    _state: State = "waiting"
-    _due: float  # when it should have started; max_late counts from here
-    _started: float | None = None
     _ended: float | None = None
     _reason: "SkipReason | str | None" = None
     _until: float | None = None  # the end of a skipped stretch
@@ -121,9 +118,15 @@ class Run:
     ) -> None:
         self.job = job
         self.cause = cause
-        self._slot = self._due = slot
+        self.agent_id = ""
+        self._slot = slot
+        self._due = slot  # when it should have started; max_late counts from here
         self._at = at
         self._zone = zone
+        self._number = 0  # grows with each run that the agent records
+        # Inside the scheduler a skip is a Run too, so that each slot has one kind of record.
+        self._state: State = "waiting"
+        self._started: float | None = None
 
     @property
     def id(self) -> str:

@@ -30,16 +30,15 @@ class Plan(NamedTuple):
     job: Job
     rules: Rules
     enabled: bool
-    aligned: bool
 
     def timeline(self, progress: Progress) -> Timeline:
         progress = progress._replace(enabled=self.enabled)
-        return Timeline(self.job, self.rules, progress, aligned=self.aligned)
+        return Timeline(self.job, self.rules, progress)
 
 
 def build(plan: Plan, past: Past | None, now: float) -> tuple[Timeline, list[Run]]:
     """The job's timeline from `now` on, and the skips for the slots that it gives up."""
-    trigger = trigger_key(plan.job.trigger, aligned=plan.aligned)
+    trigger = trigger_key(plan.job.trigger, aligned=plan.rules.aligned)
     if past and past.progress.trigger == trigger and _can_continue(plan, past, now):
         return _continue(plan, past, now)
     timeline = _begin(plan, trigger, past, now)
@@ -63,7 +62,7 @@ def _can_continue(plan: Plan, past: Past, now: float) -> bool:
     if not progress.enabled and progress.latest_done == -NEVER:
         return not plan.enabled  # it has never been enabled, and gets its start-up run then
     # A clock that is behind the saved time says nothing about how much time has passed.
-    floats = isinstance(plan.job.trigger, Every) and not plan.aligned
+    floats = isinstance(plan.job.trigger, Every) and not plan.rules.aligned
     return not (floats and past.until > now + LONG_DELAY)
 
 
@@ -92,13 +91,13 @@ def _begin(plan: Plan, trigger: str, past: Past | None, now: float) -> Timeline:
 
 def _start_interval(plan: Plan, period: float, progress: Progress, now: float) -> Progress:
     # Replicas share the start-up run: it is the occurrence that is under way.
-    first, origin = (now // period * period, 0.0) if plan.aligned else (now, now)
+    first, origin = (now // period * period, 0.0) if plan.rules.aligned else (now, now)
     progress = progress._replace(
         began=first, origin=origin, slot=first, start_up=first, done=-NEVER
     )
     if plan.job.run_on_start is not False:
         return progress
-    if plan.aligned and plan.rules.splay:
+    if plan.rules.aligned and plan.rules.splay:
         splayed = progress._replace(start_up=-NEVER)
         if plan.timeline(splayed).regular.at > now:
             return splayed

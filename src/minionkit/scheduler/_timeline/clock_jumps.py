@@ -27,7 +27,7 @@ def follow_step(
     elif has_returned and seen is not None:
         progress = _come_back(old, progress, seen, step)
     progress = progress._replace(extras=_moved_extras(progress.extras, step, now))
-    timeline = Timeline(old.job, old.rules, progress, aligned=not old.floats)
+    timeline = Timeline(old.job, old.rules, progress)
     if waits_for_range:  # for a time on the calendar, which has not moved
         timeline.recheck_range(now)
     lost = [

@@ -46,7 +46,7 @@ def next_run(timeline: Timeline, now: float) -> Run | str:
         return SkipReason.DRY_RUN.text
     # Without stand-ins, a whole window is passed over in one step.
     rules = attrs.evolve(timeline.rules, skip_function=None)
-    copy = Timeline(timeline.job, rules, timeline.progress(), aligned=not timeline.floats)
+    copy = Timeline(timeline.job, rules, timeline.progress())
     last = None
     for run in itertools.islice(upcoming([copy], now, NEVER), _SEARCH):
         if run._state != "skipped":
