@@ -68,14 +68,24 @@ def stubborn(port, then):
 
 
 def tidy(port):
+    import socket
+
     from minionkit.scheduler import current_run
 
     run = current_run()
-    with hold(port) as connection:
+    with socket.create_connection(("127.0.0.1", port)) as connection:
         try:
-            time.sleep(60)
+            connection.sendall(b"!")
+            for _ in range(600):  # a signal that comes just before a sleep does not end it
+                time.sleep(0.1)
         finally:
             connection.sendall(run.stop_reason.encode())
+
+
+def leak():
+    kept = None
+    while True:
+        kept = (kept,)
 
 
 def niceness():

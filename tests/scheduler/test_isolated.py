@@ -88,6 +88,7 @@ def test_an_exception_comes_back_with_its_place(bench, caplog):
         ("import sys; sys.exit()", "exited with status 0"),
         ("import sys; sys.exit('hunter2')", "exited with status 1"),
         ("import faulthandler as f; f._sigsegv()", "status 3" if WINDOWS else "killed by SIGSEGV"),
+        ("import signal; signal.raise_signal(15)", "status 3" if WINDOWS else "ended by SIGTERM"),
     ],
 )
 def test_a_death_is_an_error_that_says_how(source, words):
@@ -111,6 +112,8 @@ def test_memory_and_priority_can_be_limited():
     assert limited("len(bytearray(2**20))") == 2**20
     with pytest.raises(MemoryError):
         limited("len(bytearray(2**28))")
+    with pytest.raises(MemoryError):  # though not a byte is left in which to say so
+        isolated(jobs.leak, max_memory=16 * 2**20)()
     assert isolated(jobs.niceness, low_priority=True)() == min(os.nice(0) + 10, 19)
 
 
@@ -205,9 +208,22 @@ def run_script(folder, body):
     return done.stdout + done.stderr
 
 
-def test_a_function_in_a_guarded_script_works(tmp_path):
-    body = "if __name__ == '__main__': print(type(scan()) is Report)"
-    assert run_script(tmp_path, body) == "True\n"
+def test_a_script_may_hold_the_function_but_not_under_its_guard(tmp_path):
+    body = """
+import functools, runpy
+def listed(function): return functools.wraps(function)(lambda: [function()])
+@listed
+@isolated
+def scan_all(): return Report()
+if __name__ == '__main__':
+    print([type(report) for report in scan_all()] == [Report])
+    runpy.run_path(__file__, run_name='__mp_main__')  # as multiprocessing would
+    def hidden(): pass
+    isolated(hidden)
+"""
+    lines = run_script(tmp_path, body).splitlines()
+    assert lines[0] == "True"
+    assert "cannot import 'hidden'; define it above" in lines[-1]
 
 
 @pytest.mark.parametrize(

@@ -97,11 +97,7 @@ def _call() -> bytes:
             _import_script(*request["script"])
         function, args, kwargs = _load_call(request["call"])
         is_importing = False
-        result = getattr(function, "_isolated_function", function)(*args, **kwargs)
-        if hasattr(result, "__await__"):
-            import asyncio
-
-            result = asyncio.run(_await(result))
+        result = _call_within_limit(getattr(function, "_isolated_function", function), args, kwargs)
     except SystemExit:
         raise
     except BaseException as error:
@@ -110,6 +106,33 @@ def _call() -> bytes:
         return MARSHALLED + marshal.dumps(result) if is_plain(result) else _pickle("result", result)
     except Exception as error:
         return _describe("bad result", error)
+
+
+def _call_within_limit(function: "Any", args: "Any", kwargs: "Any") -> object:
+    lift_limit = _limit_memory(request["max_memory"])
+    try:
+        result = function(*args, **kwargs)
+        if hasattr(result, "__await__"):
+            import asyncio
+
+            return asyncio.run(_await(result))
+        return result
+    finally:
+        lift_limit()  # or there might be no memory in which to report a MemoryError
+
+
+def _limit_memory(limit: int | None) -> "Callable[[], object]":
+    """Returns a function that lifts the limit. On Windows, the job object has the limit."""
+    if sys.platform == "win32" or not limit:
+        return lambda: None
+    import resource
+
+    # Linux counts all private writable memory as data. Address space would also count what
+    # threads and runtimes merely reserve.
+    kind = resource.RLIMIT_DATA if sys.platform == "linux" else resource.RLIMIT_AS
+    soft, hard = inherited = resource.getrlimit(kind)
+    resource.setrlimit(kind, (limit if soft == resource.RLIM_INFINITY else min(limit, soft), hard))
+    return lambda: resource.setrlimit(kind, inherited)
 
 
 def _load_call(call: "bytes | tuple[Any, ...]") -> "Any":
@@ -196,8 +219,6 @@ else:
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if request["low_priority"]:
             os.nice(10)
-        if request["max_memory"]:
-            _limit_memory(request["max_memory"])
         signal.signal(signal.SIGTERM, on_sigterm)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
@@ -208,15 +229,6 @@ else:
 
         prctl = ctypes.CDLL(None).prctl
         return lambda option, value: prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
-
-    def _limit_memory(limit: int) -> None:
-        import resource
-
-        # Linux counts all private writable memory as data. Address space would also count what
-        # threads and runtimes merely reserve.
-        kind = resource.RLIMIT_DATA if sys.platform == "linux" else resource.RLIMIT_AS
-        inherited = [each for each in resource.getrlimit(kind) if each != resource.RLIM_INFINITY]
-        resource.setrlimit(kind, (min([limit, *inherited]),) * 2)
 
     class _Supervisor:
         """Ends the tree when the worker has exited, the agent asks, or the agent has died."""

@@ -1,6 +1,8 @@
 """How a function, its arguments and its run reach the child, and how the reply comes back."""
 
+import ast
 import functools
+import inspect
 import io
 import marshal
 import pickle
@@ -20,19 +22,20 @@ from minionkit.scheduler._records import Run
 Script = tuple[CodeType, str | None]  # the code of `__main__`, and its package
 
 _SCRIPT_NAMES = {"__main__", child.MAIN}
+_GUARD = "__name__ == '__main__'"
 _WINDOWS_ACCESS_VIOLATION = 0xC0000005
 
 
 class _Pickler(pickle.Pickler):
-    """Notes the modules that the child will have to import."""
+    """Notes the module and name of each function and class that the child will have to find."""
 
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
-        self.modules: set[str] = set()
+        self.names: set[tuple[str, str]] = set()
 
     def reducer_override(self, thing: object) -> Any:
         if isinstance(thing, type | FunctionType):
-            self.modules.add(thing.__module__)
+            self.names.add((thing.__module__, thing.__qualname__))
         return NotImplemented
 
 
@@ -46,7 +49,7 @@ def pack_call(function: object, args: object, kwargs: object) -> tuple[object, S
     """Prepare a call for the child. The agent's script goes with it if the call refers to that."""
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     if named_by(function) is function and child.is_plain(args) and child.is_plain(kwargs):
-        return (module, name, args, kwargs), script_for({module})
+        return (module, name, args, kwargs), script_for({(module, name)})
     pickler = _Pickler(stream := io.BytesIO())
     try:
         pickler.dump((function, args, kwargs))
@@ -56,14 +59,23 @@ def pack_call(function: object, args: object, kwargs: object) -> tuple[object, S
             "define it at the top level of a module, not as a lambda or inside another function, "
             "and bind only what pickle can carry"
         ) from error
-    return stream.getvalue(), script_for(pickler.modules)
+    return stream.getvalue(), script_for(pickler.names)
 
 
-def script_for(modules: set[str]) -> Script | None:
-    """Check that the child can import `modules`, and return the script if it is among them."""
-    for module in modules - _SCRIPT_NAMES:
-        _check_importable(module.partition(".")[0])
-    return _read_script() if modules & _SCRIPT_NAMES else None
+def script_for(names: set[tuple[str, str]]) -> Script | None:
+    """Check that the child can import `names`, and return the script if any is in it."""
+    script = None
+    for module, name in names:
+        if module not in _SCRIPT_NAMES:
+            _check_importable(module.partition(".")[0])
+            continue
+        script, guarded = _read_script(module)
+        if name.partition(".")[0] in guarded:
+            raise UsageError(
+                f"a new process cannot import {quoted(name)}; define it above "
+                """`if __name__ == "__main__":`"""
+            )
+    return script
 
 
 @functools.cache
@@ -73,26 +85,32 @@ def _check_importable(name: str) -> None:
 
 
 @functools.cache
-def _read_script() -> Script:
+def _read_script(module: str) -> tuple[Script, set[str]]:
+    """The agent's script, and the names that importing it would leave undefined."""
     if running := sys.modules.get(child.MODULE):  # an isolated job that isolates in its turn
-        script: Script = running.request["script"]
-        return script
-    main = sys.modules["__main__"]
+        return running.request["script"], set()
+    main = sys.modules[module]
     try:
-        name = main.__spec__.name if main.__spec__ else "__main__"
-        loader: Any = main.__loader__
-        code = compile(loader.get_source(name), main.__file__ or "", "exec", dont_inherit=True)
-    except (AttributeError, ImportError, TypeError) as error:
+        tree = ast.parse(inspect.getsource(main))
+    except (OSError, TypeError) as error:
         raise UsageError(
             "a new process cannot import a function that has no source file; put it in a module"
         ) from error
+    code = compile(tree, main.__file__ or "", "exec", dont_inherit=True)
     if "__name__" not in code.co_names or "__main__" not in code.co_consts:
         raise UsageError(
             "a new process would have to import this script, and so run all of it again; put "
             """what starts the agent under `if __name__ == "__main__":`, or move the function """
             "to a module of its own"
         )
-    return code, main.__package__
+    guards = (node for node in tree.body if isinstance(node, ast.If))
+    guarded = [node for guard in guards if ast.unparse(guard.test) == _GUARD for node in guard.body]
+    return (code, main.__package__), _defined_by(guarded) - _defined_by(tree.body)
+
+
+def _defined_by(statements: list[ast.stmt]) -> set[str]:
+    kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+    return {node.name for node in statements if isinstance(node, kinds)}
 
 
 class _RunPickler(pickle.Pickler):
@@ -157,6 +175,8 @@ def _describe_exit(exit_code: int) -> str:
     if exit_code < 0:
         names = {number.value: number.name for number in signal.Signals}
         return f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
+    if exit_code == 128 + signal.SIGTERM:  # the child turns that signal into an exit
+        return f"was ended by SIGTERM, or exited with status {exit_code}"
     if exit_code == _WINDOWS_ACCESS_VIOLATION:
         return "crashed with an access violation"
     return f"exited with status {hex(exit_code) if exit_code > 0xFFFF else exit_code}"

@@ -51,15 +51,16 @@ def isolated(
     }
     is_top_level = isinstance(function, FunctionType) and function.__qualname__.isidentifier()
     if is_top_level and pickling.named_by(function) is None:  # a decorator: it has no name yet
-        pickling.script_for({function.__module__})
+        pickling.script_for({(function.__module__, function.__qualname__)})
     else:
         pickling.pack_call(function, (), {})
 
     @functools.wraps(function, updated=())
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         refuse_during_child_import()
-        # As a decorator, the wrapper takes the function's name, which is all that is sent.
-        target = call if pickling.named_by(function) is call else function
+        # Only a name is sent. With a decorator it is that of this wrapper, or of one around it.
+        named = pickling.named_by(function)
+        target = named if getattr(named, "_isolated_function", None) is function else function
         packed, script = pickling.pack_call(target, args, kwargs)
         run = current_run()
         request = {"call": packed, "script": script, "run": run and pickling.pack_run(run)}
