@@ -142,6 +142,16 @@ except OutboxError:
     assert python(script, path).communicate()[0] == "True True 0\n"
 
 
+def test_puts_reserve_the_disk_space_that_an_ack_needs(path):
+    outbox = Outbox(path)
+    ids = [outbox.put("x" * 3000) for _ in range(20)]
+    journal = path.with_name(f"{path.name}-journal")
+    reserved = journal.stat().st_size
+    assert reserved >= min(path.stat().st_size, 96 * 1024)
+    assert all(map(outbox.ack, ids))
+    assert journal.stat().st_size == reserved
+
+
 @posix_only
 def test_its_files_are_private_and_none_stays_open(path):
     before = os.listdir("/dev/fd")

@@ -17,6 +17,8 @@ _APPLICATION_ID = 0x6D6B6F62  # "mkob"
 _VERSION = 1
 _LOCK_TIMEOUT = 30.0
 _PRIVATE = 0o600
+_PAGE = 4096
+_ACK_JOURNAL = 24 * _PAGE  # an ack may rebalance each level of the table and of its index
 
 _SCHEMA = f"""
 BEGIN;
@@ -37,7 +39,6 @@ END;
 COMMIT;
 """
 
-# The rollback journal keeps its disk blocks (PERSIST), so that an ack can work on a full disk.
 _SETTINGS = """
 PRAGMA journal_mode = PERSIST;
 PRAGMA synchronous = FULL;
@@ -62,6 +63,7 @@ def transaction(path: str) -> Iterator[sqlite3.Connection]:
                 database.execute("BEGIN")
                 yield database
                 database.execute("COMMIT")
+                _reserve_journal(path)
     except (OSError, sqlite3.OperationalError) as error:
         advice = "check the path, its permissions and the disk's free space"
         raise OutboxError(f"cannot use {name}: {printable(str(error))}; {advice}") from error
@@ -70,6 +72,14 @@ def transaction(path: str) -> Iterator[sqlite3.Connection]:
             f"{name} is damaged, or is another kind of file ({printable(str(error))}); "
             "move it away to start an empty one"
         ) from error
+
+
+def _reserve_journal(path: str) -> None:
+    """Pad the rollback journal, which PERSIST keeps, so that an ack works on a full disk."""
+    # The transaction has committed, so a lack of room for this must not fail it.
+    with suppress(OSError), open(f"{path}-journal", "r+b") as journal:
+        wanted = min(os.path.getsize(path) + _PAGE, _ACK_JOURNAL)
+        journal.write(bytes(max(wanted - journal.seek(0, os.SEEK_END), 0)))
 
 
 def _prepare(database: sqlite3.Connection, path: str, name: str) -> None:
