@@ -4,28 +4,22 @@ import asyncio
 import contextvars
 import functools
 import inspect
-import weakref
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from types import FunctionType
-from typing import Any, TypeGuard
+from typing import Any
 
 from minionkit.errors import UsageError
-from minionkit.scheduler._calls import Answer, attempt, check_hook, exit_if_forked, is_from_signal
+from minionkit.scheduler._async_hooks import AsyncHooks, attempt_async, is_async
+from minionkit.scheduler._calls import Answer, attempt, is_from_signal
 from minionkit.scheduler._current import current
 from minionkit.scheduler._engine import RunnerPort
-from minionkit.scheduler._pool import Pool
+from minionkit.scheduler._loop_threads import LoopThreads
+from minionkit.scheduler._pool import Call, Pool
 from minionkit.scheduler._records import Outcome, Run
-from minionkit.scheduler._runner_core import HOOK_BACKLOG, Dispatcher
+from minionkit.scheduler._runner_core import Dispatcher
 from minionkit.scheduler._runner_options import Functions, Options, check_options
 from minionkit.scheduler._scheduler import Scheduler
 
 _LINGER = 0.05  # seconds that a job's thread waits for the next of a burst
-_SAVING_THREADS = 4
-
-# The runners on one loop share these, or a proxy's 1,000 devices would start 1,000 threads at
-# once. The loop's own executor will not do, since users' code can fill it.
-_savers: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, Pool]" = weakref.WeakKeyDictionary()
 
 
 class AsyncRunner:
@@ -106,19 +100,26 @@ class _Service:
         self._options, self._engine = options, options.engine
         self._loop = loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # or a run would inherit its waker's
-        self._threads = Pool(self._engine.clock, "minionkit-job", linger=_LINGER)
-        if loop not in _savers:
-            _savers[loop] = Pool(self._engine.clock, "minionkit-save", limit=_SAVING_THREADS)
+        self._shared = LoopThreads.of(loop, self._engine.clock)
+        self._hooks = AsyncHooks(self._engine, self._shared, self._wake_if_stopping)
         self._timer: asyncio.TimerHandle | None = None
         self._is_woken = self._is_closing = False
-        self._stopped = asyncio.Event()
         self._unsaved: list[Run] = []  # started, but not on disk yet
         self._saving: list[Run] | None = None
         self._work: dict[Run, asyncio.Task[None]] = {}
-        self._in_thread: set[Run] = set()
-        self._hooks: dict[asyncio.Task[Any], None] = {}  # oldest first
-        self._hooks_dropped = 0
-        self._stoppers: set[asyncio.Task[Any] | None] = set()
+        self._in_thread: dict[Run, asyncio.Future[Answer]] = {}
+        self._answers: list[tuple[Run, Answer]] = []  # from threads, on their way to the loop
+        self._stoppers: list[asyncio.Task[Any] | None] = []
+
+    # These two are made when needed, since a proxy may have 1,000 idle runners.
+
+    @functools.cached_property
+    def _threads(self) -> Pool:
+        return Pool(self._engine.clock, "minionkit-job", linger=_LINGER)
+
+    @functools.cached_property
+    def _stopped(self) -> asyncio.Event:
+        return asyncio.Event()
 
     def start(self) -> None:
         self.dispatcher.attach(RunnerPort(self._wake, self._post_skip, saves_itself=True))
@@ -129,7 +130,7 @@ class _Service:
         self._call_soon(self._tick)  # even if woken: Ctrl-C inside the loop can lose a callback
         if (task := asyncio.current_task()) in self._work.values():
             return  # a job would wait for itself
-        self._stoppers.add(task)  # and so would a hook
+        self._stoppers.append(task)  # and so would a hook
         try:
             await self._stopped.wait()
         except asyncio.CancelledError:
@@ -156,11 +157,16 @@ class _Service:
                 self._is_woken = False
                 raise
 
+    def _wake_if_stopping(self) -> None:
+        if self.dispatcher.is_stopping:
+            self._wake()
+
     def _tick(self) -> None:
         try:
             self._is_woken = False
             if self._timer:
                 self._timer.cancel()
+            self._deliver()
             if self.dispatcher.is_attached and not self._is_closing:
                 self._make_pass()
         except (KeyboardInterrupt, SystemExit):  # from a signal, and the loop may be run again
@@ -180,12 +186,12 @@ class _Service:
                 self._saving = runs
             else:
                 self._launch(runs)
-        self._engine.reporter.hooks_dropped(self._hooks_dropped)
+        self._hooks.report()
         if not dispatcher.is_stopping:
             self._timer = self._loop.call_later(dispatcher.pause(), self._tick)
             return
         # Nothing can hurry a thread, but a cancelled task may be cleaning up.
-        is_busy = len(self._work) > len(self._in_thread) or not self._hooks.keys() <= self._stoppers
+        is_busy = len(self._work) > len(self._in_thread) or bool(self._unfinished_hooks())
         if (pause := dispatcher.time_to_wait(for_hooks=is_busy)) is not None:
             self._timer = self._loop.call_later(pause, self._tick)
         elif self._saving is None:
@@ -200,7 +206,7 @@ class _Service:
             self._call_soon(then)
 
         try:
-            _savers[self._loop].submit(work)
+            self._shared.savers.submit(work)
         except RuntimeError:  # the process has run out of threads, and late is better than never
             work()
 
@@ -220,10 +226,9 @@ class _Service:
             self._call_soon(self._closed)  # after the skips that are on their way to the hook
 
     def _closed(self) -> None:
-        if hooks := [task for task in self._hooks if not (task.done() or task in self._stoppers)]:
-            self._engine.reporter.hooks_unfinished(len(hooks))
-        for task in [*hooks, *(self._work[run] for run in self._work.keys() - self._in_thread)]:
-            task.cancel()
+        self._hooks.close(self._unfinished_hooks())
+        for run in self._work.keys() - self._in_thread:
+            self._work[run].cancel()
         self.dispatcher.detach()
         if self._engine.has_unsaved:  # a change that came during the last save
             self._save(self._engine.save, self._stopped.set)
@@ -254,89 +259,94 @@ class _Service:
 
     async def _execute(self, run: Run) -> None:
         # An eager task gets here before `_launch` has it. After Ctrl-C there, a run may get two.
-        if (task := asyncio.current_task(self._loop)) and self._work.setdefault(
-            run, task
-        ) is not task:
+        task = asyncio.current_task(self._loop)
+        if task and self._work.setdefault(run, task) is not task:
             return
+        dispatcher, options = self.dispatcher, self._options
         try:
             current.set(run)
-            if self.dispatcher.is_attached:  # a forked child inherits the tasks that are queued
-                await self._claim_and_call(run)
+            if not dispatcher.is_attached:  # a forked child inherits the tasks that are queued
+                return
+            if run._queue == "claiming" and not await self._claim(run):
+                return
+            if options.on_start and run in dispatcher.active:
+                self._hooks.call(options.on_start, run)
+            result, error = await self._attempt(run, dispatcher.bind, self._submit_job)
+            if (outcome := dispatcher.end(run, result, error)) and options.on_outcome:
+                self._hooks.call(options.on_outcome, outcome)
+            if error is not None and is_from_signal(error):
+                raise error
         except (asyncio.CancelledError, KeyboardInterrupt, SystemExit) as error:
-            self._report(self.dispatcher.abort(run, error))  # it came outside the users' code
+            self._report(dispatcher.abort(run, error))  # it came outside the users' code
             raise
         finally:
             del self._work[run]
-            if not self._is_woken and self.dispatcher.needs_pass:
+            if not self._is_woken and dispatcher.needs_pass:
                 self._wake()
 
-    async def _claim_and_call(self, run: Run) -> None:
-        dispatcher, options = self.dispatcher, self._options
-        if options.claim and run._queue == "claiming":
-            claim = functools.partial(options.claim, run)
-            claimed, error = await self._attempt(run, lambda run: claim)
-            if error is None:
-                claimed, error = attempt(bool, claimed)
-            if not dispatcher.confirm(run, claimed, error):
-                return
-            if self._engine.has_unsaved:
-                saved = asyncio.Event()
-                self._save(self._engine.save, saved.set)
-                await saved.wait()
-        if options.on_start and run in dispatcher.active:
-            self._call_hook(options.on_start, run)
-        result, error = await self._attempt(run, dispatcher.bind)
-        outcome = dispatcher.end(run, result, error)
-        if outcome and options.on_outcome:
-            self._call_hook(options.on_outcome, outcome)
+    async def _claim(self, run: Run) -> bool:
+        """Whether the run may go on. If so, its start is on disk."""
+        claimed, error = await self._attempt(run, self._bind_claim, self._shared.submit_claim)
+        if error is None:
+            claimed, error = attempt(bool, claimed)
+        may_start = self.dispatcher.confirm(run, claimed, error)
         if error is not None and is_from_signal(error):
             raise error
+        if may_start and self._engine.has_unsaved:
+            saved = asyncio.Event()
+            self._save(self._engine.save, saved.set)
+            await saved.wait()
+        return may_start
 
-    async def _attempt(self, run: Run, bind: Callable[[Run], Callable[[], object]]) -> Answer:
-        """Call a function or a claim. This task ends soon, so a cancellation has had its effect."""
-        if run not in self.dispatcher.active:
-            return None, None
-        try:
-            call = bind(run)
-            if _is_async(call):
-                return await self._await(call())
-            result, error = await self._call_in_thread(run, call)
-        except GeneratorExit:
-            raise
-        except BaseException as fault:
-            return None, fault
-        if inspect.isawaitable(result):
-            if run not in self.dispatcher.active:  # given up on while in the thread
-                asyncio.ensure_future(result).cancel()
-                return None, None
-            return await self._await(result)
-        return result, error
+    def _bind_claim(self, run: Run) -> Call:
+        assert self._options.claim
+        return functools.partial(self._options.claim, run)
 
-    async def _await(self, awaitable: Awaitable[object]) -> Answer:
+    def _submit_job(self, call: Call) -> None:
+        self._threads.submit(call)
+
+    def _attempt(
+        self, run: Run, bind: Callable[[Run], Call], submit: Callable[[Call], None]
+    ) -> Awaitable[Answer]:
+        """Call a function or a claim: here if it is async, and else in a thread."""
         try:
-            result = await awaitable
+            call: Any = bind(run) if run in self.dispatcher.active else _do_nothing
+            if is_async(call):
+                return attempt_async(call(), self._loop)
         except BaseException as error:
-            exit_if_forked(error)
-            if isinstance(error, GeneratorExit) and not self._loop.is_running():
-                raise  # the task is being destroyed
-            return None, error
-        exit_if_forked(None)
-        return result, None
+            return _failure(error)
+        return self._attempt_in_thread(run, call, submit)
 
-    async def _call_in_thread(self, run: Run, call: Callable[[], object]) -> Answer:
-        answer: asyncio.Future[Answer] = self._loop.create_future()
+    async def _attempt_in_thread(
+        self, run: Run, call: Call, submit: Callable[[Call], None]
+    ) -> Answer:
         context = contextvars.copy_context()
 
-        def deliver(result: Answer) -> None:
-            with suppress(asyncio.InvalidStateError):  # the task was cancelled
-                answer.set_result(result)
+        def work() -> None:
+            is_wanted = run in self.dispatcher.active  # a claim may have waited for this thread
+            self._answers.append((run, context.run(attempt, call) if is_wanted else (None, None)))
+            self._wake()
 
-        self._in_thread.add(run)
+        self._in_thread[run] = answer = self._loop.create_future()
         try:
-            self._threads.submit(lambda: self._call_soon(deliver, context.run(attempt, call)))
-            return await answer
+            submit(work)
+            result, error = await answer
+        except (RuntimeError, asyncio.CancelledError) as fault:  # the first: no more threads
+            return None, fault
         finally:
-            self._in_thread.discard(run)
+            del self._in_thread[run]
+        if result is None or not inspect.isawaitable(result):
+            return result, error
+        if run in self.dispatcher.active:
+            return await attempt_async(result, self._loop)
+        asyncio.ensure_future(result).cancel()  # given up on while in the thread
+        return None, None
+
+    def _deliver(self) -> None:
+        while self._answers:
+            run, answer = self._answers.pop(0)
+            if (future := self._in_thread.get(run)) and not future.done():
+                future.set_result(answer)
 
     # Hooks
 
@@ -350,36 +360,15 @@ class _Service:
     def _call_hook_for(self, run: Run, hook: Callable[[Any], object], event: object) -> None:
         context = self._context.copy()
         context.run(current.set, run)
-        context.run(self._call_hook, hook, event)
+        context.run(self._hooks.call, hook, event)
 
-    def _call_hook(self, hook: Callable[[Any], object], event: object) -> None:
-        """Call a hook now. An async one goes on in a task of its own."""
-        pending, error = attempt(hook, event)
-        check_hook(self._engine.reporter, error)
-        if pending is not None and inspect.isawaitable(pending):
-            if len(self._hooks) >= HOOK_BACKLOG:
-                del self._hooks[oldest := next(iter(self._hooks))]
-                oldest.cancel()
-                self._hooks_dropped += 1
-            task = self._loop.create_task(self._finish_hook(pending))
-            self._hooks[task] = None
-            task.add_done_callback(functools.partial(self._forget_hook, pending))
-
-    async def _finish_hook(self, pending: Awaitable[object]) -> None:
-        _, error = await self._await(pending)
-        was_dropped = self._is_closing or len(self._hooks) >= HOOK_BACKLOG
-        if not (was_dropped and isinstance(error, asyncio.CancelledError)):
-            check_hook(self._engine.reporter, error)
-
-    def _forget_hook(self, pending: object, task: "asyncio.Task[None]") -> None:
-        self._hooks.pop(task, None)
-        if task.cancelled() and inspect.iscoroutine(pending):
-            pending.close()  # it never began
-        if self.dispatcher.is_stopping:
-            self._wake()
+    def _unfinished_hooks(self) -> "list[asyncio.Task[Any]]":
+        return [task for task in self._hooks.unfinished() if task not in self._stoppers]
 
 
-def _is_async(call: object) -> TypeGuard[Callable[[], Awaitable[object]]]:
-    if type(call) is FunctionType and call.__code__.co_flags & inspect.CO_COROUTINE:
-        return True  # the usual case, several times faster
-    return inspect.iscoroutinefunction(call)
+async def _do_nothing() -> None:
+    pass
+
+
+async def _failure(error: BaseException) -> Answer:
+    return None, error

@@ -27,6 +27,7 @@ class Reporter:
     def __init__(self, agent_id: str) -> None:
         self._prefix = f"{printable(agent_id)}: " if agent_id else ""
         self._drops_logged = 0
+        self._is_hook_stuck = False
 
     def hook_failed(self, error: BaseException) -> None:
         _log.error("%sa hook raised %s", self._prefix, describe_for_log(error))
@@ -62,12 +63,22 @@ class Reporter:
             *(self._prefix, _list_runs(waiting), _list_runs(holders)),
         )
 
-    def hooks_dropped(self, total: int) -> None:
-        """Given the runner's count so far. It is logged each time that it has doubled."""
-        if total > 2 * self._drops_logged or total < self._drops_logged:
-            self._drops_logged = total
-            if total:
-                _log.error("%sa hook is too slow; calls dropped so far: %d", self._prefix, total)
+    def hooks_behind(self, dropped: int, *, is_stuck: bool) -> None:
+        """Given the runner's count of dropped calls, which is logged each time it has doubled."""
+        if is_stuck and not self._is_hook_stuck:
+            _log.warning("%sa hook has not returned for a minute; give it a timeout", self._prefix)
+        self._is_hook_stuck = is_stuck
+        if dropped > 2 * self._drops_logged or dropped < self._drops_logged:
+            self._drops_logged = dropped
+            if dropped:
+                _log.error("%sa hook is too slow; calls dropped so far: %d", self._prefix, dropped)
+
+    def hook_holds_loop(self, run: Run | None) -> None:
+        _log.error(
+            "%sa hook called for job %s is blocking the event loop, and so every job; "
+            "make it async, and pass its blocking work to asyncio.to_thread",
+            *(self._prefix, quoted(run and run.job.name)),
+        )
 
     def hooks_unfinished(self, count: int) -> None:
         message = "%sthe runner stopped before its hooks finished (calls left: %d); raise grace"

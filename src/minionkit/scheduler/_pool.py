@@ -4,6 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 from minionkit._threads import Wakeup, new_wakeup, start_thread
 from minionkit.clock import Clock
@@ -36,8 +37,18 @@ class Pool:
         self._limit, self._linger = limit, linger
         self._calls: deque[Call] = deque(maxlen=backlog)
         self._threads = 0
+        self._began: dict[int, float] = {}  # when each busy thread began its call
         self._lingering: dict[Wakeup, None] = {}
         self._lock = threading.Lock()
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._calls)
+
+    def count_slow(self, seconds: float) -> int:
+        """How many calls have been going for `seconds` or more."""
+        latest = self._clock.monotonic() - seconds
+        return sum(began <= latest for began in self._began.copy().values())
 
     def submit(self, call: Call) -> None:
         """Make the call in another thread. Raises RuntimeError if the process can start none."""
@@ -50,10 +61,21 @@ class Pool:
                     self.unfinished -= 1
                 raise
 
+    def post(self, call: Call) -> None:
+        """The same, for a call that may be left out if there is no thread for it."""
+        with suppress(RuntimeError):
+            self.submit(call)
+
     def call_here(self, call: Call) -> None:
         """Lend the caller's thread to the pool, or queue the call if the pool is at its limit."""
         if self._reserve_thread(call):
             self._work(call)
+
+    def set_limit(self, limit: int) -> None:
+        """Change the limit, and start the threads that it allows for the calls that wait."""
+        self._limit = limit
+        for _ in range(min(len(self._calls), limit - self._threads)):
+            self.post(lambda: None)  # its thread goes on to the queue
 
     def close(self) -> None:
         """Let idle threads end at once."""
@@ -78,8 +100,11 @@ class Pool:
             return False
 
     def _work(self, call: Call | None) -> None:
+        thread = threading.get_ident()
         while call:
+            self._began[thread] = self._clock.monotonic()
             call()
+            del self._began[thread]
             call = self._next_call()
 
     def _next_call(self) -> Call | None:

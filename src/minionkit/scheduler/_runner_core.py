@@ -19,6 +19,7 @@ from minionkit.scheduler._runner_options import Options
 T = TypeVar("T")
 
 HOOK_BACKLOG = 10_000  # calls that a slow hook may fall behind by
+STUCK_HOOK = 60.0  # seconds of one hook call that deserve a warning
 
 _LONG_WAIT = 60.0  # seconds of waiting for a place that deserve a warning
 _LONG_WAIT_REPEAT = 3600.0
@@ -50,7 +51,7 @@ class Dispatcher:
         self.is_attached = False
         self.is_stopping = False  # any thread may set it
         self.active: dict[Run, float] = {}  # with the monotonic time at which each got its place
-        self._placed: dict[Run, bool] = {}  # the active runs that count toward max_running
+        self._internal: dict[Run, None] = {}  # the active runs that need no place
         self._given_up: dict[Run, _GivenUp] = {}
         self._untold: dict[Run, Outcome | None] = {}  # given up on, but not yet told to stop
         self._runs, self._undo = engine.runs, engine.changes.undo
@@ -123,7 +124,8 @@ class Dispatcher:
         starting, untold = self.engine.transact(self._make_pass)
         for run, outcome in untold:
             run._tell_listeners()
-            self._log_failure(run, outcome.error if outcome else None)
+            if outcome and outcome.error:
+                self.engine.reporter.failed(run, outcome.error)
             del self._untold[run]
             on_given_up(run, outcome)
         self.engine.report()
@@ -144,6 +146,7 @@ class Dispatcher:
             runs.collect(None, now)
             while run := runs.next_ready(runs.ready_internal, needs_claim, now):
                 self._activate(run)
+                self._put(self._internal, run, None)
                 starting.append(run)
             while run := self._next_turn(now):
                 starting.append(run)
@@ -174,7 +177,8 @@ class Dispatcher:
             if first is None or first[1] < _LONG_WAIT:
                 return [], []
             moment = self._monotonic()
-            return [first, *waits], [(run, moment - self.active[run]) for run in self._placed]
+            holders = (run for run in self.active if run not in self._internal)
+            return [first, *waits], [(run, moment - self.active[run]) for run in holders]
 
         waiting, holders = self.engine.transact(look)
         if waiting and len(holders) >= self.options.max_running:
@@ -204,11 +208,10 @@ class Dispatcher:
         return run
 
     def _next_turn(self, now: float) -> Run | None:
-        if len(self._placed) >= self.options.max_running or self.is_stopping:
+        if len(self.active) - len(self._internal) >= self.options.max_running or self.is_stopping:
             return None
         if run := self._runs.next_ready(self._runs.ready, self.options.claim is not None, now):
             self._activate(run)
-            self._put(self._placed, run, True)
         return run
 
     def confirm(self, run: Run, claimed: object, error: BaseException | None) -> bool:
@@ -230,7 +233,7 @@ class Dispatcher:
             self._runs.skip(run, SkipReason.CLAIMED_ELSEWHERE)
         elif self._runs.check(run, now):  # the claim may have outlasted a window
             self._runs.start(run, now)
-            self._note_deadline(run)  # the job may have changed
+            self._note_deadline(run, self.active[run])  # the job may have changed
             return True
         self._deactivate(run)
         return False
@@ -245,9 +248,9 @@ class Dispatcher:
                 f"there is no function {quoted(job.function)}; add it to the runner's functions, "
                 "and pass them as functions= where the schedule is read to refuse such jobs early"
             ) from None
-        if job.args or job.kwargs:
-            return functools.partial(function, *thaw(job.args), **thaw(job.kwargs))
-        return function
+        if job.kwargs:
+            return functools.partial(function, *map(thaw, job.args), **thaw(job.kwargs))
+        return functools.partial(function, *map(thaw, job.args)) if job.args else function
 
     def end(self, run: Run, result: object, error: BaseException | None) -> Outcome | None:
         """Free the run's place. Returns the outcome, if `on_outcome` has yet to hear of it."""
@@ -255,9 +258,8 @@ class Dispatcher:
         if error is not None or self.is_stopping:
             self._wake()  # there may be a retry to wait for
         # After a run was given up on, its cancellation or its process's death is no news.
-        is_news = isinstance(error, Exception) and not isinstance(error, IsolatedError)
-        if started is not None or is_news:
-            self._log_failure(run, error)
+        if error is not None and (started is not None or _is_news(error)):
+            self.engine.reporter.failed(run, error)
         if started is None or self.options.on_outcome is None:
             return None
         return Outcome(run=run, seconds=self._monotonic() - started, result=result, error=error)
@@ -294,17 +296,18 @@ class Dispatcher:
     # The tables
 
     def _activate(self, run: Run) -> None:
-        self._put(self.active, run, self._monotonic())
+        self._put(self.active, run, moment := self._monotonic())
         run._clock = self.engine.clock
-        self._note_deadline(run)
+        self._note_deadline(run, moment)
 
-    def _note_deadline(self, run: Run) -> None:
-        deadline = self.active[run] + (run.job.timeout or self.options.timeout)
+    def _note_deadline(self, run: Run, began: float) -> None:
+        deadline = began + (run.job.timeout or self.options.timeout)
         if deadline < self._next_deadline:
             self._next_deadline = deadline
 
     def _deactivate(self, run: Run) -> float | None:
-        self._pop(self._placed, run)
+        if run in self._internal:
+            self._pop(self._internal, run)
         return self._pop(self.active, run)
 
     def _give_up(self, run: Run, reason: StopReason, now: float) -> None:
@@ -335,9 +338,9 @@ class Dispatcher:
         if self._port and self.is_attached:
             self._port.wake()
 
-    def _log_failure(self, run: Run, error: BaseException | None) -> None:
-        if error is not None:
-            self.engine.reporter.failed(run, error)
+
+def _is_news(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, IsolatedError)
 
 
 _attached: "weakref.WeakSet[Dispatcher]" = weakref.WeakSet()

@@ -108,7 +108,7 @@ def _call() -> bytes:
         return _describe("bad result", error)
 
 
-def _call_within_limit(function: "Any", args: "Any", kwargs: "Any") -> object:
+def _call_within_limit(function: "Any", args: "Any", kwargs: "Any") -> "Any":
     lift_limit = _limit_memory(request["max_memory"])
     try:
         result = function(*args, **kwargs)
