@@ -11,6 +11,7 @@ import time
 import pytest
 
 from minionkit.masters import (
+    AsyncConnector,
     AttemptFailed,
     Dial,
     Disconnected,
@@ -19,7 +20,7 @@ from minionkit.masters import (
     Reason,
     RetryAfter,
 )
-from minionkit.resolver import Answer, SrvTarget
+from minionkit.resolver import Answer, Resolver, SrvTarget
 from minionkit.testing import FakeClock, ScriptedMasters, ScriptedResolver
 from tests.masters.test_drivers import FOR_EVER, A, B, app, errors, play  # noqa: F401
 from tests.masters.test_selector import Custom
@@ -61,6 +62,48 @@ def test_any_call_may_send_the_agent_away(app, play, call, caplog):
     app.outcomes[call, A] = RetryAfter(20)
     play(story(), [A])
     assert errors(caplog) == []
+
+
+def test_a_watch_may_send_the_agent_away_after_a_ping_saw_the_link_end(app, play):
+    def story():
+        yield 19.9
+        assert len(app.opened) == 1
+
+    app.delays["watch", A] = 0.01
+    app.outcomes |= {("ping", A): EOFError(), ("watch", A): RetryAfter(20)}
+    play(story(), [A])
+
+
+@pytest.mark.parametrize("hook", ["on_event", "close"])
+def test_a_plain_function_that_blocks_the_loop_is_reported(hook, caplog):
+    async def call(*args):
+        return "link"
+
+    async def main():
+        hooks = {"close": lambda _: None, hook: lambda _: clock.sleep(3)}
+        selector = MasterSelector(A, clock=clock)
+        async with AsyncConnector(selector, dial=call, ping=call, **hooks) as connector:
+            await connector.wait()
+
+    clock = FakeClock()
+    clock.run(main())
+    assert {message.split(":")[0] for message in caplog.messages} == {
+        f"{hook} blocked the event loop for 3.0 s"
+    }
+
+
+def test_stop_does_not_wait_for_the_call_that_it_interrupted(app, monkeypatch):
+    def story():
+        yield 1
+        # As a signal handler would, while status() holds the lock.
+        monkeypatch.setattr(MasterSelector, "status", lambda _: app.connector.stop())
+        app.connector.status()
+        assert app.clock.monotonic() == began + 1
+        yield 0
+        assert len(app.closed) == 1
+
+    began = app.clock.monotonic()
+    app.with_threads(story())
 
 
 def test_ctrl_c_in_an_async_call_is_not_swallowed(app):
@@ -183,14 +226,19 @@ def test_a_resolver_that_misbehaves_is_reported_and_asked_again(run, first):
     assert [type(event) for event in events].count(AttemptFailed) == 1
 
 
-def test_a_resolver_without_expire_is_asked_early_too(run):
+class OwnSubclass(OwnResolver, Resolver):
+    """Inherits `expire`, but never sets up the cache."""
+
+
+@pytest.mark.parametrize("kind", [OwnResolver, OwnSubclass])
+def test_a_resolver_without_expire_is_asked_early_too(run, kind):
     def story(connector):
         yield 5
         run.masters.crash(A)
         yield 2
         assert addresses(connector) == [B]
 
-    resolver = OwnResolver(run.clock, Answer((A,), 300), Answer((B,), 300))
+    resolver = kind(run.clock, Answer((A,), 300), Answer((B,), 300))
     run(MasterSelector("m.test", clock=run.clock), story, resolver=resolver)
 
 

@@ -37,11 +37,22 @@ def rotating(pool, size=1, repeats=1, seed=0):
         (POOL[:2], 1, 1, 5),
         (POOL[:3], 1, 1, 60),
         (POOL[:3], 1, 12, 5),
+        (POOL[:2], 1, 6, 5),
+        (POOL, 1, 6, 5),
         (POOL[:10], 3, 1, 5),
         (POOL, 1, 1, 15),
         ([A] * 9 + [B], 1, 1, 5),
     ],
-    ids=["two", "long TTL", "sticky", "three of ten", "huge", "weighted"],
+    ids=[
+        "two",
+        "long TTL",
+        "sticky",
+        "sticky two",
+        "sticky huge",
+        "three of ten",
+        "huge",
+        "weighted",
+    ],
 )
 def test_a_pool_stops_moving_a_healthy_link(pool, size, repeats, ttl):
     agent = agent_of(rotating(pool, size, repeats), ttl=ttl)
@@ -58,7 +69,8 @@ def test_so_does_a_pool_of_srv_targets(policy):
 
 
 @pytest.mark.parametrize(
-    ("addresses", "pause"), [([B, A] * 4, 0), ([B, A] * 10, 700), (POOL[1:30], 20)]
+    ("addresses", "pause"),
+    [([B, A] * 4, 0), ([B, A] * 7, 30), ([B, A] * 10, 700), (POOL[1:16], 20)],
 )
 def test_a_name_that_is_re_pointed_again_and_again_is_followed_each_time(addresses, pause):
     agent = agent_of([A])
@@ -71,12 +83,47 @@ def test_a_name_that_is_re_pointed_again_and_again_is_followed_each_time(address
 
 
 @pytest.mark.parametrize("new", [[D], rotating(POOL[3:6])], ids=["to one", "to a pool"])
-def test_a_pool_that_is_re_pointed_is_followed_in_the_end(new):
+def test_a_pool_that_is_re_pointed_is_followed_within_the_ttl(new):
     agent = agent_of(rotating([A, B, C]))
-    agent.run(600)
+    agent.run(600.1)
     agent.dns["m.test"] = new
-    assert moves_in(agent, 600) == 1
+    agent.run(605.1)
     assert agent.in_use()[0] in POOL[3:6]
+    assert moves_in(agent, 600) == 0
+
+
+@pytest.mark.parametrize("new", [[D], rotating(POOL[3:6])], ids=["to one", "to a pool"])
+def test_a_pool_that_was_never_fully_known_is_followed_in_the_end(new):
+    answers = ([address] for address in POOL[6:10] * 5 + POOL[10:])
+    agent = agent_of(lambda: next(answers))
+    agent.run(120)
+    agent.dns["m.test"] = new
+    assert moves_in(agent, 1200) == 1
+    assert agent.in_use()[0] in POOL[3:6]
+
+
+def test_a_pool_that_keeps_gaining_members_stops_moving_a_healthy_link_too():
+    rng = random.Random(0)
+    agent = agent_of(lambda: [rng.choice(POOL[: 3 + int(agent.now // 400)])])
+    assert moves_in(agent, 1800) < 20
+    assert moves_in(agent, 1800) == 0
+
+
+def test_an_endless_pool_of_srv_targets_does_not_starve_a_standby():
+    agent = agent_of(None, masters=["_salt._tcp.test", POOL[-1]], ttl=1, state="unplugged")
+    targets = (SrvTarget(address, 1) for address in POOL)
+    agent.dns["_salt._tcp.test"] = lambda: list(itertools.islice(targets, 4))
+    agent.world[POOL[-1]] = "up"
+    agent.run(2.1)
+    assert agent.in_use() == [POOL[-1]]
+
+
+def test_a_renamed_master_keeps_its_link_and_frees_the_link_of_a_removed_one():
+    agent = agent_of([A], masters=["m.test", B], policy=AllActive())
+    agent.run(1)
+    agent.selector.set_masters([A])
+    agent.run(2)
+    assert (agent.in_use(), len(agent.dials)) == ([A], 2)
 
 
 def test_a_pool_fails_over_to_a_member_that_the_answer_leaves_out():

@@ -44,6 +44,14 @@ def test_a_silent_domain_blocks_no_other_name(make, resolv_conf, impatient, name
         assert make(address, timeout=600).resolve("m.dc").addresses == (ONE,)
 
 
+@pytest.mark.parametrize(("family", "address"), [("any", ONE), ("ipv6", V6)])
+def test_no_aaaa_applies_unless_only_ipv6_is_wanted(make, server, resolv_conf, family, address):
+    resolv_conf.write_text("search .\noptions no-aaaa")
+    server.set("m.test", ONE, V6, ttl=30)
+    assert make(server, family=family).resolve("m.test") == Answer((address,), 30)
+    assert server.queries == 1
+
+
 def test_a_silent_domain_does_not_change_the_name_in_use(make, impatient, clock):
     names = {"m.b.test": ONE}
     with odd_server(zone(names)) as address:

@@ -14,17 +14,20 @@ from minionkit.masters._actions import Call, Cancel, Close, Dial, Lookup, Ping
 from minionkit.masters._connector_core import CLOSE_TIMEOUT, Watch, is_forked
 from minionkit.masters._endpoints import Endpoint
 from minionkit.masters._events import Event
-from minionkit.masters._selector import MasterSelector
+from minionkit.masters._selector import MasterSelector, clock_of, end_watch, label_of
 from minionkit.masters._status import ConnectTimeout, Status
 from minionkit.resolver import Resolver
 
 L = TypeVar("L")
 
+_BLOCKED = 1.0  # seconds in a plain function, above which it is reported
+
 
 class AsyncConnector(Generic[L]):
     """`Connector` for asyncio, with the same arguments. Use it in an `async with` block.
 
-    `dial`, `ping` and `watch` are async, and `close` may be. `on_event` is a plain function.
+    `dial`, `ping` and `watch` are async, and `close` may be. Plain functions, as `on_event` is, run
+    on the loop and must not block it: a call that takes over 1 s is logged when it returns.
     A call that outlasts its timeout is cancelled, and so is `watch` before its link is closed.
     Other threads may call only `report_broken` and `set_masters`, or await `stop` in their loops.
     """
@@ -160,7 +163,7 @@ class AsyncConnector(Generic[L]):
             if isinstance(step, Call):
                 self._begin(loop, step)
             elif not isinstance(step, Cancel):
-                self._announce(step)
+                self._call_plain("on_event", self._announce, step)
             elif task := self._tasks.get(step.action):
                 task.cancel()
         self._set_timer(loop)
@@ -207,7 +210,7 @@ class AsyncConnector(Generic[L]):
                 case Watch():
                     return (await self._watch(call.link) if self._watch else None), None
                 case Close():
-                    closing = self._close(call.link)
+                    closing = self._call_plain("close", self._close, call.link)
                     return (await closing if inspect.isawaitable(closing) else None), None
                 case Lookup():
                     resolver = self._resolver
@@ -219,6 +222,17 @@ class AsyncConnector(Generic[L]):
                 raise
             return None, _connector_core.as_failure(call, error)
 
+    def _call_plain(self, name: str, function: Callable[[Any], object], argument: object) -> object:
+        """Call a function that may use the loop, and so cannot be moved to a thread."""
+        clock = clock_of(self._selector)
+        began = clock.monotonic()
+        try:
+            return function(argument)
+        finally:
+            if (took := clock.monotonic() - began) > _BLOCKED:
+                message = "%s%s blocked the event loop for %.1f s: move slow work to a thread"
+                _connector_core.log.warning(message, label_of(self._selector), name, took)
+
     def _finish(self, call: Call | Watch, task: "asyncio.Task[Any]") -> None:
         del self._tasks[call]
         escaped = asyncio.CancelledError() if task.cancelled() else task.exception()
@@ -228,7 +242,7 @@ class AsyncConnector(Generic[L]):
         if not isinstance(call, Watch):
             self._selector.finish(call, result, error=error)
         elif not task.cancelled():
-            self._selector.report_broken(call.link, error)
+            end_watch(self._selector, call.endpoint, call.link, error)
         if isinstance(call, Dial) and error is None and self._watch and not is_forked(self._pid):
             self._begin(task.get_loop(), Watch(call.endpoint, result))
         self._step(task.get_loop())

@@ -95,9 +95,12 @@ def is_forked(started_in: int | None) -> bool:
 
 
 def expire_if_early(resolver: Resolver, lookup: Lookup) -> None:
-    """Get an early lookup past the cache. A resolver of the application's may have no `expire`."""
+    """Get an early lookup past the cache. The lookup goes ahead even if that cannot be done."""
     if lookup.early and (expire := getattr(resolver, "expire", None)):
-        expire(lookup.name)
+        try:
+            expire(lookup.name)
+        except Exception:  # such as a subclass that replaces `resolve`, and has no cache
+            log.debug("the resolver could not expire %s", lookup.name, exc_info=True)
 
 
 def may_be_ctrl_c(error: BaseException) -> bool:

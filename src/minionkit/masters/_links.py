@@ -107,7 +107,7 @@ class Links:
         history.failures, history.error = history.failures + 1, error
         history.failed_as, history.jitter = link.endpoint, self._jitter.after(history.failures)
         if isinstance(error, RetryAfter):
-            history.send_away(error, now, self._rng)
+            self.send_away(link.endpoint, error, now)
             reason = Reason.RETRY_AFTER
         if link.answers:
             history.tried = now
@@ -121,6 +121,10 @@ class Links:
         else:
             self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
         self.drop(link, reason, error)
+
+    def send_away(self, endpoint: Endpoint, request: RetryAfter, now: float) -> None:
+        self.histories[socket_of(endpoint)].send_away(request, now, self._rng)
+        self.changed = True
 
     def next_tick(self) -> float:
         return min([link.deadline for link in self.open.values()], default=math.inf)
@@ -146,8 +150,7 @@ class Links:
             if isinstance(call, Dial) and error is None:
                 self._close(link)
             elif isinstance(error, RetryAfter):  # late, but the master still means it
-                self.histories[socket_of(link.endpoint)].send_away(error, now, self._rng)
-                self.changed = True
+                self.send_away(link.endpoint, error, now)
         elif isinstance(call, Ping):
             self._pinged(link, call, result, error, now)
         elif error is None:

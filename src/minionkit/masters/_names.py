@@ -69,9 +69,13 @@ class Directory:
         name = self.names.get(master.host)
         if name is None or name.error is not None:
             return True
-        if master in self._entries:
-            return False
-        return all(srv.error is not None for srv in self.names.values() if master in srv.targets)
+        return self.is_target(master) and all(
+            srv.error is not None for srv in self.names.values() if master in srv.targets
+        )
+
+    def is_target(self, master: Master) -> bool:
+        """Whether the master comes from SRV records, and is not listed itself."""
+        return master not in self._entries
 
     def leading_srv(self) -> Name | None:
         """The first entry, if it is an SRV name: its targets will outrank the rest."""

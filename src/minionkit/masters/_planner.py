@@ -42,6 +42,7 @@ class Seat:
     link: Link | None = None
     trials: list[Link] = attrs.Factory(list)
     turns: dict[Master, float] = attrs.Factory(dict)  # when each master's latest turn began
+    joined: dict[Master, float] = attrs.Factory(dict)  # when each SRV target joined a running race
     reason: Reason = Reason.START
     empty_until: float = -math.inf
 
@@ -71,12 +72,13 @@ class Planner:
     next_plan: float = math.inf
     paused_until: float = -math.inf  # nothing is dialled while the order is being decided
 
-    def arrange(self, masters: Sequence[Master]) -> None:
+    def arrange(self, masters: Sequence[Master], now: float) -> None:
         """Apply a new order of masters, or new addresses."""
         before = self._confirmed()
         self.listed = [e for master in masters for e in self.directory.endpoints(master)]
         self.last_resorts = set(filter(self.directory.is_last_resort, masters)) or ()
         for seat in self.seats.values():
+            self._queue_new_targets(seat, masters, now)
             seat.masters = ()
         replacing = any(link.unlisted for link in self.links.open.values())
         for key in masters if self.all_active else [None]:
@@ -120,6 +122,12 @@ class Planner:
             if key and not seat.masters and not seat.link:
                 del self.seats[key]
 
+    def _queue_new_targets(self, seat: Seat, masters: Sequence[Master], now: float) -> None:
+        """Put new SRV targets behind the masters that wait, or a pool could starve those."""
+        if (seat.turns or seat.trials) and not self.all_active:
+            new = {m: now for m in masters if m not in seat.masters and self.directory.is_target(m)}
+            seat.joined = {m: at for m, at in (seat.joined | new).items() if m in masters}
+
     def _confirmed(self) -> set[Endpoint]:
         return {endpoint for endpoint in self.listed if endpoint.master not in self.last_resorts}
 
@@ -141,7 +149,7 @@ class Planner:
         lost = seat.link
         if lost is None or self._is_open(lost):
             return
-        seat.link, seat.reason, seat.turns = None, Reason.RECOVERY, {}
+        seat.link, seat.reason, seat.turns, seat.joined = None, Reason.RECOVERY, {}, {}
         seat.empty_until = now + self.rng.uniform(0, self.timings.spread)
         # The standbys' backoff is out of date, so each may be dialled at once. The exception is a
         # master that keeps dying after one answer, which would cause a tight reconnect loop.
@@ -215,9 +223,11 @@ class Planner:
         return races
 
     def _is_redundant(self, seat: Seat, link: Link) -> bool:
-        """Whether the link's address is no longer listed, and another seat has its replacement."""
+        """Whether the seat's master has left the link's address, and another seat can take over."""
         if not self.all_active or socket_of(link.endpoint) in seat.endpoints:
             return False
+        if not seat.masters and self._empty_seat_for(link):
+            return True  # the master was only renamed
         if not (self.follow_dns or link.unlisted):
             return False
         if not seat.masters and self.directory.awaits_first_answers():
@@ -252,7 +262,7 @@ class Planner:
         if leader.answers < max(race.probes, minimum):
             return False
         seat.trials.remove(leader)
-        old, seat.link, seat.turns = seat.link, leader, {}
+        old, seat.link, seat.turns, seat.joined = seat.link, leader, {}, {}
         if leader.endpoint.master in seat.masters:
             leader.master = leader.endpoint.master
         self.links.use(leader, race.reason)
@@ -262,12 +272,14 @@ class Planner:
 
     def _release(self, link: Link, reason: Reason) -> None:
         """Close a link that has lost its seat, or move it to an empty seat for that address."""
+        if other := self._empty_seat_for(link):
+            other.link, self.links.changed = link, True
+        else:
+            self.links.drop(link, reason)
+
+    def _empty_seat_for(self, link: Link) -> Seat | None:
         socket = socket_of(link.endpoint)
-        for other in self.seats.values():
-            if other.link is None and socket in other.endpoints:
-                other.link, self.links.changed = link, True
-                return
-        self.links.drop(link, reason)
+        return next((s for s in self.seats.values() if not s.link and socket in s.endpoints), None)
 
     def _cancel_trial(self, seat: Seat, trial: Link) -> None:
         seat.trials.remove(trial)
@@ -298,7 +310,8 @@ class Planner:
             self.waiting[socket] = at
             if at <= now:
                 # Whatever has waited longest goes first, or a few that hang could starve the rest.
-                ready[socket] = needs_turn, turn, master in self.last_resorts, history.tried
+                since = max(turn, seat.joined.get(master, -math.inf))
+                ready[socket] = needs_turn, since, master in self.last_resorts, history.tried
             elif at < self.next_plan:
                 self.next_plan = at
         if ready:

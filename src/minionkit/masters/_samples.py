@@ -5,6 +5,7 @@ gone. Each change that is typical of a pool adds to the *evidence*. With enough 
 *rotating*, and what leaves the answer stays a member until one of these happens:
 
 - The answer *settles*: it stays the same for far longer than it has lately.
+- An answer is all new, long after the pool last showed a new member: the pool was re-pointed.
 - The member is missing from so many answers that chance cannot explain it.
 """
 
@@ -15,13 +16,12 @@ import attrs
 
 T = TypeVar("T")
 
-# Evidence. A pool moves a link 8 times (15 if it never repeats itself) before it is recognised,
-# so an operator can switch back and forth a few times and be followed each time.
-_RETURN = 2  # something that had left is back
-_SHORT_LIVED = 1  # an answer was replaced after one or two lookups
+# Evidence. Each move of a link adds to it, so a pool is recognised after 8 to 16 moves.
+_STRONG, _WEAK = 2, 1
 _ROTATING = 16
 _MAX_EVIDENCE = 24
-# Each stretch of this many seconds and answers with no change cancels one return.
+_BRIEF = 4  # an answer that lasted for more lookups than this may have been changed on purpose
+# Each stretch of this many seconds and answers with no change cancels one piece of strong evidence.
 _CALM_SECONDS, _CALM_ANSWERS = 600, 12
 
 _MIN_SETTLED = 16  # equal answers in a row; a pool of two gives that once in 30,000 changes
@@ -42,6 +42,10 @@ class Samples(Generic[T]):
     _evidence: int = 0
     _run: int = 0  # equal answers in a row
     _long_run: float = 0  # the longest of the recent runs
+    _familiar: int = 0  # members that changed answers have named since one named a new member
+    # A pool is fully known once `_familiar` is this many times its size. The factor grows each
+    # time it is relied on, since a pool that keeps gaining members would keep moving links.
+    _known_factor: int = 4
     _calm_since: float = 0
     _calm_answers: int = 0
 
@@ -60,7 +64,7 @@ class Samples(Generic[T]):
     def add(self, answer: Sequence[T], now: float, *, fresh: bool, in_use: Container[T]) -> None:
         """Record an answer. One that may be a cached copy of the last is not `fresh`."""
         if set(answer) != set(self._latest):
-            self._weigh(set(answer))
+            self._note_change(set(answer), in_use)
             self._note_departures(set(answer), now, in_use)
             self._latest, self._run = tuple(answer), 1
             self._calm_since, self._calm_answers = now, 0
@@ -68,23 +72,31 @@ class Samples(Generic[T]):
             self._run, self._calm_answers = self._run + 1, self._calm_answers + 1
             if self._calm_answers >= _CALM_ANSWERS and now - self._calm_since >= _CALM_SECONDS:
                 self._calm_since, self._calm_answers = now, 0
-                self._evidence = max(self._evidence - _RETURN, 0)
+                self._evidence = max(self._evidence - _STRONG, 0)
                 if not self._evidence:
                     self._departed.clear()
 
     def _is_settled(self) -> bool:
         return self._run >= max(_MIN_SETTLED, 3 * self._long_run)
 
-    def _weigh(self, answer: set[T]) -> None:
-        if not answer.isdisjoint(self._departed):
-            self._evidence += _RETURN
-        elif self._run <= 2 and not answer.issuperset(self._latest):
-            self._evidence += _SHORT_LIVED
-        elif self._evidence >= _ROTATING and self._is_settled() and answer.isdisjoint(self._latest):
-            self._evidence = 0  # a former pool has been re-pointed
-            self._departed.clear()
-        self._evidence = min(self._evidence, _MAX_EVIDENCE)
+    def _note_change(self, answer: set[T], in_use: Container[T]) -> None:
+        known = {*self._latest, *self._departed}
+        self._evidence = min(self._evidence + self._weight(answer, in_use), _MAX_EVIDENCE)
+        if self._evidence >= _ROTATING and answer.isdisjoint(known):
+            if self._is_settled():  # a former pool has been re-pointed
+                self._evidence, self._departed = _ROTATING // 2, {}
+            elif self._familiar >= self._known_factor * len(known):  # perhaps to another pool
+                self._latest, self._departed = (), {}
+                self._known_factor *= 4
+        self._familiar = self._familiar + len(answer) if answer <= known else 0
         self._long_run = max(min(self._run, _MAX_RUN), 0.9 * self._long_run)
+
+    def _weight(self, answer: set[T], in_use: Container[T]) -> int:
+        """How typical of a pool it is that `answer` replaces the latest."""
+        if not answer.isdisjoint(self._departed):
+            return _STRONG if self._run <= _BRIEF else _WEAK
+        left = set(self._latest) - answer
+        return _WEAK if any(self._run <= _BRIEF or each in in_use for each in left) else 0
 
     def _note_departures(self, answer: set[T], now: float, in_use: Container[T]) -> None:
         self._changes += 1

@@ -13,6 +13,7 @@ from minionkit._messages import printable, quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters._actions import Call, Lookup
+from minionkit.masters._backoff import RetryAfter
 from minionkit.masters._endpoints import Endpoint, Master, socket_of
 from minionkit.masters._events import AttemptFailed, Connected, Reason
 from minionkit.masters._links import Links, Step
@@ -286,11 +287,11 @@ class MasterSelector:
         self._planner.paused_until = (
             -math.inf if ordering.deadline == math.inf else ordering.deadline
         )
-        self._planner.arrange(ordering.order)
+        self._planner.arrange(ordering.order, now)
         self._lookups.reschedule()
 
 
-# A connector uses a selector's public methods, and these three functions.
+# A connector uses a selector's public methods, and these functions.
 
 
 def clock_of(selector: MasterSelector) -> Clock:
@@ -300,6 +301,16 @@ def clock_of(selector: MasterSelector) -> Clock:
 def label_of(selector: MasterSelector) -> str:
     """The prefix of the agent's log lines."""
     return selector._ordering.label
+
+
+def end_watch(
+    selector: MasterSelector, endpoint: Endpoint, link: object, error: BaseException | None
+) -> bool:
+    """Report the end of a `watch`, and return whether its link was still open."""
+    was_open = selector.report_broken(link, error)
+    if not was_open and isinstance(error, RetryAfter):  # a ping saw the link end first
+        selector._links.send_away(endpoint, error, selector._clock.monotonic())
+    return was_open
 
 
 def attach(
