@@ -38,7 +38,8 @@ UNSENT = Gauge("agent_outbox_messages", "Results that no controller has confirme
 
 class Agent:
     def __init__(self, options):
-        self.options, self.schedule, self.faults = options, Schedule(), {}
+        self.options, self.schedule = options, Schedule()
+        self.faults = {}  # for the health check: what is wrong with each part, such as "outbox"
         self.tls = ssl.create_default_context(cafile=options.ca)
         options.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.store = ScheduleStore(options.state / "schedule.conf", functions=FUNCTIONS)
@@ -46,9 +47,9 @@ class Agent:
         self.scheduler = Scheduler(agent_id=options.id, state_file=options.state / "journal.db")
         functions = {name: isolated(function) for name, function in FUNCTIONS.items()}
         # A job's own `timeout` replaces this one, and its `retries` need no code here.
-        self.runner = AsyncRunner(self.scheduler, functions, timeout=3600, on_outcome=self.keep)
+        self.runner = AsyncRunner(self.scheduler, functions, timeout=3600, on_outcome=self.save)
         self.connector = AsyncConnector(
-            MasterSelector(self.masters(), agent_id=options.id, heartbeat=options.heartbeat),
+            MasterSelector(self.read_masters(), agent_id=options.id, heartbeat=options.heartbeat),
             dial=self.dial,
             ping=self.ping,
             watch=self.watch,
@@ -59,9 +60,8 @@ class Agent:
 
     async def run(self):
         with self.checking("schedule"):
-            if (recovery := self.store.recover()).restored:
-                log.warning("%s", recovery.message)
-        monitor = serve(None, "127.0.0.1", self.options.http_port, process_request=self.answer)
+            self.store.recover()  # restores a damaged file, and logs that
+        monitor = serve(None, "127.0.0.1", self.options.http_port, process_request=self.http)
         async with monitor as server, self.connector, self.runner:
             work = asyncio.gather(self.follow_store(), self.send_results())
             work.get_loop().add_signal_handler(signal.SIGTERM, work.cancel)
@@ -82,13 +82,13 @@ class Agent:
                 log.error("%s: %s", part, error)
             self.faults[part] = str(error)
 
-    def masters(self):
+    def read_masters(self):
         lines = self.options.masters.read_text(encoding="utf-8-sig").splitlines()
         return [name for line in lines for name in line.partition("#")[0].split()]
 
     def reload_masters(self):
         with self.checking("master list"):  # a bad list changes nothing
-            self.connector.set_masters(self.masters())
+            self.connector.set_masters(self.read_masters())
 
     async def dial(self, endpoint, timeout):
         """Connect to the resolved address, and check the certificate against the master's name."""
@@ -124,9 +124,9 @@ class Agent:
                 self.scheduler.update(self.schedule)
             await asyncio.sleep(0.5)
 
-    async def keep(self, outcome):
+    async def save(self, outcome):
         """Put a run's result on disk, whether or not there is a link."""
-        run, error = outcome.run, outcome.reason  # the error's own message may quote secrets
+        run, error = outcome.run, outcome.reason  # not outcome.error, which may quote secrets
         FAILURES.labels(run.job.name).inc(1 if error else 0)
         data = {"job": run.job.name, "run": run.id, "attempt": run.attempt, "error": error}
         with self.checking("result"):
@@ -137,8 +137,8 @@ class Agent:
             log.info("queued %s for job %r: %s", key, run.job.name, error or "ok")
 
     async def send_results(self):
-        """Send each of the oldest results once on each link. `watch` removes the confirmed ones."""
-        sent = set()
+        """Send waiting results, 100 at a time. `watch` removes each when it is confirmed."""
+        sent = set()  # so that a result is sent again only on a new link
         while True:
             link = await self.connector.wait()
             with self.checking("outbox"), contextlib.suppress(ConnectionClosed):
@@ -150,13 +150,13 @@ class Agent:
                 sent = {(link, message.id) for message in oldest}
             await asyncio.sleep(0.5)
 
-    async def answer(self, connection, request):
+    async def http(self, connection, request):
         """Serve plain HTTP on the loop, so that a stuck agent does not look healthy."""
         if request.path == "/metrics":
             return connection.respond(200, await self.metrics())
         if request.path == "/health":
-            faults = "".join(f"{fault}\n" for fault in self.problems() if fault)
-            return connection.respond(503 if faults else 200, faults or "ok\n")
+            text = "".join(f"{problem}\n" for problem in self.problems() if problem)
+            return connection.respond(503 if text else 200, text or "ok\n")
         return connection.respond(404, "try /metrics or /health\n")
 
     def problems(self):
