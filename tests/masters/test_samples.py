@@ -126,6 +126,15 @@ def test_a_renamed_master_keeps_its_link_and_frees_the_link_of_a_removed_one():
     assert (agent.in_use(), len(agent.dials)) == ([A], 2)
 
 
+def test_a_removed_master_is_left_though_a_connected_name_has_its_address_too():
+    agent = agent_of([A, B], masters=["m.test", B], policy=AllActive())
+    agent.run(1)
+    assert agent.in_use() == [A, B]
+    agent.selector.set_masters(["m.test"])
+    agent.run(2)
+    assert agent.in_use() == [A]
+
+
 def test_a_pool_fails_over_to_a_member_that_the_answer_leaves_out():
     agent = agent_of(rotating([A, B, C]))
     agent.run(600.1)

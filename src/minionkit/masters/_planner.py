@@ -243,8 +243,7 @@ class Planner:
     def _awaits_new_masters(self) -> bool:
         """Whether each link to a removed master still stands in for a new master that has none."""
         in_use = {socket: link for socket, link in self.links.open.items() if link.reason}
-        listed = set(map(socket_of, self.listed))
-        old = sum(link.unlisted and socket not in listed for socket, link in in_use.items())
+        old = sum(link.unlisted and not self._empty_seat_for(link) for link in in_use.values())
         new = [s for s in self.seats.values() if s.masters and s.reason is Reason.NEW_LIST]
         return old <= sum(not s.link and in_use.keys().isdisjoint(s.endpoints) for s in new)
 
@@ -273,7 +272,7 @@ class Planner:
     def _release(self, link: Link, reason: Reason) -> None:
         """Close a link that has lost its seat, or move it to an empty seat for that address."""
         if other := self._empty_seat_for(link):
-            other.link, self.links.changed = link, True
+            other.link, link.unlisted, self.links.changed = link, False, True
         else:
             self.links.drop(link, reason)
 
