@@ -195,6 +195,22 @@ def test_next_shows_runs_skips_and_pile_ups(run):
     ]
 
 
+@pytest.mark.parametrize("span", ["90m", "1h30m", "1.5h", "1 hour 30 minutes"])
+def test_a_span_is_read_like_any_other_duration(run, span):
+    text = schedule(a={"cron": "20 * * * *"})
+    events = run("next", "-", *AT, "--for", span, "--json", stdin=text).json["events"]
+    assert [event["at"][11:16] for event in events] == ["09:20", "10:20"]
+
+
+def test_list_shows_the_settings_that_apply_to_each_job(run):
+    text = "schedule:\n  splay: 9\n  skip_during_range: {start: 1am, end: 2am}\n"
+    text += "  a: {function: a.b, days: 1}\n  b: {function: a.b, days: 1, splay: 0}\n"
+    assert [job["schedule"] for job in run("list", "-", "--json", stdin=text).json["jobs"]] == [
+        "every day, not from 01:00 to 02:00, splay 1-9 s",
+        "every day, not from 01:00 to 02:00",
+    ]
+
+
 def test_next_gives_pile_ups_and_reasons_as_json(run):
     text = schedule(a={"cron": "0 10 * * *"}, b={"when": "10am"}, c={"days": 1, "enabled": False})
     ahead = run("next", "-", *AT, "--json", stdin=text).json

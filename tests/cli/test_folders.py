@@ -34,6 +34,18 @@ def check(run):
     return check
 
 
+@pytest.mark.parametrize(
+    ("data", "code"),
+    [
+        *((BAD.encode(name), "bad-interval") for name in ("utf-8-sig", "utf-16-be", "utf-32")),
+        (f"# caf\xe9\n{GOOD}".encode("cp1252"), "bad-encoding"),
+        (b"a: 1\n" + GOOD.encode("utf-16-le"), "bad-encoding"),
+    ],
+)
+def test_it_finds_a_schedule_in_any_encoding(check, data, code):
+    assert check({"jobs.sls": data}) == (1, [("jobs.sls", "error", code)])
+
+
 def test_it_finds_schedules_and_is_quiet_about_the_rest(check):
     files = {
         "pillar/bad.sls": BAD,

@@ -23,8 +23,8 @@ from minionkit.jobs import (
     When,
     Window,
     parse_job,
+    with_settings,
 )
-from minionkit.jobs._job import with_settings
 from tests.jobs.specs import BASE, codes, job, refusal
 
 FULL = Job(

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from minionkit._files import replace_file
 from minionkit.store import DamagedStore, ScheduleStore, StoreError, UnconfirmedWrite
 from tests.store.helpers import contents, job, periods, posix_only
 
@@ -282,8 +281,3 @@ def test_a_write_syncs_the_file_its_copy_and_their_folder(store):
     for name in ("first", "second"):
         calls = syncs_and_renames(store.put, name, job())
         assert calls == ["fsync", "fsync", "replace", "replace", "fsync"]
-
-
-@posix_only
-def test_a_lone_file_is_synced_before_its_rename(path):
-    assert syncs_and_renames(replace_file, path, b"state") == ["fsync", "replace", "fsync"]

@@ -321,27 +321,3 @@ def test_a_reader_that_never_closes_gives_a_clear_error(store, path):
     with path.open("rb"), pytest.raises(StoreError, match="Close any program"):
         ScheduleStore(path, timeout=0.1).put("b", job())
     assert contents(path.parent) == before
-
-
-class TestReplaceFile:
-    def test_it_creates_and_replaces(self, path):
-        for data in (b"one\n", b""):
-            _files.replace_file(path, data)
-            assert contents(path.parent) == {path.name: data}
-
-    @posix_only
-    def test_it_keeps_mode_and_symlink(self, path):
-        real = path.with_name("real")
-        path.symlink_to(real)
-        _files.replace_file(path, b"one")
-        assert mode(real) == 0o600
-        real.chmod(0o644)
-        _files.replace_file(path, b"two")
-        assert (real.read_bytes(), mode(real), path.is_symlink()) == (b"two", 0o644, True)
-
-    def test_a_failure_leaves_no_litter(self, path):
-        path.mkdir()
-        (path / "inside").touch()
-        with pytest.raises((IsADirectoryError, PermissionError)):
-            _files.replace_file(path, b"data")
-        assert list(path.parent.iterdir()) == [path]

@@ -35,9 +35,11 @@ def copy_access(like: AnyPath, descriptor: int) -> list[str]:
     return lost
 
 
-def is_more_open(status: os.stat_result, model: os.stat_result) -> bool:
-    """Whether a file gives its group or others a right that `model` does not."""
-    return bool(_excess(status, model))
+def excess_rights(status: os.stat_result, model: os.stat_result) -> int:
+    """The mode bits by which a file gives its group or others a right that `model` does not."""
+    others = model.st_mode & 0o007
+    group = model.st_mode & 0o070 if status.st_gid == model.st_gid else others << 3
+    return status.st_mode & 0o077 & ~(group | others)
 
 
 def restrict(path: str, model: os.stat_result) -> None:
@@ -46,16 +48,10 @@ def restrict(path: str, model: os.stat_result) -> None:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
             status = os.fstat(descriptor)
-            if excess := _excess(status, model):
+            if excess := excess_rights(status, model):
                 os.fchmod(descriptor, stat.S_IMODE(status.st_mode) & ~excess)
         finally:
             os.close(descriptor)
-
-
-def _excess(status: os.stat_result, model: os.stat_result) -> int:
-    others = model.st_mode & 0o007
-    group = model.st_mode & 0o070 if status.st_gid == model.st_gid else others << 3
-    return status.st_mode & 0o077 & ~(group | others)
 
 
 if sys.platform != "win32":

@@ -4,37 +4,21 @@ Files are opened with `os.open` throughout: a buffer would hide which call faile
 """
 
 import errno
-import logging
 import os
 import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import TypeVar
 
 from minionkit._files.access import AnyPath, copy_access
 
 _T = TypeVar("_T")
-_log = logging.getLogger("minionkit")
 
 PRIVATE_MODE = 0o600
 # No newline translation on Windows, and no waiting for the other end of a named pipe.
 OPEN_FLAGS: int = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """Make `data` the content of `path`, atomically and durably. Needs no lock.
-
-    Mode, owner and symlinks are kept, and a new file is private.
-    """
-    target = resolve(path)
-    temporary = f"{target}.{os.urandom(4).hex()}.tmp"
-    with staged(data, temporary, like=target) as wait_for_disk:
-        wait_for_disk()
-        rename(temporary, target)
-    sync_folder(os.path.dirname(target))
 
 
 def resolve(path: AnyPath) -> str:
@@ -71,13 +55,13 @@ def read_file(path: AnyPath, *, limit: int = sys.maxsize) -> bytes | None:
 
 @contextmanager
 def staged(
-    data: bytes, *temporaries: str, like: AnyPath, lost: set[str] | None = None
+    data: bytes, *temporaries: str, like: AnyPath, lost: set[str]
 ) -> Iterator[Callable[[], None]]:
     """Write `data` to each temporary file, with the access rights of `like`.
 
     Yields a function that fsyncs them; call it before renaming. No other writer may use the same
     names. The files are removed if anything fails. What cannot be copied from `like`, such as an
-    extended attribute, is added to `lost`, or else logged.
+    extended attribute, is added to `lost`.
     """
     descriptors: list[int] = []
     open_files = ExitStack()
@@ -94,11 +78,7 @@ def staged(
                 open_files.callback(os.close, descriptor)
                 _write(descriptor, data)
             for descriptor in descriptors:  # while the disk is busy; until now they were private
-                missing = copy_access(like, descriptor)
-                if lost is not None:
-                    lost.update(missing)
-                elif missing:
-                    _log.warning("Replacing %r cannot keep its %s.", str(like), ", ".join(missing))
+                lost.update(copy_access(like, descriptor))
             yield wait
     except BaseException:
         discard(*temporaries)

@@ -41,11 +41,6 @@ class Chart:
     skipped: set[tuple[str, int]]
     pile_ups: list[tuple[int, list[str]]]
 
-    @property
-    def totals(self) -> list[int]:
-        """The runs of all jobs in each column."""
-        return [sum(column) for column in zip(*self.runs.values(), strict=True)]
-
 
 def build_chart(events: Iterable[Upcoming], start: float, span: float) -> Chart:
     """Count the events, which are in order and within `span` seconds of `start`."""
@@ -96,10 +91,10 @@ def show_chart(out: Console, preview: Preview, chart: Chart) -> None:
         counts = chart.runs[name]
         marks = [_mark(n, (name, i) in chart.skipped) for i, n in enumerate(counts)]
         rows.append([name, "".join(marks), f"{sum(counts):,}"])
-    totals = chart.totals
-    total = f"all {counted(len(chart.runs), 'job')}", "".join(map(_mark, totals))
     if len(chart.runs) > 1:
-        rows.append([(total[0], "bold"), (total[1], "bold"), f"{sum(totals):,}"])
+        totals = [sum(counts) for counts in zip(*chart.runs.values(), strict=True)]
+        label = f"all {counted(len(chart.runs), 'job')}"
+        rows.append([(label, "bold"), ("".join(map(_mark, totals)), "bold"), f"{sum(totals):,}"])
     out.table(rows)
     if chart.cut:
         out.line((f"The timeline stops early, after {_MOST_EVENTS:,} runs and skips.", "dim"))
@@ -125,13 +120,8 @@ def _show_pile_ups(out: Console, preview: Preview, chart: Chart) -> None:
     out.line(
         ("Pile-ups: jobs that start in the same second", "bold"), (" (splay spreads them)", "dim")
     )
-    out.table(
-        [
-            [
-                preview.text(preview.local(second)),
-                counted(len(names), "job"),
-                ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else ""),
-            ]
-            for second, names in chart.pile_ups
-        ]
-    )
+    rows = []
+    for second, names in chart.pile_ups:
+        listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else "")
+        rows.append([preview.text(preview.local(second)), counted(len(names), "job"), listed])
+    out.table(rows)

@@ -4,34 +4,20 @@ import difflib
 import os
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 import attrs
 
 from minionkit.cli._console import Console, counted
-from minionkit.cli._inputs import STDIN, label_of, open_input, read_opened, source_of
-from minionkit.cli._problems import as_json, show
+from minionkit.cli._inputs import STDIN, Names, label_of, open_input, read_input, source_of
+from minionkit.cli._problems import show
 from minionkit.errors import UsageError
-from minionkit.formats import FormatError, ScheduleFile, check_folder, load_functions
+from minionkit.formats import CheckedFile, FormatError, ScheduleFile, check_folder, load_functions
 from minionkit.jobs import PROBLEM_CODES, Problem
 
-_Functions = Collection[str] | None
-
-
-@attrs.frozen
-class _Report:
-    """The result for one file, or for a folder that gave none."""
-
-    label: str
-    problems: list[Problem]
-    jobs: int = 0
-    file: ScheduleFile | None = None
-    is_template: bool = False
-
-    def correction(self, problem: Problem, encoding: str = "utf-8") -> str | None:
-        return self.file.correction(problem, encoding=encoding) if self.file else None
+_Result = tuple[CheckedFile, int]  # a file or a folder with no schedule, and its valid jobs
 
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
@@ -42,15 +28,16 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
         err.line(f"minionkit: warning: --ignore: no problem has the code {code}{hint}")
     counts: Counter[str] = Counter()
     documents, templates = [], []
-    for report in _reports(options):
+    for report, jobs in _results(options):
         kept = [problem for problem in report.problems if problem.code not in options.ignore]
+        kept.sort(key=lambda problem: problem.line or 0)
         counts.update(problem.severity for problem in kept)
-        counts.update(ignored=len(report.problems) - len(kept), jobs=report.jobs)
-        counts.update(files=not (report.is_template or os.path.isdir(report.label)))
-        templates += [report.label] * report.is_template
-        report = attrs.evolve(report, problems=sorted(kept, key=lambda each: each.line or 0))
+        counts.update(ignored=len(report.problems) - len(kept), jobs=jobs)
+        counts.update(files=not (report.is_template or os.path.isdir(report.path)))
+        templates += [report.path] * report.is_template
+        report = attrs.evolve(report, problems=tuple(kept))
         if options.json:
-            documents.append(_as_json(report))
+            documents.append(_as_json(report, jobs))
         else:
             _show(out, report)
     ok = not (counts["error"] or (counts["warning"] and options.strict))
@@ -63,7 +50,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     return ok
 
 
-def _reports(options: Namespace) -> Iterator[_Report]:
+def _results(options: Namespace) -> Iterator[_Result]:
     if [*options.files, options.functions].count(STDIN) > 1:
         raise UsageError("standard input can be read only once, so give '-' only once")
     functions = None if options.functions is None else _read_functions(options.functions)
@@ -82,62 +69,59 @@ def _read_functions(path: str) -> frozenset[str]:
         raise UsageError(f"--functions: {error}") from error
 
 
-def _check_file(path: str, options: Namespace, functions: _Functions) -> _Report:
-    label, for_salt = label_of(path), None
+def _check_file(path: str, options: Namespace, functions: Names) -> _Result:
+    label, whens = label_of(path), dict(options.whens)
+    of_template: tuple[Problem, ...] = ()
     try:
-        file = open_input(path, dict(options.whens), functions)
+        file = open_input(path, whens, functions)
         if options.salt and file.is_template:
-            for_salt = list(file.salt_problems())
-        schedule = read_opened(path, file, dict(options.whens), functions).schedule
-        problems = list(schedule.problems)
+            of_template = file.salt_problems()
+        schedule = read_input(path, file, whens, functions).schedule
+        problems = schedule.problems
         if options.salt:
-            problems = _with_store_problems(for_salt or file.salt_problems(), file, problems)
+            problems = _with_store_problems(of_template or file.salt_problems(), file, problems)
     except FormatError as error:
-        return _Report(label, for_salt or [error.as_problem()], is_template=bool(for_salt))
-    return _Report(label, problems, len(schedule.jobs), file, is_template=bool(for_salt))
+        return CheckedFile(label, of_template or (error.as_problem(),), None, bool(of_template)), 0
+    return CheckedFile(label, problems, file, bool(of_template)), len(schedule.jobs)
 
 
-def _check_folder(path: str, options: Namespace, functions: _Functions) -> Iterator[_Report]:
+def _check_folder(path: str, options: Namespace, functions: Names) -> Iterator[_Result]:
     found = check_folder(path, salt=options.salt, functions=functions, whens=dict(options.whens))
     for each in found:
-        problems, jobs = list(each.problems), 0
+        problems, jobs = each.problems, 0
         if each.file:
             try:
-                schedule = read_opened(each.path, each.file, each.file.whens, functions).schedule
+                schedule = read_input(each.path, each.file, each.file.whens, functions).schedule
             except FormatError as error:  # a damaged store
-                problems = [error.as_problem()]
+                problems = (error.as_problem(),)
             else:
                 problems = _with_store_problems(problems, each.file, schedule.problems)
                 jobs = len(schedule.jobs)
-        yield _Report(each.path, problems, jobs, each.file, each.is_template)
+        yield attrs.evolve(each, problems=problems), jobs
     if not found:
-        nothing = Problem(
-            severity="warning",
-            code="no-schedule",
-            job=None,
-            key=None,
-            message="no file in this folder holds a schedule",
-            hint="check the path, or name the file if it is hidden or has an unusual ending",
-        )
-        yield _Report(path, [nothing])
+        message = "no file in this folder holds a schedule"
+        hint = "check the path, or name the file if it is hidden or has an unusual ending"
+        refusal = FormatError(message, hint, code="no-schedule").as_problem()
+        yield CheckedFile(path, (attrs.evolve(refusal, severity="warning"),)), 0
 
 
 def _with_store_problems(
     problems: Iterable[Problem], file: ScheduleFile, of_all_sources: Iterable[Problem]
-) -> list[Problem]:
+) -> tuple[Problem, ...]:
     """Add what only a store sees: the problems of its other sources."""
     known = {(each.code, each.job, each.line) for each in file.load().problems}
     added = [each for each in of_all_sources if (each.code, each.job, each.line) not in known]
-    return [each for each in problems if each.code != "other-sources"] + added
+    return (*(each for each in problems if each.code != "other-sources"), *added)
 
 
-def _show(out: Console, report: _Report) -> None:
+def _show(out: Console, report: CheckedFile) -> None:
     shown = set()  # the jobs of one state's `names` share a correction
     for _, of_one_job in groupby(report.problems, key=lambda problem: problem.job):
         corrections = []
         for problem in of_one_job:
-            show(out, report.label, problem)
-            if (text := report.correction(problem, out.encoding)) and text not in shown:
+            show(out, report.path, problem)
+            text = report.file and report.file.correction(problem, encoding=out.encoding)
+            if text and text not in shown:
                 shown.add(text)
                 corrections.append(text)
         for text in corrections:
@@ -160,13 +144,11 @@ def _show_summary(out: Console, ok: bool, counts: Counter[str], templates: int) 
     out.line((verdict, "green" if ok else "red"), "; ".join(parts), ".")
 
 
-def _as_json(report: _Report) -> dict[str, Any]:
+def _as_json(report: CheckedFile, jobs: int) -> dict[str, Any]:
     # Notes stand apart, so that `problems` holds only the two severities that can fail a check.
     lists: dict[str, list[Any]] = {"problems": [], "notes": []}
     for problem in report.problems:
-        fields = {
-            **as_json(problem, with_suggestion=True),
-            "correction": report.correction(problem),
-        }
+        fields = attrs.asdict(problem, recurse=False)  # only `check` gives the suggestion
+        fields["correction"] = report.file and report.file.correction(problem)
         lists["notes" if problem.severity == "note" else "problems"].append(fields)
-    return {"file": report.label, "jobs": report.jobs, **lists}
+    return {"file": report.path, "jobs": jobs, **lists}

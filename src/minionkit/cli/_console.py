@@ -31,8 +31,9 @@ class Console:
         """Print one line. Control characters, and any that the stream lacks, become escapes."""
         self._write("".join(map(self._styled, pieces)).rstrip(" ") + "\n")
 
-    def table(self, rows: Sequence[Sequence[Piece]]) -> None:
-        """Print rows in columns."""
+    def table(self, rows: Sequence[Sequence[Piece]], titles: Sequence[str] = ()) -> None:
+        """Print rows in columns, under any titles."""
+        rows = [[(title, "bold") for title in titles], *rows] if titles else rows
         sizes = [[self._width(cell) for cell in row] for row in rows]
         widths = [min(max(column), _WIDEST_COLUMN) for column in zip(*sizes, strict=True)]
         for row, size in zip(rows, sizes, strict=True):
@@ -47,26 +48,19 @@ class Console:
 
     def flush(self) -> None:
         """Send what is buffered."""
-        try:
-            if self._stream:
-                self._stream.flush()
-        except OSError as error:
-            self._give_up(error)
+        self._write("", flush=True)
 
-    def _write(self, text: str) -> None:
+    def _write(self, text: str, *, flush: bool = False) -> None:
+        if (stream := self._stream) is None:
+            return
         try:
-            if self._stream:
-                self._stream.write(text)
+            print(text, end="", file=stream, flush=flush)
         except OSError as error:
-            self._give_up(error)
-
-    def _give_up(self, error: OSError) -> None:
-        if error.errno not in (errno.EPIPE, errno.EINVAL):  # a closed pipe is EINVAL on Windows
-            self.failure = error.strerror or str(error)
-        stream, self._stream = self._stream, None
-        # Python flushes the stream again at exit, and would print that failure.
-        with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
-            if stream:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # a closed pipe is EINVAL on Windows
+                self.failure = error.strerror or str(error)
+            self._stream = None
+            # Python flushes the stream again at exit, and would print that failure.
+            with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), stream.fileno())
 
     def _safe(self, piece: Piece) -> str:

@@ -1,7 +1,7 @@
 """Reads a FILE argument: through a store if a store wrote it, since only that sees every source."""
 
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import IO
 
@@ -13,11 +13,12 @@ from minionkit.jobs import Problem, Schedule
 from minionkit.store import DamagedStore, MemoryBackend, ScheduleStore, StoredSchedule, StoreError
 
 STDIN = "-"
+Names = Collection[str] | None  # of the functions that jobs may call
 
 
 @attrs.frozen
 class Input:
-    """A file, its whole schedule with every problem, and the store's preview if it has one."""
+    """A file, its whole schedule with every problem, and what a store read, if one did."""
 
     label: str
     file: ScheduleFile
@@ -37,25 +38,13 @@ def source_of(path: str) -> str | IO[bytes]:
     return sys.stdin.buffer if path == STDIN else path
 
 
-def read_input(path: str, whens: Mapping[str, str]) -> Input:
-    """Read a FILE argument, or raise FormatError."""
-    return read_opened(path, open_input(path, whens), whens)
-
-
-def open_input(
-    path: str, whens: Mapping[str, str], functions: Collection[str] | None = None
-) -> ScheduleFile:
+def open_input(path: str, whens: dict[str, str], functions: Names) -> ScheduleFile:
     """Read the bytes of a FILE argument, or raise FormatError."""
     with _explaining_errors(path):
         return ScheduleFile(source_of(path), functions=functions, whens=whens)
 
 
-def read_opened(
-    path: str,
-    file: ScheduleFile,
-    whens: Mapping[str, str],
-    functions: Collection[str] | None = None,
-) -> Input:
+def read_input(path: str, file: ScheduleFile, whens: dict[str, str], functions: Names) -> Input:
     """Parse a FILE argument that has been opened, or raise FormatError."""
     has_copy = _has_good_copy(path)
     with _explaining_errors(path):

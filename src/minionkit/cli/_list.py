@@ -8,7 +8,7 @@ import attrs
 
 from minionkit.cli._console import Console, Piece, counted
 from minionkit.cli._preview import Agent, Preview, open_preview
-from minionkit.jobs import Job, OnStart, Settings
+from minionkit.jobs import Job, OnStart, with_settings
 from minionkit.scheduler import Scheduler
 
 _STYLES = {"active": "green", "invalid": "red"}
@@ -35,7 +35,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
         return preview.ok
     if rows:
         titles = ("JOB", "SOURCE", "STATE", "FUNCTION", "NEXT RUN", "SCHEDULE")
-        out.table([[(title, "bold") for title in titles], *(_cells(preview, row) for row in rows)])
+        out.table([_cells(preview, row) for row in rows], titles)
         out.line()
     out.line((f"{counted(len(rows), 'job')}. {preview.heading() if rows else ''}", "dim"))
     preview.show_problems(out, err)
@@ -59,7 +59,7 @@ def _rows(preview: Preview, agent: Agent) -> Iterator[_Row]:
     for name in sorted({*schedule.jobs, *refused}):
         source, *hidden = _sources(preview, agent, name)
         if job := schedule.jobs.get(name):
-            yield _row(job, source, schedule.settings, scheduler)
+            yield _row(with_settings(job, schedule.settings), source, scheduler)
         else:
             yield _Row(name, source, "invalid", why_idle=refused[name])
         for other in hidden:
@@ -72,17 +72,17 @@ def _sources(preview: Preview, agent: Agent, name: str) -> tuple[str, ...]:
     return ("internal" if agent.source == "local" and name.startswith("__") else agent.source,)
 
 
-def _row(job: Job, source: str, settings: Settings, scheduler: Scheduler) -> _Row:
+def _row(job: Job, source: str, scheduler: Scheduler) -> _Row:
     status = scheduler.status(job.name)
-    if not (job.enabled and settings.enabled):
+    if not job.enabled:
         state = "disabled"
     else:
         state = "dry-run" if job.dry_run else "active" if status.next_run else "idle"
-    words = ", ".join(_in_words(job, settings))
+    words = ", ".join(_in_words(job))
     return _Row(job.name, source, state, job.function, words, status.next_run, status.why_idle)
 
 
-def _in_words(job: Job, settings: Settings) -> Iterator[str]:
+def _in_words(job: Job) -> Iterator[str]:
     yield str(job.trigger) + (f" ({job.timezone})" if job.timezone else "")
     if job.run_on_start and not isinstance(job.trigger, OnStart):
         yield "and at start"
@@ -90,12 +90,12 @@ def _in_words(job: Job, settings: Settings) -> Iterator[str]:
         yield f"and at {counted(len(job.run_explicit), 'extra time')}"
     if job.range:
         yield f"only {job.range}"
-    if window := job.skip_during_range or settings.skip_during_range:
-        yield f"not {window}"
+    if job.skip_during_range:
+        yield f"not {job.skip_during_range}"
     if job.skip_explicit:
         yield f"not at {counted(len(job.skip_explicit), 'listed time')}"
     for word, moment in (("after", job.after), ("until", job.until)):
         if moment:
             yield f"{word} {str(moment).removesuffix('T00:00:00')}"
-    if (splay := job.splay or settings.splay) and splay.end:
-        yield f"splay {splay.start:g}-{splay.end:g} s"
+    if job.splay and job.splay.end:
+        yield f"splay {job.splay.start:g}-{job.splay.end:g} s"

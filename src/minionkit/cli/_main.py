@@ -34,12 +34,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parse(argv: Sequence[str] | None, out: Console, err: Console) -> Namespace:
     """Parse the arguments. argparse prints through the consoles, or a closed pipe could raise."""
-    said, complained = io.StringIO(), io.StringIO()
+    stdout, stderr = io.StringIO(), io.StringIO()
     try:
-        with redirect_stdout(said), redirect_stderr(complained):
+        with redirect_stdout(stdout), redirect_stderr(stderr):
             return build_parser().parse_args(argv)
     finally:
-        for console, text in ((out, said), (err, complained)):
+        for console, text in ((out, stdout), (err, stderr)):
             for line in text.getvalue().split("\n")[:-1]:
                 console.line(line)
 

@@ -83,8 +83,8 @@ def _show_events(out: Console, preview: Preview, events: list[Upcoming], more: b
     if not events:
         out.line("Nothing will run.")
         return
-    titles: list[Piece] = [(title, "bold") for title in ("TIME", "JOB", "WHAT HAPPENS")]
-    out.table([titles, *([preview.text(e.what.at), e.name, _what(preview, e)] for e in events)])
+    rows = [[preview.text(each.what.at), each.name, _what(preview, each)] for each in events]
+    out.table(rows, ("TIME", "JOB", "WHAT HAPPENS"))
     if more:
         out.line(("... and more, which --count shows", "dim"))
 

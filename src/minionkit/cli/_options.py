@@ -8,7 +8,6 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 
 MAX_COUNT = 100_000
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _FILE = "_schedule.conf, minion config, pillar, states or schedule.list output; - is standard input"
 
 
@@ -196,10 +195,11 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _duration(text: str) -> int:
-    parts = re.findall("([0-9]{1,9})([smhdw])", text)
-    seconds = sum(int(number) * _UNITS[unit] for number, unit in parts)
-    if "".join(map("".join, parts)) != text or not 0 < seconds <= 36_600 * 86400:
+def _duration(text: str) -> float:
+    from minionkit.jobs import duration_seconds
+
+    seconds = duration_seconds(text) or 0
+    if not 1 <= seconds <= 36_600 * 86400:
         raise argparse.ArgumentTypeError(
             f"{quoted(text)} is not a span like 90m, 1h30m or 7d, of up to 100 years"
         )

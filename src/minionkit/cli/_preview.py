@@ -11,7 +11,7 @@ import attrs
 
 from minionkit._datetimes import to_datetime
 from minionkit.cli._console import Console
-from minionkit.cli._inputs import Input, read_input
+from minionkit.cli._inputs import Input, open_input, read_input
 from minionkit.cli._problems import as_json, show
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
@@ -48,13 +48,10 @@ class Preview:
 
     input: Input
     start: float
+    clock: Clock  # stopped at `start`
     zone: tzinfo
     agents: list[Agent]
     state: SavedState | None  # the real agent's, if given
-
-    @property
-    def clock(self) -> Clock:
-        return _StoppedClock(self.start)
 
     def scheduler(self, agent: Agent, only: Collection[str] | None = None) -> Scheduler:
         """Return a scheduler with the agent's jobs, or `only` some: a new one, or a saved one."""
@@ -130,21 +127,15 @@ def open_preview(options: Namespace, state: SavedState | None = None) -> Preview
     # A live agent may have written within this very second.
     start = time.time() if state and not options.at else _start(options.at, zone)
     agent_id = options.agent_id or (state.agent_id if state else "")
-    given = read_input(options.file, dict(options.whens))
-    minions = ("local",) if given.stored else given.file.minions or ("local",)
-    schedules = {
-        name: given.file.load(minion=name) if minions[1:] else given.schedule for name in minions
-    }
-    agents = [
-        Agent(
-            source,
-            agent_id or ("" if source == "local" else source),
-            schedule,
-            f"{source}/" if len(schedules) > 1 else "",
-        )
-        for source, schedule in schedules.items()
-    ]
-    return Preview(given, start, zone, agents, state)
+    whens = dict(options.whens)
+    given = read_input(options.file, open_input(options.file, whens, None), whens, None)
+    sources = ("local",) if given.stored else given.file.minions or ("local",)
+    agents = []
+    for source in sources:
+        schedule = given.file.load(minion=source) if sources[1:] else given.schedule
+        name = agent_id or ("" if source == "local" else source)
+        agents.append(Agent(source, name, schedule, f"{source}/" if sources[1:] else ""))
+    return Preview(given, start, _StoppedClock(start), zone, agents, state)
 
 
 def _start(text: str | None, zone: tzinfo) -> float:

@@ -28,9 +28,6 @@ def show(console: Console, label: str, problem: Problem) -> None:
         console.line(("  hint: ", "dim"), problem.hint)
 
 
-def as_json(problem: Problem, *, with_suggestion: bool = False) -> dict[str, Any]:
-    """Return a problem's fields. The suggestion holds arguments, so only `check` gives it."""
-    fields = attrs.asdict(problem, recurse=False)
-    if not with_suggestion:
-        del fields["suggestion"]
-    return fields
+def as_json(problem: Problem) -> dict[str, Any]:
+    """Return a problem's fields, without the suggestion, which holds arguments."""
+    return attrs.asdict(problem, filter=attrs.filters.exclude(attrs.fields(Problem).suggestion))

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import attrs
 
-from minionkit.cli._console import Console, Piece
+from minionkit.cli._console import Console
 from minionkit.resolver import Resolver
 
 # An agent caps a TTL, but here the record's own is what is being asked for.
@@ -53,6 +53,5 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
         ("ttl", f"{ttl} s" if ttl else "none"),
         ("from", origin),
     ]
-    rows: list[list[Piece]] = [[(title, "bold"), value] for title, value in lines]
-    out.table(rows)
+    out.table([[(title, "bold"), value] for title, value in lines])
     return True

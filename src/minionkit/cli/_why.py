@@ -24,7 +24,7 @@ _CAUSES = {
 
 
 @attrs.frozen
-class _Story:
+class _JobReport:
     """One job's past and, if a schedule was given, its future."""
 
     name: str
@@ -56,24 +56,23 @@ class _Story:
 
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
-    """Tell the job's story."""
+    """Print the job's history and its next run."""
     state = SavedState(options.state)
     status = _status(options, state) if options.file else None
     if status is None and options.name not in state.jobs:
         known = ", ".join(map(quoted, sorted(state.jobs)[:10])) or "none"
         raise UsageError(f"the state file knows no job {quoted(options.name)}; it has {known}")
-    story = _Story(options.name, state, state.history(options.name), status)
+    report = _JobReport(options.name, state, state.history(options.name), status)
     if options.json:
-        out.json(_as_json(story, options.count))
+        out.json(_as_json(report, options.count))
         return True
-    out.table([[(label, "bold"), text] for label, text in _summary(story)])
-    if story.history:
+    out.table([[(label, "bold"), text] for label, text in _summary(report)])
+    if report.history:
         out.line()
-        titles: list[Piece] = [("SLOT", "bold"), ("WHAT HAPPENED", "bold")]
-        records = story.history[: options.count]
-        rows: list[list[Piece]] = [[story.time(r.slot), _what(story, r)] for r in records]
-        out.table([titles, *rows])
-    if len(story.history) > options.count:
+        records = report.history[: options.count]
+        titles = "SLOT", "WHAT HAPPENED"
+        out.table([[report.time(each.slot), _what(report, each)] for each in records], titles)
+    if len(report.history) > options.count:
         out.line(("... and more, which --count shows", "dim"))
     return True
 
@@ -91,34 +90,32 @@ def _status(options: Namespace, state: SavedState) -> JobStatus | None:
     return JobStatus(why_idle="it is not in the schedule") if options.name in state.jobs else None
 
 
-def _summary(story: _Story) -> Iterator[tuple[str, Piece]]:
-    state, status = story.state, story.status
+def _summary(report: _JobReport) -> Iterator[tuple[str, Piece]]:
+    state, status = report.state, report.status
     zone = getattr(state.timezone, "key", None) or state.saved_at.tzname()
-    yield "Job", f"{story.name} (times in {zone})"
+    yield "Job", f"{report.name} (times in {zone})"
     agent = state.agent_id or "the agent"
     if state.agent_is_running:
         yield "Agent", f"{agent} is running"
     else:
-        last = story.time(state.saved_at)
+        last = report.time(state.saved_at)
         yield "Agent", (f"{agent} is not running, and was last active on {last}", "yellow")
-    run = story.last_run
+    run = report.last_run
     if run is None:
         yield "Last run", "none is recorded"
     else:
-        words, style = _what(story, run, with_start=False)
-        yield "Last run", (f"{story.time(run.started or run.due)}: {words}", style)
-    if (success := story.latest("ok")) and success is not run:
-        yield "Last success", story.time(success.ended or success.slot)
-    if skip := story.latest("skipped"):
-        yield "Last skip", f"{story.time(skip.slot)}: {_what(story, skip)[0]}"
-    if missed := story.missed:
-        until = f" until {story.time(missed.until)}" if missed.until else ""
-        yield (
-            "Missed",
-            (f"{story.time(missed.slot)}{until}, because {missed.reason.text}", "yellow"),
-        )
-    if waiting := story.latest("waiting"):
-        words, style = _what(story, waiting)
+        words, style = _what(report, run, with_start=False)
+        yield "Last run", (f"{report.time(run.started or run.due)}: {words}", style)
+    if (success := report.latest("ok")) and success is not run:
+        yield "Last success", report.time(success.ended or success.slot)
+    if skip := report.latest("skipped"):
+        yield "Last skip", f"{report.time(skip.slot)}: {_what(report, skip)[0]}"
+    if missed := report.missed:
+        until = f" until {report.time(missed.until)}" if missed.until else ""
+        words = f"{report.time(missed.slot)}{until}, because {missed.reason.text}"
+        yield "Missed", (words, "yellow")
+    if waiting := report.latest("waiting"):
+        words, style = _what(report, waiting)
         yield "Waiting", (words.removeprefix("waiting, "), style)
     if status is None:
         yield "Next run", ("give --schedule FILE to see it", "dim")
@@ -126,51 +123,49 @@ def _summary(story: _Story) -> Iterator[tuple[str, Piece]]:
         yield "Next run", (f"none: {status.why_idle}", "yellow")
     else:
         condition = "" if state.agent_is_running else ", if the agent starts now"
-        is_owed = waiting and status.next_run <= state.saved_at
-        yield (
-            "Next run",
-            ("as soon as it has a place" if is_owed else story.time(status.next_run)) + condition,
-        )
+        is_queued = waiting and status.next_run <= state.saved_at
+        when = "as soon as it has a place" if is_queued else report.time(status.next_run)
+        yield "Next run", when + condition
 
 
-def _what(story: _Story, record: RunRecord, *, with_start: bool = True) -> tuple[str, str]:
+def _what(report: _JobReport, record: RunRecord, *, with_start: bool = True) -> tuple[str, str]:
     """The record in words, and their style."""
     words: str = record.outcome
     if isinstance(record.reason, SkipReason):
-        until = f" until {story.time(record.until)}" if record.until else ""
+        until = f" until {report.time(record.until)}" if record.until else ""
         words = f"skipped{until}, because {record.reason.text}"
     elif record.outcome == "waiting":
-        words = f"waiting, due on {story.time(record.due)}"
+        words = f"waiting, due on {report.time(record.due)}"
     elif record.started and record.ended:
         words += f" after {round((record.ended - record.started).total_seconds(), 1):g} s"
     notes = [f"attempt {record.attempt}"] if record.attempt > 1 else []
     notes += [_CAUSES[record.cause]] if record.cause in _CAUSES else []
     if with_start and record.started and (record.started - record.slot).total_seconds() >= 1:
-        notes.append(f"started {story.time(record.started)}")
+        notes.append(f"started {report.time(record.started)}")
     if record.reason and record.outcome in ("failed", "interrupted"):  # the others say it all
         words += f": {record.reason.removeprefix('RunTimeout: ')}"
     return words + (f" ({', '.join(notes)})" if notes else ""), _STYLES.get(record.outcome, "red")
 
 
-def _as_json(story: _Story, count: int) -> dict[str, Any]:
+def _as_json(report: _JobReport, count: int) -> dict[str, Any]:
     def plain(record: RunRecord | None) -> dict[str, Any] | None:
         if record is None:
             return None
-        fields = {name: story.iso(value) for name, value in attrs.asdict(record).items()}
-        return fields | {"why": _what(story, record)[0]}
+        fields = {name: report.iso(value) for name, value in attrs.asdict(record).items()}
+        return fields | {"why": _what(report, record)[0]}
 
-    state, status = story.state, story.status
+    state, status = report.state, report.status
     return {
         "ok": True,
-        "job": story.name,
+        "job": report.name,
         "agent_id": state.agent_id,
         "agent_is_running": state.agent_is_running,
-        "saved_at": story.iso(state.saved_at),
-        "last_run": plain(story.last_run),
-        "last_success": plain(story.latest("ok")),
-        "last_skip": plain(story.latest("skipped")),
-        "missed_since": story.iso(story.missed.slot) if story.missed else None,
-        "next_run": story.iso(status.next_run) if status else None,
+        "saved_at": report.iso(state.saved_at),
+        "last_run": plain(report.last_run),
+        "last_success": plain(report.latest("ok")),
+        "last_skip": plain(report.latest("skipped")),
+        "missed_since": report.iso(report.missed.slot) if report.missed else None,
+        "next_run": report.iso(status.next_run) if status else None,
         "why_idle": status.why_idle if status else None,
-        "history": list(map(plain, story.history[:count])),
+        "history": list(map(plain, report.history[:count])),
     }

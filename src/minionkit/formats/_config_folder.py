@@ -16,10 +16,10 @@ import attrs
 
 from minionkit.formats._errors import FormatError
 from minionkit.formats._load import read_bytes
-from minionkit.formats._section import problem
 from minionkit.formats._yaml.decode import decode
-from minionkit.formats._yaml.document import YamlDocument, from_data, read_text
+from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import problem
 
 _OPTIONS = ("grains", "whens", "loop_interval")  # the ones that bear on a schedule
 
@@ -120,8 +120,8 @@ def read_mapping(path: Path) -> YamlDocument:
     try:
         document = read_text(decode(read_bytes(path) if os.path.isfile(path) else b"")[0])
     except FormatError:
-        return from_data({})  # if it may hold a schedule, its own check reports the error
-    return document if isinstance(document.value, dict) else from_data({})
+        return YamlDocument({})  # if it may hold a schedule, its own check reports the error
+    return document if isinstance(document.value, dict) else YamlDocument({})
 
 
 def _merged(earlier: Any, later: Any) -> Any:

@@ -3,6 +3,7 @@
 from minionkit._messages import printable
 from minionkit.errors import MinionkitError
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import problem
 
 
 class FormatError(MinionkitError):
@@ -30,15 +31,7 @@ class FormatError(MinionkitError):
 
     def as_problem(self) -> Problem:
         """Return the refusal as an error that belongs to no job."""
-        return Problem(
-            severity="error",
-            code=self.code,
-            job=None,
-            key=None,
-            message=self.message,
-            hint=self.hint,
-            line=self.line,
-        )
+        return problem("error", self.code, self.message, self.hint, line=self.line)
 
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.label, f"line {self.line}" if self.line else None]))

@@ -12,13 +12,7 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.formats._salt_states import holds_states
-from minionkit.formats._section import (
-    DATA_KEYS,
-    Section,
-    is_job,
-    problem,
-    texts_in,
-)
+from minionkit.formats._section import DATA_KEYS, Section, is_job, texts_in
 from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.hints import RENDER_HINT
 from minionkit.jobs import Job, Problem, Schedule
@@ -29,6 +23,7 @@ from minionkit.jobs._internal import (
     check_settings,
     in_context,
     looks_like_job,
+    problem,
 )
 
 MISSPELT_SCHEDULE = re.compile(r"\W*s[ch]{1,2}[ae]?d[a-z]{1,3}e?[sdr]?\W*", re.IGNORECASE)
@@ -87,7 +82,7 @@ def check_entry(
     if find_jinja and (keys := _keys_with_jinja(name, spec)):
         job = None if is_template else job
         message = "this is Jinja that has not been rendered"
-        # Any other complaint about such a value would mislead.
+        # Any other problem with such a value would mislead.
         problems = tuple(found for found in problems if found.key is None or found.key not in keys)
         problems += tuple(
             problem(
@@ -114,12 +109,14 @@ def quoting_problems(section: Section) -> Iterator[Problem]:
             if isinstance(spec.get(key), list) and any(map(_is_split_text, spec[key])):
                 message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
                 hint = "if it is meant as text, put all of it in single quotes"
-                yield section.problem("warning", "needs-quotes", message, hint, name, key)
+                line = section.line(name, key)
+                yield problem("warning", "needs-quotes", message, hint, name, key, line=line)
     for name, key, kind in section.unquoted():
         if kind is Unquoted.TEMPLATE and key in DATA_KEYS and _has_jinja(section.specs[name][key]):
             message = "this looks like Jinja that has not been rendered, and is passed on as it is"
             hint = "render the file first, or put the text in quotes if it is meant as it stands"
-            yield section.problem("warning", "unrendered-jinja", message, hint, name, key)
+            line = section.line(name, key)
+            yield problem("warning", "unrendered-jinja", message, hint, name, key, line=line)
 
 
 def _is_split_text(value: object) -> bool:
@@ -139,11 +136,7 @@ def _has_jinja(value: object) -> bool:
 
 
 def outside_schedule(
-    top: dict[Any, Any],
-    line: Callable[..., int | None],
-    is_aliased: Callable[[object], bool],
-    *,
-    is_config: bool = True,
+    top: Any, line: Callable[..., int | None], aliased: set[int], *, is_config: bool = True
 ) -> Iterator[Problem]:
     """Find the jobs, states and settings among a file's other top-level keys."""
     if is_config and holds_states(top):
@@ -159,7 +152,7 @@ def outside_schedule(
             hint = "indent it one level under a top-level 'schedule:' key"
             if MISSPELT_SCHEDULE.fullmatch(str(key)) and not (is_config or "schedule" in top):
                 hint = f"rename {quoted(key)} to 'schedule'"
-            for path in _jobs_within(value, (key,), is_aliased):
+            for path in _jobs_within(value, (key,), aliased):
                 under = f", under {quoted(':'.join(map(str, path[:-1])))}" if path[1:] else ""
                 message = f"this job stands outside 'schedule:'{under}, so it is never run"
                 yield problem(
@@ -167,14 +160,12 @@ def outside_schedule(
                 )
 
 
-def _jobs_within(
-    value: Any, path: KeyPath, is_aliased: Callable[[object], bool]
-) -> Iterator[KeyPath]:
+def _jobs_within(value: Any, path: KeyPath, aliased: set[int]) -> Iterator[KeyPath]:
     """Find what looks like a job, unless it is a state or a template that aliases use."""
-    if not isinstance(value, dict) or is_aliased(value) or path[-1] == "schedule.present":
+    if not isinstance(value, dict) or id(value) in aliased or path[-1] == "schedule.present":
         return
     if is_job(value) or (len(path) == 1 and looks_like_job(value) and value.keys() <= KNOWN):
         yield path
     else:
         for key, item in value.items():
-            yield from _jobs_within(item, (*path, key), is_aliased)
+            yield from _jobs_within(item, (*path, key), aliased)

@@ -13,11 +13,17 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in
 from minionkit.formats._load import ScheduleFile, by_line, main_file_of, read_bytes
 from minionkit.formats._search import SUFFIXES, Outline, walk
-from minionkit.formats._section import as_text, problem
 from minionkit.formats._templates import not_checked
-from minionkit.formats._yaml.decode import check_size
+from minionkit.formats._yaml.decode import decode
 from minionkit.jobs import Problem, parse_schedule
-from minionkit.jobs._internal import INTERNAL_PREFIX, Functions, Severity, check_options
+from minionkit.jobs._internal import (
+    INTERNAL_PREFIX,
+    Functions,
+    Severity,
+    as_text,
+    check_options,
+    problem,
+)
 
 _SAVED = "_schedule.conf"  # where a minion saves its jobs
 _INCOMPLETE = ("no-function", "no-trigger")
@@ -135,7 +141,7 @@ class _Folder:
         if not (path.suffix in SUFFIXES or path in self._configs or self._has_wrong_suffix(path)):
             return None
         try:
-            check_size(data := read_bytes(path))
+            return Outline(decode(read_bytes(path), "ignore")[0])
         except FormatError as error:
             found: tuple[Problem, ...] = (error.as_problem(),)
             if not self._is_read_by_salt(path):
@@ -143,7 +149,6 @@ class _Folder:
             if found:
                 self._unreadable.append(CheckedFile(self._label(path), found))
             return None
-        return Outline(data)
 
     def _may_be_rendered(self, path: Path) -> bool:
         """Tell whether a file stands among states, which may render it before a daemon reads it."""

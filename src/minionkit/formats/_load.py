@@ -15,7 +15,7 @@ from minionkit.errors import UsageError
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in, check_section
 from minionkit.formats._host import Host
-from minionkit.formats._section import Section, Shape, problem
+from minionkit.formats._section import Section, Shape
 from minionkit.formats._shapes import STORE_HEAD, find_sections, store_sections
 from minionkit.formats._templates import (
     first_template_line,
@@ -26,8 +26,8 @@ from minionkit.formats._templates import (
 )
 from minionkit.formats._yaml.decode import decode, read_bounded
 from minionkit.formats._yaml.document import YamlDocument, read_text
-from minionkit.jobs import InvalidJob, Problem, Schedule
-from minionkit.jobs._internal import Functions, Severity, check_options, with_settings
+from minionkit.jobs import InvalidJob, Problem, Schedule, with_settings
+from minionkit.jobs._internal import Functions, Severity, check_options, problem
 
 File = str | os.PathLike[str] | IO[bytes]
 _DAEMONS = ("minion", "master", "proxy")
@@ -201,8 +201,8 @@ class ScheduleFile:
         return holder if isinstance(holder, dict) else {}
 
     def _aliases(self, holder: Any) -> dict[str, Any]:
-        own = aliases_in(self._document.value, None) | aliases_in(self._options(holder), None)
-        return {**own, **(self._given_whens or {})}
+        nearer = aliases_in(self._options(holder), self._given_whens)
+        return aliases_in(self._document.value, nearer)
 
     def _host(self, holder: dict[Any, Any]) -> Host:
         options, aliases = self._options(holder), self._aliases(holder)

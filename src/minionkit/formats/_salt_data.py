@@ -12,7 +12,7 @@ from minionkit.formats._file_checks import aliases_in, check_section
 from minionkit.formats._host import Host
 from minionkit.formats._section import Shape
 from minionkit.formats._shapes import own_sections
-from minionkit.formats._yaml.document import from_data
+from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Job, Problem
 from minionkit.jobs._internal import Functions, check_options, thaw
 
@@ -82,7 +82,7 @@ def _check(
     host = Host(functions=functions, whens={}, loop_interval=loop_interval)
     found: list[Problem] = []
     try:
-        sections = own_sections(from_data(top), top, (), found)
+        sections = own_sections(YamlDocument(top), top, (), found)
     except FormatError as error:
         return _plain([error.as_problem()])
     found = layout_verdict(found, sections, host)

@@ -7,12 +7,12 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._section import Declaration, Section, Shape, differs, problem
+from minionkit.formats._section import Declaration, Section, Shape, differs
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.decode import MAX_BYTES, too_large
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import KEYS, SETTINGS
+from minionkit.jobs._internal import KEYS, SETTINGS, problem
 
 NOT_KEY_AND_VALUE = "an argument is not '- key: value'", "put a colon and a space after the key"
 _FUNCTIONS = ("present", "absent", "enabled", "disabled")

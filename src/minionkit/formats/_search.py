@@ -41,24 +41,15 @@ def walk(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
 class Outline:
     """The keys that a file mentions outside comments. It may be a template, or broken."""
 
-    def __init__(self, data: bytes) -> None:
-        # The keys are ASCII, so without zero bytes they read alike in every Unicode encoding.
-        text = data.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
-        text = _COMMENT.sub("", text)
+    def __init__(self, text: str) -> None:
+        text = _COMMENT.sub("", text.replace("\0", ""))  # a damaged file must be reported too
         self.top_keys = set(_TOP_KEY.findall(text))
         self._has_state = _STATE.search(text) is not None
         self._has_function = _FUNCTION_KEY.search(text) is not None
         self._has_schedule = _SCHEDULE_KEY.search(text) is not None
-
-    @property
-    def has_salt_shape(self) -> bool:
-        """Whether it has a `schedule.*` state or a top-level `schedule`."""
-        return self._has_state or "schedule" in self.top_keys
-
-    @property
-    def has_misspelt_schedule(self) -> bool:
-        """Whether a top-level key is like `schedules`."""
-        return any(map(MISSPELT_SCHEDULE.fullmatch, self.top_keys - {"schedule"}))
+        self.has_salt_shape = self._has_state or "schedule" in self.top_keys
+        others = self.top_keys - {"schedule"}
+        self.has_misspelt_schedule = any(map(MISSPELT_SCHEDULE.fullmatch, others))
 
     def may_hold_jobs(self, *, is_sls: bool, is_config: bool) -> bool:
         """Tell whether the file is worth parsing. Many other programs have a `schedule` key."""

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from minionkit._messages import quoted
 from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, Severity, looks_like_job
+from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, looks_like_job, problem
 
 # These hold the application's own data, in which any text and any shape is legitimate.
 DATA_KEYS = tuple(name for name, key in KEYS.items() if key.kind in ("list", "mapping"))
@@ -66,11 +65,6 @@ class Section:
         """Whether Salt printed this, so that it says nothing of how a person wrote it."""
         return self.shape in (Shape.LISTING, Shape.RENDERED)
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether `schedule:` has no value, or an empty list, in place of a mapping."""
-        return self.holder.get("schedule", {}) in (None, [])
-
     def as_salt_reads(self, name: Any) -> Any:
         """Return an entry as Salt's loader reads it, which is less forgiving than ours."""
         spec = self.document.with_base60_numbers(self.specs[name])
@@ -83,43 +77,10 @@ class Section:
         path = self.origins.get((name, key)) or self.origins.get((name,)) or (*self.path, name, key)
         return self.outer_line or self.document.line(*path)
 
-    def problem(
-        self, severity: Severity, code: str, message: str, hint: str, name: Any, key: Any
-    ) -> Problem:
-        """Make a problem about one of its jobs."""
-        return problem(severity, code, message, hint, name, key, line=self.line(name, key))
-
     def unquoted(self) -> Iterator[tuple[Any, Any, Unquoted]]:
         """Yield the name, key (None for a bare value) and kind of each `Unquoted` scalar."""
         found = self.document.find_unquoted(self.specs)
         return iter({(name, (*keys, None)[0], kind): None for (name, *keys), kind in found})
-
-
-def problem(
-    severity: Severity,
-    code: str,
-    message: str,
-    hint: str,
-    job: Any = None,
-    key: Any = None,
-    *,
-    line: int | None = None,
-) -> Problem:
-    """Make a problem about a job and a key as the file has them, which may not be text."""
-    return Problem(
-        severity=severity,
-        code=code,
-        job=None if job is None else as_text(job),
-        key=None if key is None else as_text(key),
-        message=message,
-        hint=hint,
-        line=line,
-    )
-
-
-def as_text(name: Any) -> str:
-    """Return the name of a job or a key as a problem has it. YAML may have read it as a number."""
-    return name if isinstance(name, str) else quoted(name)
 
 
 def texts_in(value: object) -> Iterator[str]:

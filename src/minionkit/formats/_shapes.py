@@ -9,11 +9,11 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import MISSPELT_SCHEDULE, outside_schedule
 from minionkit.formats._salt_formula import formula_config, read_formula
 from minionkit.formats._salt_states import holds_states, read_states
-from minionkit.formats._section import Section, Shape, is_job, problem
+from minionkit.formats._section import Section, Shape, is_job
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import SETTINGS, looks_like_job
+from minionkit.jobs._internal import SETTINGS, looks_like_job, problem
 
 # Text cut at the end of a line is still valid YAML. So a file with a store's first line must also
 # have its last. Both are comments, so a program that rewrites the file drops the two together.
@@ -44,7 +44,7 @@ def find_sections(document: YamlDocument) -> tuple[list[Section], list[Problem]]
     if not sections or sections[0].minion is None:
         rest = {key: top[key] for key in top if key != "salt" or not formula_config(top)}
         problems += outside_schedule(
-            rest, document.line, document.is_aliased, is_config=_is_config(top)
+            rest, document.line, document.aliased, is_config=_is_config(top)
         )
         problems += _store_problems(document)
     if not sections and not any(found.code == "other-sources" for found in problems):

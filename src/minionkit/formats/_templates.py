@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from minionkit.formats._errors import FormatError
-from minionkit.formats._section import problem
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.formats._yaml.hints import RENDER_HINT
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import Severity
+from minionkit.jobs._internal import Severity, problem
 
 _SHEBANG = re.compile(r"#!(?!/)(.*)")
 _OPENING = re.compile(r"\{[{%#]")
@@ -50,7 +49,7 @@ def first_template_line(text: str) -> int | None:
 
 
 def read_sls(text: str) -> YamlDocument:
-    """Parse an SLS. Rendering may cure a fault of syntax that is at or after its first Jinja."""
+    """Parse an SLS. Rendering may remove a syntax error that is at or after its first Jinja."""
     line = first_template_line(text)
     if not _needs_another_renderer(text):
         try:

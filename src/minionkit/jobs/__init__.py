@@ -1,7 +1,8 @@
 """What a job is: validation, triggers and windows."""
 
 from minionkit.jobs._codes import PROBLEM_CODES
-from minionkit.jobs._job import Job, parse_job
+from minionkit.jobs._durations import duration_seconds
+from minionkit.jobs._job import Job, parse_job, with_settings
 from minionkit.jobs._problems import InvalidJob, Problem
 from minionkit.jobs._schedule import Schedule, parse_schedule
 from minionkit.jobs._settings import Settings
@@ -26,6 +27,8 @@ __all__ = [
     "Trigger",
     "When",
     "Window",
+    "duration_seconds",
     "parse_job",
     "parse_schedule",
+    "with_settings",
 ]

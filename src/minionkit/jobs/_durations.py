@@ -17,7 +17,7 @@ _UNIT_WORDS = {
 
 
 def duration_seconds(value: object) -> float | None:
-    """Return the seconds in text such as `5m`, `1h 30m` or `every hour`, or None."""
+    """Return the seconds in a timedelta or in text such as `5m` or `1h 30m`; else None."""
     if isinstance(value, datetime.timedelta):
         return number(value.total_seconds())
     if not isinstance(value, str) or len(value) > 80:

@@ -61,11 +61,11 @@ def thaw(value: Any) -> Any:
 
 
 def exact(value: Any) -> object:
-    """Return a key for comparing frozen data, under which 1, 1.0 and True all differ."""
-    sort = type(value)
-    if sort is FrozenList:
+    """Return a key for comparing data, under which 1, 1.0 and True all differ."""
+    cls = type(value)
+    if cls is FrozenList or cls is list:
         return tuple(map(exact, value))
-    if sort is FrozenDict:
-        return frozenset([(key, exact(item)) for key, item in value.items()]) if value else b"{}"
-    # Bytes cannot occur in frozen data, so these keys equal nothing else.
-    return repr(value).encode() if sort is bool or sort is float else value
+    if cls is FrozenDict or cls is dict:
+        return frozenset([(key, exact(item)) for key, item in value.items()]) if value else dict
+    # Types cannot occur in data, so the keys that hold one equal nothing else.
+    return (cls, repr(value)) if cls is bool or cls is float else value

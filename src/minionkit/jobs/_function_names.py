@@ -4,8 +4,7 @@ import functools
 import re
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._problems import kind
+from minionkit.jobs._problems import BadValue, kind
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*(?:\.[A-Za-z_][A-Za-z0-9_]*)*"
 MAX_NAME = 255
@@ -36,7 +35,7 @@ def function_name(value: object) -> str:
 def _checked_name(text: str) -> str:
     text = str.__str__(text)
     if not is_name(text):
-        # Callers replace this message with the diagnosis from _suggest/function.py.
+        # Callers replace this message with the diagnosis from _suggest/malformed_function.py.
         raise BadValue("bad-function", "this is not the name of a function", "correct it")
     if "." not in text:
         message = f"{quoted(text)} has no dot, unlike Salt's module.function names"

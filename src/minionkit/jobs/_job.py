@@ -8,7 +8,7 @@ import attrs
 from minionkit.errors import UsageError
 from minionkit.jobs._frozen import EMPTY_DICT, exact
 from minionkit.jobs._keys import INTERNAL_PREFIX, KEY_OF_FIELD, KEYS, KNOWN, JobFields
-from minionkit.jobs._problems import InvalidJob, Problem, kind, new_problem
+from minionkit.jobs._problems import InvalidJob, Problem, kind, problem
 from minionkit.jobs._settings import Settings
 from minionkit.jobs._times.triggers import Trigger
 from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
@@ -95,8 +95,8 @@ def _check_typed(
     """Return the fields and warnings for the arguments of `Job()`, or raise InvalidJob."""
     if not isinstance(trigger, Trigger):
         message = f"the trigger must be Every, Cron, When, Once or OnStart, not {kind(trigger)}"
-        problem = new_problem("no-trigger", None, message, "pass one, such as Every(minutes=5)")
-        raise InvalidJob([attrs.evolve(problem, job=name if isinstance(name, str) else None)])
+        hint, job = "pass one, such as Every(minutes=5)", name if isinstance(name, str) else None
+        raise InvalidJob([problem("error", "no-trigger", message, hint, job)])
     if not isinstance(extra, Mapping) or not _RESERVED.isdisjoint(extra):
         raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
     fields, problems = check_entry(name, {**spec, **trigger_spec(trigger), **extra, **spec})
@@ -117,7 +117,10 @@ def _assemble(name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) 
 
 
 def with_settings(job: Job, settings: Settings) -> Job:
-    """Return the job as it runs under `settings`: its own splay and skip window, or else theirs."""
+    """Return the job as it runs under `settings`: its own splay and skip window, or else theirs.
+
+    It is disabled if the schedule is.
+    """
     changes: dict[str, Any] = {} if settings.enabled else {"enabled": False}
     if settings.splay and not job.splay:
         changes["splay"] = settings.splay

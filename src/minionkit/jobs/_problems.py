@@ -1,13 +1,12 @@
-"""What is wrong with a job or a setting, as data."""
+"""What is wrong with a job or a setting: as data, and as errors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import attrs
 
 from minionkit._messages import printable, quoted
-from minionkit.errors import MinionkitError
-from minionkit.jobs._bad_value import BadValue
+from minionkit.errors import MinionkitError, UsageError
 
 Severity = Literal["error", "warning", "note"]  # only the checks for Salt give notes
 
@@ -62,34 +61,75 @@ class InvalidJob(MinionkitError, ValueError):
         return "\n".join(map(str, self.problems))
 
 
-def new_problem(
+class BadValue(UsageError):
+    """A bad value: a stable `code`, the cause, a `hint`, and the corrected value if it is clear.
+
+    If `usable` is not None, this is only a warning, and `usable` is the value that was read.
+    """
+
+    def __init__(
+        self, code: str, message: str, hint: str, *, fix: object = None, usable: Any = None
+    ) -> None:
+        super().__init__(f"{message}; {hint}")
+        self.code, self.message, self.hint = code, message, hint
+        self.fix, self.usable = fix, usable
+
+    def replace(self, **changes: Any) -> "BadValue":
+        """Return a copy with some of the constructor's arguments changed."""
+        return BadValue(**(vars(self) | changes))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.code, self.message, self.hint), vars(self)
+
+
+def ignoring_warning(read: Callable[[Any], Any], value: object) -> Any:
+    """Return `read(value)`, even if the reader warns about it."""
+    try:
+        return read(value)
+    except BadValue as bad:
+        if bad.usable is None:
+            raise
+        return bad.usable
+
+
+def problem(
+    severity: Severity,
     code: str,
-    key: str | None,
     message: str,
     hint: str,
+    job: Any = None,
+    key: Any = None,
+    *,
+    line: int | None = None,
     patch: Mapping[str, Any] | None = None,
-    severity: Severity = "error",
 ) -> Problem:
-    """Start a problem while a spec is being read. `check_entry` adds the job's name later.
+    """Make a problem. The job's name and the key may be whatever YAML read them as.
 
-    Until then `suggestion` holds `patch`: only the keys to change, where None deletes a key.
+    While a spec is being read, a problem has no job yet, and its `suggestion` holds `patch`: only
+    the keys to change, where None deletes a key. `check_entry` completes both.
     """
     return Problem(
         severity=severity,
         code=code,
-        job=None,
-        key=key,
+        job=None if job is None else as_text(job),
+        key=None if key is None else as_text(key),
         message=message,
         hint=hint,
+        line=line,
         suggestion=patch,
     )
 
 
 def problem_at(key: str, bad: BadValue) -> Problem:
-    """Start a problem from the error that reading the value of `key` raised."""
+    """Make a problem from the error that reading the value of `key` raised."""
     patch = None if bad.fix is None else {key: bad.fix}
     severity: Severity = "error" if bad.usable is None else "warning"
-    return new_problem(bad.code, key, bad.message, bad.hint, patch, severity)
+    return problem(severity, bad.code, bad.message, bad.hint, key=key, patch=patch)
+
+
+def as_text(name: object) -> str:
+    """Return a job's name or a key as text. YAML reads some unquoted ones as numbers or flags."""
+    return str.__str__(name) if isinstance(name, str) else quoted(name)
 
 
 def kind(value: object) -> str:

@@ -5,22 +5,22 @@ from typing import Any
 
 import attrs
 
-from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._function_names import function_name
 from minionkit.jobs._keys import JobFields, looks_like_job
-from minionkit.jobs._problems import Problem, new_problem, problem_at
+from minionkit.jobs._problems import BadValue, Problem, ignoring_warning, problem, problem_at
+from minionkit.jobs._suggest.misspelt_function import unknown_function
 from minionkit.jobs._times.triggers import Splay
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._to_spec import plain
 from minionkit.jobs._validate import filters, values
-from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
+from minionkit.jobs._validate.signature import Functions, check_call
 
 
 def _skip_function(value: object) -> str:
     try:
         return function_name(value)
     except BadValue as bad:
-        from minionkit.jobs._suggest.function import diagnose  # late: only bad input needs it
+        from minionkit.jobs._suggest.malformed_function import diagnose  # slow to import
 
         raise (diagnose(value, bad)[0] if bad.usable is None else bad) from None
 
@@ -72,7 +72,7 @@ class Settings:
 def reserved_name(name: str) -> Problem:
     """Report a job that has the name of a setting."""
     message = f"{name} is a setting of the schedule, so it cannot name a job"
-    return new_problem("reserved-name", None, message, "give the job another name")
+    return problem("error", "reserved-name", message, "give the job another name")
 
 
 def check_settings(
@@ -83,49 +83,50 @@ def check_settings(
     An unreadable `enabled` or `skip_during_range` turns the schedule off. An unreadable `splay` or
     `skip_function` is left out, which launches nothing that would not have run anyway.
     """
-    found, problems, safe = {}, [], True
+    usable, problems, safe = {}, [], True
     for key in SETTINGS:
         if key not in mapping or (mapping[key] is None and key != "enabled"):
             continue
         if isinstance(mapping[key], JobFields) or looks_like_job(mapping[key]):
             problems.append(attrs.evolve(reserved_name(key), job=key))
             continue
-        value, problem = _read(key, mapping[key], functions)
+        value, found = _read(key, mapping[key], functions)
         if value is not None:
-            found[key] = value
-        if problem is None:
+            usable[key] = value
+        if found is None:
             continue
-        message = problem.message
+        message = found.message
         if value is None and key in _FORBID_RUNS:
             safe, message = False, f"{message}, so no job runs until it is fixed"
-        suggestion = _corrected(key, problem, functions)
+        suggestion = _corrected(key, found, functions)
         if suggestion is None and values.is_blank(mapping[key]):
             suggestion = {key: None}
-        problems.append(attrs.evolve(problem, message=message, suggestion=suggestion))
-    return Settings(**(found if safe else found | {"enabled": False})), tuple(problems)
+        problems.append(attrs.evolve(found, message=message, suggestion=suggestion))
+    return Settings(**(usable if safe else usable | {"enabled": False})), tuple(problems)
 
 
 def _read(key: str, value: object, functions: Functions | None) -> tuple[Any, Problem | None]:
     try:
-        read, problem = SETTINGS[key](value), None
+        read, found = SETTINGS[key](value), None
     except BadValue as bad:
-        read, problem = bad.usable, problem_at(key, bad)
+        read, found = bad.usable, problem_at(key, bad)
     if key != "skip_function" or functions is None or read is None:
-        return read, problem
+        return read, found
     if read not in functions:
         return None, unknown_function(key, read, functions)
     if mismatch := check_call(read, functions, (), {}):
-        return None, new_problem("bad-arguments", key, mismatch.message, "name one that needs none")
+        hint = "name one that needs none"
+        return None, problem("error", "bad-arguments", mismatch.message, hint, key=key)
     return read, None
 
 
-def _corrected(key: str, problem: Problem | None, functions: Functions | None) -> Any:
+def _corrected(key: str, found: Problem | None, functions: Functions | None) -> Any:
     """Apply a setting's fixes until it is valid, and return it as `{key: value}`; else None."""
     for _ in range(3):
-        if problem is None or problem.suggestion is None:
+        if found is None or found.suggestion is None:
             break
-        fix = problem.suggestion[key]
-        value, problem = _read(key, fix, functions)
+        fix = found.suggestion[key]
+        value, found = _read(key, fix, functions)
         if value is not None:
             return {key: plain(fix)}
     return None

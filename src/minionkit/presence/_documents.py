@@ -1,6 +1,7 @@
 """Snapshots and reports as plain data. Their times are whole milliseconds."""
 
 import math
+import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -59,33 +60,35 @@ def read_snapshot(
     return records, {agent_id: _POLLED[state] for agent_id, state in polled_as.items()}
 
 
-def write_report(
-    table: AgentTable,
-    *,
-    observer: str,
-    run: str,
-    sequence: int,
-    interval: float,
-    suspect_after: float,
-    zero: float,
-    now: float,
-) -> dict[str, Any]:
-    # After a restore, or a stall with no poll since, some of the fresh have not been heard lately.
-    fresh = list(table.fresh)
-    overdue = bisect_left(fresh, now - suspect_after, key=lambda each: table.fresh[each].heard)
-    gone: dict[str, dict[str, list[int]]] = {str(state): {} for state in GONE}
-    for agent_id, each in (*table.kept.items(), *table.gone.items()):
-        gone[each.state][agent_id] = [_ms(each.since - zero), _ms(each.heard - zero)]
-    return _header("report") | {
-        "observer": observer,
-        "run": run,
-        "sequence": sequence,
-        "interval": math.ceil(interval * 1000),
-        "at": _ms(now - zero),
-        "present": fresh[overdue:],
-        "suspect": [*table.suspect, *fresh[:overdue]],
-        **gone,
-    }
+@attrs.define
+class ReportWriter:
+    """Writes and numbers the reports of one run of a tracker."""
+
+    interval: float
+    suspect_after: float
+    zero: float  # when the run started
+    # No clock can be trusted to order two runs of one observer, so each has a random id.
+    run: str = attrs.Factory(lambda: os.urandom(8).hex())
+    sequence: int = 0
+
+    def write(self, table: AgentTable, observer: str, now: float) -> dict[str, Any]:
+        # After a restore, or a stall with no poll since, some in `fresh` are overdue.
+        fresh, heard_since = list(table.fresh), now - self.suspect_after
+        overdue = bisect_left(fresh, heard_since, key=lambda each: table.fresh[each].heard)
+        gone: dict[str, dict[str, list[int]]] = {str(state): {} for state in GONE}
+        for agent_id, each in (*table.kept.items(), *table.gone.items()):
+            gone[each.state][agent_id] = [_ms(each.since - self.zero), _ms(each.heard - self.zero)]
+        self.sequence += 1
+        return _header("report") | {
+            "observer": observer,
+            "run": self.run,
+            "sequence": self.sequence,
+            "interval": math.ceil(self.interval * 1000),
+            "at": _ms(now - self.zero),
+            "present": fresh[overdue:],
+            "suspect": [*table.suspect, *fresh[:overdue]],
+            **gone,
+        }
 
 
 def read_report(data: object) -> Report:

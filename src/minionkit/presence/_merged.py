@@ -126,7 +126,7 @@ class MergedPresence:
         """Add a tracker's report.
 
         Each tracker has a random run id, and numbers its reports. A restarted master is a new run,
-        whose word on an agent replaces the old run's once that is silent. The last 10,000 runs
+        whose state for an agent replaces the old run's once that is silent. The last 10,000 runs
         are remembered.
 
         Returns:
@@ -195,7 +195,7 @@ class MergedPresence:
         return frozenset(agent_id for agent_id, state in states.items() if state in wanted)
 
     def _expire_sources(self) -> float:
-        """Mark the sources that have gone silent, drop those long so, and return the time."""
+        """Mark the sources that have gone silent, drop the expired ones, and return the time."""
         now = self._clock.monotonic()
         for key, source in list(self._sources.items()):
             silent_at = source.arrived + (self._silent_after or _SILENT_AFTER * source.interval)
@@ -223,12 +223,9 @@ class MergedPresence:
         for key, old in list(self._sources.items()):
             new = latest[old.observer]
             if not old.live and old.predates(new.arrived):
-                old.here = {
-                    each: state for each, state in old.here.items() if not new.state_of(each)
-                }
-                old.gone = {
-                    each: state for each, state in old.gone.items() if not new.state_of(each)
-                }
+                for agent_id in (*new.here, *new.gone):
+                    old.here.pop(agent_id, None)
+                    old.gone.pop(agent_id, None)
                 if not old.here and not old.gone:
                     del self._sources[key]
 

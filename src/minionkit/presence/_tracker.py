@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import threading
 import time
 from collections.abc import Iterable, Mapping
@@ -27,7 +26,7 @@ class TrackerFull(MinionkitError):
 class PresenceTracker:
     """Knows who is there from the heartbeats that it is told of. Safe across threads.
 
-    A heartbeat or a goodbye shows in queries at once. Silence is judged only by `poll()`, on the
+    A heartbeat or a goodbye shows in queries at once. Silence is detected only by `poll()`, on the
     monotonic clock. A heartbeat costs O(1), and a poll visits only the agents that changed.
     Listings, snapshots and reports visit every agent, and hold up heartbeats meanwhile.
 
@@ -62,11 +61,9 @@ class PresenceTracker:
         self._clock = clock
         self._lock = threading.Lock()
         self._table = AgentTable()
-        self._started = self._listening_since = self._last_poll = clock.monotonic()
+        self._listening_since = self._last_poll = now = clock.monotonic()
         self._forgotten_early = 0
-        # No clock can be trusted to order two runs of one observer, so each has a random id.
-        self._run = os.urandom(8).hex()
-        self._reports = 0
+        self._reports = _documents.ReportWriter(self._interval, self._suspect_after, now)
 
     def heard(self, agent_id: str, address: _addresses.Address | None = None) -> None:
         """Note a sign of life from an agent.
@@ -114,7 +111,7 @@ class PresenceTracker:
             self._table.set_roster(roster)
 
     def poll(self) -> Change:
-        """Judge who has been silent too long, and return what changed since the last poll.
+        """Find who has been silent too long, and return what changed since the last poll.
 
         Call it once an interval or more often. After a long gap, heartbeats may be waiting
         unread, so this poll declares lost only those that were already overdue at the last one.
@@ -217,17 +214,7 @@ class PresenceTracker:
         """
         as_name("observer", observer)
         with self._lock:
-            self._reports += 1
-            return _documents.write_report(
-                self._table,
-                observer=observer,
-                run=self._run,
-                sequence=self._reports,
-                interval=self._interval,
-                suspect_after=self._suspect_after,
-                zero=self._started,
-                now=self._clock.monotonic(),
-            )
+            return self._reports.write(self._table, observer, self._clock.monotonic())
 
     def _arrive(self, agent_id: str, now: float, address: str | None) -> None:
         table = self._table

@@ -8,7 +8,8 @@ from minionkit.store._errors import (
     StoreError,
     UnconfirmedWrite,
 )
-from minionkit.store._results import Changes, Recovery, StoredSchedule
+from minionkit.store._layers import StoredSchedule
+from minionkit.store._results import Changes, Recovery
 from minionkit.store._store import ScheduleStore
 from minionkit.store._transaction import Transaction
 

@@ -136,7 +136,7 @@ class FileBackend(Backend):
                 return
             self._access, target = access, _files.resolve(self._path)
             # Listing a large folder is slow, so a new reader goes by the copy.
-            if before or _files.is_more_open(os.stat(target + _COPY), model):
+            if before or _files.excess_rights(os.stat(target + _COPY), model):
                 for other in _beside(target, _COMPANION):
                     with suppress(FileNotFoundError, PermissionError):
                         _files.restrict(other, model)

@@ -1,4 +1,4 @@
-"""Builds one schedule from a store's sources, settings and pauses."""
+"""Builds one schedule from a store's sources, settings and pauses, and says which source wins."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,19 +13,46 @@ from minionkit.formats._internal import (
     check_entry,
     may_hold_jinja,
     outside_schedule,
-    problem,
     quoting_problems,
     with_line,
 )
-from minionkit.jobs import Job, Problem, Settings
-from minionkit.jobs._internal import SETTINGS, in_context, with_settings
-from minionkit.store._format.document import LOCAL, Parsed
+from minionkit.jobs import Job, Problem, Schedule, Settings, with_settings
+from minionkit.jobs._internal import SETTINGS, in_context, problem
+from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, home_of
 from minionkit.store._format.lines import Line
-from minionkit.store._results import StoredSchedule
 from minionkit.store._validation import Validator, unused_settings
 
 _UNSET, _PAUSED = Settings(), Settings(enabled=False)
 _Checked = tuple[Job | None, tuple[Problem, ...]]
+
+
+def _by_precedence(document: StoreDocument) -> tuple[str, ...]:
+    """The sources, in the order in which they win a name. Local and internal share a place."""
+    return LOCAL, *sorted(document.sources)
+
+
+def sources_of(document: StoreDocument, name: object) -> tuple[str, ...]:
+    """The sources that have `name`, the winner first."""
+    found = [source for source in _by_precedence(document) if name in document.entries(source)]
+    return tuple([home_of(name) if source == LOCAL else source for source in found])
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class StoredSchedule(Schedule):
+    """A `Schedule` as read from a store, with its `jobs`, `settings` and `problems`.
+
+    Attributes:
+        revision: Differs whenever the stored content does.
+        hidden_problems: The problems of the jobs that another source hides.
+    """
+
+    revision: str
+    hidden_problems: tuple[Problem, ...] = ()
+    _document: StoreDocument = attrs.field(eq=False)
+
+    def sources(self, name: str) -> tuple[str, ...]:
+        """The sources that define a job: first the one it came from, then those that it hides."""
+        return () if name in SETTINGS else sources_of(self._document, name)
 
 
 class ScheduleBuilder:
@@ -53,7 +80,7 @@ class ScheduleBuilder:
         hidden_problems: list[Problem] = []
         taken: set[object] = set()
         settings = self._settings(parsed, LOCAL, problems)
-        for source in (LOCAL, *sorted(document.sources)):
+        for source in _by_precedence(document):
             entries = document.entries(source)
             # Local pauses are in the jobs' text, and local settings are the scheduler's to apply.
             own = _UNSET if source == LOCAL else self._settings(parsed, source, problems)
@@ -118,7 +145,7 @@ def _file_problems(parsed: Parsed) -> Iterator[Problem]:
         top = yaml.value  # the very objects that its aliases refer to
         section = Section(Shape.CONFIG, top["schedule"], yaml, ("schedule",))
         yield from quoting_problems(section)
-    yield from outside_schedule(top, parsed.line, yaml.is_aliased if yaml else lambda _: False)
+    yield from outside_schedule(top, parsed.line, yaml.aliased if yaml else set())
     for key in parsed.document.other_own_keys:
         message = f"{quoted(key)} under `minionkit:` is unknown, so it has no effect"
         hint, line = "the keys there are version, paused and sources", parsed.line("minionkit", key)
@@ -133,8 +160,7 @@ def _as_warning(found: Problem) -> Problem:
 
 
 def _shadowed(parsed: Parsed, source: str, name: str) -> Problem:
-    winner = parsed.document.sources_of(name)[0]
+    winner = sources_of(parsed.document, name)[0]
     message = f"the job from {quoted(source)} is hidden by the one from {quoted(winner)}"
     hint = "remove or rename one of them, unless this is meant"
-    found = problem("warning", "shadowed", message, hint, name)
-    return _located(parsed, source, name, found)
+    return _located(parsed, source, name, problem("warning", "shadowed", message, hint, name))

@@ -7,13 +7,13 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._internal import problem
 from minionkit.jobs import InvalidJob, Problem
-from minionkit.jobs._internal import SETTINGS, BadValue, flag, in_context
+from minionkit.jobs._internal import SETTINGS, BadValue, as_text, exact, flag, in_context, problem
 from minionkit.store._errors import JobNotFound, StoreError
 from minionkit.store._format.document import INTERNAL, LOCAL, StoreDocument, home_of
 from minionkit.store._format.lines import Line, make_line
 from minionkit.store._format.salt_spelling import RENAMED
+from minionkit.store._layers import sources_of
 from minionkit.store._results import Changes
 from minionkit.store._validation import Accepted, Validator, is_equal_job, unused_settings
 
@@ -82,13 +82,13 @@ class Draft:
         self._warnings += self._in_context(source, accepted.problems)
         self._warnings += unused_settings(source, accepted.lines)
         for name in accepted.bad_names:
-            self._set_aside.append(_label(name))
+            self._set_aside.append(as_text(name))
             if name in accepted.malformed and (aside == source or name not in SETTINGS):
                 self._move(name, source, aside)
                 self._set(aside, accepted.malformed[name])
             elif name not in accepted.lines:
                 message = "this entry cannot be stored, so any earlier version of it stays"
-                self._warn("not-stored", _label(name), message, "correct it and sync again")
+                self._warn("not-stored", as_text(name), message, "correct it and sync again")
 
     def pause(self, name: str) -> None:
         """Pause the job that `name` stands for."""
@@ -120,7 +120,7 @@ class Draft:
 
     def changes(self, revision: str) -> Changes:
         """How the document now differs from its base."""
-        outcomes = [(_label(name), self._outcome(source, name)) for source, name in self._touched]
+        outcomes = [(as_text(name), self._outcome(source, name)) for source, name in self._touched]
 
         def names(wanted: str) -> tuple[str, ...]:
             return tuple(dict.fromkeys(name for name, outcome in outcomes if outcome == wanted))
@@ -130,7 +130,7 @@ class Draft:
             added=names("added"),
             changed=names("changed"),
             removed=names("removed"),
-            shadowed=tuple(name for name in jobs if len(self.document.sources_of(name)) > 1),
+            shadowed=tuple(name for name in jobs if len(sources_of(self.document, name)) > 1),
             set_aside=tuple(dict.fromkeys(self._set_aside)),
             warnings=tuple(self._in_context(LOCAL, self._warnings)),
             revision=revision,
@@ -223,7 +223,7 @@ class Draft:
     @cached_property
     def _non_text_names(self) -> dict[str, Any]:
         """The names that YAML did not read as text, by their labels. No write adds one."""
-        return {_label(key): key for key in self._base.schedule if not isinstance(key, str)}
+        return {as_text(key): key for key in self._base.schedule if not isinstance(key, str)}
 
     def _patched_entry(self, name: str, patch: object) -> object:
         aside = self.document.entries(_MALFORMED[home_of(name)])
@@ -240,7 +240,7 @@ class Draft:
     def _why_not_removable(self, name: str) -> tuple[str, str]:
         if name in SETTINGS:
             return f"{quoted(name)} is a setting, not a job", "reset it with merge() and None"
-        if sources := self.document.sources_of(name):
+        if sources := sources_of(self.document, name):
             message = f"{quoted(name)} stays, as it comes from the source {quoted(sources[0])}"
             return message, "sync that source without it, or pause it"
         return f"there is no job named {quoted(name)} to remove", "check the name"
@@ -249,7 +249,7 @@ class Draft:
         """Explain why a partial spec was validated as a whole job."""
         problems = []
         for name in dict.fromkeys(found.job for found in error.problems):
-            sources = self.document.sources_of(name)
+            sources = sources_of(self.document, name)
             if sources and sources[0] not in (*_MALFORMED, *_MALFORMED.values()):
                 message = f"merge() cannot patch it: it comes from the source {quoted(sources[0])}"
                 hint = "sync that source, or put() a whole local job over it"
@@ -257,18 +257,13 @@ class Draft:
         return problems
 
     def _source_of_job(self, name: str) -> str:
-        sources = () if name in SETTINGS else self.document.sources_of(name)
+        sources = () if name in SETTINGS else sources_of(self.document, name)
         if not sources:
             raise JobNotFound(f"there is no job named {quoted(name)}; check the name.")
         return sources[0]
 
     def _warn(self, code: str, name: str, message: str, hint: str) -> None:
         self._warnings.append(problem("warning", code, message, hint, name))
-
-
-def _label(key: object) -> str:
-    """A job's name as text. YAML reads some unquoted names as numbers or booleans."""
-    return key if isinstance(key, str) else quoted(key)
 
 
 def _is_synced_by(source: str, name: object) -> bool:
@@ -318,15 +313,7 @@ def _with_enabled(line: Line, *, on: bool) -> Line:
 
 
 def _same_line(old: Line | None, new: Line | None) -> bool:
+    """Whether they are equal but for the order of keys."""
     if old is None or new is None:
         return old is new
-    return old.text == new.text or _same(old.value, new.value)
-
-
-def _same(old: Any, new: Any) -> bool:
-    """Equal but for the order of keys. Unlike `==`, this tells 1 from 1.0 and from true."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old.keys() == new.keys() and all(_same(old[key], new[key]) for key in old)
-    if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(map(_same, old, new))
-    return repr(old) == repr(new)
+    return old.text == new.text or exact(old.value) == exact(new.value)

@@ -1,28 +1,8 @@
-"""What a store's methods return."""
+"""What a store's writes and `recover()` return."""
 
 import attrs
 
-from minionkit.jobs import Problem, Schedule
-from minionkit.jobs._internal import SETTINGS
-from minionkit.store._format.document import StoreDocument
-
-
-@attrs.frozen(kw_only=True, repr=False)
-class StoredSchedule(Schedule):
-    """A `Schedule` as read from a store, with its `jobs`, `settings` and `problems`.
-
-    Attributes:
-        revision: Differs whenever the stored content does.
-        hidden_problems: The problems of the jobs that another source hides.
-    """
-
-    revision: str
-    hidden_problems: tuple[Problem, ...] = ()
-    _document: StoreDocument = attrs.field(eq=False)
-
-    def sources(self, name: str) -> tuple[str, ...]:
-        """The sources that define a job: first the one it came from, then those that it hides."""
-        return () if name in SETTINGS else self._document.sources_of(name)
+from minionkit.jobs import Problem
 
 
 @attrs.frozen(kw_only=True)

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._internal import problem
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import SETTINGS
+from minionkit.jobs._internal import SETTINGS, problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import DamagedStore, StoreError
 from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, read
@@ -17,22 +16,13 @@ from minionkit.store._merge import is_disabled
 _MOST_NAMES = 10  # in one message
 
 
-@attrs.frozen
-class Loss:
-    """Jobs or pauses that the store once held, and that something other than the store removed."""
-
-    code: str
-    message: str
-    remedy: str
-
-
 @attrs.frozen(eq=False)
 class Revision:
     """One revision, parsed, and what it lacks of the last good copy."""
 
     stored: Stored
     parsed: Parsed
-    losses: tuple[Loss, ...] = ()
+    losses: tuple[Problem, ...] = ()  # the jobs and pauses that another program removed
     copy: bytes | None = None  # content that still has what was lost
     is_own_write: bool = False
 
@@ -46,14 +36,9 @@ class Revision:
         """Whether the data is exactly as the store writes it."""
         return self.is_own_write or self.stored.data == self.parsed.document.encode()
 
-    def warnings(self, hint: str | None = None) -> tuple[Problem, ...]:
-        """A warning for each loss."""
-        return tuple(
-            problem("warning", loss.code, loss.message, hint or loss.remedy) for loss in self.losses
-        )
 
-
-_DELETED = Loss(
+_DELETED = problem(
+    "warning",
     "file-deleted",
     "the file was deleted, or its folder or link is gone, so the schedule starts empty",
     "if that was not meant, call recover()",
@@ -97,7 +82,7 @@ class RevisionCache:
     def _compared_with_copy(self, state: Revision) -> Revision:
         """Find what `state` lacks, and cache the result."""
         data = state.stored.data
-        losses: tuple[Loss, ...] = ()
+        losses: tuple[Problem, ...] = ()
         copy = self._copy(data)
         if copy != data and (before := self._parse_copy(copy, state.parsed.document)):
             losses = tuple(_dropped(before, state.parsed))
@@ -157,14 +142,14 @@ class RevisionCache:
         )
 
 
-def _dropped(copy: StoreDocument, parsed: Parsed) -> Iterator[Loss]:
+def _dropped(copy: StoreDocument, parsed: Parsed) -> Iterator[Problem]:
     """What another program's rewrite left out."""
     document, sources = parsed.document, [LOCAL, *copy.sources]
     if copy.sources and not parsed.is_ours:
         names, sources = _listed(sorted(copy.sources)), [LOCAL]
         message = f"another program rewrote the schedule without the jobs and pauses of {names}"
         hint = "sync them again; they are still in the last good copy"
-        yield Loss("sources-dropped", message, hint)
+        yield problem("warning", "sources-dropped", message, hint)
     # A job that only slipped to the wrong place is kept, and has a warning of its own.
     others = (*document.other_keys.values(), *document.other_own_keys.values())
     elsewhere = b"\n".join(line.text for line in others)
@@ -179,10 +164,10 @@ def _dropped(copy: StoreDocument, parsed: Parsed) -> Iterator[Loss]:
     if jobs:
         message = f"an editor or another program rewrote the schedule without {_listed(jobs)}"
         hint = "if that was not meant, write them again; they are still in the last good copy"
-        yield Loss("jobs-dropped", message, hint)
+        yield problem("warning", "jobs-dropped", message, hint)
     if resumed := sorted(_resumed(copy, document), key=str):
         message = f"an editor or another program undid the pause of {_listed(resumed)}"
-        yield Loss("pauses-dropped", message, "if that was not meant, pause again")
+        yield problem("warning", "pauses-dropped", message, "if that was not meant, pause again")
 
 
 def _resumed(copy: StoreDocument, document: StoreDocument) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -14,15 +14,15 @@ import attrs
 from minionkit._checks import seconds
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.formats._internal import problem
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import Functions, problem
 from minionkit.store._backend import Backend, Stored
 from minionkit.store._errors import Conflict, DamagedStore
 from minionkit.store._fencing import fenced
 from minionkit.store._file_backend import FileBackend
-from minionkit.store._layers import ScheduleBuilder
+from minionkit.store._layers import ScheduleBuilder, StoredSchedule
 from minionkit.store._merge import Draft
-from minionkit.store._results import Changes, Recovery, StoredSchedule
+from minionkit.store._results import Changes, Recovery
 from minionkit.store._revisions import Revision, RevisionCache
 from minionkit.store._transaction import Edit, Transaction, Writer
 from minionkit.store._validation import Validator
@@ -59,7 +59,7 @@ class ScheduleStore(Writer[Changes]):
         self,
         path: str | os.PathLike[str] | Backend,
         *,
-        functions: Collection[str] | Mapping[str, Callable[..., Any]] | None = None,
+        functions: Functions | None = None,
         whens: Mapping[str, Any] | None = None,
         timeout: float = 10.0,
     ) -> None:
@@ -86,10 +86,9 @@ class ScheduleStore(Writer[Changes]):
         state = self._revisions.latest()
         last, key = self._last_read, (state.stored.revision, state.losses)
         if last is None or last[0] != key or self._builder.has_new_functions():
-            warnings = state.warnings()
-            schedule = self._builder.build(state.parsed, state.stored.revision, warnings)
+            schedule = self._builder.build(state.parsed, state.stored.revision, state.losses)
             self._last_read = last = key, schedule
-            self._warn(warnings)
+            self._warn(state.losses)
         return last[1]
 
     @contextmanager
@@ -235,7 +234,8 @@ class ScheduleStore(Writer[Changes]):
         if state.copy:
             where = kept.enter_context(backend._backing_up(state.copy, "dropped"))
             found = f"they are in {where}" if where else "this backend keeps no copy"
-            yield from state.warnings(f"write them again if that was not meant; {found}")
+            hint = f"write them again if that was not meant; {found}"
+            yield from (attrs.evolve(loss, hint=hint) for loss in state.losses)
 
     def _retry_delays(self) -> Iterator[None]:
         """Each step waits before another try. Raises Conflict when the time is up."""

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.formats._internal import problem
 from minionkit.jobs import InvalidJob, Job, Problem
+from minionkit.jobs._internal import problem
 from minionkit.store._format.document import INTERNAL, home_of, is_source_name
 from minionkit.store._merge import Draft
 from minionkit.store._results import Changes

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from minionkit._messages import quoted
-from minionkit.formats._internal import aliases_in, problem
+from minionkit.formats._internal import aliases_in
 from minionkit.jobs import InvalidJob, Problem, Settings
 from minionkit.jobs._internal import (
     SETTINGS,
@@ -16,6 +16,7 @@ from minionkit.jobs._internal import (
     check_job,
     check_options,
     check_settings,
+    problem,
 )
 from minionkit.store._format.document import LOCAL, Entries, StoreDocument
 from minionkit.store._format.lines import Line, make_line

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minionkit.jobs import Cron
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from tests.jobs.times import BERLIN, EXTREMES, UTC, ZONES, at, runs, wall
 
 

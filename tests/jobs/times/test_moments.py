@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minionkit.jobs import Moment
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from tests.jobs.times import BERLIN, EXTREMES, UTC, ZONES, at, runs
 
 SPELLINGS = {

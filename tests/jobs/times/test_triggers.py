@@ -1,7 +1,7 @@
 import pytest
 
 from minionkit.jobs import Every, Once, When
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from tests.jobs.times import BERLIN, at, runs
 
 

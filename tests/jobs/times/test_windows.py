@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minionkit.jobs import Window
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from tests.jobs.specs import job
 from tests.jobs.times import BERLIN, EXTREMES, ZONES, at, changes, wall
 

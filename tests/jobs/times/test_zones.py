@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit.jobs import Cron
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times.local_zone import local_zone
 from minionkit.jobs._times.zones import find_zone
 from tests.jobs.times import EXTREMES, at

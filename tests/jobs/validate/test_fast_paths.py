@@ -5,8 +5,8 @@ import math
 import pytest
 
 from minionkit.jobs import Cron, Every, InvalidJob, Job, Once, When, parse_job
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import exact
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times.triggers import UNITS
 from minionkit.jobs._validate import arguments, trigger
 from minionkit.jobs._validate.filters import MAX_TIMES

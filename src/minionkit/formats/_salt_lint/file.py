@@ -10,10 +10,11 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._salt_lint.failures import RAISES
 from minionkit.formats._salt_lint.jobs import false_text
 from minionkit.formats._salt_lint.times import window_quirks
-from minionkit.formats._section import DATA_KEYS, Section, differs, problem, remark
+from minionkit.formats._section import DATA_KEYS, Section, differs, remark
 from minionkit.formats._shapes import store_sections
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem, Settings
+from minionkit.jobs._internal import problem
 
 _TIME_KEYS = ("when", "once", "after", "until", "range", "skip_during_range")
 

@@ -13,9 +13,9 @@ import attrs
 from minionkit.formats._host import Host
 from minionkit.formats._salt_lint.failures import RAISES, is_false_text
 from minionkit.formats._salt_lint.libraries import SAMPLE_START
-from minionkit.formats._section import differs, remark
-from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When
-from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, UNITS, Salt, with_settings
+from minionkit.formats._section import Section, Shape, differs, remark
+from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When, with_settings
+from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, UNITS, Salt
 
 # In the order in which Salt applies them.
 _FILTERS = ("range", "skip_during_range", "skip_explicit", "until", "after")
@@ -95,21 +95,23 @@ def _extensions(subject: Subject) -> Iterator[Problem]:
             yield differs("salt-extension", key, message, "remove it from a job that Salt runs")
 
 
-def config_quirks(spec: dict[Any, Any], *, is_pillar: bool) -> Iterator[Problem]:
-    """Yield the keys that Salt loses from a job under `schedule:`."""
+def lost_keys(spec: dict[Any, Any], section: Section) -> Iterator[Problem]:
+    """Yield the keys that Salt loses from a state, or from a job under `schedule:`."""
+    if section.shape is Shape.STATES:
+        yield from _lost_from_state(spec)
+        return
     for key in _STATE_KEYS:
         if spec.get(key):
             message = f"Salt ignores '{key}' outside a state, and calls the function without them"
             yield differs("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
-    for key in () if is_pillar else _UNLISTED:  # Salt edits no job of pillar
+    for key in () if section.is_pillar else _UNLISTED:  # Salt edits no job of pillar
         if spec.get(key):
             message = f"Salt hides '{key}' from schedule.list, and an offline edit then erases it"
             hint = "write 'function'" if key in FUNCTION_KEYS else "avoid offline=True on this file"
             yield remark("salt-unlisted-key", key, message, hint)
 
 
-def state_quirks(spec: dict[Any, Any]) -> Iterator[Problem]:
-    """Yield the keys that Salt loses from a state."""
+def _lost_from_state(spec: dict[Any, Any]) -> Iterator[Problem]:
     for key in ("args", "kwargs"):
         if spec.get(key):
             message = f"schedule.present drops '{key}', so the function is called without them"
@@ -152,16 +154,9 @@ def _interval(subject: Subject) -> Iterator[Problem]:
             yield differs("salt-spelling", key, message, "remove the key")
         elif isinstance(value, float) and not value.is_integer():
             message = f"Salt cuts {value:g} {key} down to {int(value)}"
-            if not any(_whole(subject.spec.get(unit)) for unit in UNITS):
+            if not any(float(subject.spec.get(unit) or 0) >= 1 for unit in UNITS):
                 message += ", and so runs the job on every poll"
             yield differs("salt-fraction", key, message, "write whole numbers, in a smaller unit")
-
-
-def _whole(value: Any) -> int | None:
-    try:
-        return int(value)
-    except (TypeError, ValueError):
-        return None
 
 
 def _filters(subject: Subject) -> Iterator[Problem]:

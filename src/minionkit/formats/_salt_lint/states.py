@@ -6,9 +6,10 @@ from typing import Any
 
 from minionkit._messages import quoted
 from minionkit.formats._salt_states import NOT_KEY_AND_VALUE
-from minionkit.formats._section import Section, problem
+from minionkit.formats._section import Section
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.jobs import Problem
+from minionkit.jobs._internal import problem
 
 _Fault = tuple[str, str, KeyPath]  # cause, hint, where
 _REQUISITES = {

@@ -18,19 +18,13 @@ from minionkit.formats._salt_lint.failures import (
     window_failures,
 )
 from minionkit.formats._salt_lint.file import setting_quirks, unquoted_time
-from minionkit.formats._salt_lint.jobs import (
-    Subject,
-    as_built,
-    config_quirks,
-    job_quirks,
-    state_quirks,
-)
+from minionkit.formats._salt_lint.jobs import Subject, as_built, job_quirks, lost_keys
 from minionkit.formats._salt_lint.states import compile_failures
 from minionkit.formats._salt_lint.times import time_quirks
-from minionkit.formats._section import Section, Shape, as_text, fails
+from minionkit.formats._section import Section, Shape, fails
 from minionkit.formats._yaml.builder import Unquoted
 from minionkit.jobs import Problem, Schedule
-from minionkit.jobs._internal import SETTINGS, Severity
+from minionkit.jobs._internal import SETTINGS, Severity, as_text
 
 # These say how we read the file, and nothing about Salt.
 _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
@@ -46,7 +40,8 @@ def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterato
     for name, key, kind in section.unquoted():
         if kind is Unquoted.BASE60:
             causes[name].append(unquoted_time(name if name in SETTINGS else key))
-    if section.is_empty and section.shape in (Shape.CONFIG, Shape.RENDERED):
+    is_empty = section.holder.get("schedule", {}) in (None, [])
+    if is_empty and section.shape in (Shape.CONFIG, Shape.RENDERED):
         message = "on an empty 'schedule:', Salt raises an error at every poll, and runs no job"
         found = fails("salt-setting", None, message, "write 'schedule: {}', or remove the key")
         yield attrs.evolve(found, line=section.document.line(*section.path))
@@ -62,8 +57,10 @@ def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterato
             causes[name] += section.states[name].quirks if name in section.states else []
             failures, quirks = _failures(section, name, host), []
             if name in schedule.jobs:
-                subject = _subject(section, name, schedule, host)
-                quirks = _quirks(section, name, subject)
+                written = section.specs[name]
+                spec = as_built(written) if section.shape is Shape.STATES else written
+                subject = Subject(spec, schedule.jobs[name], schedule.settings, host)
+                quirks = [*lost_keys(written, section), *job_quirks(subject), *time_quirks(subject)]
                 failures += [_as(each, "error") for each in own if _never_runs(each, subject)]
                 own = [each for each in own if not _never_runs(each, subject)]
         own, added = _combine(own, failures, causes[name], quirks)
@@ -146,20 +143,6 @@ def _setting_failures(name: str, value: Any) -> Iterator[Problem]:
     elif name == "enabled" and value in (None, "", [], {}):
         message = "Salt takes an empty 'enabled' as false, and runs no job"
         yield fails("salt-setting", name, message, "remove the key")
-
-
-def _subject(section: Section, name: Any, schedule: Schedule, host: Host) -> Subject:
-    spec = section.specs[name]
-    spec = as_built(spec) if section.shape is Shape.STATES else spec
-    return Subject(spec, schedule.jobs[name], schedule.settings, host)
-
-
-def _quirks(section: Section, name: Any, subject: Subject) -> list[Problem]:
-    if section.shape is Shape.STATES:
-        lost_keys = state_quirks(section.specs[name])
-    else:
-        lost_keys = config_quirks(subject.spec, is_pillar=section.is_pillar)
-    return [*lost_keys, *job_quirks(subject), *time_quirks(subject)]
 
 
 def _never_runs(found: Problem, subject: Subject) -> bool:

@@ -5,20 +5,16 @@ without a limit, drops duplicate keys and forgets lines.
 """
 
 import enum
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
-from minionkit.formats._yaml.decode import MAX_BYTES, too_large
+from minionkit.formats._yaml.decode import too_large
 
 MAX_NESTING = 100
 MAX_VALUES = 5_000_000
-# Aliases may add 1 MiB to any file, and more to a large one whose every job shares some defaults.
-ALIAS_ALLOWANCE = 2**20
-ALIAS_RATIO = 50
 
 KeyPath = tuple[Any, ...]
 
@@ -31,34 +27,6 @@ class Unquoted(enum.Enum):
 
     BASE60 = enum.auto()  # unquoted 17:00
     TEMPLATE = enum.auto()  # unquoted text with {{ or {% in it
-
-
-@attrs.define
-class Positions:
-    """The line of each entry, by its container's id and its key, and how values were written."""
-
-    lines: dict[int, dict[Any, int]] = attrs.Factory(dict)
-    # By the string's id, which aliases and merges share. Holding the string keeps its id unique.
-    unquoted: dict[int, tuple[str, Unquoted]] = attrs.Factory(dict)
-    aliased: set[int] = attrs.Factory(set)  # the containers that an alias refers to
-
-    def line(self, value: Any, path: KeyPath) -> int | None:
-        """Return the line of the deepest key of `path` that exists under `value`."""
-        line = None
-        for key in path:
-            lines = self.lines.get(id(value), {}) if isinstance(value, dict | list) else {}
-            if key not in lines:
-                break
-            line, value = lines[key], value[key]
-        return line
-
-    def find(self, value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Unquoted]]:
-        """Yield each `Unquoted` scalar under `value`, with its path."""
-        if id(value) in self.unquoted:
-            yield path, self.unquoted[id(value)][1]
-        elif self.unquoted and isinstance(value, dict | list):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from self.find(item, (*path, key))
 
 
 @attrs.define
@@ -75,22 +43,18 @@ class _OpenContainer:
     merges: list[Any] = attrs.Factory(list)
 
 
-@attrs.frozen
-class _Anchored:
-    value: Any
-    size: int
-    height: int = 0
-
-
 class Builder:
     """Takes the starts, scalars, aliases and ends of documents, in order."""
 
     def __init__(self, alias_room: int) -> None:
-        self.positions = Positions()
-        self.salt_refuses: dict[tuple[str, str, int], None] = {}  # cause, hint, line
+        # YamlDocument describes these four.
+        self.entry_lines: dict[int, dict[Any, int]] = {}
+        self.unquoted: dict[int, tuple[str, Unquoted]] = {}
+        self.aliased: set[int] = set()
+        self.salt_refuses: dict[tuple[str, str, int], None] = {}
         self._open = [_OpenContainer([], 1, None, 0)]
-        self._anchors: dict[str, _Anchored] = {}
-        self._merged: list[Any] = []  # kept alive, so that the ids in `positions` stay theirs
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # value, size and height
+        self._merged: list[Any] = []  # kept alive, so that the ids in `entry_lines` stay theirs
         self._values = 0
         self._size = 0  # roughly in characters, as if every alias were written out
         self._alias_room = alias_room
@@ -121,26 +85,25 @@ class Builder:
         if done.merges:
             self._merge(done)
         if done.lines:
-            self.positions.lines[id(done.value)] = done.lines
+            self.entry_lines[id(done.value)] = done.lines
         if done.anchor:
-            size = self._size - done.size_before
-            self._anchors[done.anchor] = _Anchored(done.value, size, done.height)
+            self._anchors[done.anchor] = done.value, self._size - done.size_before, done.height
         self._add_container(done.value, done.line, done.height)
 
     def scalar(self, value: Any, size: int, line: int, anchor: str | None = None) -> None:
         """Add a key or a value that took `size` characters to write."""
         self._size += size + 2
         if anchor:
-            self._anchors[anchor] = _Anchored(value, size + 2)
+            self._anchors[anchor] = value, size + 2, 0
         self._add(value, line)
 
     def alias(self, anchor: str, line: int) -> None:
         """Add the value that `anchor` named. It is shared, not copied."""
-        target = self._anchors.get(anchor)
-        if target is None:
+        if anchor not in self._anchors:
             raise self._unknown_alias(anchor, line)
-        self._size += target.size
-        self._alias_room -= target.size
+        value, size, height = self._anchors[anchor]
+        self._size += size
+        self._alias_room -= size
         if self._alias_room < 0:
             raise FormatError(
                 "the aliases expand past the limit, to many times the size of the file",
@@ -148,13 +111,13 @@ class Builder:
                 code="too-large",
                 line=line,
             )
-        if len(self._open) + target.height - 1 > MAX_NESTING:
+        if len(self._open) + height - 1 > MAX_NESTING:
             raise too_deep(line)
-        if target.height:
-            self.positions.aliased.add(id(target.value))
-            self._add_container(target.value, line, target.height)
+        self.aliased.add(id(value))
+        if height:
+            self._add_container(value, line, height)
         else:
-            self._add(target.value, line)
+            self._add(value, line)
 
     def _unknown_alias(self, anchor: str, line: int) -> FormatError:
         if any(container.anchor == anchor for container in self._open):
@@ -190,12 +153,10 @@ class Builder:
             value = "<<"
         parent.key = _NO_KEY
         if key is _NO_KEY:
-            key = len(parent.value)
-            parent.lines[key] = line
+            parent.lines[len(parent.value)] = line
             parent.value.append(value)
         elif key is MERGE:
             parent.merges += value if isinstance(value, list) else [value]
-            return
         else:
             parent.value[key] = value
 
@@ -226,15 +187,10 @@ class Builder:
             for key in source:
                 if key not in target.value:
                     target.value[key] = source[key]
-                    target.lines[key] = self.positions.lines[id(source)][key]
+                    target.lines[key] = self.entry_lines[id(source)][key]
                 elif key not in own:
                     cause = f"two mappings merged here both have the key {quoted(key)}"
                     self.salt_refuses[cause, "set that key here too", target.line] = None
-
-
-def alias_room(text: str) -> int:
-    """Return how many characters the aliases in a file may add to it."""
-    return min(max(ALIAS_ALLOWANCE, ALIAS_RATIO * len(text)), MAX_BYTES)
 
 
 def too_deep(line: int | None) -> FormatError:

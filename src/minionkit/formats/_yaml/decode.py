@@ -2,12 +2,12 @@
 
 import io
 import json
-import re
 from typing import IO
 
 from minionkit.formats._errors import FormatError
 
 MAX_BYTES = 64 * 2**20
+_HINT = "save the file as UTF-8"
 
 
 def too_large(message: str, line: int | None = None) -> FormatError:
@@ -25,24 +25,15 @@ def read_bounded(stream: IO[bytes]) -> bytes:
     return b"".join(chunks)
 
 
-def check_size(data: bytes) -> None:
-    """Refuse a file that passes the limit on size."""
+def decode(data: bytes, errors: str = "strict") -> tuple[str, str]:
+    """Return the text, with plain line ends, and its encoding. A legacy code page is refused."""
     if len(data) > MAX_BYTES:
         raise too_large(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
-
-
-def decode(data: bytes) -> tuple[str, str]:
-    """Return the text, with plain line ends, and its encoding. A legacy code page is refused."""
-    check_size(data)
     encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, with or without a byte order mark
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
+        text = io.TextIOWrapper(io.BytesIO(data), encoding, errors).read()
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, "replace")
-        raise FormatError(
-            f"the text is not valid {encoding.upper().removesuffix('-SIG')}",
-            "save the file as UTF-8",
-            code="bad-encoding",
-            line=len(re.split(r"\r\n?|\n", before)),
-        ) from None
+        message = f"the text is not valid {encoding.upper().removesuffix('-SIG')}"
+        line = decode(error.object[: error.start], "replace")[0].count("\n") + 1
+        raise FormatError(message, _HINT, code="bad-encoding", line=line) from None
     return text.lstrip("\ufeff"), encoding  # converting a file can leave it with two marks

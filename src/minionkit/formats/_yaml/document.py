@@ -10,10 +10,13 @@ import yaml
 from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._yaml import hints
-from minionkit.formats._yaml.builder import Builder, KeyPath, Positions, Unquoted, alias_room
+from minionkit.formats._yaml.builder import Builder, KeyPath, Unquoted
+from minionkit.formats._yaml.decode import MAX_BYTES
 from minionkit.formats._yaml.json import build_json, is_json
 from minionkit.formats._yaml.scalars import check_container_tag, read_scalar
 
+# Aliases may add 1 MiB to any file, and more to a large one whose every job shares some defaults.
+_ALIAS_ALLOWANCE, _ALIAS_RATIO = 2**20, 50
 _ODD_SPACES = ("\xa0", "\u2002", "\u2003", "\u3000")
 
 
@@ -24,21 +27,27 @@ class YamlDocument:
     Parts of `value` may be shared, where the file has aliases: copy before changing it.
     """
 
-    text: str
     value: Any
-    is_json: bool
-    has_comments: bool
+    text: str = ""  # none if the data came from no file
+    is_json: bool = True
+    has_comments: bool = False
     # What Salt refuses and we accept: the cause, a hint and the line.
-    salt_refuses: tuple[tuple[str, str, int], ...]
-    _positions: Positions
+    salt_refuses: tuple[tuple[str, str, int], ...] = ()
+    aliased: set[int] = attrs.Factory(set)  # the ids of the values that an alias refers to
+    # The line of each entry, by its container's id and its key.
+    _entry_lines: dict[int, dict[Any, int]] = attrs.Factory(dict)
+    # By the string's id, which aliases and merges share. Holding the string keeps its id unique.
+    _unquoted: dict[int, tuple[str, Unquoted]] = attrs.Factory(dict)
 
     def line(self, *path: Any) -> int | None:
         """Return the line (from 1) of the deepest key or list index of `path` that exists."""
-        return self._positions.line(self.value, path)
-
-    def is_aliased(self, container: object) -> bool:
-        """Tell whether an alias refers to this mapping or list."""
-        return id(container) in self._positions.aliased
+        line, value = None, self.value
+        for key in path:
+            lines = self._entry_lines.get(id(value), {}) if isinstance(value, dict | list) else {}
+            if key not in lines:
+                break
+            line, value = lines[key], value[key]
+        return line
 
     @property
     def is_store(self) -> bool:
@@ -50,13 +59,17 @@ class YamlDocument:
         """The lines of the text."""
         return self.text.split("\n")
 
-    def find_unquoted(self, value: object) -> Iterator[tuple[KeyPath, Unquoted]]:
+    def find_unquoted(self, value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Unquoted]]:
         """Yield the path and kind of each `Unquoted` scalar in data made from this document."""
-        return self._positions.find(value)
+        if id(value) in self._unquoted:
+            yield path, self._unquoted[id(value)][1]
+        elif self._unquoted and isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self.find_unquoted(item, (*path, key))
 
     def with_base60_numbers(self, value: Any) -> Any:
         """Return data made from this document with 1020 for an unquoted 17:00, as Salt has it."""
-        unquoted = self._positions.unquoted
+        unquoted = self._unquoted
         if unquoted and isinstance(value, dict):
             return {key: self.with_base60_numbers(item) for key, item in value.items()}
         if unquoted and isinstance(value, list):
@@ -71,14 +84,10 @@ class YamlDocument:
         return frozenset(path for path, kind in found if kind is Unquoted.BASE60)
 
 
-def from_data(value: Any) -> YamlDocument:
-    """Wrap data that came from no file, and so has no text and no lines."""
-    return YamlDocument("", value, True, False, (), Positions())
-
-
 def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
     """Parse decoded text. A file can embed many documents, so each may only double by aliases."""
-    builder = Builder(len(text) if embedded else alias_room(text))
+    alias_room = min(max(_ALIAS_ALLOWANCE, _ALIAS_RATIO * len(text)), MAX_BYTES)
+    builder = Builder(len(text) if embedded else alias_room)
     if as_json := is_json(text):
         build_json(text, builder)
         value, has_comments = _join(builder), False
@@ -86,9 +95,8 @@ def read_text(text: str, *, embedded: bool = False) -> YamlDocument:
         hints.refuse_control_characters(text)
         has_comments = _build_yaml(text, builder) < text.count("#")
         value = _only_document(builder)
-    return YamlDocument(
-        text, value, as_json, has_comments, tuple(builder.salt_refuses), builder.positions
-    )
+    positions = builder.aliased, builder.entry_lines, builder.unquoted
+    return YamlDocument(value, text, as_json, has_comments, (*builder.salt_refuses,), *positions)
 
 
 def _build_yaml(text: str, builder: Builder) -> int:
@@ -145,7 +153,7 @@ def _read(event: Any, line: int, builder: Builder) -> Any:
         builder.salt_refuses[cause, "put it in quotes", line] = None
     value, kind = read_scalar(event.value, event.tag, event.style, line)
     if kind:
-        builder.positions.unquoted[id(value)] = value, kind
+        builder.unquoted[id(value)] = value, kind
     return value
 
 
@@ -169,7 +177,7 @@ def _join(builder: Builder) -> Any:
     builder.start(joined, 1)
     for document, _ in documents:
         for key, value in document.items():
-            line = builder.positions.lines[id(document)][key]
+            line = builder.entry_lines[id(document)][key]
             if key in joined:
                 raise FormatError(
                     f"several JSON objects have the key {quoted(key)}, so they are no schedule",

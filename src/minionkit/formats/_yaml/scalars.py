@@ -30,7 +30,7 @@ def read_scalar(text: str, tag: str | None, style: str | None, line: int) -> Sca
     if tag in _TEXT_TAGS:
         return text, None
     if tag == _STANDARD + "binary":
-        return _construct(text + "==", tag, line), None  # Salt forgives missing padding
+        return _construct(text + "==", tag, line), None  # Salt accepts missing padding
     if tag in _TYPED_TAGS:
         return _convert(text, tag, line)
     raise _unknown_tag(line)

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.cron_syntax import MONTHDAY, WEEKDAY, read_field
 from minionkit.jobs._times.days import ALL_WEEKDAYS, WEEKDAY_NAMES, Days, is_relative

@@ -10,7 +10,7 @@ from typing import Any
 from minionkit._messages import quoted
 from minionkit.jobs._function_names import is_name
 from minionkit.jobs._keys import KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS, looks_like_job
-from minionkit.jobs._problems import Problem, nearest, new_problem
+from minionkit.jobs._problems import Problem, nearest, problem
 from minionkit.jobs._suggest.times import trigger_patch
 from minionkit.jobs._times.triggers import UNITS
 from minionkit.jobs._validate.values import as_mapping, number
@@ -51,9 +51,9 @@ def unknown_key(key: str, spec: Mapping[Any, Any], trial: Trial | None) -> Probl
     """Warn that `key` means nothing in a job. Given a `trial`, say what might be meant."""
     if key == "skip_function":
         message, hint = "this has no effect inside a job", "move it up, beside the jobs"
-        return new_problem("unused-key", key, message, hint, severity="warning")
+        return problem("warning", "unused-key", message, hint, key=key)
     hint, patch = next(_advice(key, spec, trial), (_NO_GUESS, None)) if trial else (_NO_GUESS, None)
-    return new_problem("unknown-key", key, _UNKNOWN, hint, patch, "warning")
+    return problem("warning", "unknown-key", _UNKNOWN, hint, key=key, patch=patch)
 
 
 def means_trigger(key: object) -> bool:

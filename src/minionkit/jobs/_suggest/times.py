@@ -5,9 +5,8 @@ import datetime
 import re
 from typing import Any
 
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._durations import duration_seconds, in_largest_unit
-from minionkit.jobs._problems import nearest
+from minionkit.jobs._problems import BadValue, nearest
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.triggers import When
 

@@ -10,7 +10,7 @@ from itertools import product
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times import daylight_saving as dst
 from minionkit.jobs._times.cron_syntax import FIELDS, YEAR, Values, read_field
 from minionkit.jobs._times.daylight_saving import DAY

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times.days import LAST_DAY, LAST_WEEK, MONTH_NAMES, NEAREST, NTH, WEEKDAY_NAMES
 
 Values = tuple[int, ...]

@@ -11,7 +11,7 @@ from functools import lru_cache
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times import daylight_saving as dst
 from minionkit.jobs._times.daylight_saving import DAY
 from minionkit.jobs._times.days import MONTH_NAMES, WEEKDAY_NAMES, Days, day_number

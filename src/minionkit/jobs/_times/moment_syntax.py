@@ -10,7 +10,7 @@ from datetime import date, datetime
 from typing import NamedTuple
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times.days import MONTH_NAMES, WEEKDAY_NAMES
 
 HINT = "write a time such as '17:00', 'Monday 5:00pm' or '2027-06-08 17:00'"

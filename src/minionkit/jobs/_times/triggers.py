@@ -6,7 +6,7 @@ from typing import TypeAlias
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, parts_of
 
@@ -29,8 +29,19 @@ class Every:
     def __init__(
         self, *, seconds: float = 0, minutes: float = 0, hours: float = 0, days: float = 0
     ) -> None:
-        total = _checked_total((seconds, minutes, hours, days))
-        object.__setattr__(self, "seconds", total)
+        total, counts = 0.0, (seconds, minutes, hours, days)
+        for count, (unit, size) in zip(counts, UNITS.items(), strict=True):
+            if isinstance(count, bool) or not isinstance(count, int | float) or not count >= 0:
+                message = f"{unit} must be a number, 0 or more, not {quoted(count)}"
+                raise BadValue("bad-interval", message, "write a plain number, as in 'minutes: 5'")
+            total += min(count, _LONGEST + 1) * size
+        if total < _SHORTEST:
+            message = f"an interval of {total:g} seconds would run without a pause"
+            raise BadValue("bad-interval", message, f"make it at least {_SHORTEST} seconds")
+        if total > _LONGEST:
+            message = "the interval is longer than 1,000 years"
+            raise BadValue("bad-interval", message, "shorten it, or use 'once' for a single run")
+        object.__setattr__(self, "seconds", round(total, 6))  # So that 0.1 hours equals 6 minutes.
 
     def __str__(self) -> str:
         words, rest = [], self.seconds
@@ -48,22 +59,6 @@ def whole_interval(seconds: int) -> Every | None:
     every = object.__new__(Every)
     object.__setattr__(every, "seconds", float(seconds))
     return every
-
-
-def _checked_total(counts: tuple[object, ...]) -> float:
-    total = 0.0
-    for count, (unit, size) in zip(counts, UNITS.items(), strict=True):
-        if isinstance(count, bool) or not isinstance(count, int | float) or not count >= 0:
-            message = f"{unit} must be a number, 0 or more, not {quoted(count)}"
-            raise BadValue("bad-interval", message, "write a plain number, as in 'minutes: 5'")
-        total += min(count, _LONGEST + 1) * size
-    if total < _SHORTEST:
-        message = f"an interval of {total:g} seconds would run without a pause"
-        raise BadValue("bad-interval", message, f"make it at least {_SHORTEST} seconds")
-    if total > _LONGEST:
-        message = "the interval is longer than 1,000 years"
-        raise BadValue("bad-interval", message, "shorten it, or use 'once' for a single run")
-    return round(total, 6)  # So that 0.1 hours equals 6 minutes.
 
 
 @attrs.frozen(init=False)

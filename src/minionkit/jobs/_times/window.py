@@ -5,7 +5,7 @@ from datetime import date, time, timezone, tzinfo
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times import daylight_saving
 from minionkit.jobs._times.moment import Moment, TimeRule, parts_of, rolled_over, rule_of
 

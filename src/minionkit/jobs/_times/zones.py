@@ -6,8 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
-from minionkit.jobs._problems import nearest
+from minionkit.jobs._problems import BadValue, nearest
 
 _HINT = "use a name from the tz database, such as 'Europe/Berlin' or 'UTC'"
 _NAME = r"[A-Za-z][\w+-]{0,30}(/[\w+-]{1,30}){0,2}"

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import FrozenDict, FrozenList, thaw
-from minionkit.jobs._problems import kind
+from minionkit.jobs._problems import BadValue, kind
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
@@ -27,11 +26,11 @@ _BROKEN_PATH = rf"\b[A-Za-z]:(\\[^\s\\]{{1,255}}){{0,20}}[{''.join(_ESCAPES)}]\S
 
 def freeze(value: Any) -> Any:
     """Return a deeply frozen copy of JSON-like data. No error message shows any of it."""
-    sort = type(value)
+    cls = type(value)
     # These two fast paths halve the time to validate a job. Tests check that they agree with _Walk.
-    if sort is list and len(value) < _SHORT and _simple(value):
+    if cls is list and len(value) < _SHORT and _simple(value):
         return FrozenList(value)
-    if sort is dict and len(value) < _SHORT and _simple_items(value):
+    if cls is dict and len(value) < _SHORT and _simple_items(value):
         return FrozenDict(value)
     return _Walk().run(value)
 

@@ -7,7 +7,7 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._problems import Problem, kind, nearest, new_problem
+from minionkit.jobs._problems import Problem, as_text, kind, nearest, problem
 from minionkit.jobs._settings import SETTINGS, reserved_name
 from minionkit.jobs._suggest.spec import corrected
 from minionkit.jobs._validate.arguments import MAX_KEY, fits_as_key, has_surrogate
@@ -40,10 +40,9 @@ def check_entry(
         if (mapping := as_mapping(spec)) and len(mapping) <= MAX_KEYS:
             suggestion = corrected(SpecReader(name, mapping, functions, whens))
     problems.sort(key=lambda each: each.severity != "error")
-    label = str.__str__(name) if isinstance(name, str) else quoted(name)
     for index, each in enumerate(problems):
         offered = suggestion if each.suggestion or each.severity == "error" else None
-        problems[index] = attrs.evolve(each, job=label, suggestion=offered)
+        problems[index] = attrs.evolve(each, job=as_text(name), suggestion=offered)
     return (None if problems[0].severity == "error" else fields), tuple(problems)
 
 
@@ -51,24 +50,24 @@ def check_name(name: object) -> list[Problem]:
     """Report what is wrong with the name of a job."""
     if not isinstance(name, str):
         hint = "put the name in quotes, so that YAML reads it as text"
-        return [new_problem("bad-name", None, f"a job's name must be text, not {kind(name)}", hint)]
+        return [problem("error", "bad-name", f"a job's name must be text, not {kind(name)}", hint)]
     if name in SETTINGS:
         return [reserved_name(name)]
     if 0 < len(name) < 80 and name.isprintable() and name[0] != " ":
         return []
     if not name.strip() or not fits_as_key(name) or has_surrogate(name):
         message = f"the name is blank, is broken text, or takes over {MAX_KEY} characters to write"
-        return [new_problem("bad-name", None, message, "give the job a short name")]
+        return [problem("error", "bad-name", message, "give the job a short name")]
     if not name.isprintable() or name[0] == " ":
         message = "the name has a leading space or a character that cannot be seen"
-        return [new_problem("unusual-name", None, message, "retype the name", severity="warning")]
+        return [problem("warning", "unusual-name", message, "retype the name")]
     return []
 
 
 def _not_a_job(name: object, spec: object) -> Problem:
     if isinstance(spec, Mapping):
         message = f"it has over {MAX_KEYS} keys"
-        return new_problem("not-a-job", None, message, "check the indentation")
+        return problem("error", "not-a-job", message, "check the indentation")
     hint = "write its keys, such as function and minutes, indented under its name"
     if as_mapping(spec):
         hint = "remove the dash before each of its keys"
@@ -79,4 +78,4 @@ def _not_a_job(name: object, spec: object) -> Problem:
             hint = "this is an option of Salt's, which stands beside `schedule`, not under it"
         elif setting := nearest(name, SETTINGS, 0.75):
             hint = f"did you mean the setting {quoted(setting)}?"
-    return new_problem("not-a-job", None, f"a job must be a mapping, not {kind(spec)}", hint)
+    return problem("error", "not-a-job", f"a job must be a mapping, not {kind(spec)}", hint)

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._durations import duration_seconds
-from minionkit.jobs._problems import kind
+from minionkit.jobs._problems import BadValue, kind
 from minionkit.jobs._suggest.times import renamed_keys, start_and_end
 from minionkit.jobs._times.moment import Moment, parts_of, time_format
 from minionkit.jobs._times.triggers import Splay

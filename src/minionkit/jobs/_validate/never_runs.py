@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from minionkit.jobs._problems import Problem, new_problem
+from minionkit.jobs._problems import Problem, problem
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, parts_of
 from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
@@ -28,7 +28,7 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
     if "run_after_skip_range" in fields and "skip_during_range" not in fields:
         message = "this has no effect unless the job or the schedule has a skip_during_range"
         hint = "add one, or remove this key"
-        yield new_problem("no-skip-range", "run_after_skip_range", message, hint, None, "warning")
+        yield problem("warning", "no-skip-range", message, hint, key="run_after_skip_range")
     zone, gates = fields.get("timezone"), filter_gates(fields)
     if "run_after_skip_range" in fields:  # the runs that the skip window drops are made up
         gates.pop("skip_during_range", None)
@@ -46,7 +46,7 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
     if len(_moments(trigger)) <= _MOST_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
         message = f"no scheduled time gets past {' and '.join(keys)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
-        yield new_problem("never-runs", keys[-1], message, hint, severity="warning")
+        yield problem("warning", "never-runs", message, hint, key=keys[-1])
 
 
 def filter_gates(fields: Mapping[str, Any]) -> dict[str, Gate]:
@@ -72,10 +72,11 @@ def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
 
 def _empty_span(after: Moment, until: Moment, *, has_range: bool) -> Problem:
     message = f"nothing is both after {after} and before {until}, so the job would never run"
-    if after.dated or until.dated or after == until or has_range:
-        return new_problem("never-runs", "until", message, "make `until` later than `after`")
-    patch = {"after": None, "until": None, "range": {"start": str(after), "end": str(until)}}
-    return new_problem("never-runs", "until", message, "use `range`, which may wrap around", patch)
+    hint, patch = "make `until` later than `after`", None
+    if not (after.dated or until.dated or after == until or has_range):
+        hint = "use `range`, which may wrap around"
+        patch = {"after": None, "until": None, "range": {"start": str(after), "end": str(until)}}
+    return problem("error", "never-runs", message, hint, key="until", patch=patch)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""Checks that the application has a function, and that the arguments fit its signature."""
+"""Checks that a job's arguments fit the signature of its function."""
 
 import functools
 import inspect  # attrs has loaded it already
@@ -6,42 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from minionkit._messages import printable, quoted
-from minionkit.jobs._problems import Problem, near_words, new_problem
+from minionkit.jobs._problems import Problem, near_words, problem
 
 Functions = Collection[str] | Mapping[str, Callable[..., Any]]
-
-
-def unknown_function(key: str, name: str, functions: Functions) -> Problem:
-    """Say that the application lacks `name`, and what was probably meant."""
-    near, meant = _near_functions(name, tuple(each for each in functions if isinstance(each, str)))
-    hint = "use a function that the application offers"
-    if near:
-        hint = f"did you mean {' or '.join(map(quoted, near))}?"
-    patch = {key: meant} if meant else None
-    return new_problem("unknown-function", key, f"there is no function {quoted(name)}", hint, patch)
-
-
-@functools.lru_cache(maxsize=64)
-def _near_functions(name: str, names: tuple[str, ...]) -> tuple[list[str], str | None]:
-    """Return the names that may be meant, and the one that is meant if there can be no doubt.
-
-    A wrong guess runs another function, and service.stop is much like service.start. So the
-    correction must be the only name that is near, and one slip of the finger away.
-    """
-    # Another case, or `salt.modules.test.ping` for test.ping.
-    same = [each for each in names if f".{name.lower()}".endswith(f".{each.lower()}")]
-    near = same or near_words(name, names, 0.8) or near_words(name, names, 0.6)[:3]
-    is_clear = len(near) == 1 and (bool(same) or _one_slip_apart(name, near[0]))
-    return near, near[0] if is_clear else None
-
-
-def _one_slip_apart(one: str, other: str) -> bool:
-    """Whether they differ by one character added, dropped or changed, or by two swapped."""
-    for _ in range(2):  # strip the common start, then the common end
-        while one and other and one[0] == other[0]:
-            one, other = one[1:], other[1:]
-        one, other = one[::-1], other[::-1]
-    return max(len(one), len(other)) <= 1 or (len(one) == 2 and one == other[::-1])
 
 
 def check_call(
@@ -83,7 +50,7 @@ def _mismatch(
             if renames:
                 hint = f"did you mean {', '.join(map(quoted, renames.values()))}? {hint}"
             message = f"the arguments do not fit {name}: {printable(str(error)[:200])}"
-            return new_problem("bad-arguments", field, message, hint, renames)
+            return problem("error", "bad-arguments", message, hint, key=field, patch=renames)
     return None
 
 

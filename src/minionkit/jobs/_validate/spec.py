@@ -6,17 +6,17 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue, ignoring_warning
 from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict, exact
 from minionkit.jobs._keys import BOOKKEEPING, CALL_OPTIONS, KEY_OF_FIELD, KEYS, KNOWN, TRIGGER_KEYS
-from minionkit.jobs._problems import Problem, Severity, kind, new_problem, problem_at
+from minionkit.jobs._problems import BadValue, Problem, ignoring_warning, kind, problem, problem_at
 from minionkit.jobs._suggest.cron import cron_trap
 from minionkit.jobs._suggest.keys import means_trigger, unknown_key
+from minionkit.jobs._suggest.misspelt_function import unknown_function
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.triggers import OnStart, When
 from minionkit.jobs._validate.arguments import fits_as_key, freeze, has_surrogate
 from minionkit.jobs._validate.never_runs import FILTERS, check_filters
-from minionkit.jobs._validate.signature import Functions, check_call, unknown_function
+from minionkit.jobs._validate.signature import Functions, check_call
 from minionkit.jobs._validate.trigger import read_trigger
 from minionkit.jobs._validate.values import is_blank
 
@@ -45,7 +45,7 @@ class SpecReader:
         self.name, self.spec, self.functions, self.whens = name, spec, functions, whens
         self.fields: dict[str, Any] = {}
         self.problems: list[Problem] = []
-        timing = self._read_keys(name)
+        timing = self._read_keys()
         fields = self.fields
         if not timing and "run_explicit" in fields:
             fields["trigger"] = When(*fields.pop("run_explicit"))
@@ -66,7 +66,7 @@ class SpecReader:
                 _drop_if_unset(_avoid_taken_keys(each, spec), spec) for each in self.problems
             ]
 
-    def _read_keys(self, name: object) -> dict[str, Any]:
+    def _read_keys(self) -> dict[str, Any]:
         """Read each key that stands alone, and return those that spell the trigger."""
         fields, timing = self.fields, {}
         for key, value in self.spec.items():
@@ -82,7 +82,7 @@ class SpecReader:
             # Salt takes a null `enabled` for false, so that one is not simply left out.
             if value is None and field != "enabled":
                 continue
-            if field == "group" and isinstance(value, str) and value == name:
+            if field == "group" and isinstance(value, str) and value == self.name:
                 continue
             try:
                 value = rule.read(value)
@@ -95,11 +95,6 @@ class SpecReader:
                 fields[field] = value
         return timing
 
-    def _add(
-        self, code: str, key: str | None, message: str, hint: str, severity: Severity = "error"
-    ) -> None:
-        self.problems.append(new_problem(code, key, message, hint, None, severity))
-
     def _written(self, field: str) -> list[str]:
         """Return the keys under which the spec gives `field`."""
         keys = (key for key, value in self.spec.items() if key in KEYS and value is not None)
@@ -111,7 +106,8 @@ class SpecReader:
     def _check_repeat(self, key: str, field: str, value: object) -> None:
         if value and exact(value) != exact(self.fields[field]):
             message = f"{' and '.join(self._written(field))} are names for one key, but they differ"
-            self._add("conflicting-keys", key, message, "keep only one of them")
+            hint = "keep only one of them"
+            self.problems.append(problem("error", "conflicting-keys", message, hint, key=key))
 
     def _other_key(self, key: object, value: object) -> None:
         if not isinstance(key, str) or not fits_as_key(key) or has_surrogate(key):
@@ -121,12 +117,12 @@ class SpecReader:
             if type(key) in (int, float):
                 patch = {key: None, quoted(key): value}
             message = f"one of the job's keys is {what}"
-            self.problems.append(new_problem("bad-key", None, message, hint, patch))
+            self.problems.append(problem("error", "bad-key", message, hint, patch=patch))
         elif key in CALL_OPTIONS:
             if value is not None and value is not CALL_OPTIONS[key]:
                 message = "this is an option of Salt's schedule.add, and has no effect in a job"
                 hint = _TEST_HINT if key == "test" else "remove it"
-                self._add("unused-key", key, message, hint, severity="warning")
+                self.problems.append(problem("warning", "unused-key", message, hint, key=key))
         elif not key.startswith("_"):
             self._keep_in_extra(str.__str__(key), value)
             trial = self._trial if len(self.fields["extra"]) <= _MOST_GUESSES else None
@@ -140,11 +136,11 @@ class SpecReader:
             reader = SpecReader(self.name, known, self.functions, self.whens)
             ignored = reader.fields.get("extra", ())
             found = (p for p in reader.problems if p.severity == "error" or p.key in ignored)
-            return {(problem.code, problem.key): problem for problem in found}
+            return {(each.code, each.key): each for each in found}
 
         after = faults({**self.spec, **patch})
         before = faults(self.spec) if after else {}
-        return next((problem for place, problem in after.items() if place not in before), None)
+        return next((found for place, found in after.items() if place not in before), None)
 
     def _keep_in_extra(self, key: str, value: object) -> bool:
         """Keep a value that the job does not read. Report it and return False if it is not data."""
@@ -157,15 +153,15 @@ class SpecReader:
         return is_data
 
     def _arguments_are_valid(self) -> bool:
-        bad_keys = {problem.key for problem in self.problems if problem.severity == "error"}
+        bad_keys = {found.key for found in self.problems if found.severity == "error"}
         return not bad_keys or bad_keys.isdisjoint(self._written("args") + self._written("kwargs"))
 
     def _explain_function(self) -> None:
         """Report a missing function, or offer to split one that holds its arguments too."""
         keys = self._written("function")
         if not keys:
-            hint = "add one, such as `function: test.ping`"
-            self._add("no-function", "function", "the job names no function", hint)
+            message, hint = "the job names no function", "add one, such as `function: test.ping`"
+            self.problems.append(problem("error", "no-function", message, hint, key="function"))
             return
         # Arguments can be merged once those already there are valid, which may take a round.
         call = self._repairs.get(keys[0]) if self._arguments_are_valid() else None
@@ -193,55 +189,55 @@ class SpecReader:
             if not self._arguments_are_valid():
                 return
         kwargs = self.fields.get("kwargs", EMPTY_DICT)
-        if problem := check_call(name, functions, self.fields.get("args", ()), kwargs):
+        if found := check_call(name, functions, self.fields.get("args", ()), kwargs):
             # A missing argument is reported at whichever of the two keys the job has.
-            key = (self._written(str(problem.key)) or self._written("kwargs") or ["args"])[0]
-            renames = problem.suggestion or {}
+            key = (self._written(str(found.key)) or self._written("kwargs") or ["args"])[0]
+            renames = found.suggestion or {}
             renamed = {renames.get(old, old): value for old, value in kwargs.items()}
             patch = {key: renamed} if renames else None
-            self.problems.append(attrs.evolve(problem, key=key, suggestion=patch))
+            self.problems.append(attrs.evolve(found, key=key, suggestion=patch))
 
     def _report(self, key: str, value: object, bad: BadValue) -> Any:
         """Record a reader's error. Return the value to use if it is only a warning, else None."""
         if KEYS[key].field == "function" and bad.usable is None:
-            from minionkit.jobs._suggest.function import diagnose  # late: only bad input needs it
+            from minionkit.jobs._suggest.malformed_function import diagnose  # slow to import
 
             bad, call = diagnose(value, bad)
             self._repairs = {**self._repairs, key: call}
-        problem = problem_at(key, bad)
+        found = problem_at(key, bad)
         if KEYS[key].lenient and bad.usable is None:
             if not self._keep_in_extra(key, value):
                 return None
             message = f"{bad.message}, so the key is ignored"
-            problem = attrs.evolve(problem, severity="warning", message=message)
+            found = attrs.evolve(found, severity="warning", message=message)
         named = bad.code == "not-a-list" and isinstance(value, Mapping) and value
         if named and not self._written("kwargs"):
-            problem = attrs.evolve(problem, suggestion={key: None, "kwargs": value})
-        self.problems.append(problem)
+            found = attrs.evolve(found, suggestion={key: None, "kwargs": value})
+        self.problems.append(found)
         return bad.usable
 
 
-def _avoid_taken_keys(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
+def _avoid_taken_keys(found: Problem, spec: Mapping[Any, Any]) -> Problem:
     """Replace the advice to move a trigger to another key, if the job has no room for it there."""
-    others = {key for key in spec if key != problem.key and spec[key] is not None}
-    if problem.code == "cron-as-time" and not others.isdisjoint(TRIGGER_KEYS - {"once_fmt"}):
-        return attrs.evolve(problem, hint="write a time such as '17:00', or remove this key")
-    is_moved = problem.key in TRIGGER_KEYS and "run_on_start" in (problem.suggestion or ())
+    others = {key for key in spec if key != found.key and spec[key] is not None}
+    if found.code == "cron-as-time" and not others.isdisjoint(TRIGGER_KEYS - {"once_fmt"}):
+        return attrs.evolve(found, hint="write a time such as '17:00', or remove this key")
+    is_moved = found.key in TRIGGER_KEYS and "run_on_start" in (found.suggestion or ())
     if is_moved and "run_on_start" in others:
-        return attrs.evolve(problem, hint="remove this key: another says whether to run at start")
-    return problem
+        return attrs.evolve(found, hint="remove this key: another says whether to run at start")
+    return found
 
 
-def _drop_if_unset(problem: Problem, spec: Mapping[Any, Any]) -> Problem:
+def _drop_if_unset(found: Problem, spec: Mapping[Any, Any]) -> Problem:
     """Offer to leave out a key whose bad value is a way to write "nothing"."""
-    key = problem.key or ""
-    is_unusable = problem.severity == "error" or (key in KEYS and KEYS[key].lenient)
+    key = found.key or ""
+    is_unusable = found.severity == "error" or (key in KEYS and KEYS[key].lenient)
     if key not in KNOWN or not is_unusable:
-        return problem
+        return found
     value = spec.get(key)
     if isinstance(value, str) and value == "None":  # how Jinja writes an unset value
         hint = "YAML reads None as text; write null, or leave the key out"
-        return attrs.evolve(problem, hint=hint, suggestion={key: None})
-    if is_blank(value) and not problem.suggestion and key not in _NEVER_DROPPED:
-        return attrs.evolve(problem, suggestion={key: None})
-    return problem
+        return attrs.evolve(found, hint=hint, suggestion={key: None})
+    if is_blank(value) and not found.suggestion and key not in _NEVER_DROPPED:
+        return attrs.evolve(found, suggestion={key: None})
+    return found

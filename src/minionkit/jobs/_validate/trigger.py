@@ -9,9 +9,8 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._durations import duration_seconds, in_largest_unit
-from minionkit.jobs._problems import Problem, near_words, new_problem, problem_at
+from minionkit.jobs._problems import BadValue, Problem, near_words, problem, problem_at
 from minionkit.jobs._suggest.cron import explain_refusal
 from minionkit.jobs._suggest.times import listed_times, trigger_patch
 from minionkit.jobs._times.cron import Cron, on_either_day
@@ -31,7 +30,10 @@ def read_trigger(
         if key in UNITS and type(value) is int and (every := whole_interval(value * UNITS[key])):
             return every
         if key == "cron":
-            return _calendar(key, value, None, whens, problems, alone=True)
+            try:
+                return _cron(value)
+            except BadValue:
+                pass  # reported below
     return _any_trigger(given, whens, problems)
 
 
@@ -45,8 +47,16 @@ def _any_trigger(
     if units:
         found[next(iter(units))] = _interval(units, problems, alone=alone)
     for key, value in given.items():
-        if key in ("cron", "when", "once"):
-            found[key] = _calendar(key, value, fmt, whens, problems, alone=alone)
+        try:
+            if key == "cron":
+                found[key] = _cron(value)
+            elif key in ("when", "once"):
+                found[key] = _when(value, whens) if key == "when" else _once(value, fmt)
+        except BadValue as bad:
+            found[key], fault = None, problem_at(key, bad)
+            # Moving `once` to another key would turn one run into many.
+            movable = alone and key != "once" and not fault.suggestion
+            problems.append(_misplaced(fault, value) if movable else fault)
     if len(found) == 1:
         return next(iter(found.values()))
     if found:
@@ -54,11 +64,12 @@ def _any_trigger(
         hint = "keep one, or write a job for each; `range`, `after` and `until` limit a trigger"
         # A template that fills in every unit with 0 means no interval.
         patch = dict.fromkeys(units) if all(number(each) == 0 for each in units.values()) else None
-        problems.append(new_problem("conflicting-triggers", [*found][-1], message, hint, patch))
+        code, last = "conflicting-triggers", [*found][-1]
+        problems.append(problem("error", code, message, hint, key=last, patch=patch))
     else:
         message = "nothing says when to run, so the job never would"
         hint = "add seconds, minutes, hours, days, cron, when or once"
-        problems.append(new_problem("no-trigger", None, message, hint))
+        problems.append(problem("error", "no-trigger", message, hint))
     return None
 
 
@@ -72,7 +83,7 @@ def _once_format(given: dict[str, Any], problems: list[Problem]) -> str | None:
         return None
     if "once" not in given:
         message, patch = "this has no effect without `once`", {"once_fmt": None}
-        unused = new_problem("unused-key", "once_fmt", message, "remove it", patch, "warning")
+        unused = problem("warning", "unused-key", message, "remove it", key="once_fmt", patch=patch)
         problems.append(unused)
         return None
     return fmt
@@ -101,44 +112,23 @@ def _bad_amount(key: str, value: object, *, alone: bool) -> Problem:
         fixed = in_largest_unit(seconds) if alone else {key: seconds / UNITS[key]}
         ((unit, amount),) = fixed.items()
         hint = f"write `{unit}: {amount}`"
-        return new_problem("bad-interval", key, message, hint, {key: None} | fixed)
-    problem = new_problem("bad-interval", key, message, hint)
+        return problem("error", "bad-interval", message, hint, key=key, patch={key: None} | fixed)
+    found = problem("error", "bad-interval", message, hint, key=key)
     # `hours: '1:30'` may be a length of time or a time of day, but cron can only be cron.
     patch = trigger_patch(value) if alone else None
-    return _misplaced(problem, value) if patch and "cron" in patch else problem
+    return _misplaced(found, value) if patch and "cron" in patch else found
 
 
-def _calendar(
-    key: str,
-    value: object,
-    fmt: str | None,
-    whens: Mapping[str, Any] | None,
-    problems: list[Problem],
-    *,
-    alone: bool,
-) -> Trigger | None:
-    try:
-        if key == "cron":
-            return _cron(value)
-        return _when(value, whens) if key == "when" else _once(value, fmt)
-    except BadValue as bad:
-        problem = problem_at(key, bad)
-        # Moving `once` to another key would turn one run into many.
-        movable = alone and key != "once" and not problem.suggestion
-        problems.append(_misplaced(problem, value) if movable else problem)
-        return None
-
-
-def _misplaced(problem: Problem, value: object) -> Problem:
+def _misplaced(found: Problem, value: object) -> Problem:
     """Offer to move a value that is a good trigger, but stands under the wrong key."""
     if isinstance(value, list | tuple) and len(value) == 1:
         value = value[0]
     patch = trigger_patch(value)
-    if problem.key is None or patch is None:
-        return problem
+    if found.key is None or patch is None:
+        return found
     ((key, fixed),) = patch.items()
     hint = f"write `{key}: {'true' if fixed is True else quoted(fixed)}`"
-    return attrs.evolve(problem, hint=hint, suggestion={problem.key: None} | patch)
+    return attrs.evolve(found, hint=hint, suggestion={found.key: None} | patch)
 
 
 _shared_cron = functools.lru_cache(maxsize=1024)(Cron)

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST
-from minionkit.jobs._problems import kind, nearest
+from minionkit.jobs._problems import BadValue, kind, nearest
 from minionkit.jobs._validate.arguments import fits_as_key, freeze
 
 _DECIMAL = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)\s*")

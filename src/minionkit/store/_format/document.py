@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Any
 
 import attrs
-import yaml as pyyaml
 
 from minionkit._messages import quoted
 from minionkit.formats import FormatError
@@ -62,11 +62,6 @@ class StoreDocument:
         """The other top-level keys, such as `whens`, as plain data."""
         return {key: line.value for key, line in self.other_keys.items()}
 
-    def sources_of(self, name: object) -> tuple[str, ...]:
-        """The sources that have `name`, the winner first."""
-        others = sorted(source for source, entries in self.sources.items() if name in entries)
-        return (home_of(name), *others) if name in self.schedule else tuple(others)
-
     def tree(self) -> Block:
         """The layout. `schedule` comes last, so that a job can be appended with a shell."""
         own: dict[Any, Any] = {"version": _VERSION_LINE, **self.other_own_keys}
@@ -117,7 +112,7 @@ class Parsed:
             return "its comments cannot be kept"
         if self.yaml and any(path[0] == "schedule" for path in self.yaml.base60):
             return "its unquoted times, which Salt read as numbers, are now quoted"
-        if self.yaml and not self.yaml.is_json and _has_aliases(self.yaml.text):
+        if self.yaml and self.yaml.aliased:
             return "its aliases are written out in full"
         return None
 
@@ -132,11 +127,6 @@ class Parsed:
     def _line_numbers(self) -> dict[tuple[Any, ...], int]:
         paths = walk(self.layout or self.document.tree())
         return {path: number for number, path in enumerate(paths, start=2)}
-
-
-def _has_aliases(text: str) -> bool:
-    events = pyyaml.parse(text, getattr(pyyaml, "CSafeLoader", pyyaml.SafeLoader))
-    return "*" in text and any(isinstance(event, pyyaml.AliasEvent) for event in events)
 
 
 def home_of(name: object) -> str:
@@ -179,7 +169,7 @@ def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Parsed:
             raise DamagedStore(f"{quoted(key)} holds half of a surrogate pair") from None
         return known.get(line.text, line)
 
-    if b"\0" * 8 in data or (data and not data.strip(b"\0")):  # UTF-32 has shorter runs
+    if b"\0" * 8 in data or (data and not data.strip(b"\0")):  # no text has such a run
         raise DamagedStore("it is filled with NUL bytes, in whole or in part")
     try:
         text, has_markers = _without_markers(decode(data)[0])
@@ -193,7 +183,7 @@ def _read_yaml(data: bytes, label: str, known: Mapping[bytes, Line]) -> Parsed:
         raise DamagedStore("it is not a mapping with a `schedule:` key")
     _check_version(top, label)
     if has_markers and top.get("schedule", {}) is None:
-        if any(found.job for found in outside_schedule(top, yaml.line, yaml.is_aliased)):
+        if any(found.job for found in outside_schedule(top, yaml.line, yaml.aliased)):
             raise DamagedStore("its jobs are not indented under `schedule:`")
         top["schedule"] = {}  # someone deleted the last job's line
     _keep_unquoted(yaml)
@@ -217,12 +207,10 @@ def _without_markers(text: str) -> tuple[str, bool]:
 
 def _keep_unquoted(yaml: YamlDocument) -> None:
     """Keep `1:30` unquoted in the other top-level keys, where Salt reads it as a number."""
-    for *parents, last in yaml.base60:
-        if [*parents, last][0] not in ("schedule", "minionkit"):
-            parent = yaml.value
-            for key in parents:
-                parent = parent[key]
-            parent[last] = Bare(parent[last])
+    for path in yaml.base60:
+        if path[0] not in ("schedule", "minionkit"):
+            parent = reduce(getitem, path[:-1], yaml.value)
+            parent[path[-1]] = Bare(parent[path[-1]])
 
 
 def _check_version(top: Mapping[Any, Any], label: str) -> None:
@@ -250,9 +238,7 @@ def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> StoreDoc
     if "schedule" not in top:
         raise DamagedStore("it has no `schedule:` key")
     own = _mapping(top.get("minionkit", {}), "minionkit")
-    sources = {
-        source: _mapping(_or_empty(jobs), source) for source, jobs in _by_source(own, "sources")
-    }
+    sources = {key: _mapping(jobs, key, nullable=True) for key, jobs in _by_source(own, "sources")}
     if LOCAL in sources or INTERNAL in sources:
         raise DamagedStore("local and internal jobs stand under `sources:`, not under `schedule:`")
     return StoreDocument(
@@ -265,15 +251,10 @@ def _build(top: Mapping[Any, Any], line: Callable[[Any, Any], Line]) -> StoreDoc
 
 
 def _by_source(own: Mapping[Any, Any], key: str) -> Iterator[tuple[str, Any]]:
-    for source, node in _mapping(_or_empty(own.get(key)), key).items():
+    for source, node in _mapping(own.get(key), key, nullable=True).items():
         if not is_source_name(source):
             raise DamagedStore(f"{quoted(source)} under `{key}:` is not the name of a source")
         yield source, node
-
-
-def _or_empty(node: object) -> object:
-    """Read null as an empty mapping: deleting the last line under a key leaves null."""
-    return {} if node is None else node
 
 
 def _names(node: object) -> set[Any]:
@@ -283,7 +264,9 @@ def _names(node: object) -> set[Any]:
     return set(names)
 
 
-def _mapping(node: object, key: str) -> Mapping[Any, Any]:
+def _mapping(node: object, key: str, *, nullable: bool = False) -> Mapping[Any, Any]:
+    if node is None and nullable:  # deleting the last line under a key leaves null
+        return {}
     value = node.value if isinstance(node, Line) else node
     if not isinstance(value, dict):
         found = "nothing" if value is None else f"a {type(value).__name__}"

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit.jobs import InvalidJob, parse_job
-from minionkit.jobs._suggest import function
+from minionkit.jobs._suggest import malformed_function
 from tests.jobs.specs import codes, refusal
 
 
@@ -269,8 +269,10 @@ def test_any_text_is_accepted_or_refused_with_a_suggestion_that_parses(text):
 
 
 def test_a_function_is_repaired_once(monkeypatch):
-    repaired, repair = [], function._repair
-    monkeypatch.setattr(function, "_repair", lambda text: repaired.append(text) or repair(text))
+    repaired, repair = [], malformed_function._repair
+    monkeypatch.setattr(
+        malformed_function, "_repair", lambda text: repaired.append(text) or repair(text)
+    )
     (problem,) = refusal({"function": "cmd.run ls", "hours": 1})
     assert problem.suggestion["args"] == ["ls"]
     assert repaired == ["cmd.run ls"]

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from minionkit.jobs._bad_value import BadValue
 from minionkit.jobs._frozen import EMPTY_DICT
 from minionkit.jobs._function_names import NAME, SCRIPT_ENDINGS, is_name
 from minionkit.jobs._keys import KNOWN
+from minionkit.jobs._problems import BadValue
 from minionkit.jobs._suggest.command_line import Word, arguments, is_small, split
 from minionkit.jobs._suggest.pasted import KEY, PATH, clean_name, unwrapped
 from minionkit.jobs._suggest.python_call import call_arguments
