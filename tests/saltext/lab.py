@@ -7,6 +7,7 @@ When the pipe closes the module ends, and the kernel ends every process of its P
 import itertools
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -169,7 +170,7 @@ class Lab:
     def kill(self, name):
         self.signal(name, signal.SIGSTOP)  # so that none is replaced, and all die as one
         self.signal(name, signal.SIGKILL)
-        self._daemons.pop(name).wait()
+        self._daemons.pop(name).wait(PATIENCE)
         self._altered.discard(name)
         for connections in (self._clients, self._buses):
             if name in connections:
@@ -225,7 +226,8 @@ class Lab:
             opts = self._opts(master)
             self._buses[master] = salt.utils.event.get_master_event(opts, opts["sock_dir"])
         events = iter(lambda: self._buses[master].get_event(wait=0.1, full=True), None)
-        return [(event["tag"], event["data"]) for event in events]
+        # A busy bus may never fall silent. What is left comes with the next call.
+        return [(event["tag"], event["data"]) for event in itertools.islice(events, 1000)]
 
 
 class Remote:
@@ -236,8 +238,7 @@ class Remote:
 
     def __getattr__(self, method):
         def call(*args, **options):
-            print(json.dumps([method, args, options]), file=self._process.stdin, flush=True)
-            reply = self._process.stdout.readline()
+            reply = self._exchange(json.dumps([method, args, options]))
             assert reply, "the lab has ended; it needs root, unshare, ip and nft"
             error, result = json.loads(reply)
             assert not error, error
@@ -245,11 +246,21 @@ class Remote:
 
         return call
 
+    def _exchange(self, request):
+        try:
+            print(request, file=self._process.stdin, flush=True)
+            limit = 3 * PATIENCE  # more than the lab's own waits, whose errors say more
+            assert select.select([self._process.stdout], [], [], limit)[0], f"no reply to {request}"
+            return self._process.stdout.readline()
+        except BaseException:
+            self._process.kill()  # or the next test would read this request's reply
+            raise
+
     def wait_until_on(self, master, minion):
         """Wait until the minion answers a `test.ping` from this master."""
         wait_for(lambda: master in self.subscriptions(minion))
-        # A job published too early is lost, so try again; but give a slow machine ever longer.
-        timeouts = (2**power for power in itertools.count(1))
+        # A job published too early is lost, so try again; but give a slow machine longer.
+        timeouts = (min(2**power, PATIENCE / 3) for power in itertools.count(1))
         wait_for(lambda: self.call(master, minion, "test.ping", timeout=next(timeouts)))
 
 
@@ -272,7 +283,8 @@ def open_lab():
             try:
                 yield Remote(process)
             finally:
-                process.stdin.close()
+                with suppress(BrokenPipeError):
+                    process.stdin.close()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(20)
                 process.kill()
