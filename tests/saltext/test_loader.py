@@ -64,6 +64,23 @@ def test_salts_schedule_functions_keep_their_names_code_and_docs(load, options):
     assert changed == (["schedule.build_schedule_item"] if options == {"guard": True} else [])
 
 
+@pytest.mark.parametrize("options", [None, {"interval": 5}, {"guard": True}])
+def test_salts_schedule_states_keep_their_names_code_and_docs(load, options):
+    import salt.loader
+    import salt.states.schedule as stock
+
+    functions = load(minionkit=options)
+    states = salt.loader.states(functions.opts, functions, {}, {})
+    assert "schedule.present" in states
+    loaded = {name.removeprefix("schedule."): each for name, each in states._dict.items()}
+    expected = dict(inspect.getmembers(stock, inspect.isfunction))
+    assert {name: (each.__doc__, inspect.signature(each)) for name, each in loaded.items()} == {
+        name: (each.__doc__, inspect.signature(each)) for name, each in expected.items()
+    }
+    changed = [name for name, each in expected.items() if loaded[name].__code__ != each.__code__]
+    assert changed == (["present"] if options == {"guard": True} else [])
+
+
 def test_the_extension_adds_two_documented_functions(load):
     functions = load()
     assert "minionkit.check" in functions
@@ -108,6 +125,12 @@ def test_the_corrected_command_stores_what_was_meant(guarded, words, stored):
     command = refusal["comment"].split("Corrected command: salt web-1 ")[1]
     assert typed(guarded, command)["result"] is True
     assert stored.items() <= guarded["schedule.list"](offline=True, return_yaml=False)["j"].items()
+
+
+def test_a_corrected_salt_call_keeps_its_config_folder(load, tmp_path):
+    functions = load(minionkit={"guard": True}, local=True, __cli="salt-call")
+    refusal = typed(functions, "schedule.add j function=test.pnig days=1 offline=True")
+    assert f"command: salt-call -c {tmp_path} --local schedule.add j " in refusal["comment"]
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,10 @@ job-of-{{{{ grains.id }}}}:
 more:
   schedule.present: [{function: test.ping}, {when: {{ pillar.get('at', "'5pm'") }} }]
 """,
-    "states/broken.sls": "{{ nothing.here }}",
+    "states/broken.sls": f"# {SECRET}\n{{{{ nothing.here }}}}",
+    "states/sound.sls": "{}",
+    "states/changed.sls": "more: {schedule.present: [{function: test.pnig}, {days: 2}]}",
+    "pillar/torn.sls": f"password: {SECRET}\n{{% if %}}",
     "plain/minion.d/site.conf": """
 schedule:
   idle: {function: test.ping}
@@ -118,6 +121,8 @@ def test_check_tries_the_pillar_of_another_environment_without_applying_it(lab):
     result = lab.call("a", "guarded", "minionkit.check", "pillarenv=dev")["ret"]
     assert found(result, "error") == {("pillar", "draft", "bad-cron")}
     assert "draft" not in jobs_of(lab, "guarded")
+    misspelt = lab.call("a", "guarded", "minionkit.check", "pillarenv=dve")["ret"]
+    assert found(misspelt, "warning") == {("pillar", None, "no-schedule")}
 
 
 def test_without_the_guard_salt_accepts_a_command_line_and_check_finds_it(lab):
@@ -147,17 +152,23 @@ def test_the_guard_refuses_a_command_line_and_its_corrected_command_works(lab, m
     assert modified["comment"].endswith(
         f"salt {minion} schedule.modify j function=test.ping days=2"
     )
+    partial = lab.call("a", minion, "schedule.modify", "j", "days=2")["ret"]
+    assert partial["comment"].endswith("repeat its other keys.")
     assert jobs_of(lab, minion)["j"]["function"] == "cmd.run"
     assert lab.call("a", minion, "schedule.delete", "j")["ret"]["result"] is True
 
 
 def test_the_guard_fails_a_bad_state_and_applies_a_good_one(lab):
-    states = lab.call("a", "guarded", "state.apply", "jobs")["ret"].values()
-    assert {each["name"]: each["result"] for each in states} == {
-        "more": True,
-        "job-of-guarded": False,
-    }
+    for test in (True, False):
+        states = lab.call("a", "guarded", "state.apply", "jobs", f"test={test}")["ret"].values()
+        assert {each["name"]: (each["result"], each["changes"]) for each in states} == {
+            "more": (True, {"more": "added"}),
+            "job-of-guarded": (False, {}),
+        }
     assert {"more", "job-of-guarded"} & set(jobs_of(lab, "guarded")) == {"more"}
+
+    (state,) = lab.call("a", "guarded", "state.apply", "changed")["ret"].values()
+    assert state["comment"].endswith("salt guarded schedule.modify more function=test.ping days=2")
 
 
 @pytest.mark.parametrize("minion", ["plain", "device"])
@@ -171,11 +182,25 @@ def test_check_sls_renders_a_state_for_the_minion_and_applies_nothing(lab, minio
     assert "more" not in jobs_of(lab, minion)
 
 
-@pytest.mark.parametrize(("name", "words"), [("broken", "nothing"), ("missing", "has no state")])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("broken", "SLS 'base:broken', Jinja variable 'nothing' is undefined, line 2"),
+        ("torn", "SLS 'torn', Jinja syntax error, line 2"),
+        ("missing", "has no state"),
+    ],
+)
 def test_check_sls_fails_for_a_file_that_it_cannot_render(lab, name, words):
     result = lab.call("a", "plain", "minionkit.check_sls", name)
     assert result["retcode"] != 0
     assert words in result["ret"]
+    assert SECRET not in result["ret"]
+
+
+def test_check_sls_shows_a_render_error_in_full_when_asked(lab):
+    assert (
+        SECRET in lab.call("a", "plain", "minionkit.check_sls", "broken", "show_args=True")["ret"]
+    )
 
 
 def test_both_checks_work_masterless(lab):
@@ -191,7 +216,9 @@ def test_both_checks_work_masterless(lab):
     code, result = lab.run("alone", "salt-call", "--local", "minionkit.check_sls", "faulty")
     assert code == 1
     assert ("pillar faulty", "plain-job", "bad-arguments") in found(result["local"], "error")
-    assert lab.run("alone", "salt-call", "--local", "minionkit.check_sls", "sound")[0] == 0
+    assert result["local"]["checked"] == ["pillar faulty"]
+    code, result = lab.run("alone", "salt-call", "--local", "minionkit.check_sls", "sound")
+    assert (code, result["local"]["checked"]) == (0, ["state sound", "pillar sound"])
 
 
 def test_the_example_engine_runs_a_store_on_a_proxy_and_fills_the_job_cache(lab):

@@ -1,4 +1,4 @@
-"""The extension that Salt loads from the `modules`, `engines` and `runners` folders here.
+"""The extension that Salt loads from the `modules`, `states`, `engines` and `runners` folders.
 
 Salt imports this package whenever it builds a loader, so it imports nothing itself.
 """

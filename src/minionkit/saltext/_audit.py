@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,11 @@ Found = dict[str, Any]  # a problem, as `salt_problems` returns it
 Dunders = Mapping[str, Any]  # the globals of a module that Salt has loaded
 
 _SEVERITIES = ("error", "warning", "note")
+# The parts of Salt's render errors that say where the fault is, and quote no value.
+_WHERE = re.compile(
+    r"SLS '[\w.:/-]+'|Specified SLS [\w./-]+ in saltenv [\w./-]+ is not available"
+    r"|Jinja variable '\w+' is undefined|Jinja syntax error|\bline \d+"
+)
 
 
 def context_of(dunders: Dunders) -> dict[str, Any]:
@@ -41,6 +47,12 @@ def describe(problem: Found) -> str:
     """Return a problem as one line."""
     key = f"{problem['key']}: " if problem["key"] else ""
     return f"{key}{problem['message']}; {problem['hint']} [{problem['code']}]"
+
+
+def places_of(errors: Iterable[object]) -> list[str]:
+    """Cut Salt's render errors down to files and lines, since they quote the file's text."""
+    heads = (re.split(r"\n---\n|\nTraceback ", str(error))[0] for error in errors)
+    return [", ".join(places) for head in heads if (places := _WHERE.findall(head))]
 
 
 def report(problems: Iterable[Found], *, show_args: bool) -> dict[str, Any]:
@@ -80,6 +92,12 @@ def schedule_problems(dunders: Dunders, pillar: Mapping[str, Any]) -> Iterator[F
         yield {**each, "source": sources.get(each["job"] or each["key"], "config")}
     for each in salt_problems(given, **context, pillar=True):
         yield {**each, "source": "pillar"}
+
+
+def empty_environment(name: str) -> Found:
+    """Return the warning for a pillar environment that gave nothing, as a misspelt one does."""
+    message = f"environment '{name}' has no pillar for this minion, so none was checked"
+    return _problem("warning", "no-schedule", "pillar", message, "check its name and its top file")
 
 
 def _as_written(schedule: object) -> Any:

@@ -1,17 +1,20 @@
 """The guard, which makes Salt's schedule module refuse a job that Salt could never run.
 
 `schedule.add`, `schedule.modify` and the `schedule.present` state all build their job with
-`build_schedule_item`, so wrapping that one function covers them.
+`build_schedule_item`, so wrapping that one function covers them. The state is wrapped as well,
+only because it ignores a refusal under `test=True`.
 """
 
 import functools
 import inspect
 import json
 import logging
+import os
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import salt.syspaths
 import salt.version
 from salt.utils.args import yamlify_arg
 
@@ -23,6 +26,7 @@ _log = logging.getLogger(__name__)
 _BUILDER = "build_schedule_item"
 _CALL_OPTIONS = ("test", "persist", "offline")
 _AS_KEYWORD = {"args": "job_args", "kwargs": "job_kwargs"}
+_REFUSED = "Job {} was refused, because Salt could never run it."
 _CORRECTIONS = 4  # one correction can uncover the next fault
 
 Spec = dict[str, Any]
@@ -54,6 +58,22 @@ def install(module: dict[str, Any], opts: Mapping[str, Any]) -> None:
     module[_BUILDER] = guarded
 
 
+def install_in_states(module: dict[str, Any], opts: Mapping[str, Any]) -> None:
+    """Make a dry run of `schedule.present` fail where a real one would, if the guard is on."""
+    if not read_options(opts)["guard"]:
+        return
+    present = module["present"]
+
+    @functools.wraps(present)
+    def guarded(name: str, **kwargs: Any) -> Any:
+        result = present(name, **kwargs)
+        if str(result.get("comment")).startswith(_REFUSED.format(name)):
+            result.update(result=False, changes={})
+        return result
+
+    module["present"] = guarded
+
+
 def _fits(module: Mapping[str, Any]) -> bool:
     build, callers = module.get(_BUILDER), [module.get("add"), module.get("modify")]
     return (
@@ -76,19 +96,21 @@ def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
 
     options = {key: kwargs[key] for key in _CALL_OPTIONS if key in kwargs}
     spec = {key: kwargs[key] for key in kwargs if key not in options and not key.startswith("__")}
+    jobs = functools.partial(
+        module["list_"], show_all=True, return_yaml=False, offline=options.get("offline")
+    )
     if options.get("offline"):  # then schedule.modify merges into the saved job
-        saved = module["list_"](show_all=True, return_yaml=False, offline=True).get(name, {})
-        spec = {**_as_keywords(saved), **spec}
+        spec = {**_as_keywords(jobs().get(name, {})), **spec}
     if not (errors := errors_in(spec)):
         return None
-    lines = [f"Job {name} was refused, because Salt could never run it.", *map(describe, errors)]
+    lines = [_REFUSED.format(name), *map(describe, errors)]
     if corrected := _corrected(spec, errors_in):
-        action = (
-            "schedule.modify" if kwargs.get("__pub_fun") == "schedule.modify" else "schedule.add"
-        )
+        action = "schedule.modify" if name in jobs() else "schedule.add"
         keywords = [f"{key}={_word(value)}" for key, value in {**corrected, **options}.items()]
         command = [*_program(module["__opts__"]), action, _word(name), *keywords]
         lines.append(f"Corrected command: {shlex.join(command)}")
+    elif kwargs.get("__pub_fun") == "schedule.modify" and not options.get("offline"):
+        lines.append("schedule.modify keeps only the old job's function, so repeat its other keys.")
     return "\n".join(lines)
 
 
@@ -111,7 +133,9 @@ def _as_keywords(spec: Spec) -> Spec:
 def _program(opts: Mapping[str, Any]) -> list[str]:
     if opts.get("__cli") != "salt-call":
         return ["salt", opts["id"]]
-    return ["salt-call", "--local"] if opts.get("local") else ["salt-call"]
+    folder = os.path.dirname(opts["conf_file"])
+    config = [] if folder == salt.syspaths.CONFIG_DIR else ["-c", folder]
+    return ["salt-call", *config, *(["--local"] if opts.get("local") else [])]
 
 
 def _word(value: object) -> str:

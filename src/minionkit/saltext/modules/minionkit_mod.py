@@ -1,6 +1,6 @@
 """Find the scheduled jobs that Salt would never run, or would run differently than written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from salt.exceptions import CommandExecutionError
@@ -40,20 +40,23 @@ def check(show_args: bool = False, pillarenv: str | None = None) -> dict[str, An
         salt '*' minionkit.check
         salt '*' minionkit.check pillarenv=dev show_args=True
     """
-    from minionkit.saltext._audit import schedule_problems
+    from minionkit.saltext._audit import empty_environment, schedule_problems
 
     pillar = __pillar__
     if pillarenv is not None:
         pillar = __salt__["pillar.items"](pillarenv=str(pillarenv), unmask=True)
     if "_errors" in pillar:
         raise CommandExecutionError("Pillar failed to render", info=list(pillar["_errors"]))
-    return _finish(schedule_problems(globals(), pillar), show_args)
+    problems = list(schedule_problems(globals(), pillar))
+    if pillarenv is not None and not pillar:
+        problems.append(empty_environment(pillarenv))
+    return _finish(problems, show_args)
 
 
 def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) -> dict[str, Any]:
     """Render a state or pillar file with this minion's data, and check its jobs. Apply nothing.
 
-    Returns what ``minionkit.check`` does.
+    Returns what ``minionkit.check`` does, and under ``checked`` the files that it found.
 
     name
         The file's name, as for ``state.apply``. Pillar files are looked for in this host's own
@@ -63,7 +66,7 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
         The environment to look in. The default is the minion's, or else ``base``.
 
     show_args
-        As for ``minionkit.check``.
+        As for ``minionkit.check``. It also shows render errors in full, which quote the file.
 
     CLI Example:
 
@@ -76,46 +79,57 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
     from minionkit.saltext._audit import context_of, plain
 
     name, saltenv = str(name), str(saltenv or __opts__.get("saltenv") or "base")
-    files = {"state": _render_state(name, saltenv), "pillar": _render_pillar(name, saltenv)}
-    if all(data is None for data in files.values()):
+    files = {}
+    for kind, render in (("state", _render_state), ("pillar", _render_pillar)):
+        data, errors = render(name, saltenv)
+        if errors:
+            raise _render_failure(f"{kind.title()} '{name}'", errors, show_args)
+        if data is not None:
+            files[f"{kind} {name}"] = data
+    if not files:
         raise CommandExecutionError(
             f"Environment '{saltenv}' has no state '{name}', and this host's pillar_roots have no "
             f"such file. For pillar on the master, run minionkit.check pillarenv={saltenv}"
         )
     problems = (
-        {**each, "source": f"{kind} {name}"}
-        for kind, data in files.items()
+        {**each, "source": source}
+        for source, data in files.items()
         for each in sls_problems(plain(data), **context_of(globals()))
     )
-    return _finish(problems, show_args)
+    return {**_finish(problems, show_args), "checked": list(files)}
 
 
-def _render_state(name: str, saltenv: str) -> Any:
+def _render_state(name: str, saltenv: str) -> tuple[Any, list[str]]:
     if name not in __salt__["cp.list_states"](saltenv):
-        return None
+        return None, []
     states = __salt__["state.show_sls"](name, saltenv=saltenv, concurrent=True)
-    if not isinstance(states, dict):
-        raise CommandExecutionError(f"State '{name}' failed to render", info=states)
-    return states
+    return (states, []) if isinstance(states, dict) else (None, states)
 
 
-def _render_pillar(name: str, saltenv: str) -> Any:
+def _render_pillar(name: str, saltenv: str) -> tuple[Any, list[str]]:
     import salt.pillar
 
     opts = {**__opts__, "file_client": "local", "pillar_safe_render_error": False}
     pillar = salt.pillar.Pillar(opts, dict(__grains__), opts["id"], saltenv, pillarenv=saltenv)
     try:
         if name not in pillar.avail.get(saltenv, ()):
-            return None
+            return None, []
         data, errors = pillar.render_pillar({saltenv: [name]})
     finally:
         pillar.destroy()
-    if errors:
-        raise CommandExecutionError(f"Pillar '{name}' failed to render", info=errors)
-    return data
+    return data, errors
 
 
-def _finish(problems: Iterator[dict[str, Any]], show_args: object) -> dict[str, Any]:
+def _render_failure(file: str, errors: list[str], show_args: object) -> Any:
+    from minionkit.saltext._audit import places_of
+
+    if show_args is True:
+        return CommandExecutionError(f"{file} failed to render", info=errors)
+    message = f"{file} failed to render. show_args=True shows Salt's errors, which quote the file"
+    return CommandExecutionError(message, info=places_of(errors))
+
+
+def _finish(problems: Iterable[dict[str, Any]], show_args: object) -> dict[str, Any]:
     from minionkit.saltext._audit import report
 
     result = report(problems, show_args=show_args is True)

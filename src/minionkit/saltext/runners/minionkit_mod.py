@@ -17,7 +17,8 @@ def status() -> dict[str, Any]:
     """Return each accepted minion's state, since when it has been so, and when it was last heard.
 
     The state is ``present``, ``suspect`` (overdue), ``lost`` or ``never-seen``. Nothing is sent
-    to the minions. It fails if the ``minionkit_presence`` engine is not running.
+    to the minions. It fails if the ``minionkit_presence`` engine has not saved its state for
+    three intervals and 30 seconds, which is a minute by default.
 
     CLI Example:
 

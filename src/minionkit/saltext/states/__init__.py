@@ -1,0 +1,1 @@
+"""State modules. Salt loads them by path, and adds its dunder variables."""
