@@ -140,7 +140,8 @@ class Engine:
             self.runs.follow_step(step)
             self.runs.record_skips(self.jobs.follow_step(step, now, self._set_since(step)))
         if now >= self._checked + _RECHECK:
-            if self._follows_zone and (zone := local_zone()) is not self.jobs.plain_rules.zone:
+            zone = _zone_during(int(self._elapsed()), self._time) if self._follows_zone else None
+            if zone and zone is not self.jobs.plain_rules.zone:
                 self.runs.record_skips(self.jobs.follow_zone(zone, self._checked, now))
             self._checked = now
         if self.changes.unreported or (self.has_unsaved and not self.runner):
@@ -266,6 +267,12 @@ class Engine:
             for run in (*self.runs.ready_internal, *self.runs.ready):
                 self.runs.skip(run, SkipReason.SHUTDOWN)
         self.runs.look_again()
+
+
+@functools.lru_cache(maxsize=1)
+def _zone_during(second: int, clock: object) -> tzinfo:
+    """The machine's zone, cached so that a proxy's schedulers share one stat a second."""
+    return local_zone()
 
 
 def elapsed_time(clock: Clock) -> Callable[[], float]:
