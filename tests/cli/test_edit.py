@@ -168,6 +168,11 @@ def test_adding_to_a_schedule_that_is_off_says_so(run, agent):
     assert "switched off" in run("add", "s.conf", "new", *PING).out
 
 
+def test_adding_a_job_whose_time_has_passed_says_so(run):
+    out = run("add", "s.conf", "new", "function=test.ping", "once=2020-01-01T00:00:00").out
+    assert "It has no run ahead: all of its times have passed." in out
+
+
 def test_replacing_a_paused_job_says_that_it_stays_paused(run):
     run("add", "s.conf", "new", *PING)
     run("pause", "s.conf", "new")

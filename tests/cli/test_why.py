@@ -6,6 +6,7 @@ import pytest
 
 from minionkit.cli import main
 from minionkit.formats import load_schedule
+from minionkit.scheduler import Scheduler
 from tests.scheduler.rig import DAY, HOUR, Rig
 
 SCHEDULE = """
@@ -88,6 +89,25 @@ def test_why_says_that_a_job_has_left_or_broken(ask, tmp_path):
     options = ("--state", "state", "--schedule", "jobs.conf")
     assert "none: it is not in the schedule" in ask("why", "backup", *options)[1]
     assert "none: it is set aside" in ask("why", "report", *options)[1]
+
+
+@pytest.mark.parametrize("name", ["backup", "new"])
+def test_a_job_that_only_the_agent_can_refuse_is_not_shown_as_active(ask, tmp_path, name):
+    (tmp_path / "jobs.conf").write_text(f"schedule: {{{name}: {{function: disk.scna, days: 1}}}}")
+    Scheduler(state_file="state").update(load_schedule("jobs.conf", functions=["disk.scan"]))
+    options = ("jobs.conf", "--state", "state")
+    assert "none: the agent has set it aside" in ask("why", name, "--schedule", *options)[1]
+    assert "none: it was removed from the schedule" in ask("why", "backup", *options[1:])[1]
+    assert json.loads(ask("list", *options, "--json")[1])["jobs"][0]["state"] == "not-loaded"
+    assert f"'{name}' is not loaded" in ask("next", *options)[1]
+
+
+@pytest.mark.parametrize("words", [("pause", "state", "backup"), ("recover", "state")])
+def test_a_journal_given_as_the_store_is_named_and_left_alone(ask, tmp_path, words):
+    before = (tmp_path / "state").read_bytes()
+    code, text = ask(*words)
+    assert (code, (tmp_path / "state").read_bytes()) == (1, before)
+    assert "is a journal or other database, not a schedule" in text
 
 
 def test_list_and_next_go_on_from_the_agents_state(ask):

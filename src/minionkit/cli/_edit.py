@@ -16,7 +16,8 @@ from minionkit.cli._inputs import STDIN
 from minionkit.cli._problems import as_json, show
 from minionkit.cli._words import WORD, read_words, write_words
 from minionkit.errors import UsageError
-from minionkit.jobs import InvalidJob
+from minionkit.jobs import InvalidJob, Schedule
+from minionkit.scheduler import Scheduler
 from minionkit.store import Changes, Conflict, JobNotFound, ScheduleStore, StoreError
 
 _DONE = {"add": "added", "remove": "removed", "pause": "paused", "resume": "resumed"}
@@ -60,7 +61,15 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
             out.line("The whole schedule is switched off, so no job runs.")
         elif spec is not None and job and not job.enabled:
             out.line("It is paused, so it does not run until 'minionkit resume'.")
+        elif job and (why_idle := _why_idle(Schedule({name: job}, schedule.settings), name)):
+            out.line(f"It has no run ahead: {why_idle}.")
     return True
+
+
+def _why_idle(schedule: Schedule, name: str) -> str | None:
+    scheduler = Scheduler()
+    scheduler.update(schedule)
+    return scheduler.status(name).why_idle
 
 
 def _spec(options: Namespace) -> dict[str, Any]:

@@ -59,7 +59,8 @@ def _rows(preview: Preview, agent: Agent) -> Iterator[_Row]:
     for name in sorted({*schedule.jobs, *refused}):
         source, *hidden = _sources(preview, agent, name)
         if job := schedule.jobs.get(name):
-            yield _row(with_settings(job, schedule.settings), source, scheduler)
+            row = _row(with_settings(job, schedule.settings), source, scheduler)
+            yield row if preview.is_loaded(name) else attrs.evolve(row, state="not-loaded")
         else:
             yield _Row(name, source, "invalid", why_idle=refused[name])
         for other in hidden:

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 
 from minionkit._datetimes import to_datetime
+from minionkit._messages import quoted
 from minionkit.cli._console import Console
 from minionkit.cli._inputs import Input, open_input, read_input
 from minionkit.cli._problems import as_json, show
@@ -19,6 +20,8 @@ from minionkit.jobs import Schedule, When
 from minionkit.scheduler import SavedState, Scheduler
 
 _EARLIEST, _LATEST = 0, 221_845_392_000  # 1970 and 9000, well clear of where datetime ends
+
+NOT_LOADED = "the agent has set it aside, or has not read it yet; see the agent's log"
 
 
 @attrs.frozen
@@ -69,6 +72,10 @@ class Preview:
         scheduler.update(schedule)
         return scheduler
 
+    def is_loaded(self, name: str) -> bool:
+        """False if a live agent lacks the job. Only the agent knows which functions it has."""
+        return not (self.state and self.state.agent_is_running) or name in self.state.loaded
+
     def local(self, instant: float) -> datetime:
         """Return an instant on the agent's clock."""
         return to_datetime(instant, self.zone)
@@ -118,6 +125,9 @@ class Preview:
         for problem in self.input.schedule.problems:
             if problem.code not in ("several-minions", "shadowed"):
                 show(err, self.input.label, problem)
+        for name in self.input.schedule.jobs:
+            if not self.is_loaded(name):
+                err.line((f"{quoted(name)} is not loaded: {NOT_LOADED}.", "yellow"))
 
 
 def open_preview(options: Namespace, state: SavedState | None = None) -> Preview:

@@ -9,7 +9,7 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.cli._console import Console, Piece
-from minionkit.cli._preview import open_preview
+from minionkit.cli._preview import NOT_LOADED, open_preview
 from minionkit.errors import UsageError
 from minionkit.scheduler import JobStatus, RunRecord, SavedState, Skip, SkipReason
 
@@ -80,6 +80,8 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
 def _status(options: Namespace, state: SavedState) -> JobStatus | None:
     preview = open_preview(options, state)
     schedule = preview.input.schedule
+    if options.name in schedule.jobs and not preview.is_loaded(options.name):
+        return JobStatus(why_idle=NOT_LOADED)
     if options.name in schedule.jobs:
         return state.scheduler(schedule, clock=preview.clock).status(options.name)
     faults = [
@@ -117,7 +119,9 @@ def _summary(report: _JobReport) -> Iterator[tuple[str, Piece]]:
     if waiting := report.latest("waiting"):
         words, style = _what(report, waiting)
         yield "Waiting", (words.removeprefix("waiting, "), style)
-    if status is None:
+    if status is None and report.name not in state.loaded:
+        yield "Next run", ("none: it was removed from the schedule, or set aside", "yellow")
+    elif status is None:
         yield "Next run", ("give --schedule FILE to see it", "dim")
     elif status.next_run is None:
         yield "Next run", (f"none: {status.why_idle}", "yellow")

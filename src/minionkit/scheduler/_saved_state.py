@@ -31,6 +31,7 @@ class SavedState:
         saved_at: When the agent last wrote.
         agent_is_running: Whether the process that last wrote is alive, as far as this one can see.
         jobs: The names of the jobs that the file knows.
+        loaded: Those that the agent was running when it last wrote: not removed or set aside.
 
     Raises:
         UsageError: The file is missing, cannot be read, or is not a state file.
@@ -43,7 +44,7 @@ class SavedState:
 
         self._path = journal.checked_path(state_file)
         booted_at = time.time() - elapsed_time(time)()
-        self._agent, self._jobs = self._reading(
+        self._agent, self._jobs, loaded = self._reading(
             lambda connect: files.read(self._path, connect, booted_at)
         )
         agent = self._agent
@@ -53,6 +54,7 @@ class SavedState:
         self.saved_at: datetime = to_datetime(agent.saved_at if agent else left, self.timezone)
         self.agent_is_running: bool = agent is not None and agent.is_alive
         self.jobs: tuple[str, ...] = tuple(self._jobs)
+        self.loaded: frozenset[str] = frozenset(loaded)
 
     def history(self, name: str | None = None) -> list[RunRecord]:
         """As `Scheduler.history`. A run that was running when the agent died is `interrupted`."""

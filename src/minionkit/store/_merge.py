@@ -242,7 +242,7 @@ class Draft:
             return f"{quoted(name)} is a setting, not a job", "reset it with merge() and None"
         if sources := sources_of(self.document, name):
             message = f"{quoted(name)} stays, as it comes from the source {quoted(sources[0])}"
-            return message, "sync that source without it, or pause it"
+            return message, "pause it, or remove it from that source"
         return f"there is no job named {quoted(name)} to remove", "check the name"
 
     def _nothing_to_patch(self, error: InvalidJob) -> list[Problem]:

@@ -79,7 +79,7 @@ class Journal:
 
     def load(self, booted_at: float) -> bool:
         """Give `jobs` what the file holds. Returns whether the machine has restarted since."""
-        agent, saved = holding(self._slot.lock, self._read, booted_at)
+        agent, saved, _ = holding(self._slot.lock, self._read, booted_at)
         if agent and agent.pid != os.getpid() and agent.is_alive:
             self._rival = agent
             if not agent.has_stopped:

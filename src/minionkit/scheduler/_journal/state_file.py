@@ -26,6 +26,7 @@ class Contents(NamedTuple):
 
     agent: Agent | None
     jobs: dict[str, SavedJob]
+    loaded: tuple[str, ...] = ()  # the jobs that had not left the schedule
 
 
 def identity(path: str) -> tuple[int, int] | None:
@@ -49,7 +50,8 @@ def read(path: str, connect: Callable[[], sqlite3.Connection], booted_at: float)
     else:
         may_have_lost_power = not agent.has_stopped and agent.was_in_another_boot(booted_at)
         may_lack_runs = agent.is_batching or may_have_lost_power
-        return Contents(agent, {n: _since(agent, job, may_lack_runs) for n, job in jobs.items()})
+        saved = {name: _since(agent, job, may_lack_runs) for name, job in jobs.items()}
+        return Contents(agent, saved, tuple(name for name in jobs if jobs[name].left is None))
     if os.path.getsize(path) > _LARGEST_VERSION1:
         raise ValueError("it is not a run state file")
     # Only now, since closing any descriptor of a database drops this process's locks on it.
@@ -58,7 +60,8 @@ def read(path: str, connect: Callable[[], sqlite3.Connection], booted_at: float)
         raise NotOurs("looks like a schedule")
     if b"\0" in data:
         raise ValueError("it is not a run state file")
-    return Contents(None, version1.read(data))
+    jobs = version1.read(data)
+    return Contents(None, jobs, tuple(jobs))
 
 
 def _since(agent: Agent, saved: SavedJob, may_lack_runs: bool) -> SavedJob:

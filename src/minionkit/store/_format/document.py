@@ -151,6 +151,8 @@ def read(data: bytes, label: str, earlier: StoreDocument | None = None) -> Parse
     known = {line.text: line for line in earlier.lines()} if earlier else {}
     if data == OVERSIZED:
         raise DamagedStore(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
+    if data.startswith(b"SQLite format 3\0"):  # not damage, or the advice would be to move it away
+        raise StoreError(f"{label} is a journal or other database, not a schedule; check the path")
     data = split_stamp(data)[0]
     if data.startswith(_HEAD) and data.endswith(_TAIL):
         layout = read_lines(data[len(_HEAD) : -len(_TAIL)], known)
