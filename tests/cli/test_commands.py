@@ -232,7 +232,7 @@ def test_a_store_cut_short_is_damaged_even_without_its_copy(run, stored):
 
 
 def test_next_is_bounded_and_still_finds_a_rare_job(run, monkeypatch):
-    monkeypatch.setattr("minionkit.cli._chart._MOST_EVENTS", 500)
+    monkeypatch.setattr("minionkit.cli._chart._MAX_EVENTS", 500)
     text = schedule(busy={"seconds": 0.01}, rare={"cron": "0 0 29 2 *"})
     ahead = run("next", "-", *AT, "--json", stdin=text).json
     assert (len(ahead["events"]), ahead["more"]) == (20, True)

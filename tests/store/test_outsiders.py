@@ -214,7 +214,7 @@ def test_an_edit_of_a_value_or_of_enabled_is_no_loss(store, path):
 
 
 def test_only_the_newest_copies_of_dropped_jobs_are_kept(store, path, monkeypatch):
-    monkeypatch.setattr("minionkit.store._file_backend._MOST_DROPPED", 3)
+    monkeypatch.setattr("minionkit.store._file_backend._MAX_DROPPED", 3)
     for seconds in range(1, 7):
         store.put("a", job(seconds))
         path.write_bytes(MANAGED)

@@ -24,7 +24,9 @@ def copy_access(like: AnyPath, descriptor: int) -> list[str]:
             model = os.stat(like)
         except FileNotFoundError:
             return lost
-        lost += _copy_owner(model, descriptor) + _copy_attributes(like, descriptor)
+        lost += _copy_owner(model, descriptor)
+        if sys.platform == "linux":
+            lost += _copy_attributes(like, descriptor)
         mode = stat.S_IMODE(model.st_mode)
         if "group" in lost or f"attribute {_ACL}" in lost:
             # The group bits would apply to other people, so give them only what everyone has.
@@ -76,31 +78,26 @@ if sys.platform != "win32":
                 lost.append(what)  # a rootless container has no id for it
         return lost
 
-    def _copy_attributes(like: AnyPath, descriptor: int) -> list[str]:
-        lost: list[str] = []
-        if sys.platform == "linux":
-            inherited = _attribute_names(descriptor)
-            if _ACL in inherited:  # from the folder
-                os.removexattr(descriptor, _ACL)
-            # The ACL goes last, since it may take away the right to set the others.
-            for name in sorted(_attribute_names(like), key=_ACL.__eq__):
-                try:
-                    value = os.getxattr(like, name)
-                    # A policy may forbid setting a label, even the one that the file has.
-                    if (
-                        name == _ACL
-                        or name not in inherited
-                        or os.getxattr(descriptor, name) != value
-                    ):
-                        os.setxattr(descriptor, name, value)
-                except OSError as error:
-                    if error.errno not in _REFUSED:
-                        raise
-                    lost.append(f"attribute {name}")
-        return lost
-
 
 if sys.platform == "linux":
+
+    def _copy_attributes(like: AnyPath, descriptor: int) -> list[str]:
+        lost: list[str] = []
+        inherited = _attribute_names(descriptor)
+        if _ACL in inherited:  # from the folder
+            os.removexattr(descriptor, _ACL)
+        # The ACL goes last, since it may take away the right to set the others.
+        for name in sorted(_attribute_names(like), key=_ACL.__eq__):
+            try:
+                value = os.getxattr(like, name)
+                # A policy may forbid setting a label, even the one that the file has.
+                if name == _ACL or name not in inherited or os.getxattr(descriptor, name) != value:
+                    os.setxattr(descriptor, name, value)
+            except OSError as error:
+                if error.errno not in _REFUSED:
+                    raise
+                lost.append(f"attribute {name}")
+        return lost
 
     def _attribute_names(file: AnyPath | int) -> list[str]:
         try:

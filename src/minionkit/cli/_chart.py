@@ -2,21 +2,21 @@
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
-
-import attrs
 
 from minionkit.cli._console import Console, Piece, counted
 from minionkit.cli._preview import Preview
 from minionkit.jobs import Every
 from minionkit.scheduler import Run, Skip
 
-_MOST_EVENTS = 100_000  # about a second's work
-_MOST_COLUMNS = 48
-_MOST_ROWS = 20
-_MOST_PILE_UPS = 5
-_MOST_NAMES = 5
+_MAX_EVENTS = 100_000  # about a second's work
+_MAX_COLUMNS = 48
+_MAX_ROWS = 20
+_MAX_PILE_UPS = 5
+_MAX_NAMES = 5
 _LABEL_EVERY = 12
 _ROUND_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
 
@@ -29,53 +29,37 @@ class Upcoming(NamedTuple):
     what: Run | Skip
 
 
-@attrs.frozen
 class Chart:
-    """Runs by job and column. `cut` says that it ends early, because there were too many."""
+    """Counts runs by job and column. The events are in order, and within `span` of `start`."""
 
-    start: float
-    step: int
-    columns: int
-    cut: bool
-    runs: dict[str, list[int]]
-    skipped: set[tuple[str, int]]
-    pile_ups: list[tuple[int, list[str]]]
-
-
-def build_chart(events: Iterable[Upcoming], start: float, span: float) -> Chart:
-    """Count the events, which are in order and within `span` seconds of `start`."""
-    seen: list[tuple[float, str, bool]] = []
-    cut = False
-    for instant, name, what in events:
-        if len(seen) == _MOST_EVENTS:
-            span, cut = max(instant - start, 1), True
-            break
-        seen.append((instant, name, isinstance(what, Run)))
-    least = span / _MOST_COLUMNS
-    step = next((s for s in _ROUND_STEPS if s >= least), math.ceil(least / 86400) * 86400)
-    columns = math.ceil(span / step)
-    runs: dict[str, list[int]] = {}
-    skipped = set()
-    together: dict[int, dict[str, None]] = {}
-    for instant, name, is_run in seen:
-        column = min(int(max(instant - start, 0) // step), columns - 1)
-        if name not in runs:
-            runs[name] = [0] * columns
-        if is_run:
-            runs[name][column] += 1
-            together.setdefault(math.floor(instant), {})[name] = None
-        else:
-            skipped.add((name, column))
-    return Chart(start, step, columns, cut, runs, skipped, _pile_ups(together))
+    def __init__(self, events: Iterator[Upcoming], start: float, span: float) -> None:
+        seen = [(t, name, isinstance(what, Run)) for t, name, what in islice(events, _MAX_EVENTS)]
+        following = next(events, None)
+        self.start, self.cut = start, following is not None  # cut: there were too many events
+        span = max(following.instant - start, 1) if following else span
+        least = span / _MAX_COLUMNS
+        self.step = next((s for s in _ROUND_STEPS if s >= least), math.ceil(least / 86400) * 86400)
+        self.columns = math.ceil(span / self.step)
+        self.runs: dict[str, list[int]] = defaultdict(lambda: [0] * self.columns)
+        self.skipped: set[tuple[str, int]] = set()
+        together: dict[int, set[str]] = defaultdict(set)
+        for instant, name, is_run in seen:
+            column = min(int(max(instant - start, 0) // self.step), self.columns - 1)
+            self.runs[name][column] += is_run
+            if is_run:
+                together[math.floor(instant)].add(name)
+            else:
+                self.skipped.add((name, column))
+        self.pile_ups = _pile_ups(together)
 
 
-def _pile_ups(together: dict[int, dict[str, None]]) -> list[tuple[int, list[str]]]:
+def _pile_ups(together: dict[int, set[str]]) -> list[tuple[int, list[str]]]:
     """Return the largest sets of jobs that start in one second, each at its first time."""
     first: dict[frozenset[str], int] = {}
     for second, names in together.items():
         if len(names) > 1:
             first.setdefault(frozenset(names), second)
-    return [(first[names], sorted(names)) for names in heapq.nlargest(_MOST_PILE_UPS, first, len)]
+    return [(first[names], sorted(names)) for names in heapq.nlargest(_MAX_PILE_UPS, first, len)]
 
 
 def show_chart(out: Console, preview: Preview, chart: Chart) -> None:
@@ -85,7 +69,7 @@ def show_chart(out: Console, preview: Preview, chart: Chart) -> None:
     out.line()
     column = str(Every(seconds=chart.step)).removeprefix("every ")
     out.line((f"Timeline: runs per {column}", "bold"), (" (+ is 10 or more, x a skip)", "dim"))
-    busiest = heapq.nlargest(_MOST_ROWS, chart.runs, key=lambda name: sum(chart.runs[name]))
+    busiest = heapq.nlargest(_MAX_ROWS, chart.runs, key=lambda name: sum(chart.runs[name]))
     rows: list[list[Piece]] = [["", (_axis(preview, chart), "dim"), ("runs", "dim")]]
     for name in sorted(busiest):
         counts = chart.runs[name]
@@ -97,7 +81,7 @@ def show_chart(out: Console, preview: Preview, chart: Chart) -> None:
         rows.append([(label, "bold"), ("".join(map(_mark, totals)), "bold"), f"{sum(totals):,}"])
     out.table(rows)
     if chart.cut:
-        out.line((f"The timeline stops early, after {_MOST_EVENTS:,} runs and skips.", "dim"))
+        out.line((f"The timeline stops early, after {_MAX_EVENTS:,} runs and skips.", "dim"))
     _show_pile_ups(out, preview, chart)
 
 
@@ -122,6 +106,6 @@ def _show_pile_ups(out: Console, preview: Preview, chart: Chart) -> None:
     )
     rows = []
     for second, names in chart.pile_ups:
-        listed = ", ".join(names[:_MOST_NAMES]) + (", ..." if names[_MOST_NAMES:] else "")
+        listed = ", ".join(names[:_MAX_NAMES]) + (", ..." if names[_MAX_NAMES:] else "")
         rows.append([preview.text(preview.local(second)), counted(len(names), "job"), listed])
     out.table(rows)

@@ -76,7 +76,7 @@ def _check_file(path: str, options: Namespace, functions: Names) -> _Result:
         file = open_input(path, whens, functions)
         if options.salt and file.is_template:
             of_template = file.salt_problems()
-        schedule = read_input(path, file, whens, functions).schedule
+        schedule, _ = read_input(path, file, whens, functions)
         problems = schedule.problems
         if options.salt:
             problems = _with_store_problems(of_template or file.salt_problems(), file, problems)
@@ -91,7 +91,7 @@ def _check_folder(path: str, options: Namespace, functions: Names) -> Iterator[_
         problems, jobs = each.problems, 0
         if each.file:
             try:
-                schedule = read_input(each.path, each.file, each.file.whens, functions).schedule
+                schedule, _ = read_input(each.path, each.file, each.file.whens, functions)
             except FormatError as error:  # a damaged store
                 problems = (error.as_problem(),)
             else:
@@ -140,8 +140,8 @@ def _show_summary(out: Console, ok: bool, counts: Counter[str], templates: int) 
         parts.append(f"{counted(templates, 'template')} not checked")
     if counts["ignored"]:
         parts.append(f"{counted(counts['ignored'], 'problem')} ignored")
-    verdict = found if counts["error"] or counts["warning"] else "No problems"
-    out.line((verdict, "green" if ok else "red"), "; ".join(parts), ".")
+    outcome = found if counts["error"] or counts["warning"] else "No problems"
+    out.line((outcome, "green" if ok else "red"), "; ".join(parts), ".")
 
 
 def _as_json(report: CheckedFile, jobs: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from minionkit._messages import printable
 Piece = str | tuple[str, str]
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
-_WIDEST_COLUMN = 48  # a longer cell pushes its own row aside, not the whole table
+_WIDEST_COLUMN = 48  # a longer cell widens only its own row
 
 
 class Console:

@@ -16,16 +16,6 @@ STDIN = "-"
 Names = Collection[str] | None  # of the functions that jobs may call
 
 
-@attrs.frozen
-class Input:
-    """A file, its whole schedule with every problem, and what a store read, if one did."""
-
-    label: str
-    file: ScheduleFile
-    schedule: Schedule
-    stored: StoredSchedule | None = None
-
-
 def label_of(path: str) -> str:
     """Return what to call a FILE argument."""
     return "<stdin>" if path == STDIN else path
@@ -44,12 +34,14 @@ def open_input(path: str, whens: dict[str, str], functions: Names) -> ScheduleFi
         return ScheduleFile(source_of(path), functions=functions, whens=whens)
 
 
-def read_input(path: str, file: ScheduleFile, whens: dict[str, str], functions: Names) -> Input:
-    """Parse a FILE argument that has been opened, or raise FormatError."""
+def read_input(
+    path: str, file: ScheduleFile, whens: dict[str, str], functions: Names
+) -> tuple[Schedule, StoredSchedule | None]:
+    """Return an opened file's whole schedule, and what a store read, if one wrote the file."""
     has_copy = _has_good_copy(path)
     with _explaining_errors(path):
         if not (has_copy or file.is_store):
-            return Input(label_of(path), file, file.load())
+            return file.load(), None
         content = MemoryBackend()  # the file may be a pipe, which cannot be read twice
         content.save(file.data, expected=content.load().revision)
         try:
@@ -61,7 +53,7 @@ def read_input(path: str, file: ScheduleFile, whens: dict[str, str], functions: 
             message = str(error).rstrip(".").replace(str(content), label_of(path), 1)
             raise FormatError(message, code=code) from error
     problems = map(_as_in_other_files, (*stored.problems, *stored.hidden_problems))
-    return Input(label_of(path), file, Schedule(stored.jobs, stored.settings, problems), stored)
+    return Schedule(stored.jobs, stored.settings, problems), stored
 
 
 @contextmanager

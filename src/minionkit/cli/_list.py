@@ -54,7 +54,7 @@ def _cells(preview: Preview, row: _Row) -> list[Piece]:
 def _rows(preview: Preview, agent: Agent) -> Iterator[_Row]:
     schedule, scheduler = agent.schedule, preview.scheduler(agent)
     # The problems of a hidden job belong to its own row, not to the job that hides it.
-    problems = (preview.input.stored or schedule).problems
+    problems = (preview.stored or schedule).problems
     refused = {p.job: p.message for p in reversed(problems) if p.severity == "error" and p.job}
     for name in sorted({*schedule.jobs, *refused}):
         source, *hidden = _sources(preview, agent, name)
@@ -68,8 +68,8 @@ def _rows(preview: Preview, agent: Agent) -> Iterator[_Row]:
 
 
 def _sources(preview: Preview, agent: Agent, name: str) -> tuple[str, ...]:
-    if preview.input.stored:
-        return preview.input.stored.sources(name) or (agent.source,)
+    if preview.stored:
+        return preview.stored.sources(name) or (agent.source,)
     return ("internal" if agent.source == "local" and name.startswith("__") else agent.source,)
 
 

@@ -49,7 +49,7 @@ def _run(options: Namespace, out: Console, err: Console) -> int:
     store_log, quiet = logging.getLogger("minionkit.store"), logging.NullHandler()
     store_log.addHandler(quiet)
     try:
-        # Imported only now, so that each command pays for nothing but its own dependencies.
+        # Imported only now, so that each command loads only its own dependencies.
         module = getattr(options, "module", options.command)
         command = importlib.import_module(f"minionkit.cli._{module}")
         return FINE if command.run(options, out, err) else PROBLEMS

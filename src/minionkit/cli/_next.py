@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.cli._chart import Upcoming, build_chart, show_chart
+from minionkit.cli._chart import Chart, Upcoming, show_chart
 from minionkit.cli._console import Console, Piece
 from minionkit.cli._preview import Agent, Preview, open_preview
 from minionkit.errors import UsageError
@@ -30,7 +30,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     idle: list[Upcoming] = []
     events = list(islice(_ahead(schedulers, end if options.span else None, idle), count + 1))
     events, more = events[:count], len(events) > count
-    chart = build_chart(_ahead(schedulers, end, []), preview.start, span)
+    chart = Chart(_ahead(schedulers, end, []), preview.start, span)
     if options.json:
         out.json(
             {
@@ -55,7 +55,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
 
 
 def _check_names(preview: Preview, names: Iterable[str]) -> None:
-    known = {problem.job for problem in preview.input.schedule.problems}
+    known = {problem.job for problem in preview.schedule.problems}
     for agent in preview.agents:
         known.update(agent.schedule.jobs, (agent.prefix + name for name in agent.schedule.jobs))
     for name in names:

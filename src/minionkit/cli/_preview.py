@@ -12,12 +12,13 @@ import attrs
 from minionkit._datetimes import to_datetime
 from minionkit._messages import quoted
 from minionkit.cli._console import Console
-from minionkit.cli._inputs import Input, open_input, read_input
+from minionkit.cli._inputs import label_of, open_input, read_input
 from minionkit.cli._problems import as_json, show
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule, When
 from minionkit.scheduler import SavedState, Scheduler
+from minionkit.store import StoredSchedule
 
 _EARLIEST, _LATEST = 0, 221_845_392_000  # 1970 and 9000, well clear of where datetime ends
 
@@ -49,7 +50,9 @@ class Agent:
 class Preview:
     """A file at the time and in the zone that the options give."""
 
-    input: Input
+    label: str
+    schedule: Schedule  # of the whole file, with every problem
+    stored: StoredSchedule | None
     start: float
     clock: Clock  # stopped at `start`
     zone: tzinfo
@@ -98,7 +101,7 @@ class Preview:
     @property
     def ok(self) -> bool:
         """Whether every job and setting could be read."""
-        return all(problem.severity != "error" for problem in self.input.schedule.problems)
+        return all(problem.severity != "error" for problem in self.schedule.problems)
 
     def heading(self) -> str:
         """Say what is assumed, since intervals count from an agent's start."""
@@ -113,19 +116,19 @@ class Preview:
         """Return the fields that both commands print."""
         return {
             "ok": self.ok,
-            "file": self.input.label,
+            "file": self.label,
             "start": self.iso(self.local(self.start)),
             "timezone": self.zone_name,
-            "problems": [as_json(problem) for problem in self.input.schedule.problems],
+            "problems": [as_json(problem) for problem in self.schedule.problems],
         }
 
     def show_problems(self, out: Console, err: Console) -> None:
         """Print the problems after the output, apart from those that the output itself shows."""
         out.flush()
-        for problem in self.input.schedule.problems:
+        for problem in self.schedule.problems:
             if problem.code not in ("several-minions", "shadowed"):
-                show(err, self.input.label, problem)
-        for name in self.input.schedule.jobs:
+                show(err, self.label, problem)
+        for name in self.schedule.jobs:
             if not self.is_loaded(name):
                 err.line((f"{quoted(name)} is not loaded: {NOT_LOADED}.", "yellow"))
 
@@ -137,15 +140,16 @@ def open_preview(options: Namespace, state: SavedState | None = None) -> Preview
     # A live agent may have written within this very second.
     start = time.time() if state and not options.at else _start(options.at, zone)
     agent_id = options.agent_id or (state.agent_id if state else "")
-    whens = dict(options.whens)
-    given = read_input(options.file, open_input(options.file, whens, None), whens, None)
-    sources = ("local",) if given.stored else given.file.minions or ("local",)
+    file = open_input(options.file, whens := dict(options.whens), None)
+    whole, stored = read_input(options.file, file, whens, None)
+    sources = ("local",) if stored else file.minions or ("local",)
     agents = []
     for source in sources:
-        schedule = given.file.load(minion=source) if sources[1:] else given.schedule
+        schedule = file.load(minion=source) if sources[1:] else whole
         name = agent_id or ("" if source == "local" else source)
         agents.append(Agent(source, name, schedule, f"{source}/" if sources[1:] else ""))
-    return Preview(given, start, _StoppedClock(start), zone, agents, state)
+    label, clock = label_of(options.file), _StoppedClock(start)
+    return Preview(label, whole, stored, start, clock, zone, agents, state)
 
 
 def _start(text: str | None, zone: tzinfo) -> float:

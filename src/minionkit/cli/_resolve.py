@@ -8,7 +8,7 @@ import attrs
 from minionkit.cli._console import Console
 from minionkit.resolver import Resolver
 
-# An agent caps a TTL, but here the record's own is what is being asked for.
+# An agent caps a TTL, but this command shows the record's own.
 _LONGEST_TTL = 2**31
 _SOURCES = {
     "literal": "the name itself, which is an address",

@@ -79,7 +79,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
 
 def _status(options: Namespace, state: SavedState) -> JobStatus | None:
     preview = open_preview(options, state)
-    schedule = preview.input.schedule
+    schedule = preview.schedule
     if options.name in schedule.jobs and not preview.is_loaded(options.name):
         return JobStatus(why_idle=NOT_LOADED)
     if options.name in schedule.jobs:
@@ -146,7 +146,7 @@ def _what(report: _JobReport, record: RunRecord, *, with_start: bool = True) -> 
     notes += [_CAUSES[record.cause]] if record.cause in _CAUSES else []
     if with_start and record.started and (record.started - record.slot).total_seconds() >= 1:
         notes.append(f"started {report.time(record.started)}")
-    if record.reason and record.outcome in ("failed", "interrupted"):  # the others say it all
+    if record.reason and record.outcome in ("failed", "interrupted"):  # others need no reason
         words += f": {record.reason.removeprefix('RunTimeout: ')}"
     return words + (f" ({', '.join(notes)})" if notes else ""), _STYLES.get(record.outcome, "red")
 

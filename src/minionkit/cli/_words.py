@@ -71,7 +71,7 @@ def write_words(spec: Mapping[str, Any]) -> list[str]:
 
 
 def _read_value(text: str) -> Any:
-    """Follow `yamlify_arg` of Salt 3008.4: YAML, unless that would plainly spoil the text."""
+    """Follow `yamlify_arg` of Salt 3008.4: YAML, unless that would plainly misread the text."""
     if text == "None":
         return None
     is_digit_groups = "_" in text and not text.strip(" 0123456789_")

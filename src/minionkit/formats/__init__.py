@@ -2,8 +2,7 @@
 
 from minionkit.formats._errors import FormatError
 from minionkit.formats._folder import CheckedFile, check_folder
-from minionkit.formats._functions import load_functions
-from minionkit.formats._load import ScheduleFile, load_schedule
+from minionkit.formats._load import ScheduleFile, load_functions, load_schedule
 from minionkit.formats._salt_data import salt_problems, sls_problems
 
 __all__ = [

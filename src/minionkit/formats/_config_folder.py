@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from minionkit.formats._errors import FormatError
-from minionkit.formats._load import read_bytes
-from minionkit.formats._yaml.decode import decode
+from minionkit.formats._yaml.decode import decode, read_bytes
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import problem
@@ -70,7 +69,7 @@ class ConfigFolder:
         for path in self._matches(patterns, parent):
             later = self._read(path)
             if layer.entries is not None:
-                # Salt adds these before it reads the file's own includes, so they outlast those.
+                # Salt adds these before it reads the file's own includes, which cannot hide them.
                 self._add(layer, later)
                 later.entries = None
             self._replace(later, self._include(self.documents[path].value.get("include"), path))

@@ -51,7 +51,7 @@ def correction(problem: Problem, sections: list[Section], encoding: str) -> str 
     if section.is_output:
         return textwrap.indent(_dump(data, encoding), "  ")
     line = _line(section, *section.path, name)
-    indent = line[: len(line) - len(line.lstrip())] or "  "
+    indent = line.removesuffix(line.lstrip()) or "  "
     if section.document.is_json:
         return f"{indent}{json.dumps(data, ensure_ascii=not _can_show(data, encoding))[1:-1]}\n"
     # Within braces there can be no block. JSON will not do, since YAML reads its 1e-05 as text.
@@ -82,16 +82,18 @@ def _formula_job(section: Section, name: Any, spec: dict[str, Any], encoding: st
     job = {name: [{k: v} for k, v in spec.items()] if isinstance(written, list) else spec}
     line = _line(section, *path)
     data = [job] if isinstance(section.holder["schedule"], list) else job
-    return textwrap.indent(_dump(data, encoding), line[: len(line) - len(line.lstrip())])
+    return textwrap.indent(_dump(data, encoding), line.removesuffix(line.lstrip()))
 
 
 def _state_body(section: Section, name: Any, spec: dict[str, Any]) -> dict[Any, Any]:
     state = section.states[name]
     if (name, "enabled") not in section.origins and "enabled" in section.specs[name]:
         spec.pop("enabled", None)  # it is the work of a later schedule.disabled or .enabled
-    arguments = {key: state.arguments[key] for key in ("name", "names") if key in state.arguments}
+    # The arguments that are for the state system, such as `name` and `require`.
+    options = {k: v for k, (v, _) in state.arguments.items() if (name, k) not in section.origins}
+    arguments = {key: options[key] for key in ("name", "names") if key in options}
     arguments |= {_STATE_KEYS.get(key, key): value for key, value in spec.items()}
-    arguments |= state.arguments
+    arguments |= options
     return {"schedule.present": [{k: v} for k, v in arguments.items()], **state.siblings}
 
 

@@ -11,10 +11,10 @@ from minionkit._messages import quoted
 from minionkit.formats._config_folder import ConfigFolder, Hidden, read_mapping
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in
-from minionkit.formats._load import ScheduleFile, by_line, main_file_of, read_bytes
+from minionkit.formats._load import ScheduleFile, by_line, main_file_of
 from minionkit.formats._search import SUFFIXES, Outline, walk
 from minionkit.formats._templates import not_checked
-from minionkit.formats._yaml.decode import decode
+from minionkit.formats._yaml.decode import decode, read_bytes
 from minionkit.jobs import Problem, parse_schedule
 from minionkit.jobs._internal import (
     INTERNAL_PREFIX,
@@ -59,7 +59,7 @@ def check_folder(
 
     Args:
         folder: Its subfolders are searched too, unless they are hidden.
-        salt: Give the verdicts of `ScheduleFile.salt_problems`, not those of `load_schedule`.
+        salt: Give the problems of `ScheduleFile.salt_problems`, not those of `load_schedule`.
         functions: As for `parse_job`. A master's jobs call runners, and are not checked by it.
         whens: As for `parse_job`. These aliases win over those in the folder's config and pillar.
 
@@ -211,8 +211,8 @@ class _Folder:
                 return None  # another program's template, such as a Helm chart
             found = (not_checked("note", label, error.line, is_read=False),)
             if self._salt and path.suffix == ".sls":
-                verdict = ScheduleFile(path).salt_problems()
-                found = next(((each,) for each in verdict if each.severity == "error"), found)
+                in_salt = ScheduleFile(path).salt_problems()
+                found = next(((each,) for each in in_salt if each.severity == "error"), found)
             return CheckedFile(label, found, is_template=True)
         if self._is_read_by_salt(path) or (outline.has_salt_shape and error.code != "no-schedule"):
             return CheckedFile(label, (error.as_problem(),))

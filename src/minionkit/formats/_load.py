@@ -1,4 +1,4 @@
-"""Reads a schedule file of any shape: `load_schedule` and `ScheduleFile`."""
+"""Loads a schedule file of any shape, or the list of a minion's functions."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import attrs
 
@@ -14,8 +14,7 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in, check_section
-from minionkit.formats._host import Host
-from minionkit.formats._section import Section, Shape
+from minionkit.formats._section import Host, Section, Shape
 from minionkit.formats._shapes import STORE_HEAD, find_sections, store_sections
 from minionkit.formats._templates import (
     first_template_line,
@@ -24,12 +23,11 @@ from minionkit.formats._templates import (
     read_sls,
     renderers,
 )
-from minionkit.formats._yaml.decode import decode, read_bounded
+from minionkit.formats._yaml.decode import File, decode, read_bytes
 from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import InvalidJob, Problem, Schedule, with_settings
 from minionkit.jobs._internal import Functions, Severity, check_options, problem
 
-File = str | os.PathLike[str] | IO[bytes]
 _DAEMONS = ("minion", "master", "proxy")
 _SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
 
@@ -56,6 +54,38 @@ def load_schedule(
         FormatError: The file cannot be read at all.
     """
     return ScheduleFile(path, functions=functions, whens=whens).load(minion=minion)
+
+
+def load_functions(path: File) -> frozenset[str]:
+    """Read what `sys.list_functions` prints, for use as `functions=`.
+
+    Args:
+        path: A path, or a file opened for bytes. It holds Salt's default, JSON or YAML output, or
+            one name on each line.
+
+    Returns:
+        The names that any of the minions listed.
+
+    Raises:
+        FormatError: The file cannot be read, or names no function.
+    """
+    words = _function_names(read_text(decode(read_bytes(path))[0]).value)
+    names = frozenset(word for word in words if re.fullmatch(r"[\w-]+\.\w+", word))
+    if not names:
+        hint = "save the output of 'salt-call sys.list_functions --out=json'"
+        raise FormatError("the file names no function", hint, code="unreadable")
+    return names
+
+
+def _function_names(value: object, *, is_answer: bool = False) -> Iterator[str]:
+    """Yield the names in a list, but not a minion's name, nor its text if it did not answer."""
+    if isinstance(value, dict):
+        for answer in value.values():
+            yield from _function_names(answer, is_answer=True)
+    elif isinstance(value, list):
+        yield from (item for item in value if isinstance(item, str))
+    elif isinstance(value, str) and not is_answer:
+        yield from value.split()
 
 
 class ScheduleFile:
@@ -131,9 +161,9 @@ class ScheduleFile:
         otherwise a note.
         """
         if not self.is_template:
-            return by_line(self._salt_verdict())
+            return by_line(self._salt_findings())
         try:
-            found, is_read = list(self._salt_verdict()), True
+            found, is_read = list(self._salt_findings()), True
         except FormatError as error:
             if error.code != "unrendered-jinja":
                 raise
@@ -153,10 +183,10 @@ class ScheduleFile:
 
         return correction(problem, self._all_sections, encoding) if problem.suggestion else None
 
-    def _salt_verdict(self) -> Iterator[Problem]:
+    def _salt_findings(self) -> Iterator[Problem]:
         # Imported late, like the corrections, since an agent needs neither.
         from minionkit.formats._salt_lint.file import file_problems
-        from minionkit.formats._salt_lint.verdict import layout_verdict, section_verdict
+        from minionkit.formats._salt_lint.severity import layout_problems, section_problems
 
         sections, problems = self._layout
         is_output = any(each.minion is not None for each in sections)
@@ -166,14 +196,14 @@ class ScheduleFile:
             message = "this is an error message from Salt, which could not render the file"
             yield problem("error", "salt-file", message, "run the Salt command alone, to read it")
             return
-        for found in layout_verdict(problems, sections, self._host({})):
+        for found in layout_problems(problems, sections, self._host({})):
             # Salt takes a file with such a name for config or pillar, and never for a listing.
             if found.code == "outside-schedule" and is_output and (self._is_sls or self._is_config):
                 found = attrs.evolve(found, severity="error")
             yield found
         for each in sections:
             prefix = f"{each.source}/" if is_output and len(sections) > 1 else ""
-            for found in section_verdict(each, self._schedule(each), self._host(each.holder)):
+            for found in section_problems(each, self._schedule(each), self._host(each.holder)):
                 yield attrs.evolve(found, job=found.job and prefix + found.job)
 
     @cached_property
@@ -297,17 +327,3 @@ def _label(path: object) -> str:
         raise UsageError(f"give the path of a file, or a file opened for bytes, not {quoted(path)}")
     name = getattr(path, "name", None)
     return name if isinstance(name, str) else "<stream>"
-
-
-def read_bytes(path: File) -> bytes:
-    """Read a file up to the limit on size, or raise FormatError."""
-    try:
-        if not isinstance(path, str | os.PathLike):
-            return read_bounded(path)
-        with open(path, "rb") as stream:
-            return read_bounded(stream)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        is_folder = isinstance(error, IsADirectoryError)
-        hint = "name the files in it" if is_folder else "check the path and its permissions"
-        raise FormatError(f"cannot read the file: {cause}", hint, code="unreadable") from error

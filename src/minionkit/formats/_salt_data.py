@@ -9,8 +9,7 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.formats._errors import FormatError
 from minionkit.formats._file_checks import aliases_in, check_section
-from minionkit.formats._host import Host
-from minionkit.formats._section import Shape
+from minionkit.formats._section import Host, Shape
 from minionkit.formats._shapes import own_sections
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Job, Problem
@@ -75,7 +74,7 @@ def _check(
     pillar: bool,
 ) -> list[dict[str, Any]]:
     # Imported late, since an agent does not need it.
-    from minionkit.formats._salt_lint.verdict import layout_verdict, section_verdict
+    from minionkit.formats._salt_lint.severity import layout_problems, section_problems
 
     check_options(functions, whens)
     top = _as_dicts(data, depth=4)  # as deep as a job's windows
@@ -85,12 +84,12 @@ def _check(
         sections = own_sections(YamlDocument(top), top, (), found)
     except FormatError as error:
         return _plain([error.as_problem()])
-    found = layout_verdict(found, sections, host)
+    found = layout_problems(found, sections, host)
     for section in sections:
         section.is_pillar = pillar and section.shape is Shape.CONFIG
         aliases = aliases_in(section.holder, aliases_in(top, whens))
         schedule = check_section(section, functions, aliases)
-        found += section_verdict(section, schedule, attrs.evolve(host, whens=aliases))
+        found += section_problems(section, schedule, attrs.evolve(host, whens=aliases))
     return _plain(found)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._section import Declaration, Section, Shape, differs
+from minionkit.formats._section import SaltState, Section, Shape, differs
 from minionkit.formats._yaml.builder import KeyPath
 from minionkit.formats._yaml.decode import MAX_BYTES, too_large
 from minionkit.formats._yaml.document import YamlDocument
@@ -23,18 +23,6 @@ _NOT_FOR_THE_JOB = re.compile(
     r"|runas|runas_password|umask|fire_event|no_log|saltenv|aggregate|persist|offline|test"
 )
 _TAKES_MAPPING = {name for name, key in KEYS.items() if key.kind in ("mapping", "splay", "window")}
-
-
-@attrs.define(repr=False)
-class _SaltState:
-    path: KeyPath  # of its ID
-    function: str | None
-    arguments: dict[Any, tuple[Any, KeyPath]] = attrs.Factory(dict)
-    faults: list[tuple[str, str, KeyPath]] = attrs.Factory(list)  # message, hint, where
-    quirks: list[Problem] = attrs.Factory(list)
-    siblings: dict[Any, Any] = attrs.Factory(dict)
-    is_whole: bool = True
-    id: Any = attrs.Factory(lambda self: self.path[-1], takes_self=True)
 
 
 def holds_states(value: Any) -> bool:
@@ -61,18 +49,18 @@ def read_states(
     return section
 
 
-def _declarations(body: Any, path: KeyPath) -> Iterator[_SaltState]:
+def _declarations(body: Any, path: KeyPath) -> Iterator[SaltState]:
     """Find `ID: schedule.F`, `ID: {schedule.F: [...]}` and `ID: {schedule: [F, ...]}`."""
     if isinstance(body, str) and body.removeprefix("schedule.") in _FUNCTIONS and "." in body:
-        yield _SaltState(path, body.removeprefix("schedule."))
+        yield SaltState(path, body.removeprefix("schedule."))
     for key, items in body.items() if isinstance(body, dict) else ():
         if isinstance(key, str) and key.startswith("schedule."):
-            state = _SaltState(path, key.removeprefix("schedule."), siblings=_without(body, key))
+            state = SaltState(path, key.removeprefix("schedule."), siblings=_without(body, key))
             yield _read(state, items, (*path, key))
         elif key == "schedule" and isinstance(items, list):
             named = [item for item in items if item in _FUNCTIONS]
             if named or path[-2:-1] == ("extend",):
-                state = _SaltState(path, named[0] if named else None, siblings=_without(body, key))
+                state = SaltState(path, named[0] if named else None, siblings=_without(body, key))
                 yield _read(state, items, (*path, key))
 
 
@@ -80,7 +68,7 @@ def _without(mapping: dict[Any, Any], key: Any) -> dict[Any, Any]:
     return {other: value for other, value in mapping.items() if other != key}
 
 
-def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
+def _read(state: SaltState, items: Any, path: KeyPath) -> SaltState:
     """Read a state's arguments: a list of one-key mappings, or one plain mapping."""
     listed = isinstance(items, list)
     for index, item in enumerate(items if listed else [items]):
@@ -96,18 +84,18 @@ def _read(state: _SaltState, items: Any, path: KeyPath) -> _SaltState:
     return state
 
 
-def _nested(item: dict[Any, Any], state: _SaltState) -> dict[Any, Any]:
+def _nested(item: dict[Any, Any], state: SaltState) -> dict[Any, Any]:
     """Move keys under `- splay:` that YAML put beside it, because they are indented too little."""
     key = next(iter(item), None)
     if len(item) < 2 or item[key] is not None or key not in _TAKES_MAPPING:
         return item
     message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
-    state.quirks.append(differs("salt-spelling", key, message, "indent them two more spaces"))
+    state.warnings.append(differs("salt-spelling", key, message, "indent them two more spaces"))
     return {key: _without(item, key)}
 
 
 def _extend(
-    states: list[_SaltState], extensions: dict[Any, Any], path: KeyPath, document: YamlDocument
+    states: list[SaltState], extensions: dict[Any, Any], path: KeyPath, document: YamlDocument
 ) -> Iterator[Problem]:
     by_id = {state.id: state for state in states}
     for key, body in extensions.items():
@@ -128,7 +116,7 @@ def _extend(
                 )
 
 
-def _limit_names(states: list[_SaltState], document: YamlDocument) -> None:
+def _limit_names(states: list[SaltState], document: YamlDocument) -> None:
     """Refuse a file that `names`, which repeats a state's arguments, makes too large."""
     size = 0
     for state in states:
@@ -145,7 +133,7 @@ def _limit_names(states: list[_SaltState], document: YamlDocument) -> None:
             raise too_large(message, document.line(*state.path))
 
 
-def _by_name(state: _SaltState) -> Iterator[tuple[Any, _SaltState]]:
+def _by_name(state: SaltState) -> Iterator[tuple[Any, SaltState]]:
     """Yield a state once for each job that it names: by `names`, by `name` or by its ID."""
     names, path = state.arguments.get("names", (None, ()))
     if not names:
@@ -159,20 +147,20 @@ def _by_name(state: _SaltState) -> Iterator[tuple[Any, _SaltState]]:
         )
         if isinstance(entry, dict) and len(entry) == 1:
             [(entry, items)] = entry.items()
-            own = _read(_SaltState(path, None), items, (*path, index, entry))
+            own = _read(SaltState(path, None), items, (*path, index, entry))
             one.arguments.update(own.arguments)
             one.faults += own.faults
         yield _named(entry, one)
 
 
-def _named(name: Any, state: _SaltState) -> tuple[Any, _SaltState]:
+def _named(name: Any, state: SaltState) -> tuple[Any, SaltState]:
     if name is None or isinstance(name, dict | list):
         state.faults.append(("the state's name is not text", "give it one name", state.path))
         return state.id, state
     return name, state
 
 
-def _apply(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
+def _apply(section: Section, name: Any, state: SaltState) -> Iterator[Problem]:
     line = section.document.line
     if name in SETTINGS:
         message = f"{name} is a setting of the schedule, so it cannot name a job"
@@ -196,22 +184,18 @@ def _apply(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
         section.specs[name]["enabled"] = state.function == "enabled"
 
 
-def _present(section: Section, name: Any, state: _SaltState) -> Iterator[Problem]:
+def _present(section: Section, name: Any, state: SaltState) -> Iterator[Problem]:
     if name in section.specs:
         message = f"this state replaces the job of the same name on line {section.line(name)}"
         hint, line = "give each state its own name", section.document.line(*state.path)
         yield problem("warning", "duplicate-job", message, hint, job=name, line=line)
         _forget(section, name)
-    spec, others = {}, {}
+    spec = {}
     for key, (value, where) in state.arguments.items():
-        if _NOT_FOR_THE_JOB.fullmatch(str(key)):
-            others[key] = value
-        else:
+        if not _NOT_FOR_THE_JOB.fullmatch(str(key)):
             spec[key], section.origins[name, key] = value, where
     section.specs[name], section.origins[name,] = spec, state.path
-    section.states[name] = Declaration(
-        state.id, others, state.siblings, state.is_whole, state.quirks
-    )
+    section.states[name] = state
 
 
 def _forget(section: Section, name: Any) -> None:

@@ -1,15 +1,15 @@
-"""One minion's schedule as a file spells it, with the line of each job and key."""
+"""One minion's schedule as a file spells it, with its lines, and the host that will run it."""
 
 import enum
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
 from minionkit.formats._yaml.builder import KeyPath, Unquoted
 from minionkit.formats._yaml.document import YamlDocument
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, looks_like_job, problem
+from minionkit.jobs._internal import KEYS, TRIGGER_KEYS, Functions, looks_like_job, problem
 
 # These hold the application's own data, in which any text and any shape is legitimate.
 DATA_KEYS = tuple(name for name, key in KEYS.items() if key.kind in ("list", "mapping"))
@@ -25,14 +25,18 @@ class Shape(enum.Enum):
     RENDERED = enum.auto()  # pillar as `slsutil.renderer` or `pillar.items` prints it
 
 
-class Declaration(NamedTuple):
-    """What a job's state holds besides the job."""
+@attrs.define(repr=False)
+class SaltState:
+    """One `schedule.*` state, as it is written."""
 
-    id: Any
-    arguments: dict[Any, Any]  # those for the state system, such as `name` and `require`
-    siblings: dict[Any, Any]  # the other states of the same ID
-    is_whole: bool  # False if `extend` or an entry of `names` has arguments of its own
-    quirks: list[Problem]
+    path: KeyPath  # of its ID
+    function: str | None
+    arguments: dict[Any, tuple[Any, KeyPath]] = attrs.Factory(dict)  # each value, and where it is
+    faults: list[tuple[str, str, KeyPath]] = attrs.Factory(list)  # message, hint, where
+    warnings: list[Problem] = attrs.Factory(list)
+    siblings: dict[Any, Any] = attrs.Factory(dict)  # the other states of the same ID
+    is_whole: bool = True  # False if `extend` or an entry of `names` has arguments of its own
+    id: Any = attrs.Factory(lambda self: self.path[-1], takes_self=True)
 
 
 @attrs.define(eq=False, repr=False)
@@ -46,7 +50,7 @@ class Section:
     minion: str | None = None  # or the source, in a store's file
     # A state's keys are scattered: where each job, `(name,)`, and each key, `(name, key)`, is.
     origins: dict[KeyPath, KeyPath] = attrs.Factory(dict)
-    states: dict[Any, Declaration] = attrs.Factory(dict)
+    states: dict[Any, SaltState] = attrs.Factory(dict)
     # The line of the string that holds `document`, if it is a listing inside another document.
     outer_line: int | None = None
     # The mapping at `path` for states. Else the one with the `schedule` key, and with `whens`.
@@ -69,7 +73,7 @@ class Section:
         """Return an entry as Salt's loader reads it, which is less forgiving than ours."""
         spec = self.document.with_base60_numbers(self.specs[name])
         if name in self.states:  # a key whose mapping is not indented past it is empty
-            spec = {**spec, **{each.key: None for each in self.states[name].quirks}}
+            spec = {**spec, **{each.key: None for each in self.states[name].warnings}}
         return spec
 
     def line(self, name: Any, key: Any = None) -> int | None:
@@ -81,6 +85,18 @@ class Section:
         """Yield the name, key (None for a bare value) and kind of each `Unquoted` scalar."""
         found = self.document.find_unquoted(self.specs)
         return iter({(name, (*keys, None)[0], kind): None for (name, *keys), kind in found})
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Host:
+    """The facts outside a schedule that decide what Salt does with it."""
+
+    functions: Functions | None
+    whens: dict[str, Any]
+    loop_interval: object = 1
+    is_master: bool = False
+    # The aliases that stand only under a top-level `whens` in config, where Salt does not look.
+    misplaced_whens: frozenset[str] = frozenset()
 
 
 def texts_in(value: object) -> Iterator[str]:

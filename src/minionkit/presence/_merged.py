@@ -87,14 +87,14 @@ class MergedPresence:
 
     Once a poll has announced an agent as lost, only a report that calls it present brings it
     back. A report says so only of agents heard within `suspect_after`, so a master that wakes or
-    is restored revives nobody. Adding every `new` and removing every `lost` and `forgotten` gives
+    is restored undoes no loss. Adding every `new` and removing every `lost` and `forgotten` gives
     the agents that are present, suspect or unknown. The first query after a change visits every
     agent.
 
     Args:
         silent_after: The seconds without a new report that make an observer silent. The default
             is 4 of its intervals.
-        grace: The seconds that an agent has to turn up elsewhere. The default is 2 intervals.
+        grace: The seconds that an agent has to appear elsewhere. The default is 2 intervals.
         forget_after: The seconds for which a silent observer's report is kept.
         clock: For tests.
     """

@@ -8,7 +8,7 @@ import attrs
 
 from minionkit.presence._states import State
 
-# Looking a member up on its enum is slow before Python 3.12, and arrivals come by the million.
+# Looking a member up on its enum is slow before Python 3.12, and this is on the hot path.
 _PRESENT, _NEVER_SEEN = State.PRESENT, State.NEVER_SEEN
 
 
@@ -65,7 +65,7 @@ class AgentTable:
             self.move(agent_id, record, new, now)
 
     def forget_one(self, gone_before: float) -> bool:
-        """Drop the record that has been gone longest, passing over those on the roster."""
+        """Drop the record that has been gone longest, skipping those on the roster."""
         while self.gone:
             agent_id, record = next(iter(self.gone.items()))
             if record.since >= gone_before:

@@ -66,7 +66,7 @@ class PresenceTracker:
         self._reports = _documents.ReportWriter(self._interval, self._suspect_after, now)
 
     def heard(self, agent_id: str, address: _addresses.Address | None = None) -> None:
-        """Note a sign of life from an agent.
+        """Record a heartbeat, or any other message, from an agent.
 
         Args:
             agent_id: The identity that you authenticated.
@@ -143,7 +143,7 @@ class PresenceTracker:
             return unheard.union(table.gone, table.kept)
 
     def agents(self, state: State | str) -> frozenset[str]:
-        """The ids of the agents in exactly this state. The never seen come from the roster."""
+        """The ids of the agents in exactly this state. `never-seen` is taken from the roster."""
         state = as_state(state)
         with self._lock:
             table = self._table
@@ -183,7 +183,7 @@ class PresenceTracker:
     def restore(self, snapshot: Mapping[str, Any]) -> None:
         """Carry on from a snapshot, before anyone is heard.
 
-        Nobody was listening meanwhile, so each agent has `lost_after` seconds to come back.
+        No heartbeat was received meanwhile, so each agent has `lost_after` seconds to come back.
         Changes that no poll had reported come with the first poll.
 
         Raises:

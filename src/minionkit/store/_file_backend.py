@@ -20,7 +20,7 @@ _log = logging.getLogger("minionkit.store")
 # Salt loads every *.conf in the folder, so each companion's name ends in something else.
 _LOCK, _COPY, _TEMPORARY = ".lock", ".last-good", ".tmp"
 _COMPANION = r"\.(lock|tmp|last-good(\.tmp)?|(damaged|original|dropped)-[0-9a-f]{8})"
-_MOST_DROPPED = 20  # copies; a program that keeps rewriting the file must not fill the disk
+_MAX_DROPPED = 20  # copies; a program that keeps rewriting the file must not fill the disk
 
 _ADVICE = {
     errno.ENOSPC: "Free some space and try again.",
@@ -135,7 +135,7 @@ class FileBackend(Backend):
             if access == before:
                 return
             self._access, target = access, _files.resolve(self._path)
-            # Listing a large folder is slow, so a new reader goes by the copy.
+            # Listing a large folder is slow, so a new reader first checks only the copy.
             if before or _files.excess_rights(os.stat(target + _COPY), model):
                 for other in _beside(target, _COMPANION):
                     with suppress(FileNotFoundError, PermissionError):
@@ -155,7 +155,7 @@ class FileBackend(Backend):
                     kept = f"{target}.{label}-{os.urandom(4).hex()}"
                     os.link(target, kept)
                     _files.sync_folder(os.path.dirname(target))
-                else:  # the program that dropped jobs may also have opened up the file
+                else:  # the program that dropped jobs may also have widened the file's mode
                     self._replace(kept, data, like=target + _COPY if label == "dropped" else target)
             yield printable(kept)
         except StoreError as error:
@@ -166,7 +166,7 @@ class FileBackend(Backend):
         if label == "dropped":
             try:
                 older = set(_beside(target, r"\.dropped-[0-9a-f]{8}")) - {kept}
-                _files.discard(*sorted(older, key=os.path.getmtime)[: 1 - _MOST_DROPPED])
+                _files.discard(*sorted(older, key=os.path.getmtime)[: 1 - _MAX_DROPPED])
             except OSError as error:
                 _log.warning("Cannot delete old copies beside %s: %s.", self, _cause(error))
 

@@ -18,7 +18,7 @@ from minionkit.formats._internal import (
 )
 from minionkit.jobs import Job, Problem, Schedule, Settings, with_settings
 from minionkit.jobs._internal import SETTINGS, in_context, problem
-from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, home_of
+from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, source_for
 from minionkit.store._format.lines import Line
 from minionkit.store._validation import Validator, unused_settings
 
@@ -34,7 +34,7 @@ def _by_precedence(document: StoreDocument) -> tuple[str, ...]:
 def sources_of(document: StoreDocument, name: object) -> tuple[str, ...]:
     """The sources that have `name`, the winner first."""
     found = [source for source in _by_precedence(document) if name in document.entries(source)]
-    return tuple([home_of(name) if source == LOCAL else source for source in found])
+    return tuple([source_for(name) if source == LOCAL else source for source in found])
 
 
 @attrs.frozen(kw_only=True, repr=False)

@@ -10,7 +10,7 @@ from minionkit._messages import quoted
 from minionkit.jobs import InvalidJob, Problem
 from minionkit.jobs._internal import SETTINGS, BadValue, as_text, exact, flag, in_context, problem
 from minionkit.store._errors import JobNotFound, StoreError
-from minionkit.store._format.document import INTERNAL, LOCAL, StoreDocument, home_of
+from minionkit.store._format.document import INTERNAL, LOCAL, StoreDocument, source_for
 from minionkit.store._format.lines import Line, make_line
 from minionkit.store._format.salt_spelling import RENAMED
 from minionkit.store._layers import sources_of
@@ -42,7 +42,7 @@ class Draft:
     def put(self, accepted: Accepted) -> None:
         """Replace local or internal entries."""
         for name, line in accepted.lines.items():
-            self._replace(home_of(name), line)
+            self._replace(source_for(name), line)
         self._warnings += accepted.problems
 
     def remove(self, name: str) -> None:
@@ -65,7 +65,7 @@ class Draft:
         for name in merged:
             patch = patches[name]
             if name == _ENABLED or (isinstance(patch, dict) and _ENABLED in patch):
-                for source in (home_of(name), _MALFORMED[home_of(name)]):
+                for source in (source_for(name), _MALFORMED[source_for(name)]):
                     self._mark_paused(source, name, False)  # setting `enabled` ends a pause
         self.put(accepted)
 
@@ -73,9 +73,11 @@ class Draft:
         """Make `source` hold exactly these entries."""
         aside = _MALFORMED.get(source, source)
         given = {*accepted.lines, *accepted.bad_names}
+        is_shared = source in (LOCAL, INTERNAL)  # these two and the settings share `schedule:`
         for place in dict.fromkeys((source, aside)):
             for name in list(self.document.entries(place)):
-                if name not in given and _is_synced_by(source, name):
+                is_foreign = is_shared and (source_for(name) != source or name in SETTINGS)
+                if name not in given and not is_foreign:
                     self._delete(place, name)
         for line in accepted.lines.values():
             self._replace(source, line)
@@ -151,7 +153,7 @@ class Draft:
             return "changed" if new and was_paused != is_paused else "same"
         if name in SETTINGS or (old and new):
             return "changed"
-        pair = home_of(name), _MALFORMED[home_of(name)]
+        pair = source_for(name), _MALFORMED[source_for(name)]
         if source in pair and any(name in (before if new else after).entries(p) for p in pair):
             return "changed"  # it was set aside, or is back
         return "added" if new else "removed"
@@ -211,7 +213,7 @@ class Draft:
 
     def _discard(self, name: str) -> bool:
         """Delete an entry under `schedule:`, and tell whether there was one."""
-        for source in (home_of(name), _MALFORMED[home_of(name)]):
+        for source in (source_for(name), _MALFORMED[source_for(name)]):
             if name in self.document.entries(source):
                 self._delete(source, name)
                 return True
@@ -226,7 +228,7 @@ class Draft:
         return {as_text(key): key for key in self._base.schedule if not isinstance(key, str)}
 
     def _patched_entry(self, name: str, patch: object) -> object:
-        aside = self.document.entries(_MALFORMED[home_of(name)])
+        aside = self.document.entries(_MALFORMED[source_for(name)])
         line = self.document.schedule.get(name) or aside.get(name)
         if line and isinstance(line.value, dict) and isinstance(patch, dict):
             # A job that was put with `job_args` is stored with `args`.
@@ -264,13 +266,6 @@ class Draft:
 
     def _warn(self, code: str, name: str, message: str, hint: str) -> None:
         self._warnings.append(problem("warning", code, message, hint, name))
-
-
-def _is_synced_by(source: str, name: object) -> bool:
-    """Whether a sync of `source` that leaves `name` out removes it."""
-    if source in (LOCAL, INTERNAL):
-        return home_of(name) == source and name not in SETTINGS
-    return True
 
 
 def _patched(target: object, patch: object) -> object:

@@ -13,7 +13,7 @@ from minionkit.store._format.document import LOCAL, Parsed, StoreDocument, read
 from minionkit.store._format.lines import key_text
 from minionkit.store._merge import is_disabled
 
-_MOST_NAMES = 10  # in one message
+_MAX_NAMES = 10  # in one message
 
 
 @attrs.frozen(eq=False)
@@ -150,7 +150,7 @@ def _dropped(copy: StoreDocument, parsed: Parsed) -> Iterator[Problem]:
         message = f"another program rewrote the schedule without the jobs and pauses of {names}"
         hint = "sync them again; they are still in the last good copy"
         yield problem("warning", "sources-dropped", message, hint)
-    # A job that only slipped to the wrong place is kept, and has a warning of its own.
+    # A job that was only indented wrongly is kept, and has a warning of its own.
     others = (*document.other_keys.values(), *document.other_own_keys.values())
     elsewhere = b"\n".join(line.text for line in others)
     jobs = [
@@ -181,5 +181,5 @@ def _resumed(copy: StoreDocument, document: StoreDocument) -> Iterator[str]:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(quoted, names[:_MOST_NAMES])) + more
+    more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(map(quoted, names[:_MAX_NAMES])) + more

@@ -8,7 +8,7 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs import InvalidJob, Job, Problem
 from minionkit.jobs._internal import problem
-from minionkit.store._format.document import INTERNAL, home_of, is_source_name
+from minionkit.store._format.document import INTERNAL, is_source_name, source_for
 from minionkit.store._merge import Draft
 from minionkit.store._results import Changes
 from minionkit.store._revisions import RevisionCache
@@ -94,7 +94,7 @@ class Writer(ABC, Generic[_Result]):
         if not is_source_name(source):
             raise UsageError(f"a source needs a short name such as 'pillar', not {quoted(source)}")
         _check_mapping("sync", jobs)
-        foreign = [name for name in jobs if (home_of(name) == INTERNAL) != (source == INTERNAL)]
+        foreign = [name for name in jobs if (source_for(name) == INTERNAL) != (source == INTERNAL)]
         refusals = [_wrong_source(source, name) for name in foreign]
         if partial:
             skip = set(foreign)

@@ -11,9 +11,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.formats._host import Host
 from minionkit.formats._salt_lint.libraries import TODAYS, cron_runs, is_cron, parse_time, strptime
-from minionkit.formats._section import fails
+from minionkit.formats._section import Host, fails
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import FUNCTION_KEYS, SALT_TIME_FORMAT, UNITS, check_call
 
@@ -36,11 +35,11 @@ def job_failures(name: Any, spec: Any, host: Host) -> Iterator[Problem]:
     yield from _call(spec, host)
     yield from _trigger(spec, host)
     yield from _switches(spec)
-    yield from splay_failures(spec.get("splay"))
+    yield from _splay(spec.get("splay"))
     if "range" in spec:
-        yield from window_failures("range", spec["range"])
+        yield from _window("range", spec["range"])
     if spec.get("skip_during_range"):
-        yield from window_failures("skip_during_range", spec["skip_during_range"])
+        yield from _window("skip_during_range", spec["skip_during_range"])
     for key in ("after", "until"):
         if key in spec:
             yield from _time(key, spec[key], RAISES)
@@ -49,6 +48,17 @@ def job_failures(name: Any, spec: Any, host: Host) -> Iterator[Problem]:
             message = f"unless each entry of '{key}' is a local time with its format, Salt {RAISES}"
             hint = "write a list of {time: '2027-06-08 17:00', time_fmt: '%Y-%m-%d %H:%M'}"
             yield fails("salt-spelling", key, message, hint)
+
+
+def setting_failures(name: str, value: Any) -> Iterator[Problem]:
+    """Yield each reason why Salt fails on one of the schedule's own settings."""
+    if name == "splay":
+        yield from _splay(value)
+    elif name == "skip_during_range" and value:
+        yield from _window(name, value)
+    elif name == "enabled" and value in (None, "", [], {}):
+        message = "Salt takes an empty 'enabled' as false, and runs no job"
+        yield fails("salt-setting", name, message, "remove the key")
 
 
 def state_failures(spec: dict[Any, Any], host: Host) -> Iterator[Problem]:
@@ -187,7 +197,7 @@ def _time(key: str, value: object, if_unreadable: str) -> Iterator[Problem]:
         yield fails("salt-time", key, message, PLAIN_TIME)
 
 
-def splay_failures(value: Any) -> Iterator[Problem]:
+def _splay(value: Any) -> Iterator[Problem]:
     """Check a job's or the schedule's splay. Salt takes a whole number, or a mapping of two."""
     start, end = (value.get("start"), value.get("end")) if isinstance(value, dict) else (1, value)
     if value and not (isinstance(start, int) and isinstance(end, int) and start <= end):
@@ -195,7 +205,7 @@ def splay_failures(value: Any) -> Iterator[Problem]:
         yield fails("salt-spelling", "splay", f"on a splay written this way, Salt {RAISES}", hint)
 
 
-def window_failures(key: str, window: object) -> Iterator[Problem]:
+def _window(key: str, window: object) -> Iterator[Problem]:
     """Check a `range` or a `skip_during_range`."""
     if not isinstance(window, dict):
         message = f"Salt takes '{key}' only as a mapping, and {NEVER}"

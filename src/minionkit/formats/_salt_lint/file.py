@@ -9,7 +9,7 @@ from minionkit._messages import quoted
 from minionkit.formats._errors import FormatError
 from minionkit.formats._salt_lint.failures import RAISES
 from minionkit.formats._salt_lint.jobs import false_text
-from minionkit.formats._salt_lint.times import window_quirks
+from minionkit.formats._salt_lint.times import window_warnings
 from minionkit.formats._section import DATA_KEYS, Section, differs, remark
 from minionkit.formats._shapes import store_sections
 from minionkit.formats._yaml.document import YamlDocument, read_text
@@ -54,8 +54,8 @@ def unquoted_time(key: Any) -> Problem:
     return differs("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
 
 
-def setting_quirks(key: str, section: Section, settings: Settings) -> Iterator[Problem]:
-    """Yield the quirks of one of the schedule's own settings."""
+def setting_warnings(key: str, section: Section, settings: Settings) -> Iterator[Problem]:
+    """Yield how Salt differs on one of the schedule's own settings."""
     value = section.specs[key]
     if key == "enabled":
         yield from false_text(key, value)
@@ -71,7 +71,7 @@ def setting_quirks(key: str, section: Section, settings: Settings) -> Iterator[P
         message = f"Salt copies '{key}' into each job and saves it, so later edits miss them"
         yield remark("salt-setting", key, message, f"set '{key}' on each job")
         if key == "skip_during_range":
-            yield from window_quirks(key, value)
+            yield from window_warnings(key, value)
         elif isinstance(value, int):
             message = "a number as the schedule's own 'splay' makes Salt's schedule.list fail"
             yield differs("salt-setting", key, message, "set 'splay' on each job")

@@ -10,10 +10,9 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._host import Host
 from minionkit.formats._salt_lint.failures import RAISES, is_false_text
 from minionkit.formats._salt_lint.libraries import SAMPLE_START
-from minionkit.formats._section import Section, Shape, differs, remark
+from minionkit.formats._section import Host, Section, Shape, differs, remark
 from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When, with_settings
 from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, UNITS, Salt
 
@@ -28,7 +27,7 @@ _DROPPED_BY_STATES = tuple(key for key, salt in _SALT_KEYS.items() if Salt.NO_ST
 
 
 @attrs.frozen(repr=False)
-class Subject:
+class ValidJob:
     """A valid job: as it is written, as minionkit reads it, and what surrounds it."""
 
     spec: dict[Any, Any]
@@ -53,10 +52,10 @@ class Subject:
         return bool(self.spec.get("run_on_start", isinstance(self.job.trigger, Every)))
 
 
-def job_quirks(subject: Subject) -> Iterator[Problem]:
+def job_warnings(valid: ValidJob) -> Iterator[Problem]:
     """Yield where Salt runs a job differently, apart from how it reads times."""
     for rule in (_extensions, _arguments, _spellings, _interval, _filters, _splay, _bookkeeping):
-        yield from rule(subject)
+        yield from rule(valid)
 
 
 def as_built(arguments: dict[Any, Any]) -> dict[Any, Any]:
@@ -69,11 +68,11 @@ def as_built(arguments: dict[Any, Any]) -> dict[Any, Any]:
     }
 
 
-def _arguments(subject: Subject) -> Iterator[Problem]:
+def _arguments(valid: ValidJob) -> Iterator[Problem]:
     """Find keywords among the positional arguments. Only Salt's command line splits them."""
-    module = subject.job.function.partition(".")[0]
+    module = valid.job.function.partition(".")[0]
     # In a shell command, or in the text for a file, NAME=VALUE is usually meant as it stands.
-    args = () if module == "file" else subject.job.args[module == "cmd" :]
+    args = () if module == "file" else valid.job.args[module == "cmd" :]
     if any(
         _KEYWORD.fullmatch(each)
         if isinstance(each, str)
@@ -88,9 +87,9 @@ def _arguments(subject: Subject) -> Iterator[Problem]:
         yield differs("salt-arguments", "args", message, hint)
 
 
-def _extensions(subject: Subject) -> Iterator[Problem]:
+def _extensions(valid: ValidJob) -> Iterator[Problem]:
     for key, instead in _EXTENSIONS.items():
-        if subject.spec.get(key):
+        if valid.spec.get(key):
             message = f"'{key}' is minionkit's own: Salt ignores it, and {instead}"
             yield differs("salt-extension", key, message, "remove it from a job that Salt runs")
 
@@ -122,9 +121,9 @@ def _lost_from_state(spec: dict[Any, Any]) -> Iterator[Problem]:
             yield differs("salt-ignored-key", key, f"schedule.present silently drops '{key}'", hint)
 
 
-def _spellings(subject: Subject) -> Iterator[Problem]:
+def _spellings(valid: ValidJob) -> Iterator[Problem]:
     """Find spellings that have one plain meaning, which Salt misses."""
-    spec = subject.spec
+    spec = valid.spec
     for key, salt in _SALT_KEYS.items():
         if Salt.NO_NULL in salt and key not in _STATE_KEYS and spec.get(key, "") is None:
             message = f"Salt does not take an empty '{key}' as absent"
@@ -146,31 +145,31 @@ def false_text(key: str, value: object) -> Iterator[Problem]:
         yield differs("salt-spelling", key, message, "write false, without quotes")
 
 
-def _interval(subject: Subject) -> Iterator[Problem]:
+def _interval(valid: ValidJob) -> Iterator[Problem]:
     for key in UNITS:
-        value = subject.spec.get(key)
-        if value is not None and not isinstance(subject.job.trigger, Every):
+        value = valid.spec.get(key)
+        if value is not None and not isinstance(valid.job.trigger, Every):
             message = f"Salt lets '{key}' win over the job's other trigger, even when it is 0"
             yield differs("salt-spelling", key, message, "remove the key")
         elif isinstance(value, float) and not value.is_integer():
             message = f"Salt cuts {value:g} {key} down to {int(value)}"
-            if not any(float(subject.spec.get(unit) or 0) >= 1 for unit in UNITS):
+            if not any(float(valid.spec.get(unit) or 0) >= 1 for unit in UNITS):
                 message += ", and so runs the job on every poll"
             yield differs("salt-fraction", key, message, "write whole numbers, in a smaller unit")
 
 
-def _filters(subject: Subject) -> Iterator[Problem]:
-    spec, filters = subject.spec, subject.filters
+def _filters(valid: ValidJob) -> Iterator[Problem]:
+    spec, filters = valid.spec, valid.filters
     for key in filters[:-1]:
         message = f"Salt heeds only a job's last filter, so '{filters[-1]}' cancels '{key}'"
         if (key, filters[-1]) == ("until", "after"):
             message += " and the job never stops"
         yield differs("salt-last-filter-wins", key, message, "keep one filter for each job")
-    if filters and subject.runs_on_start:
+    if filters and valid.runs_on_start:
         message = f"Salt runs the job each time the minion starts, whatever '{filters[0]}' says"
         key = "run_on_start" if "run_on_start" in spec else filters[0]
         yield differs("salt-start-run", key, message, "add 'run_on_start: false'")
-    if subject.runs_on_start and isinstance(subject.job.trigger, When):
+    if valid.runs_on_start and isinstance(valid.job.trigger, When):
         message = "if the 'when' time has passed, Salt holds the start-up run until one is ahead"
         yield differs("salt-start-run", "run_on_start", message, "use 'cron' in place of 'when'")
     if "func" in spec and spec.get("function", spec["func"]) != spec["func"] and filters:
@@ -179,20 +178,20 @@ def _filters(subject: Subject) -> Iterator[Problem]:
     if spec.get("run_after_skip_range") and "skip_during_range" in filters:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
         yield differs("salt-extra-run", "run_after_skip_range", message, "remove it")
-    is_once = isinstance(subject.job.trigger, Once)
-    if is_once and subject.has_long_loop and not subject.host.is_master:
+    is_once = isinstance(valid.job.trigger, Once)
+    if is_once and valid.has_long_loop and not valid.host.is_master:
         message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
         yield differs("salt-extra-run", "once", message, "use 'when' in place of 'once'")
 
 
-def _splay(subject: Subject) -> Iterator[Problem]:
-    job, written = subject.job, subject.spec.get("splay")
-    if "splay" in subject.spec and written is None:
-        if subject.settings.splay and subject.settings.splay.end:
+def _splay(valid: ValidJob) -> Iterator[Problem]:
+    job, written = valid.job, valid.spec.get("splay")
+    if "splay" in valid.spec and written is None:
+        if valid.settings.splay and valid.settings.splay.end:
             message = "Salt takes an empty 'splay' as none, and does not use the schedule's"
             yield differs("salt-splay", "splay", message, "remove the key, or write 0")
         return
-    splay = with_settings(job, subject.settings).splay
+    splay = with_settings(job, valid.settings).splay
     if not (splay and splay.end):
         return
     if isinstance(job.trigger, Every):
@@ -201,13 +200,13 @@ def _splay(subject: Subject) -> Iterator[Problem]:
     elif isinstance(job.trigger, Once):
         message = "Salt ignores splay on a 'once' job"
         yield differs("salt-splay", "splay", message, "use 'when' in place of 'once'")
-    elif isinstance(job.trigger, When) and subject.runs_on_start:
+    elif isinstance(job.trigger, When) and valid.runs_on_start:
         message = "after a start-up run, Salt adds the splay of a 'when' job twice"
         yield differs("salt-splay", "splay", message, "use 'cron' in place of 'when'")
     elif isinstance(job.trigger, Cron) and splay.end >= _shortest_gap(job.trigger):
         message = "the splay can outlast the time between runs, and Salt loses those that it covers"
         yield differs("salt-splay", "splay", message, "shorten the splay")
-    if {"range", "skip_during_range"} & set(subject.filters):
+    if {"range", "skip_during_range"} & set(valid.filters):
         effect = "stalls the job" if isinstance(job.trigger, When) else "runs it when allowed again"
         message = f"if a window blocks a splayed run, Salt {effect}"
         yield differs("salt-splay", "splay", message, "use a window or a splay, not both")
@@ -217,8 +216,8 @@ def _shortest_gap(cron: Cron) -> float:
     return min((b - a for a, b in pairwise(sample_runs(cron))), default=math.inf)
 
 
-def _bookkeeping(subject: Subject) -> Iterator[Problem]:
-    spec = subject.spec
+def _bookkeeping(valid: ValidJob) -> Iterator[Problem]:
+    spec = valid.spec
     if spec.get("jid_include") == 0:
         message = "with 'jid_include: false' Salt does not enforce maxrunning, so runs can pile up"
         yield differs("salt-hidden-effect", "jid_include", message, "remove it if overlap matters")

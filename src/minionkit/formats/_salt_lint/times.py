@@ -7,13 +7,8 @@ from functools import lru_cache
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.formats._salt_lint.failures import (
-    PLAIN_TIME,
-    backwards_days,
-    explicit_times,
-    listed,
-)
-from minionkit.formats._salt_lint.jobs import Subject, false_text, sample_runs
+from minionkit.formats._salt_lint.failures import PLAIN_TIME, backwards_days, explicit_times, listed
+from minionkit.formats._salt_lint.jobs import ValidJob, false_text, sample_runs
 from minionkit.formats._salt_lint.libraries import SAMPLE_START, TODAYS, cron_runs, parse_time
 from minionkit.formats._section import differs
 from minionkit.jobs import Cron, Moment, Once, Problem, When
@@ -28,25 +23,25 @@ _CRON_NUMBERS = {
 }
 
 
-def time_quirks(subject: Subject) -> Iterator[Problem]:
-    """Yield the quirks of a job's trigger, windows and listed times."""
-    spec, trigger = subject.spec, subject.job.trigger
+def time_warnings(valid: ValidJob) -> Iterator[Problem]:
+    """Yield how Salt differs on a job's trigger, windows and listed times."""
+    spec, trigger = valid.spec, valid.job.trigger
     if isinstance(trigger, When) and spec.get("when") is not None:
-        yield from _when(subject, trigger)
+        yield from _when(valid, trigger)
     elif isinstance(trigger, Cron):
         yield from _cron(trigger, trigger.expression)
     for key in ("after", "until"):
         yield from _time(key, spec.get(key))
     for key in ("range", "skip_during_range"):
-        yield from window_quirks(key, spec.get(key))
+        yield from window_warnings(key, spec.get(key))
     for key in ("run_explicit", "skip_explicit"):
         if times := explicit_times(spec.get(key)):
-            yield from _explicit(subject, key, times)
+            yield from _explicit(valid, key, times)
 
 
-def _when(subject: Subject, trigger: When) -> Iterator[Problem]:
-    host = subject.host
-    for entry in listed(subject.spec["when"]):
+def _when(valid: ValidJob, trigger: When) -> Iterator[Problem]:
+    host = valid.host
+    for entry in listed(valid.spec["when"]):
         if entry in host.misplaced_whens:
             message = f"Salt looks for the alias {quoted(entry)} only in pillar and grains"
             yield differs("salt-time", "when", message, "move 'whens' under 'grains:'")
@@ -60,7 +55,7 @@ def _when(subject: Subject, trigger: When) -> Iterator[Problem]:
                 " and where it skips that time, the job stalls for good"
             )
             yield differs("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
-    if repeating and subject.has_long_loop:
+    if repeating and valid.has_long_loop:
         message = (
             "if Salt polls only once in each 'loop_interval', as a master does, it misses"
             " a 'when' time that comes round again"
@@ -121,8 +116,8 @@ def _old_croniter_differs(fields: list[str]) -> bool:
     return False
 
 
-def window_quirks(key: str, window: object) -> Iterator[Problem]:
-    """Yield the quirks of a `range` or a `skip_during_range` on which Salt does not fail."""
+def window_warnings(key: str, window: object) -> Iterator[Problem]:
+    """Yield how Salt differs on a `range` or a `skip_during_range` without failing."""
     if not isinstance(window, dict):
         return
     yield from false_text(key, window.get("invert"))
@@ -139,13 +134,13 @@ def window_quirks(key: str, window: object) -> Iterator[Problem]:
         yield differs("salt-window", key, message, "put the weekdays in a 'cron' expression")
 
 
-def _explicit(subject: Subject, key: str, times: list[datetime]) -> Iterator[Problem]:
+def _explicit(valid: ValidJob, key: str, times: list[datetime]) -> Iterator[Problem]:
     if times != sorted(times):
         message = f"Salt loses the entries of '{key}' that are out of order"
         yield differs("salt-explicit", key, message, "sort them, earliest first")
     if key == "skip_explicit":
         message = "Salt also drops every run before the last time in 'skip_explicit'"
         yield differs("salt-explicit", key, message, "use a dated 'skip_during_range'")
-    elif isinstance(subject.job.trigger, Once):
+    elif isinstance(valid.job.trigger, Once):
         message = "in Salt an earlier 'run_explicit' entry cancels the 'once' run"
         yield differs("salt-explicit", key, message, "list all the times under 'when'")

@@ -2,10 +2,13 @@
 
 import io
 import json
+import os
+from contextlib import nullcontext
 from typing import IO
 
 from minionkit.formats._errors import FormatError
 
+File = str | os.PathLike[str] | IO[bytes]
 MAX_BYTES = 64 * 2**20
 _HINT = "save the file as UTF-8"
 
@@ -16,12 +19,19 @@ def too_large(message: str, line: int | None = None) -> FormatError:
     return FormatError(message, hint, code="too-large", line=line)
 
 
-def read_bounded(stream: IO[bytes]) -> bytes:
-    """Read just enough to tell whether the limit is passed, so that an endless stream ends."""
+def read_bytes(path: File) -> bytes:
+    """Read a file, or raise FormatError. It stops past the limit, so an endless stream ends."""
     chunks, room = [], MAX_BYTES + 1
-    while room > 0 and (chunk := stream.read(min(room, 2**20))):
-        chunks.append(chunk)
-        room -= len(chunk)
+    try:
+        with open(path, "rb") if isinstance(path, str | os.PathLike) else nullcontext(path) as file:
+            while room > 0 and (chunk := file.read(min(room, 2**20))):
+                chunks.append(chunk)
+                room -= len(chunk)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        is_folder = isinstance(error, IsADirectoryError)
+        hint = "name the files in it" if is_folder else "check the path and its permissions"
+        raise FormatError(f"cannot read the file: {cause}", hint, code="unreadable") from error
     return b"".join(chunks)
 
 

@@ -174,18 +174,13 @@ def _join(builder: Builder) -> Any:
     if len(documents) == 1 or not all(isinstance(value, dict) for value, _ in documents):
         return _only_document(builder)
     joined: dict[str, Any] = {}
-    builder.start(joined, 1)
+    lines = builder.entry_lines[id(joined)] = {}
     for document, _ in documents:
         for key, value in document.items():
             line = builder.entry_lines[id(document)][key]
             if key in joined:
-                raise FormatError(
-                    f"several JSON objects have the key {quoted(key)}, so they are no schedule",
-                    "give one schedule, or one listing for each minion",
-                    code="no-schedule",
-                    line=line,
-                )
-            builder.scalar(key, 0, line)
-            builder.scalar(value, 0, line)
-    builder.end()
+                cause = f"several JSON objects have the key {quoted(key)}, so they are no schedule"
+                hint = "give one schedule, or one listing for each minion"
+                raise FormatError(cause, hint, code="no-schedule", line=line)
+            joined[key], lines[key] = value, line
     return joined

@@ -93,14 +93,14 @@ def _advice(key: str, spec: Mapping[Any, Any], trial: Trial) -> Iterator[_Advice
 
 
 def _unindented(key: str, spec: Mapping[Any, Any], trial: Trial) -> Iterator[_Advice]:
-    """Put a stray start, end or invert under the key that it should be indented under."""
+    """Put a misplaced start, end or invert under the key that it should be indented under."""
     owners = [each for each in ("range", "skip_during_range", "splay") if each in spec]
     owners = [each for each in owners if spec[each] is None] or owners or ["range"]
-    strays, fitting = {each: spec[each] for each in _WINDOW_PARTS if each in spec}, {}
+    misplaced, fitting = {each: spec[each] for each in _WINDOW_PARTS if each in spec}, {}
     for owner in owners:
         inside = as_mapping(spec.get(owner) or {})
-        if inside is not None and strays.keys().isdisjoint(inside):
-            patch = dict.fromkeys(strays) | {owner: {**inside, **strays}}
+        if inside is not None and misplaced.keys().isdisjoint(inside):
+            patch = dict.fromkeys(misplaced) | {owner: {**inside, **misplaced}}
             if not trial(patch):
                 fitting[f"`{owner}`"] = patch
     if fitting:

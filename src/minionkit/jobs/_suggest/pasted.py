@@ -7,7 +7,7 @@ from minionkit.jobs._suggest.command_line import QUOTES
 
 _WRAPPERS = QUOTES | {"`": "`", "\u00ab": "\u00bb", "<": ">", "[": "]", "(": ")", "{": "}"}
 _STRAY = "'\"`,;:.*!?\\()[]{}\u00b4\u00ab\u00bb\u2018\u2019\u201c\u201d\u201e\u2026 "
-# Cyrillic and Greek letters that pass for Latin ones, and marks that pass for a dot.
+# Cyrillic and Greek letters that look like Latin ones, and marks that look like a dot.
 _LOOK_ALIKES = str.maketrans(
     "\u0430\u0435\u043e\u0440\u0441\u0443\u0445\u0456\u0458\u0455\u0501\u04bb\u051b\u051d\u04cf"
     "\u03bf\u03bd\u03b1\u03b9\u03ba\u03c1\u03c5\u0131\u0261\u3002\u00b7\u2027",

@@ -15,6 +15,7 @@ from minionkit.jobs._times.zones import find_zone
 from minionkit.jobs._validate.values import as_mapping, flag, number
 
 MAX_TIMES = 10_000
+_SECONDS_HINT = "write a bare number of seconds, or leave the key out"
 
 
 def explicit_times(value: object) -> tuple[Moment, ...]:
@@ -143,16 +144,11 @@ def splay(value: object) -> Splay:
 
 
 def timeout(value: object) -> float:
-    """Read a number of seconds above 0."""
-    found = number(value)
-    if found is not None and found > 0:
+    """Read a number of seconds above 0. Text such as `10m` is refused, with a correction."""
+    if (found := number(value)) is not None and found > 0:
         return found
-    raise BadValue(
-        "bad-timeout",
-        f"{quoted(value)} is not a number of seconds above 0",
-        "write a bare number of seconds, or leave the key out",
-        fix=duration_seconds(value),
-    )
+    message = f"{quoted(value)} is not a number of seconds above 0"
+    raise BadValue("bad-timeout", message, _SECONDS_HINT, fix=duration_seconds(value))
 
 
 def duration(value: object) -> float:
@@ -162,8 +158,7 @@ def duration(value: object) -> float:
     if (spelt := duration_seconds(value)) and spelt > 0:
         message = f"this takes a bare number of seconds, and is read as {spelt}"
         raise BadValue("bad-duration", message, f"write {spelt}", fix=spelt, usable=spelt)
-    hint = "write a bare number of seconds, or leave the key out"
-    raise BadValue("bad-duration", "this must be a number of seconds above 0", hint)
+    raise BadValue("bad-duration", "this must be a number of seconds above 0", _SECONDS_HINT)
 
 
 def timezone(value: Any) -> str:

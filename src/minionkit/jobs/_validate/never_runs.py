@@ -16,7 +16,7 @@ _FILTER_KEYS = ("after", "until", "range", "skip_during_range", "skip_explicit")
 FILTERS = frozenset({*_FILTER_KEYS, "run_after_skip_range"})
 _LONG_AGO = 1e8  # 1973: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
-_MOST_TIMES = 50  # a longer `when` is not checked, which keeps every check quick
+_MAX_TIMES = 50  # a longer `when` is not checked, which keeps every check quick
 _ANY_ZONE = tuple(datetime.timezone(datetime.timedelta(hours=hours)) for hours in range(-12, 15))
 
 # A gate is a window, and whether a run must be inside it (or else outside).
@@ -43,7 +43,7 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
         return
     if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
         trigger = None  # its times depend on the agent, so any instant may be one
-    if len(_moments(trigger)) <= _MOST_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
+    if len(_moments(trigger)) <= _MAX_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
         message = f"no scheduled time gets past {' and '.join(keys)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
         yield problem("warning", "never-runs", message, hint, key=keys[-1])

@@ -21,7 +21,7 @@ from minionkit.jobs._validate.trigger import read_trigger
 from minionkit.jobs._validate.values import is_blank
 
 MAX_KEYS = 200
-_MOST_GUESSES = 10  # unknown keys that get advice, which costs a few more passes over the spec
+_MAX_GUESSES = 10  # unknown keys that get advice, which costs a few more passes over the spec
 # A blank filter may be a template's missing value, and removing it would allow more runs.
 _NEVER_DROPPED = ("enabled", "range", "after", "until")
 _TEST_HINT = "put it under kwargs to pass it to the function, or use `dry_run` to launch nothing"
@@ -125,7 +125,7 @@ class SpecReader:
                 self.problems.append(problem("warning", "unused-key", message, hint, key=key))
         elif not key.startswith("_"):
             self._keep_in_extra(str.__str__(key), value)
-            trial = self._trial if len(self.fields["extra"]) <= _MOST_GUESSES else None
+            trial = self._trial if len(self.fields["extra"]) <= _MAX_GUESSES else None
             self.problems.append(unknown_key(str.__str__(key), self.spec, trial))
 
     def _trial(self, patch: dict[str, Any]) -> Problem | None:

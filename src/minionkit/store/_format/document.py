@@ -87,11 +87,6 @@ class StoreDocument:
             )
         return data
 
-    def lines(self) -> Iterator[Line]:
-        """Every job and setting."""
-        for entries in (self.schedule, *self.sources.values()):
-            yield from entries.values()
-
 
 _VERSION_LINE = make_line(Bare("version"), VERSION)
 
@@ -129,7 +124,7 @@ class Parsed:
         return {path: number for number, path in enumerate(paths, start=2)}
 
 
-def home_of(name: object) -> str:
+def source_for(name: object) -> str:
     """The source that `name` belongs to when it stands under `schedule:`."""
     return INTERNAL if isinstance(name, str) and name.startswith(INTERNAL_PREFIX) else LOCAL
 
@@ -148,7 +143,8 @@ def split_stamp(data: bytes) -> tuple[bytes, list[bytes]]:
 
 def read(data: bytes, label: str, earlier: StoreDocument | None = None) -> Parsed:
     """Parse stored text, reusing the unchanged lines of `earlier`. Raises DamagedStore(reason)."""
-    known = {line.text: line for line in earlier.lines()} if earlier else {}
+    blocks = (earlier.schedule, *earlier.sources.values()) if earlier else ()
+    known = {line.text: line for entries in blocks for line in entries.values()}
     if data == OVERSIZED:
         raise DamagedStore(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     if data.startswith(b"SQLite format 3\0"):  # not damage, or the advice would be to move it away

@@ -8,6 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -95,8 +96,10 @@ def write_lines(block: Block) -> bytes:
 
 def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
     """The text of `block`, in pieces of one or more lines."""
-    if text := _all_at_once(block, indent):
-        yield text
+    with suppress(AttributeError):  # it has a nested block, which no big block does
+        if rows := [line.text for line in block.values()]:
+            # A long key takes two lines, so indent after joining.
+            yield indent + b"\n".join(rows).replace(b"\n", b"\n" + indent)
         return
     for key, node in block.items():
         if isinstance(node, Line):
@@ -105,16 +108,6 @@ def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
             heading = (key if key in _WORDS else _string(key)).encode()
             yield indent + heading + (b":" if node else b": {}")
             yield from _pieces(node, indent + b"  ")
-
-
-def _all_at_once(block: Mapping[Any, Any], indent: bytes) -> bytes | None:
-    """The text of a block with no nested blocks, or None. Every big block is of this kind."""
-    try:
-        rows = [line.text for line in block.values()]
-    except AttributeError:
-        return None
-    # A long key takes two lines, so indent after joining.
-    return indent + b"\n".join(rows).replace(b"\n", b"\n" + indent) if rows else None
 
 
 def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:

@@ -1,4 +1,4 @@
-"""Combines our own problems with Salt's failures and quirks, each with its severity in Salt.
+"""Combines our own problems with Salt's failures and differences, and sets each one's severity.
 
 An error means that Salt fails. So a job that only we refuse gets a warning, and a job on which
 only Salt fails gets an error.
@@ -10,18 +10,12 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._host import Host
-from minionkit.formats._salt_lint.failures import (
-    job_failures,
-    splay_failures,
-    state_failures,
-    window_failures,
-)
-from minionkit.formats._salt_lint.file import setting_quirks, unquoted_time
-from minionkit.formats._salt_lint.jobs import Subject, as_built, job_quirks, lost_keys
+from minionkit.formats._salt_lint.failures import job_failures, setting_failures, state_failures
+from minionkit.formats._salt_lint.file import setting_warnings, unquoted_time
+from minionkit.formats._salt_lint.jobs import ValidJob, as_built, job_warnings, lost_keys
 from minionkit.formats._salt_lint.states import compile_failures
-from minionkit.formats._salt_lint.times import time_quirks
-from minionkit.formats._section import Section, Shape, fails
+from minionkit.formats._salt_lint.times import time_warnings
+from minionkit.formats._section import Host, Section, Shape, fails
 from minionkit.formats._yaml.builder import Unquoted
 from minionkit.jobs import Problem, Schedule
 from minionkit.jobs._internal import SETTINGS, Severity, as_text
@@ -32,7 +26,7 @@ _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
 _ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
 
 
-def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
+def section_problems(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
     """Yield every problem of a section's entries. `schedule` is our own reading of it."""
     ours, causes = defaultdict(list), defaultdict(list)
     for found in schedule.problems:
@@ -50,29 +44,27 @@ def section_verdict(section: Section, schedule: Schedule, host: Host) -> Iterato
         if section.is_template and any(each.code == "unrendered-jinja" for each in own):
             yield from (each for each in own if each.code == "unrendered-jinja")
             continue  # Salt sees other values than these
+        failures, warnings = _failures(section, name, section.as_salt_reads(name), host), []
+        causes[name] += section.states[name].warnings if name in section.states else []
         if name in SETTINGS:
-            failures = list(_setting_failures(name, section.as_salt_reads(name)))
-            quirks = list(setting_quirks(name, section, schedule.settings))
-        else:
-            causes[name] += section.states[name].quirks if name in section.states else []
-            failures, quirks = _failures(section, name, host), []
-            if name in schedule.jobs:
-                written = section.specs[name]
-                spec = as_built(written) if section.shape is Shape.STATES else written
-                subject = Subject(spec, schedule.jobs[name], schedule.settings, host)
-                quirks = [*lost_keys(written, section), *job_quirks(subject), *time_quirks(subject)]
-                failures += [_as(each, "error") for each in own if _never_runs(each, subject)]
-                own = [each for each in own if not _never_runs(each, subject)]
-        own, added = _combine(own, failures, causes[name], quirks)
+            warnings = list(setting_warnings(name, section, schedule.settings))
+        elif name in schedule.jobs:
+            written = section.specs[name]
+            spec = as_built(written) if section.shape is Shape.STATES else written
+            valid = ValidJob(spec, schedule.jobs[name], schedule.settings, host)
+            warnings = [*lost_keys(written, section), *job_warnings(valid), *time_warnings(valid)]
+            failures += [_as(each, "error") for each in own if _never_runs(each, valid)]
+            own = [each for each in own if not _never_runs(each, valid)]
+        own, added = _combine(own, failures, causes[name], warnings)
         yield from own
         for found in dict.fromkeys(added):
             job = None if name in SETTINGS else as_text(name)
             yield attrs.evolve(found, job=job, line=section.line(name, found.key))
-    for rest in ours.values():  # jobs inside other jobs
-        yield from rest
+    for nested in ours.values():  # jobs inside other jobs
+        yield from nested
 
 
-def layout_verdict(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
+def layout_problems(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
     """Give Salt's severity to the problems of no one entry, and add compile errors of states."""
     uncompiled: dict[int | None, list[Problem]] = defaultdict(list)
     tolerated = set()  # the malformed states that Salt applies all the same
@@ -81,7 +73,7 @@ def layout_verdict(problems: list[Problem], sections: list[Section], host: Host)
             for found in compile_failures(section):
                 uncompiled[found.line].append(found)
         for name, spec in section.malformed.items():
-            if not [*state_failures(spec, host), *job_failures("", as_built(spec), host)]:
+            if not _failures(section, name, spec, host):
                 tolerated.add(as_text(name))
     result = []
     for found in problems:
@@ -96,7 +88,7 @@ def layout_verdict(problems: list[Problem], sections: list[Section], host: Host)
 
 
 def _combine(
-    own: list[Problem], failures: list[Problem], causes: list[Problem], quirks: list[Problem]
+    own: list[Problem], failures: list[Problem], causes: list[Problem], warnings: list[Problem]
 ) -> tuple[list[Problem], list[Problem]]:
     """Return our own problems of one entry with their severity in Salt, and the ones to add.
 
@@ -112,7 +104,7 @@ def _combine(
     if None not in refused:
         codes = {each.code for each in own if each.severity == "error"}
         added += [each for each in failures if each.key not in explained and each.code not in codes]
-    added += [each for each in quirks if each.key not in failing]
+    added += [each for each in warnings if each.key not in failing]
     own = [each for each in own if each.severity == "error" or each.key not in failing - {None}]
     return own, [each for each in added if each.key not in refused]
 
@@ -127,29 +119,19 @@ def _accepted_by_salt(found: Problem) -> Problem:
     return attrs.evolve(found, severity="warning", message=message)
 
 
-def _failures(section: Section, name: Any, host: Host) -> list[Problem]:
-    spec = section.as_salt_reads(name)
-    if section.shape is not Shape.STATES:
-        return list(job_failures(name, spec, host))
-    refusals = list(state_failures(spec, host))
-    return refusals or list(job_failures(str(name), as_built(spec), host))
+def _failures(section: Section, name: Any, spec: Any, host: Host) -> list[Problem]:
+    if name in SETTINGS:
+        return list(setting_failures(name, spec))
+    if section.shape is Shape.STATES:
+        return list(state_failures(spec, host)) or list(job_failures("", as_built(spec), host))
+    return list(job_failures(name, spec, host))
 
 
-def _setting_failures(name: str, value: Any) -> Iterator[Problem]:
-    if name == "splay":
-        yield from splay_failures(value)
-    elif name == "skip_during_range" and value:
-        yield from window_failures(name, value)
-    elif name == "enabled" and value in (None, "", [], {}):
-        message = "Salt takes an empty 'enabled' as false, and runs no job"
-        yield fails("salt-setting", name, message, "remove the key")
-
-
-def _never_runs(found: Problem, subject: Subject) -> bool:
+def _never_runs(found: Problem, valid: ValidJob) -> bool:
     """Tell whether this is our warning that a filter blocks every run, and it holds in Salt too."""
     escapes = ("splay", "run_explicit", "run_after_skip_range", "run_on_start")
     return (
         found.code == "never-runs"
-        and len(subject.filters) == 1
-        and not (subject.settings.splay or any(subject.spec.get(key) for key in escapes))
+        and len(valid.filters) == 1
+        and not (valid.settings.splay or any(valid.spec.get(key) for key in escapes))
     )
