@@ -67,6 +67,14 @@ def stubborn(port, then):
             sum(range(10**11))
 
 
+def lose_supervisor(port):
+    """Fork a child that holds the pipe to the agent, and then kill the supervisor."""
+    with hold(port):
+        if os.fork():
+            os.kill(os.getppid(), 9)
+        time.sleep(60)
+
+
 def tidy(port):
     import socket
 

@@ -197,6 +197,14 @@ def test_the_tree_does_not_outlive_a_killed_agent(watcher):
     assert [last_words(each) for each in tree] == [b"", b""]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs F_SETSIG")
+@pytest.mark.timeout(30)
+def test_the_tree_does_not_outlive_a_killed_supervisor(watcher):
+    with pytest.raises(IsolatedError, match="killed by SIGKILL"):
+        isolated(jobs.lose_supervisor)(watcher.port)
+    assert last_words(watcher.accept()) == b""
+
+
 def run_script(folder, body):
     (folder / "agent.py").write_text(
         "from minionkit.scheduler import *\n"

@@ -34,7 +34,7 @@ EXIT_CODE_BYTES = 4
 MARSHALLED = b"m"  # begins a reply that is a marshalled result; any other is a pickle
 
 _TICK = 0.1  # how often the supervisor looks for the agent, and for new processes to end
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_CHILD_SUBREAPER = 36
 
 # minionkit reads these, if the job imports it.
 request: "dict[str, Any]" = {}
@@ -205,8 +205,8 @@ else:
             _read_stop_reason(control)
             _unwind(number, frame)
 
-        prctl = _load_prctl()
-        prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans become our children, so none can escape
+        _adopt_orphans()
+        lifeline, supervisors_end = os.pipe()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an agent that ignores it passes that on
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])  # until there are handlers
         if worker := os.fork():
@@ -216,19 +216,28 @@ else:
             finally:  # the agent may be dead
                 os._exit(0)
         os.setpgid(0, 0)
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _kill_group_on_close(lifeline)
+        os.close(supervisors_end)
         if request["low_priority"]:
             os.nice(10)
         signal.signal(signal.SIGTERM, on_sigterm)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
-    def _load_prctl() -> "Callable[[int, int], object]":
-        if sys.platform != "linux":
-            return lambda option, value: None
-        import ctypes
+    def _adopt_orphans() -> None:
+        """Orphans become our children, so that none can escape."""
+        if sys.platform == "linux":
+            import ctypes
 
-        prctl = ctypes.CDLL(None).prctl
-        return lambda option, value: prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+    def _kill_group_on_close(pipe: int) -> None:
+        """Have the kernel kill our process group if the supervisor, the pipe's writer, dies."""
+        if sys.platform == "linux":
+            import fcntl
+
+            fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
     class _Supervisor:
         """Ends the tree when the worker has exited, the agent asks, or the agent has died."""
