@@ -34,7 +34,9 @@ class UnprintableError(Exception):
 
 
 @pytest.mark.parametrize("call", ["dial", "ping", "watch"])
-@pytest.mark.parametrize("kind", [SystemExit, GeneratorExit, BaseException, UnprintableError])
+@pytest.mark.parametrize(
+    "kind", [SystemExit, KeyboardInterrupt, GeneratorExit, BaseException, UnprintableError]
+)
 def test_a_call_may_raise_anything(app, play, call, kind):
     def story():
         yield 0.2
@@ -106,14 +108,42 @@ def test_stop_does_not_wait_for_the_call_that_it_interrupted(app, monkeypatch):
     app.with_threads(story())
 
 
-def test_ctrl_c_in_an_async_call_is_not_swallowed(app):
-    app.outcomes["dial", A] = KeyboardInterrupt()
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+@pytest.mark.parametrize("hook", ["ping", "on_event"])
+@pytest.mark.parametrize(
+    ("handler", "kind"),
+    [(signal.default_int_handler, KeyboardInterrupt), (lambda *_: sys.exit(), SystemExit)],
+    ids=["ctrl-c", "exit"],
+)
+def test_a_signal_that_lands_in_a_hook_on_the_loop_reaches_the_application(hook, handler, kind):
+    def land(name):
+        if name == hook and armed:
+            signal.raise_signal(armed.pop())
+
+    async def ping(link, timeout):
+        land("ping")
+
+    async def main():
+        hooks = {"ping": ping, "close": masters.close, "on_event": lambda _: land("on_event")}
+        selector = MasterSelector([A, B])
+        connector = AsyncConnector(selector, dial=masters.dial_async, **hooks)
+        await connector.start()
+        return connector
+
+    armed, masters, loop = [], ScriptedMasters(A, B, clock=time), asyncio.new_event_loop()
+    before = signal.signal(signal.SIGINT, handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            app.with_asyncio([1], [A])
+        connector = loop.run_until_complete(main())
+        connector.report_broken(loop.run_until_complete(connector.wait(20)))
+        armed.append(signal.SIGINT)
+        loop.call_later(20, loop.stop)
+        with pytest.raises(kind):
+            loop.run_forever()
+        loop.run_until_complete(connector.wait(20))  # the application may choose to go on
+        loop.run_until_complete(connector.stop())
     finally:
         signal.signal(signal.SIGINT, before)
+        loop.close()
+    assert masters.links == []
 
 
 def test_dials_that_never_return_are_bounded_for_a_name_with_endless_addresses():
@@ -128,10 +158,14 @@ def test_dials_that_never_return_are_bounded_for_a_name_with_endless_addresses()
     assert dials == 128
 
 
-def test_on_event_may_exit(app, play, caplog):
-    app.on_event = lambda event: sys.exit()
+@pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt])
+def test_on_event_may_exit(app, play, caplog, kind):
+    def on_event(event):
+        raise kind
+
+    app.on_event = on_event
     play([1])
-    assert [record.exc_info[0] for record in errors(caplog)] == [SystemExit] * 2
+    assert [record.exc_info[0] for record in errors(caplog)] == [kind] * 2
 
 
 def test_a_blocked_on_event_stops_neither_reconnecting_nor_closing(app, caplog):
@@ -296,7 +330,7 @@ def test_the_asyncio_connector_can_be_stopped_from_another_thread():
 
 
 PRELUDE = """
-import asyncio, itertools, os, signal, sys
+import asyncio, itertools, os, signal, sys, time
 from minionkit import UsageError
 from minionkit.masters import AsyncConnector, Connector, MasterSelector
 
@@ -325,6 +359,17 @@ with Connector(MasterSelector("192.0.2.1"), **calls) as connector:
         connector.status()
         connector.report_broken(None)
 """
+SIGNAL_TO_A_THREAD = """
+def dial(endpoint, timeout):
+    time.sleep(0.1)  # for wait() to block, which a signal to this thread does not interrupt
+    signal.raise_signal(signal.SIGALRM)
+    return "link"
+
+signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+calls |= {"dial": dial, "ping": lambda link, timeout: False}
+with Connector(MasterSelector("192.0.2.1", heartbeat=100), **calls) as connector:
+    connector.wait()
+"""
 FORK = """
 with Connector(MasterSelector("192.0.2.1"), **calls) as connector:
     connector.wait(20)
@@ -351,11 +396,30 @@ if not (child := os.fork()):
 assert os.waitpid(child, 0)[1] == 0
 loop.run_until_complete(connector.stop())
 """
+EXIT_IN_CHILD = """
+codes = []
+
+def fork(*args):
+    codes.append(os.waitpid(os.fork() or sys.exit(7), 0)[1] >> 8)
+
+async def call(*args):
+    fork()
+
+async def main():
+    selector = MasterSelector("192.0.2.1")
+    async with AsyncConnector(selector, dial=call, ping=call, close=close, on_event=fork) as each:
+        await each.wait(20)
+
+asyncio.run(main())
+assert codes == [7] * 4, codes
+"""
 
 
 @pytest.mark.skipif(not hasattr(os, "fork") or not hasattr(signal, "SIGALRM"), reason="POSIX only")
 @pytest.mark.parametrize(
-    "script", [SIGNALS, FORK, ASYNC_FORK], ids=["signals", "fork", "async fork"]
+    "script",
+    [SIGNALS, SIGNAL_TO_A_THREAD, FORK, ASYNC_FORK, EXIT_IN_CHILD],
+    ids=["signals", "signal to a thread", "fork", "async fork", "exit in child"],
 )
 def test_signals_and_forks_leave_one_link_that_is_closed_once(script):
     command = [sys.executable, "-c", PRELUDE + script]

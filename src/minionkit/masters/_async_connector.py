@@ -157,13 +157,17 @@ class AsyncConnector(Generic[L]):
         self._step(loop)
 
     def _step(self, loop: asyncio.AbstractEventLoop) -> None:
+        interrupt = None
         for step in self._selector.due():
             if is_forked(self._pid):  # checked each time, since on_event may fork
                 return
             if isinstance(step, Call):
                 self._begin(loop, step)
             elif not isinstance(step, Cancel):
-                self._call_plain("on_event", self._announce, step)
+                try:
+                    self._call_plain("on_event", self._announce, step)
+                except (KeyboardInterrupt, SystemExit) as error:
+                    interrupt = error  # from a signal: the other steps must not be lost
             elif task := self._tasks.get(step.action):
                 task.cancel()
         self._set_timer(loop)
@@ -171,6 +175,8 @@ class AsyncConnector(Generic[L]):
             for waiter in self._waiters:
                 if not waiter.done():
                     waiter.set_result(None)
+        if interrupt:
+            raise interrupt
 
     def _set_timer(self, loop: asyncio.AbstractEventLoop) -> None:
         delay = self._selector.next_wakeup()
@@ -218,8 +224,9 @@ class AsyncConnector(Generic[L]):
                     _connector_core.expire_if_early(resolver, call)
                     return await resolve(call.name), None
         except BaseException as error:
-            if _was_cancelled(error) or _connector_core.may_be_ctrl_c(error):
+            if _was_cancelled(error) or _connector_core.is_from_signal(error):
                 raise
+            _connector_core.exit_if_forked(self._pid, error)
             return None, _connector_core.as_failure(call, error)
 
     def _call_plain(self, name: str, function: Callable[[Any], object], argument: object) -> object:

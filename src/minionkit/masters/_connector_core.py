@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import opcode
 import os
 import signal
 import threading
@@ -94,6 +95,12 @@ def is_forked(started_in: int | None) -> bool:
     return started_in is not None and started_in != os.getpid()
 
 
+def exit_if_forked(started_in: int | None, error: BaseException) -> None:
+    """End a child that calls `sys.exit()` in a hook. Unwinding would disturb its parent's loop."""
+    if isinstance(error, SystemExit) and is_forked(started_in):
+        os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+
+
 def expire_if_early(resolver: Resolver, lookup: Lookup) -> None:
     """Get an early lookup past the cache. The lookup goes ahead even if that cannot be done."""
     if lookup.early and (expire := getattr(resolver, "expire", None)):
@@ -103,13 +110,21 @@ def expire_if_early(resolver: Resolver, lookup: Lookup) -> None:
             log.debug("the resolver could not expire %s", lookup.name, exc_info=True)
 
 
-def may_be_ctrl_c(error: BaseException) -> bool:
-    """Whether the user may have caused this error at the keyboard: then it must not be caught."""
-    return (
-        isinstance(error, KeyboardInterrupt)
-        and threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    )
+def is_from_signal(error: BaseException) -> bool:
+    """Whether Ctrl-C or a signal handler raised `error`: then it is meant for the application."""
+    is_exit = isinstance(error, KeyboardInterrupt | SystemExit)
+    if not is_exit or threading.current_thread() is not threading.main_thread():
+        return False
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    entry, is_raise = error.__traceback__, False
+    while entry:
+        if (code := entry.tb_frame.f_code) in codes:
+            return True
+        is_raise = code.co_code[entry.tb_lasti] == opcode.opmap["RAISE_VARARGS"]
+        entry = entry.tb_next
+    # Python's own handler of Ctrl-C has no frame, so its error comes from no `raise` statement.
+    return isinstance(error, KeyboardInterrupt) and not is_raise
 
 
 def as_failure(call: Call | Watch, error: BaseException) -> BaseException:
@@ -138,13 +153,14 @@ class Announcer:
     def __call__(self, event: Event) -> None:
         label = label_of(self.selector)
         log.log(_level(event, is_first=self.is_first), "%s%s", label, event)
-        self.is_first = False
+        self.is_first, pid = False, os.getpid()
         try:
             if self.on_event:
                 self.on_event(event)
         except BaseException as error:
-            if may_be_ctrl_c(error):
+            if is_from_signal(error):
                 raise
+            exit_if_forked(pid, error)
             log.exception("%son_event failed on: %s", label, event)
 
 
