@@ -229,3 +229,15 @@ def test_a_cancelled_stop_gives_up_the_grace_and_still_saves(tmp_path):
     bench.clock.run(main())
     assert bench.clock.monotonic() == pytest.approx(2, abs=0.01)
     assert SavedState(tmp_path / "state").history()[0].outcome == "interrupted"
+
+
+@pytest.mark.parametrize("flavour", ["threads", "threads-on-asyncio"])
+@pytest.mark.parametrize(
+    ("interval", "starts", "skips"), [(60, [0, 5], []), (4, [0], ["superseded", "maxrunning"])]
+)
+def test_a_retry_waits_for_the_attempt_that_timed_out(bench, interval, starts, skips):
+    job = sleeper(5, hours=0, seconds=interval, timeout=1, retries=1, retry_delay=1)
+    seen = []
+    bench.play(schedule(job=job), [7], on_start=lambda run: seen.append(bench.clock.time()))
+    assert [round(each - seen[0]) for each in seen] == starts
+    assert [skip.reason for skip in bench.skips] == skips

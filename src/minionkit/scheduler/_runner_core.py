@@ -255,7 +255,7 @@ class Dispatcher:
     def end(self, run: Run, result: object, error: BaseException | None) -> Outcome | None:
         """Free the run's place. Returns the outcome, if `on_outcome` has yet to hear of it."""
         started = self.engine.transact(self._end, run, error)
-        if error is not None or self.is_stopping:
+        if error is not None or started is None or self.is_stopping:
             self._wake()  # there may be a retry to wait for
         # After a run was given up on, its cancellation or its process's death is no news.
         if error is not None and (started is not None or _is_news(error)):
