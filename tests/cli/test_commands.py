@@ -182,7 +182,7 @@ def test_next_shows_runs_skips_and_pile_ups(run):
         "Tue 2027-06-08 11:00:00  b    runs a.b",
         "... and more, which --count shows",
         "",
-        "off will not run: the job or the whole schedule is disabled or paused",
+        "off will not run: the job or the whole schedule is disabled",
         "",
         "Timeline: runs per 5 minutes (+ is 10 or more, x a skip)",
         "            |09:00      |10:00      |11:00      |12:00        runs",

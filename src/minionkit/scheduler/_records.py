@@ -64,7 +64,7 @@ class SkipReason(str, enum.Enum):
 
 
 _IN_WORDS = {
-    SkipReason.DISABLED: "the job or the whole schedule is disabled or paused",
+    SkipReason.DISABLED: "the job or the whole schedule is disabled",
     SkipReason.DRY_RUN: "the job has dry_run set",
     SkipReason.BEFORE_AFTER: "its 'after' time has not come",
     SkipReason.PAST_UNTIL: "its 'until' time has passed",
