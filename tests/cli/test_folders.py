@@ -248,3 +248,48 @@ def test_only_salts_templates_are_listed(check):
         "salt/ps.sls": TEMPLATE.replace("{{ n }}", "1\n    - job_args: ['{{.ID}}']"),
     }
     assert check(files, "--salt") == (1, [("salt/ps.sls", "error", "salt-file")])
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def codes(result):
+    return [(Path(f["file"]).name, p["code"]) for f in result.json["files"] for p in f["problems"]]
+
+
+@pytest.mark.parametrize("paths", [("salt", "pillar"), ("salt/jobs.sls", "pillar/times.sls")])
+def test_paths_given_together_share_their_aliases(run, paths):
+    write({"salt/jobs.sls": TEA, "pillar/times.sls": f"whens: {{tea: '16:00'}}\n{GOOD}"})
+    assert run("check", paths[0]).code == 1
+    assert run("check", "--strict", *paths).code == 0
+
+
+def test_a_grains_file_gives_aliases_to_pillar(check):
+    assert check({"jobs.sls": TEA, "grains": "whens: {tea: '16:00'}\n"}) == (0, [])
+
+
+def test_one_folder_with_schedules_is_enough(run):
+    write({"salt/web.sls": "web: pkg.installed\n", "pillar/jobs.sls": GOOD})
+    assert codes(run("check", "--json", "salt")) == [("salt", "no-schedule")]
+    assert codes(run("check", "--json", "salt", "pillar")) == []
+
+
+def test_a_file_that_two_paths_hold_is_reported_once(run):
+    write({"top/jobs.sls": BAD})
+    result = run("check", "--json", "top", "top/jobs.sls", "./top")
+    assert codes(result) == [("jobs.sls", "bad-interval")]
+
+
+def test_one_config_file_is_merged_with_its_neighbours_for_salt(run):
+    other = GOOD.replace("hours: 1", "hours: 2")
+    write({"etc/minion": "", "etc/minion.d/a.conf": GOOD, "etc/minion.d/b.conf": other})
+    command = ("check", "--json", "etc/minion.d/a.conf")
+    assert codes(run(*command)) == []
+    assert codes(run(*command, "--salt")) == [("a.conf", "shadowed")]
+
+
+def test_a_package_called_schedule_is_no_schedule(check):
+    assert check({"python.sls": "schedule: pip.installed\n", "jobs.sls": GOOD}, "--salt") == (0, [])

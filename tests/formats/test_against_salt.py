@@ -9,7 +9,7 @@ from datetime import timezone
 
 import pytest
 
-from minionkit.formats import FormatError, ScheduleFile, check_folder
+from minionkit.formats import FormatError, ScheduleFile, check_paths
 from minionkit.scheduler import Scheduler
 from minionkit.testing import FakeClock
 from tests.formats.generated import generate
@@ -117,7 +117,7 @@ def test_a_config_folder_keeps_the_jobs_that_salt_keeps(tmp_path, seed):
     kept = salt.config.minion_config(str(tmp_path / "minion"))["schedule"]
     hidden = {
         (os.path.relpath(each.path, tmp_path), problem.job)
-        for each in check_folder(tmp_path, salt=True)
+        for each in check_paths(tmp_path, salt=True)
         for problem in each.problems
         if problem.code == "shadowed"
     }

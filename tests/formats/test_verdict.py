@@ -103,6 +103,7 @@ def test_a_malformed_state_is_an_error_only_if_salt_fails_on_it():
         (STATE + "# {# {% if x %} #}{{ not a }}{{ a ~ 'b' }}\n", [("note", "unrendered-jinja")]),
         ("#!yaml\n" + STATE + "    - job_args: ['{{.ID}}']\n", []),
         (STATE + "# {% raw %}{{.ID}}{% endraw %}\n", [("note", "unrendered-jinja")]),
+        (STATE + "# {{ '{{.ID}} {{.Names}}' }}\n", [("note", "unrendered-jinja")]),
         (STATE + "    - splay: '{{ n }}'\n", [("warning", "unrendered-jinja")]),
         (STATE + "    - job_args: ['{{ a['b'] }}']\n", [("warning", "unrendered-jinja")]),
         ("{{ jobs() }}\n  x: 1\n y: 2\n", [("warning", "unrendered-jinja")]),

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -14,7 +15,7 @@ from minionkit.cli._console import Console, counted
 from minionkit.cli._inputs import STDIN, Names, label_of, open_input, read_input, source_of
 from minionkit.cli._problems import show
 from minionkit.errors import UsageError
-from minionkit.formats import CheckedFile, FormatError, ScheduleFile, check_folder, load_functions
+from minionkit.formats import CheckedFile, FormatError, ScheduleFile, check_paths, load_functions
 from minionkit.jobs import PROBLEM_CODES, Problem
 
 _Result = tuple[CheckedFile, int]  # a file or a folder with no schedule, and its valid jobs
@@ -54,11 +55,30 @@ def _results(options: Namespace) -> Iterator[_Result]:
     if [*options.files, options.functions].count(STDIN) > 1:
         raise UsageError("standard input can be read only once, so give '-' only once")
     functions = None if options.functions is None else _read_functions(options.functions)
+    folders = [path for path in options.files if path != STDIN and os.path.isdir(path)]
+    files = [path for path in options.files if path != STDIN and os.path.isfile(path)]
+    # One file is read alone, as `load_schedule` and a store read it. Salt reads its neighbours too.
+    paths = folders + files if options.salt or len(options.files) > 1 else folders
+    results = check_paths(*paths, salt=options.salt, functions=functions, whens=dict(options.whens))
+    tree = {Path(each.path): each for each in results}
+    named = {path: tree.pop(Path(path), None) for path in dict.fromkeys(files)}
+    # Of `salt` and `pillar`, often only one has schedules. If no folder has, a path may be wrong.
+    has_schedules = any(Path(each.path).is_relative_to(top) for each in results for top in folders)
     for path in options.files:
-        if path != STDIN and os.path.isdir(path):
-            yield from _check_folder(path, options, functions)
+        if path not in folders:
+            found = named.get(path)
+            if found and found.file and not found.is_template:
+                yield _with_jobs(attrs.evolve(found, path=path), functions)
+            else:  # a search would pass over it, but it was asked for by name
+                yield _check_file(path, options, functions)
+        elif has_schedules:
+            inside = [each for each in tree if each.is_relative_to(path)]
+            yield from (_with_jobs(tree.pop(each), functions) for each in inside)
         else:
-            yield _check_file(path, options, functions)
+            message = "no file in this folder holds a schedule"
+            hint = "check the path, or name the file if it is hidden or has an unusual ending"
+            refusal = FormatError(message, hint, code="no-schedule").as_problem()
+            yield CheckedFile(path, (attrs.evolve(refusal, severity="warning"),)), 0
 
 
 def _read_functions(path: str) -> frozenset[str]:
@@ -85,24 +105,15 @@ def _check_file(path: str, options: Namespace, functions: Names) -> _Result:
     return CheckedFile(label, problems, file, bool(of_template)), len(schedule.jobs)
 
 
-def _check_folder(path: str, options: Namespace, functions: Names) -> Iterator[_Result]:
-    found = check_folder(path, salt=options.salt, functions=functions, whens=dict(options.whens))
-    for each in found:
-        problems, jobs = each.problems, 0
-        if each.file:
-            try:
-                schedule, _ = read_input(each.path, each.file, each.file.whens, functions)
-            except FormatError as error:  # a damaged store
-                problems = (error.as_problem(),)
-            else:
-                problems = _with_store_problems(problems, each.file, schedule.problems)
-                jobs = len(schedule.jobs)
-        yield attrs.evolve(each, problems=problems), jobs
-    if not found:
-        message = "no file in this folder holds a schedule"
-        hint = "check the path, or name the file if it is hidden or has an unusual ending"
-        refusal = FormatError(message, hint, code="no-schedule").as_problem()
-        yield CheckedFile(path, (attrs.evolve(refusal, severity="warning"),)), 0
+def _with_jobs(found: CheckedFile, functions: Names) -> _Result:
+    if not found.file:
+        return found, 0
+    try:
+        schedule, _ = read_input(found.path, found.file, found.file.whens, functions)
+    except FormatError as error:  # a damaged store
+        return attrs.evolve(found, problems=(error.as_problem(),)), 0
+    problems = _with_store_problems(found.problems, found.file, schedule.problems)
+    return attrs.evolve(found, problems=problems), len(schedule.jobs)
 
 
 def _with_store_problems(

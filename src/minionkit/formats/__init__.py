@@ -1,7 +1,7 @@
 """Reads schedules from the files that Salt and its users write."""
 
 from minionkit.formats._errors import FormatError
-from minionkit.formats._folder import CheckedFile, check_folder
+from minionkit.formats._folder import CheckedFile, check_paths
 from minionkit.formats._load import ScheduleFile, load_functions, load_schedule
 from minionkit.formats._salt_data import salt_problems, sls_problems
 
@@ -9,7 +9,7 @@ __all__ = [
     "CheckedFile",
     "FormatError",
     "ScheduleFile",
-    "check_folder",
+    "check_paths",
     "load_functions",
     "load_schedule",
     "salt_problems",

@@ -31,10 +31,10 @@ _INCOMPLETE = ("no-function", "no-trigger")
 
 @attrs.frozen
 class CheckedFile:
-    """One result of `check_folder`.
+    """One result of `check_paths`.
 
     Attributes:
-        path: The file, starting with the folder as it was given.
+        path: The file, starting with the path that was given.
         problems: All of its problems, in the order of their lines.
         file: The file, for its jobs and corrections. None if it cannot be read as a schedule.
         is_template: Whether Salt must render it, so that it was not checked in full.
@@ -46,28 +46,31 @@ class CheckedFile:
     is_template: bool = False
 
 
-def check_folder(
-    folder: str | os.PathLike[str],
-    *,
+def check_paths(
+    *paths: str | os.PathLike[str],
     salt: bool = False,
     functions: Functions | None = None,
     whens: Mapping[str, Any] | None = None,
 ) -> list[CheckedFile]:
-    """Check the files under a folder that hold schedules, and leave out the rest.
+    """Check the files that hold schedules, as one tree, and leave out the rest.
 
-    A daemon's config files are merged as Salt merges them. A template gets a note.
+    A daemon's config is merged as Salt merges it, even if only one of its files is given. A
+    template gets a note.
 
     Args:
-        folder: Its subfolders are searched too, unless they are hidden.
+        paths: Files and folders. Subfolders are searched too, unless they are hidden.
         salt: Give the problems of `ScheduleFile.salt_problems`, not those of `load_schedule`.
         functions: As for `parse_job`. A master's jobs call runners, and are not checked by it.
-        whens: As for `parse_job`. These aliases win over those in the folder's config and pillar.
+        whens: As for `parse_job`. These aliases win over those in the tree's config and pillar.
 
     Returns:
         A result for each such file, and for each file or folder that could not be read.
     """
     check_options(functions, whens)
-    return _Folder(Path(folder), salt, functions, whens).check()
+    folders = [_Folder(Path(path), salt, functions) for path in paths]
+    pillar = {name: time for each in folders for name, time in each.pillar_whens.items()}
+    grains = {name: time for each in folders for name, time in each.grain_whens.items()}
+    return [found for each in folders for found in each.check({**pillar, **(whens or {})}, grains)]
 
 
 class _MergedFile(ScheduleFile):
@@ -82,51 +85,56 @@ class _MergedFile(ScheduleFile):
 
 
 class _Folder:
-    """One check of a folder. Its paths are absolute, and are made relative only in results."""
+    """A folder, or one file of it. Paths are absolute, and are made relative only in results."""
 
-    def __init__(
-        self, given: Path, salt: bool, functions: Functions | None, whens: Mapping[str, Any] | None
-    ) -> None:
-        self._given, self._root = given, Path(os.path.abspath(given))
+    def __init__(self, given: Path, salt: bool, functions: Functions | None) -> None:
+        self._given = given.parent if (is_file := os.path.isfile(given)) else given
+        self._root = Path(os.path.abspath(self._given))
         self._salt, self._functions = salt, functions
         self._unreadable: list[CheckedFile] = []
-        self._paths = list(walk(self._root, self._cannot_list))
+        self._paths = {self._root / given.name} if is_file else {*walk(self._root, self._unlisted)}
         self._sls_folders = {path.parent for path in self._paths if path.suffix == ".sls"}
         self._configs: dict[Path, ConfigFolder] = {}
         for main in sorted({main for main in map(main_file_of, self._paths) if main}):
             config = ConfigFolder(main, min(self._root, main.parent))
             self._configs |= dict.fromkeys(config.documents, config)
-        self._whens = dict(whens or {})
+        self._wanted: dict[Path, Outline] = {}
+        self.pillar_whens: dict[str, Any] = {}
+        self.grain_whens: dict[str, Any] = {}
+        for path in sorted(self._paths):
+            if outline := self._outline(path):
+                self._take_in(path, outline)
 
-    def check(self) -> list[CheckedFile]:
-        wanted = {}
-        for path in self._paths:
-            if not (outline := self._outline(path)):
-                continue
-            is_sls = path.suffix == ".sls"
-            if is_sls and "whens" in outline.top_keys:  # pillar, for jobs in any other file
-                self._whens = aliases_in(read_mapping(path).value, self._whens)
-            is_saved = path.name == _SAVED  # a schedule even if it is cut short or full of zeros
-            # A minion does not start if it cannot read one of these, whatever the file is for.
-            must_load = (
-                self._salt and path.parent.name == "minion.d" and not self._may_be_rendered(path)
-            )
-            if (
-                is_saved
-                or must_load
-                or outline.may_hold_jobs(is_sls=is_sls, is_config=path in self._configs)
-            ):
-                wanted[path] = outline
+    def _take_in(self, path: Path, outline: Outline) -> None:
+        """Keep a file's aliases, and its outline if it is to be checked."""
+        keys = outline.top_keys
+        if config := self._configs.get(path):
+            self.grain_whens |= aliases_in({"grains": config.options["grains"]}, None)
+        elif path.suffix == ".sls" and "whens" in keys:
+            self.pillar_whens |= aliases_in(read_mapping(path).value, None)
+        elif keys & {"whens", "grains"} and "schedule" not in keys:  # they are for other files
+            self.grain_whens |= aliases_in(read_mapping(path).value, None)
+        is_saved = path.name == _SAVED  # a schedule even if it is cut short or full of zeros
+        # A minion does not start if it cannot read one of these, whatever the file is for.
+        must_load = (
+            self._salt and path.parent.name == "minion.d" and not self._may_be_rendered(path)
+        )
+        if is_saved or must_load or outline.may_hold_jobs(path.suffix, is_config=bool(config)):
+            self._wanted[path] = outline
+
+    def check(self, whens: dict[str, Any], grain_whens: dict[str, Any]) -> list[CheckedFile]:
+        """Check each file. A daemon has its own grains, but other files may go to any minion."""
+        self._whens, self._all_whens, wanted = whens, grain_whens | whens, self._wanted
         results = {p: result for p in wanted if (result := self._check_file(p, wanted[p]))}
         pillar = [p for p in results if p.suffix == ".sls" and "schedule" in wanted[p].top_keys]
         if self._salt:
             results |= _accept_partial_jobs({path: results[path] for path in pillar})
         for path, config in self._configs.items():
-            if path in config.notes and path not in results and path.is_relative_to(self._root):
+            if path in config.notes and path not in results and path in self._paths:
                 results[path] = CheckedFile(self._label(path), tuple(config.notes[path]))
         return sorted([*results.values(), *self._unreadable], key=lambda each: Path(each.path))
 
-    def _cannot_list(self, error: OSError) -> None:
+    def _unlisted(self, error: OSError) -> None:
         message = f"cannot search the folder: {error.strerror}"
         found = problem("warning", "unreadable", message, "check its permissions")
         self._unreadable.append(CheckedFile(self._label(Path(error.filename)), (found,)))
@@ -138,7 +146,8 @@ class _Folder:
         return path.suffix == ".sls" or path in self._configs or path.name == _SAVED
 
     def _outline(self, path: Path) -> Outline | None:
-        if not (path.suffix in SUFFIXES or path in self._configs or self._has_wrong_suffix(path)):
+        is_named = path.suffix in SUFFIXES or path.name == "grains"
+        if not (is_named or path in self._configs or self._has_wrong_suffix(path)):
             return None
         try:
             return Outline(decode(read_bytes(path), "ignore")[0])
@@ -151,13 +160,18 @@ class _Folder:
             return None
 
     def _may_be_rendered(self, path: Path) -> bool:
-        """Tell whether a file stands among states, which may render it before a daemon reads it."""
-        return not self._sls_folders.isdisjoint(path.parents) or path not in self._configs
+        """Tell whether states, or another tool, may render a file before a daemon reads it."""
+        return (
+            path not in self._configs
+            or not self._sls_folders.isdisjoint(path.parents)
+            or not {"files", "templates"}.isdisjoint(Path(self._label(path)).parts)
+        )
 
     def _check_file(self, path: Path, outline: Outline) -> CheckedFile | None:
         label, config, main = self._label(path), self._configs.get(path), main_file_of(path)
         functions = None if main and main.name == "master" else self._functions
-        options: dict[str, Any] = {"functions": functions, "whens": self._whens}
+        whens = self._whens if config else self._all_whens
+        options: dict[str, Any] = {"functions": functions, "whens": whens}
         try:
             file = _MergedFile(path, config, **options) if config else ScheduleFile(path, **options)
             ours = file.load().problems

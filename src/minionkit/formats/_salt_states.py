@@ -167,7 +167,7 @@ def _apply(section: Section, name: Any, state: SaltState) -> Iterator[Problem]:
         state.faults.append((message, "give the job another name", state.path))
     if state.function not in _FUNCTIONS:
         message = f"there is no state function {quoted(f'schedule.{state.function}')}"
-        state.faults.append((message, "use schedule.present to define a job", state.path))
+        state.faults.append((message, f"the functions are {', '.join(_FUNCTIONS)}", state.path))
     for message, hint, where in state.faults:
         yield problem("error", "bad-state", message, hint, job=name, line=line(*where))
     if state.faults:

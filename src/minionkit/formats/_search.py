@@ -51,9 +51,9 @@ class Outline:
         others = self.top_keys - {"schedule"}
         self.has_misspelt_schedule = any(map(MISSPELT_SCHEDULE.fullmatch, others))
 
-    def may_hold_jobs(self, *, is_sls: bool, is_config: bool) -> bool:
+    def may_hold_jobs(self, suffix: str, *, is_config: bool) -> bool:
         """Tell whether the file is worth parsing. Many other programs have a `schedule` key."""
-        if self._has_state or ((is_sls or is_config) and self.has_salt_shape):
+        if self._has_state or ((suffix in (".sls", ".conf") or is_config) and self.has_salt_shape):
             return True
-        is_misplaced = is_config or (is_sls and self.has_misspelt_schedule)
+        is_misplaced = is_config or (suffix == ".sls" and self.has_misspelt_schedule)
         return self._has_function and (self._has_schedule or is_misplaced)

@@ -68,6 +68,8 @@ def own_sections(
 
 def _is_state(body: Any) -> bool:
     """Tell whether `body` is that of a state of any module, such as `cron.present: [...]`."""
+    if isinstance(body, str):  # there is a Python package called schedule
+        return body.endswith((".installed", ".latest", ".removed"))
     keys = [key for key in body if not str(key).startswith("__")] if isinstance(body, dict) else []
     return bool(keys) and all(
         ("." in str(key) or "__sls__" in body)

@@ -12,7 +12,9 @@ from minionkit.jobs._internal import Severity, problem
 
 _SHEBANG = re.compile(r"#!(?!/)(.*)")
 _OPENING = re.compile(r"\{[{%#]")
-_CLOSING = {"{{": "}}", "{%": "%}", "{#": "#}"}
+_CLOSING = {"{{": "}}", "{%": "%}"}
+# In a tag, quotes hide the closing braces, as in {{ '{{.ID}} {{.Names}}' }}.
+_TOKEN = re.compile(r"""(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\\.|[}%]\}""")
 _RAW = re.compile(r"\{%[-+]?\s*raw\s*[-+]?%\}")
 _END_RAW = re.compile(r"\{%[-+]?\s*endraw\s*[-+]?%\}")
 # No expression or statement of Jinja starts like this. Go's templates and printf formats do.
@@ -82,8 +84,11 @@ def _first_invalid_tag(text: str) -> int | None:
         if _RAW.match(text, start):
             closing = _END_RAW.search(text, start)
             position = closing.start() + 2 if closing else -1
+        elif found[0] == "{#":
+            position = text.find("#}", found.end())
         else:
-            position = text.find(_CLOSING[found[0]], found.end())
+            tokens = _TOKEN.finditer(text, found.end())
+            position = next((each.start() for each in tokens if each[0] == _CLOSING[found[0]]), -1)
         if position < 0 or _NOT_JINJA.match(text, start):
             return start
         if block := _BLOCK.match(text, start):

@@ -104,7 +104,10 @@ def _old_croniter_differs(fields: list[str]) -> bool:
         return False
     day, weekday = fields[2], fields[4]
     if {day, weekday}.isdisjoint({"*", "?"}) and ("w" in day or re.search("[#l]", weekday)):
-        return True
+        # It ignores the weekday beside W, and otherwise the day.
+        read = [("*" if i == (4 if "w" in day else 2) else each) for i, each in enumerate(fields)]
+        if cron_runs(" ".join(read), 64) != cron_runs(" ".join(fields), 64):
+            return True
     for field, last in zip(fields, _CRON_FIELD_ENDS, strict=False):
         for part in field.split(","):
             if "/" in part and part.partition("/")[0] in last:  # a step from the last value
