@@ -265,8 +265,8 @@ class Drill:
                 self.presence == {self.size},
             ),
             (
-                f"no thread per device ({threads}: the hanging job's, and up to 5 that all share)",
-                threads <= 6,
+                f"no thread per device ({threads}: the hanging job's, and up to 4 that all share)",
+                threads <= 5,
             ),
         ]
 

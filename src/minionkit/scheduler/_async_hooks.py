@@ -10,27 +10,27 @@ from typing import Any
 from minionkit.scheduler._calls import Answer, attempt, check_hook, exit_if_forked
 from minionkit.scheduler._current import current
 from minionkit.scheduler._engine import Engine
-from minionkit.scheduler._loop_threads import LoopThreads
 from minionkit.scheduler._runner_core import HOOK_BACKLOG, STUCK_HOOK
+
+_SLOW_HOOK = 1.0  # seconds
 
 
 class AsyncHooks:
     """One runner's hook calls. `on_done` is called whenever the task of one has ended."""
 
-    def __init__(self, engine: Engine, threads: LoopThreads, on_done: Callable[[], object]) -> None:
+    def __init__(self, engine: Engine, on_done: Callable[[], object]) -> None:
         self._reporter, self._clock = engine.reporter, engine.clock
-        self._threads, self._on_done = threads, on_done
+        self._on_done = on_done
         self._tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
         self._dropped = 0
         self._is_closed = False
 
     def call(self, hook: Callable[[Any], object], event: object) -> None:
         """Call a hook now, in a context whose current run is set."""
-        if is_async(hook):
-            pending, error = attempt(hook, event)
-        else:
-            on_slow = functools.partial(self._reporter.hook_holds_loop, current.get())
-            pending, error = self._threads.attempt_watched(hook, event, on_slow)
+        began = self._clock.monotonic()
+        pending, error = attempt(hook, event)  # not in a thread: it may use the loop's objects
+        if (seconds := self._clock.monotonic() - began) >= _SLOW_HOOK:
+            self._reporter.hook_blocked_loop(current.get(), seconds)
         check_hook(self._reporter, error)
         if pending is not None and inspect.isawaitable(pending):
             if len(self._tasks) >= HOOK_BACKLOG:
@@ -52,7 +52,6 @@ class AsyncHooks:
 
     def close(self, unfinished: "list[asyncio.Task[Any]]") -> None:
         self._is_closed = True
-        self._threads.release_watcher()
         if unfinished:
             self._reporter.hooks_unfinished(len(unfinished))
         for task in unfinished:

@@ -101,7 +101,7 @@ class _Service:
         self._loop = loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()  # or a run would inherit its waker's
         self._shared = LoopThreads.of(loop, self._engine.clock)
-        self._hooks = AsyncHooks(self._engine, self._shared, self._wake_if_stopping)
+        self._hooks = AsyncHooks(self._engine, self._wake_if_stopping)
         self._timer: asyncio.TimerHandle | None = None
         self._is_woken = self._is_closing = False
         self._unsaved: list[Run] = []  # started, but not on disk yet

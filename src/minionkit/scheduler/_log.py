@@ -73,11 +73,11 @@ class Reporter:
             if dropped:
                 _log.error("%sa hook is too slow; calls dropped so far: %d", self._prefix, dropped)
 
-    def hook_holds_loop(self, run: Run | None) -> None:
+    def hook_blocked_loop(self, run: Run | None, seconds: float) -> None:
         _log.error(
-            "%sa hook called for job %s is blocking the event loop, and so every job; "
+            "%sa hook called for job %s blocked the event loop, and so every job, for %.1f s; "
             "make it async, and pass its blocking work to asyncio.to_thread",
-            *(self._prefix, quoted(run and run.job.name)),
+            *(self._prefix, quoted(run and run.job.name), seconds),
         )
 
     def hooks_unfinished(self, count: int) -> None:
