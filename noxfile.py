@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import nox
@@ -17,9 +18,9 @@ nox.options.sessions = ["lint", "types", "tests"]
 nox.options.error_on_missing_interpreters = True
 
 
-def run_tests(session: nox.Session, *needs: str, only: str | None = None) -> None:
+def run_tests(session: nox.Session, *needs: str, options: Sequence[str] = ()) -> None:
     session.install("-q", *needs, *TEST_TOOLS)
-    session.run("pytest", "-q", *(["-m", only] if only else []), *session.posargs)
+    session.run("pytest", "-q", *options, *session.posargs)
 
 
 @nox.session
@@ -40,7 +41,8 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests that need nothing but Python."""
-    run_tests(session, "-e.", *EXAMPLE_NEEDS)
+    in_parallel = ["--numprocesses=3", "--dist=worksteal"]
+    run_tests(session, "-e.", "pytest-xdist", *EXAMPLE_NEEDS, options=in_parallel)
 
 
 @nox.session(python="3.10")
@@ -58,13 +60,13 @@ def newest(session: nox.Session) -> None:
 @nox.session
 def salt(session: nox.Session) -> None:
     """Test against real Salt daemons. Needs root, unshare, ip and nft."""
-    run_tests(session, "-e.", "salt==3008.4", only="salt")
+    run_tests(session, "-e.", "salt==3008.4", options=["-m", "salt"])
 
 
 @nox.session
 def servers(session: nox.Session) -> None:
     """Test against real dnsmasq and etcd, which must be installed."""
-    run_tests(session, "-e.[etcd]", only="servers")
+    run_tests(session, "-e.[etcd]", options=["-m", "servers"])
 
 
 @nox.session
