@@ -58,6 +58,12 @@ def test_the_severity_says_what_salt_does(keys, severity, code):
     assert verdict(given) == [(severity, code)]
 
 
+@pytest.mark.parametrize(("days", "warns"), [("8-14", False), ("1-10", True)])
+def test_a_day_that_an_old_croniter_ignores_warns_only_if_it_changes_the_times(days, warns):
+    found = salt_problems({"a": {"function": "test.ping", "cron": f"0 3 {days} * tue#2"}})
+    assert ("salt-cron" in [problem["code"] for problem in found]) == warns
+
+
 def test_a_shell_command_may_start_with_a_variable():
     assert salt_problems({"a": {"function": "cmd.run", "days": 1, "args": ["A=1 env"]}}) == []
 
