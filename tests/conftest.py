@@ -1,6 +1,7 @@
 import functools
 import ipaddress
 import sys
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +17,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def ignore_logs_of_earlier_tests(caplog):
+    """A thread that a test left waiting, such as a lookup on a silent server, may log later."""
+    earlier = set(threading.enumerate()) - {threading.current_thread()}
+    with caplog.filtering(lambda record: threading.current_thread() not in earlier):
+        yield
 
 
 def is_local(host):
