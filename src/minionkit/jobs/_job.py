@@ -56,8 +56,8 @@ class Job(JobFields):
                 spec[key] = value
         name, extra = given.pop("name"), given.pop("extra")
         fields, warnings = _check_typed(name, spec, self.trigger, extra)
-        del given["warnings"]  # what is left is the trigger, and the fields of a subclass
-        _set(self, "__dict__", vars(_assemble(name, given | fields, warnings)))
+        del given["warnings"], given["trigger"]  # what is left are the fields of a subclass
+        _set(self, "__dict__", vars(_assemble(name, fields | given, warnings)))
 
     @property
     def internal(self) -> bool:
