@@ -9,6 +9,7 @@ interrupted one has ended.
 import os
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_YIELDS = 20
 
 _deferred: dict[int, deque[Callable[[], object]]] = {}  # by thread
 _instances: "weakref.WeakSet[Transactions]" = weakref.WeakSet()
@@ -38,10 +41,23 @@ class Transactions:
     def run(self, change: Callable[..., T], *args: object) -> T:
         """Call `change` as one transaction. The caller has checked `is_interrupting`."""
         try:
+            if self.is_open:
+                self._let_other_thread_finish()
             return self._run(change, args)
         finally:
             if _deferred:
                 _run_deferred()
+
+    def _let_other_thread_finish(self) -> None:
+        """Yield the GIL a few times before queueing for the lock.
+
+        Once threads queue, each release hands the lock to a thread that lacks the GIL. Every
+        transaction of a burst then costs a thread switch, which is more than the work itself.
+        """
+        for _ in range(_YIELDS):
+            time.sleep(0)
+            if not self.is_open:
+                return
 
     def _run(self, change: Callable[..., T], args: tuple[object, ...]) -> T:
         with self.lock:
