@@ -9,7 +9,7 @@ import time
 
 from benchmarks import empty_job
 from benchmarks.contenders import MINIONKIT
-from benchmarks.rows import Row, at_most, within
+from benchmarks.rows import NOISY, Row, at_most, within
 from tests import ROOT
 
 BASELINE = "baseline"
@@ -60,7 +60,14 @@ def fleet_row(title, unit, figure, *targets):
 
 
 DEPLOYED = [
-    Row("One isolated run", "s", (isolated_run,), (MINIONKIT, BASELINE), (within(1.5, BASELINE),)),
+    Row(
+        "One isolated run",
+        "s",
+        (isolated_run,),
+        (MINIONKIT, BASELINE),
+        (within(1.5, BASELINE),),
+        rounds=NOISY,
+    ),
     fleet_row("percent of a core", "", "cpu", at_most(23)),
     fleet_row("memory", "B", "memory", at_most(68, "MiB", 2**20)),
     fleet_row("descriptors", "", "files"),

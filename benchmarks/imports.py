@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from benchmarks.contenders import APSCHEDULER, CELERY, MINIONKIT, SALT, SCHED, SCHEDULE
-from benchmarks.rows import Row, beats
+from benchmarks.rows import NOISY, Row, beats
 
 STATEMENTS = {
     MINIONKIT: "from minionkit.scheduler import Runner, Scheduler",
@@ -35,6 +35,6 @@ def cost(contender):
 
 ALL, NO_MORE = tuple(STATEMENTS), (beats(APSCHEDULER),)
 IMPORT = [
-    Row("Import time", "s", (cost,), ALL, NO_MORE),
-    Row("Resident memory afterwards", "B", (cost,), ALL, NO_MORE, figure="resident"),
+    Row("Import time", "s", (cost,), ALL, NO_MORE, rounds=NOISY),
+    Row("Resident memory afterwards", "B", (cost,), ALL, NO_MORE, figure="resident", rounds=NOISY),
 ]

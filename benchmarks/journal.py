@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import work
 from benchmarks.contenders import APSCHEDULER, MINIONKIT, adapter
-from benchmarks.rows import Row, beats, flat_since
+from benchmarks.rows import NOISY, Row, beats, flat_since
 from benchmarks.runners import burst
 
 FIRINGS = 100
@@ -49,6 +49,7 @@ JOURNAL = [
         (burst, 500, True),
         PAIR,
         (beats(APSCHEDULER, 10),),
+        rounds=NOISY,
         readme="Run 500 jobs that are due together, recorded on disk, per job",
     ),
 ]

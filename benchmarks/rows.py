@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from benchmarks.contenders import MINIONKIT
 
+NOISY = 11  # rounds for a short trial, which one busy moment of the machine can double
+
 
 class Target(NamedTuple):
     """`bound(peers, results)` is the most that minionkit's figure may be."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import work
 from benchmarks.contenders import APSCHEDULER, MINIONKIT, adapter
 from benchmarks.measure import percentile
-from benchmarks.rows import Row, beats
+from benchmarks.rows import NOISY, Row, beats
 
 JOBS = 10_000
 WATCHED = 500
@@ -88,8 +88,16 @@ RUNNER = [
         (burst, 5000, False),
         PAIR,
         (beats(APSCHEDULER, 3),),
+        rounds=NOISY,
     ),
-    Row("The same on asyncio", "s", (async_burst, 5000), PAIR, (beats(APSCHEDULER, 2),)),
+    Row(
+        "The same on asyncio",
+        "s",
+        (async_burst, 5000),
+        PAIR,
+        (beats(APSCHEDULER, 2),),
+        rounds=NOISY,
+    ),
     Row("Lateness at 200 starts a second: median", "s", (lateness,), PAIR, rounds=3),
     Row("The same: 99th percentile", "s", (lateness,), PAIR, figure="p99", rounds=3),
 ]

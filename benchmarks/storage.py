@@ -18,7 +18,7 @@ from benchmarks.contenders import (
     adapter,
 )
 from benchmarks.measure import isolated
-from benchmarks.rows import Row, beats
+from benchmarks.rows import NOISY, Row, beats
 
 STORES = (MINIONKIT, APSCHEDULER, APSCHEDULER_EXTRA, APSCHEDULER_WAL, SALT)
 WRITES = 100
@@ -73,11 +73,11 @@ def writes(count, rounds, *targets):
 
 
 WRITE = [
-    writes(20, 7, beats(APSCHEDULER))._replace(
+    writes(20, NOISY, beats(APSCHEDULER))._replace(
         chart="Add a job to 20", readme="Add a job to a store of 20"
     ),
     writes(1_000, 3),
-    writes(10_000, 3, beats(SALT, 50))._replace(readme="Add a job to a store of 10,000"),
+    writes(10_000, 5, beats(SALT, 50))._replace(readme="Add a job to a store of 10,000"),
 ]
 OPEN = [
     Row(
@@ -86,7 +86,7 @@ OPEN = [
         (load, 10_000),
         (MINIONKIT, APSCHEDULER, SALT),
         (beats(APSCHEDULER),),
-        rounds=3,
+        rounds=NOISY,
         chart="Open 10,000 jobs",
     )
 ]
