@@ -4,7 +4,6 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from types import FunctionType
 from typing import Any
 
 from minionkit.scheduler._calls import Answer, attempt, check_hook, exit_if_forked
@@ -81,10 +80,3 @@ async def attempt_async(awaitable: Awaitable[object], loop: asyncio.AbstractEven
         return None, error
     exit_if_forked(None)
     return result, None
-
-
-def is_async(call: object) -> bool:
-    function = call.func if type(call) is functools.partial else call
-    if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
-        return True  # the usual case, several times faster
-    return inspect.iscoroutinefunction(call)

@@ -5,10 +5,11 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
+from types import FunctionType
 from typing import Any
 
 from minionkit.errors import UsageError
-from minionkit.scheduler._async_hooks import AsyncHooks, attempt_async, is_async
+from minionkit.scheduler._async_hooks import AsyncHooks, attempt_async
 from minionkit.scheduler._calls import Answer, attempt, is_from_signal
 from minionkit.scheduler._current import current
 from minionkit.scheduler._engine import RunnerPort
@@ -311,7 +312,7 @@ class _Service:
         """Call a function or a claim: here if it is async, and else in a thread."""
         try:
             call: Any = bind(run) if run in self.dispatcher.active else _do_nothing
-            if is_async(call):
+            if _is_async(call):
                 return attempt_async(call(), self._loop)
         except BaseException as error:
             return _failure(error)
@@ -364,6 +365,13 @@ class _Service:
 
     def _unfinished_hooks(self) -> "list[asyncio.Task[Any]]":
         return [task for task in self._hooks.unfinished() if task not in self._stoppers]
+
+
+def _is_async(call: object) -> bool:
+    function = call.func if type(call) is functools.partial else call
+    if type(function) is FunctionType and function.__code__.co_flags & inspect.CO_COROUTINE:
+        return True  # the usual case, several times faster
+    return inspect.iscoroutinefunction(call)
 
 
 async def _do_nothing() -> None:

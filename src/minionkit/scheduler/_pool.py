@@ -61,11 +61,6 @@ class Pool:
                     self.unfinished -= 1
                 raise
 
-    def post(self, call: Call) -> None:
-        """The same, for a call that may be left out if there is no thread for it."""
-        with suppress(RuntimeError):
-            self.submit(call)
-
     def call_here(self, call: Call) -> None:
         """Lend the caller's thread to the pool, or queue the call if the pool is at its limit."""
         if self._reserve_thread(call):
@@ -75,7 +70,8 @@ class Pool:
         """Change the limit, and start the threads that it allows for the calls that wait."""
         self._limit = limit
         for _ in range(min(len(self._calls), limit - self._threads)):
-            self.post(lambda: None)  # its thread goes on to the queue
+            with suppress(RuntimeError):  # no more threads: the calls wait for those there are
+                self.submit(lambda: None)  # its thread goes on to the queue
 
     def close(self) -> None:
         """Let idle threads end at once."""
