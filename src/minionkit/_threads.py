@@ -43,8 +43,9 @@ class _LockWakeup:
         self._lock.acquire()
 
     def set(self) -> None:
-        with suppress(RuntimeError):  # it is set already
-            self._lock.release()
+        if self._lock.locked():
+            with suppress(RuntimeError):  # another thread has just set it
+                self._lock.release()
 
     def wait(self, timeout: float) -> bool:
         return self._lock.acquire(timeout=min(timeout, threading.TIMEOUT_MAX))

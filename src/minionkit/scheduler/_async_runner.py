@@ -14,13 +14,11 @@ from minionkit.scheduler._calls import Answer, attempt, is_from_signal
 from minionkit.scheduler._current import current
 from minionkit.scheduler._engine import RunnerPort
 from minionkit.scheduler._loop_threads import LoopThreads
-from minionkit.scheduler._pool import Call, Pool
+from minionkit.scheduler._pool import Call, Pool, job_pool
 from minionkit.scheduler._records import Outcome, Run
 from minionkit.scheduler._runner_core import Dispatcher
 from minionkit.scheduler._runner_options import Functions, Options, check_options
 from minionkit.scheduler._scheduler import Scheduler
-
-_LINGER = 0.05  # seconds that a job's thread waits for the next of a burst
 
 
 class AsyncRunner:
@@ -116,7 +114,7 @@ class _Service:
 
     @functools.cached_property
     def _threads(self) -> Pool:
-        return Pool(self._engine.clock, "minionkit-job", linger=_LINGER)
+        return job_pool(self._engine.clock)
 
     @functools.cached_property
     def _stopped(self) -> asyncio.Event:
@@ -143,17 +141,20 @@ class _Service:
     # Passes
 
     def _call_soon(self, callback: Callable[..., object], *args: object) -> None:
-        """Any thread may call this."""
+        """Any thread may call this, and so may a signal handler."""
         try:
             self._loop.call_soon_threadsafe(callback, *args, context=self._context)
         except RuntimeError:  # the loop is closed, so the scheduler is on its own again
             self.dispatcher.detach()
 
-    def _wake(self) -> None:
+    def _wake(self, *, is_on_loop: bool = False) -> None:
         if not self._is_woken:
             try:
                 self._is_woken = True
-                self._call_soon(self._tick)
+                if is_on_loop and self._loop.is_running():  # this saves two system calls
+                    self._loop.call_soon(self._tick, context=self._context)
+                else:
+                    self._call_soon(self._tick)
             except BaseException:
                 self._is_woken = False
                 raise
@@ -283,7 +284,7 @@ class _Service:
         finally:
             del self._work[run]
             if not self._is_woken and dispatcher.needs_pass:
-                self._wake()
+                self._wake(is_on_loop=True)
 
     async def _claim(self, run: Run) -> bool:
         """Whether the run may go on. If so, its start is on disk."""

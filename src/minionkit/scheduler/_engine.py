@@ -83,19 +83,13 @@ class Engine:
             if self.journal.load(self._offset):
                 self._started_after_boot = self._elapsed()
         self.runs = Runs(self.jobs, self.changes, itertools.count(self._first_number()))
-        self._transactions = Transactions(undo, self.runs.rebuild)
+        self._transactions = Transactions(
+            undo, now=self._now, on_error=self._unpublish, rebuild=self.runs.rebuild
+        )
+        self.transact = self._transactions.run
         self._publish()
 
     # Transactions
-
-    def transact(self, action: Callable[..., T], *args: object) -> T:
-        """Call `action(*args, now)` as one transaction. Not for a signal handler."""
-        try:
-            result: T = self._transactions.run(self._act, action, args)
-            return result
-        except BaseException:
-            self.quiet = (self._time, self._elapsed, NEVER, NEVER, -NEVER)  # until the rollback
-            raise
 
     def read(self, question: Callable[[float], T]) -> T:
         """Call `question(now)`. A signal handler gets the state as it is, even in mid-change."""
@@ -120,12 +114,12 @@ class Engine:
         except Exception as error:  # the signal handler that made the call has returned
             self.reporter.deferred_call_failed(error)
 
-    def _act(self, action: Callable[..., T], args: tuple[object, ...]) -> T:
+    def _now(self) -> float:
         read_time, read_elapsed, least, most, recheck = self.quiet
         now = read_time()
-        if not (least < now - read_elapsed() < most and now < recheck):
-            now = self._follow_clock()
-        return action(*args, now)
+        if least < now - read_elapsed() < most and now < recheck:
+            return now
+        return self._follow_clock()
 
     def _follow_clock(self) -> float:
         """Allow for any step of the wall clock, and any change of zone. Returns the wall time."""
@@ -163,6 +157,10 @@ class Engine:
         """Set `quiet`: all that an idle pass needs to rule out a step, in one look-up."""
         least, most = self._offset - _STEP, self._offset + _STEP
         self.quiet = (self._time, self._elapsed, least, most, self._checked + _RECHECK)
+
+    def _unpublish(self) -> None:
+        """Make the next pass a transaction, which rolls back the one that failed."""
+        self.quiet = (self._time, self._elapsed, NEVER, NEVER, -NEVER)
 
     def _first_number(self) -> int:
         """Run numbers go up across restarts, whatever the clock says, and differ between agents."""

@@ -22,7 +22,7 @@ HOOK_BACKLOG = 10_000  # calls that a slow hook may fall behind by
 STUCK_HOOK = 60.0  # seconds of one hook call that deserve a warning
 
 _LONG_WAIT = 60.0  # seconds of waiting for a place that deserve a warning
-_LONG_WAIT_REPEAT = 3600.0
+_LONG_WAIT_CHECK, _LONG_WAIT_REPEAT = 1.0, 3600.0
 _GIVING_UP: dict[StopReason, tuple[Ending, type[Exception], str]] = {
     "timeout": ("timed out", RunTimeout, "its timeout passed"),
     "stop": ("interrupted", RunTimeout, "the runner stopped"),
@@ -148,7 +148,11 @@ class Dispatcher:
                 self._activate(run)
                 self._put(self._internal, run, None)
                 starting.append(run)
-            while run := self._next_turn(now):
+            most = self.options.max_running + len(self._internal)
+            while len(self.active) < most and (
+                run := runs.next_ready(runs.ready, needs_claim, now)
+            ):
+                self._activate(run)
                 starting.append(run)
         return starting, list(self._untold.items())
 
@@ -180,6 +184,7 @@ class Dispatcher:
             holders = (run for run in self.active if run not in self._internal)
             return [first, *waits], [(run, moment - self.active[run]) for run in holders]
 
+        self._next_warning = self._monotonic() + _LONG_WAIT_CHECK
         waiting, holders = self.engine.transact(look)
         if waiting and len(holders) >= self.options.max_running:
             self._next_warning = self._monotonic() + _LONG_WAIT_REPEAT
@@ -196,23 +201,6 @@ class Dispatcher:
         return bool(self._runs.ready) or self.is_stopping or self.engine.has_unsaved
 
     # One run
-
-    def next_turn(self) -> Run | None:
-        """The first waiting run that may still start, if there is a place for it."""
-        if not self._runs.ready or self.is_stopping:
-            return None
-        deadline = self._next_deadline
-        run = self.engine.transact(self._next_turn)
-        if self._next_deadline < deadline or self.engine.changes.unreported:
-            self._wake()
-        return run
-
-    def _next_turn(self, now: float) -> Run | None:
-        if len(self.active) - len(self._internal) >= self.options.max_running or self.is_stopping:
-            return None
-        if run := self._runs.next_ready(self._runs.ready, self.options.claim is not None, now):
-            self._activate(run)
-        return run
 
     def confirm(self, run: Run, claimed: object, error: BaseException | None) -> bool:
         """Whether a run may go on after its claim. If not, it is recorded as skipped."""
