@@ -8,7 +8,6 @@ import itertools
 import random
 import sys
 import time
-from collections import deque
 from collections.abc import Callable
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -69,7 +68,7 @@ class Engine:
         self._follows_zone = zone is None
         self._checked = self._time() if zone is None or state_file is not None else NEVER
         self._started_after_boot: float | None = None  # in elapsed time
-        self._unreported: deque[Run] = deque()
+        self._unreported: list[Run] = []  # the oldest is last
         undo: list[tuple[Any, ...]] = []
         self.changes = Changes(undo, has_journal=state_file is not None)
         self.jobs = Jobs(self.changes, agent_id, zone or local_zone(), aligned=aligned)
@@ -223,7 +222,7 @@ class Engine:
         self.change(self.runs.end, run, "ok" if error is None else ending_of(error), error, True)
 
     # For runners. They call `transact` with the methods of `runs`, several in one transaction if
-    # they like: `collect`, then `next_ready`; after a claim `check` and `start`, or `skip`; and at
+    # they like: `collect`, `start_ready`; after a claim `check` and `start`, or `skip`; and at
     # last `end`. These do no I/O. A function may be called only once `save` has followed its start.
 
     def save(self, *, is_final: bool = False) -> None:
@@ -245,7 +244,7 @@ class Engine:
             self.transact(self._take_unreported)
         while True:
             try:
-                run = self._unreported.popleft()
+                run = self._unreported.pop()
             except IndexError:
                 return
             self.reporter.skipped(skip := skip_of(run))
@@ -257,7 +256,7 @@ class Engine:
     def _take_unreported(self, now: float) -> None:
         skips = [run for run in self.changes.unreported if run._state == "skipped"]
         self.changes.unreported.clear()
-        self._unreported.extend(skips)
+        self._unreported[:0] = reversed(skips)
 
     def abandon_queue(self, now: float) -> None:
         """The runner stops. Waiting runs stay owed if the journal can keep them, or are skipped."""

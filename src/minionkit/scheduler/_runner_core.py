@@ -144,16 +144,16 @@ class Dispatcher:
         else:
             runs, needs_claim = self._runs, self.options.claim is not None
             runs.collect(None, now)
-            while run := runs.next_ready(runs.ready_internal, needs_claim, now):
-                self._activate(run)
+            places = self.options.max_running - len(self.active) + len(self._internal)
+            starting = runs.start_internal(needs_claim, now)
+            for run in starting:
                 self._put(self._internal, run, None)
-                starting.append(run)
-            most = self.options.max_running + len(self._internal)
-            while len(self.active) < most and (
-                run := runs.next_ready(runs.ready, needs_claim, now)
-            ):
-                self._activate(run)
-                starting.append(run)
+            starting += runs.start_ready(places, needs_claim, now)
+            moment = self._monotonic()
+            for run in starting:
+                run._clock = self.engine.clock
+                self._put(self.active, run, moment)
+                self._note_deadline(run, moment)
         return starting, list(self._untold.items())
 
     def _time_out(self, now: float) -> None:
@@ -282,11 +282,6 @@ class Dispatcher:
                 self._runs.cancel(run, now)
 
     # The tables
-
-    def _activate(self, run: Run) -> None:
-        self._put(self.active, run, moment := self._monotonic())
-        run._clock = self.engine.clock
-        self._note_deadline(run, moment)
 
     def _note_deadline(self, run: Run, began: float) -> None:
         deadline = began + (run.job.timeout or self.options.timeout)

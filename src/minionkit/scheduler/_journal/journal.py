@@ -216,6 +216,9 @@ class Journal:
         self._fsynced_at = self._elapsed() if fsync else self._fsynced_at
         self._watch_rival(previous)
         self._has_written = not is_final
+        # It would be evicted before its next use, unless a run has started and will soon end.
+        if self._slot.is_crowded and not self._needs_fsync:
+            self._close()
 
     def _watch_rival(self, previous: Agent | None) -> None:
         """`previous` is who wrote last, if that was not this scheduler."""
