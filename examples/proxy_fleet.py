@@ -14,10 +14,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from proxy_master import MasterProcess
 
@@ -45,10 +45,24 @@ HANGING_JOB = """\
 """
 
 
-class Ending(NamedTuple):
-    slot: float
-    result: object
-    error: BaseException | None
+@dataclass(slots=True)
+class Tally:
+    """What the drill knows of one job. It does not grow, or it would skew the memory figure."""
+
+    calls: int = 0
+    runs: int = 0
+    ending: object = None  # the first run's result, or the type of its error
+    is_regular: bool = True  # the runs were slots 0, 1, 2 and so on, and all ended alike
+
+    def add(self, slot: int, ending: object) -> None:
+        if not self.runs:
+            self.ending = ending
+        self.is_regular &= (slot, ending) == (self.runs, self.ending)
+        self.runs += 1
+
+    def covers(self, periods: float, ending: object) -> bool:
+        """Whether each slot in that many periods ran once, and had that ending."""
+        return self.runs > periods and self.is_regular and self.ending == ending
 
 
 class Link:
@@ -79,10 +93,9 @@ class Device:
     def __init__(
         self, path: Path, masters: list[str], resolver: Resolver, heartbeat: float, journal: bool
     ) -> None:
-        period = 2 * heartbeat
+        self.period = period = 2 * heartbeat
         self.id = path.parent.name
-        self.calls: Counter[str] = Counter()  # these two are only for the drill's checks
-        self.outcomes: dict[str, list[Ending]] = defaultdict(list)
+        self.tallies: dict[str, Tally] = defaultdict(Tally)  # only for the drill's checks
         functions: dict[str, Callable[..., object]] = {
             "device.poll": self.poll,
             "status.proxy_reconnect": self.reconnect,
@@ -128,16 +141,17 @@ class Device:
 
     def record(self, outcome: Outcome) -> None:
         """A real proxy would send the result on one of `self.connector.links`."""
-        ending = Ending(outcome.run.slot.timestamp(), outcome.result, outcome.error)
-        self.outcomes[outcome.run.job.name].append(ending)
+        slot = round((outcome.run.slot.timestamp() - self.started) / self.period)
+        ending = type(outcome.error) if outcome.error else outcome.result
+        self.tallies[outcome.run.job.name].add(slot, ending)
 
     async def poll(self) -> str:
-        self.calls["poll"] += 1
+        self.tallies["poll"].calls += 1
         await asyncio.sleep(0.01)  # the device's round trip
         return self.id
 
     async def reconnect(self, proxy_name: str) -> str:
-        self.calls[KEEPALIVE] += 1
+        self.tallies[KEEPALIVE].calls += 1
         return proxy_name
 
     async def fail(self) -> None:
@@ -234,15 +248,12 @@ class Drill:
         }
 
     def judge(self, ended: float, threads: int) -> list[tuple[str, bool]]:
-        def on_time(device: Device, job: str) -> bool:
-            slots = [outcome.slot for outcome in device.outcomes[job]]
-            return each_slot_once(slots, device.started, ended, self.period)
+        def every_slot(device: Device, job: str, ending: object) -> bool:
+            return device.tallies[job].covers((ended - device.started) / self.period, ending)
 
         def once(job: str) -> bool:
             return all(
-                on_time(each, job)
-                and [outcome.result for outcome in each.outcomes[job]]
-                == [each.id] * each.calls[job]
+                every_slot(each, job, each.id) and each.tallies[job].calls == each.tallies[job].runs
                 for each in self.devices
             )
 
@@ -253,12 +264,11 @@ class Drill:
             (
                 f"{bad.id}: the invalid job was set aside, and the bad one failed in each slot",
                 bad.scheduler.status("invalid").why_idle is not None
-                and on_time(bad, "raises")
-                and all(isinstance(each.error, RuntimeError) for each in bad.outcomes["raises"]),
+                and every_slot(bad, "raises", RuntimeError),
             ),
             (
                 f"{hung.id}: the hanging job timed out, and was not started again",
-                [type(outcome.error) for outcome in hung.outcomes["hangs"]] == [RunTimeout],
+                hung.tallies["hangs"] == Tally(runs=1, ending=RunTimeout),
             ),
             (
                 f"merged presence stayed at {self.size} (lowest: {min(self.presence)})",
@@ -283,7 +293,7 @@ class Drill:
         return all(len(device.connector.links) == count for device in self.devices)
 
     def runs(self) -> int:
-        return sum(len(runs) for device in self.devices for runs in device.outcomes.values())
+        return sum(tally.runs for device in self.devices for tally in device.tallies.values())
 
     async def until(self, what: str, condition: Callable[[], bool]) -> float:
         deadline = time.monotonic() + 30 + 10 * self.heartbeat
@@ -305,12 +315,6 @@ class Drill:
         links = sum(len(device.connector.links) for device in self.devices)
         counts = f"{links:5} links {len(self.view.present()):5} present {self.runs():6} runs"
         print(f"{self.shown - self.began:5.1f} s {counts}  {what}", flush=True)
-
-
-def each_slot_once(times: list[float], started: float, ended: float, period: float) -> bool:
-    """Whether the runs are slots 0, 1, 2 and so on up to `ended`, with no gap and no repeat."""
-    slots = sorted(round((each - started) / period) for each in times)
-    return slots == list(range(len(slots))) and started + len(slots) * period > ended
 
 
 def resident_mib() -> float:

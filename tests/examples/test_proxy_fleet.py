@@ -110,9 +110,13 @@ def test_every_check_can_fail(runs):
 )
 def test_a_lost_or_repeated_slot_is_noticed(slots, right, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPT.parent)
-    from proxy_fleet import each_slot_once
+    from proxy_fleet import Tally
 
-    assert each_slot_once([1000.001 + 5 * slot for slot in slots], 1000, 1012, 5) is right
+    tally = Tally()
+    for slot in slots:
+        tally.add(slot, "device-0001")
+    assert tally.covers(2.4, "device-0001") is right
+    assert not tally.covers(2.4, "device-0002")
 
 
 @posix
