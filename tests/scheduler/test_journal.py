@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from contextlib import closing, contextmanager
 
 import pytest
@@ -403,6 +404,26 @@ def test_many_schedulers_share_a_few_descriptors_and_batch_their_frequent_runs(
     for number in range(count):
         again = Rig(jobs, clock=clock, state_file=tmp_path / str(number))
         assert [run.slot.timestamp() for run in again.fire()] == [clock.time()]
+
+
+def test_a_fleet_spreads_its_writes_over_each_minute_and_keeps_no_file_open(tmp_path, monkeypatch):
+    clock, jobs, writes, write = FakeClock(), schedule(job={"seconds": 5}), [], database.write
+    monkeypatch.setattr(connections, "_slots", [slot := connections.Slot()])
+    names = [f"device-{number}" for number in range(30)]
+    rigs = [Rig(jobs, clock=clock, agent_id=name, state_file=tmp_path / name) for name in names]
+
+    def spy(connection, batch, *, fsync):
+        writes.append((batch.agent.agent_id, clock.time()))
+        return write(connection, batch, fsync=fsync)
+
+    for period in range(1 + 12):
+        assert [len(rig.fire()) for rig in rigs] == [1] * 30
+        assert slot.connection is None
+        if period == 0:
+            monkeypatch.setattr(database, "write", spy)
+        clock.advance(5)
+    assert sorted(name for name, _ in writes) == sorted(names)
+    assert max(Counter(time for _, time in writes).values()) <= 7
 
 
 def test_the_sample_of_format_2_keeps_its_history(path):

@@ -61,7 +61,7 @@ class ScheduleBuilder:
     def __init__(self, validator: Validator) -> None:
         self._validator = validator
         self._cache: tuple[object, dict[object, _Checked]] = None, {}  # aliases, and jobs by line
-        self._missing: set[str] = set()  # the unknown functions of jobs that were set aside
+        self._missing: list[str] = []  # the unknown functions of jobs that were set aside
 
     def has_new_functions(self) -> bool:
         """Whether the application has added a function that a stored job is waiting for."""
@@ -102,7 +102,7 @@ class ScheduleBuilder:
                     left = in_context(in_context(list(found), settings), own)
                     report += [_located(parsed, source, name, each) for each in left]
             taken.update(entries)
-        self._missing = {name for name in missing if name not in (self._validator.functions or ())}
+        self._missing = [name for name in missing if name not in (self._validator.functions or ())]
         self._cache = whens, new  # replaced whole, so that threads need no lock
         return StoredSchedule(
             jobs=jobs,

@@ -2,6 +2,7 @@
 
 An open database takes three descriptors, and a proxy may have a thousand schedulers. So each
 journal is given one of a few shared slots, and closes the previous user's database to open its own.
+Where a slot is crowded, a journal closes its own after the write, which frees SQLite's memory.
 """
 
 import os

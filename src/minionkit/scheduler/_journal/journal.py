@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+import zlib
 from collections.abc import Callable
 from contextlib import closing
 from datetime import timezone, tzinfo
@@ -62,7 +63,7 @@ class Journal:
         self._unwritten_rows: dict[int, Row] = {}
         self._needs_fsync = False
         self._batches_taken = self._batches_written = 0
-        self._fsynced_at = self._failed_at = -NEVER
+        self._fsync_by = self._failed_at = -NEVER
 
     @property
     def problem(self) -> str | None:
@@ -153,7 +154,7 @@ class Journal:
             self._is_batching
             and self._changes.urgency is Urgency.ROUTINE
             and not self._needs_fsync
-            and self._elapsed() - self._fsynced_at < IN_DOUBT
+            and self._elapsed() < self._fsync_by
         )
 
     def _save(self, in_transaction: InTransaction, wanted: int, is_final: bool) -> None:
@@ -206,19 +207,24 @@ class Journal:
         if is_new:
             state_file.create(self._path, batch)
             self._file, self._is_version1 = state_file.identity(self._path), False
-            self._fsynced_at, self._has_written = self._elapsed(), True
+            self._fsync_by, self._has_written = self._next_fsync(), True
             return
         if file != self._file or "read" in self._problems:
             database.check_format(self._connect())
-        fsync = self._needs_fsync or is_final or self._elapsed() - self._fsynced_at >= IN_DOUBT
+        fsync = self._needs_fsync or is_final or self._elapsed() >= self._fsync_by
         previous = database.write(self._connect(), batch, fsync=fsync)
         self._file, self._is_version1 = file, False
-        self._fsynced_at = self._elapsed() if fsync else self._fsynced_at
+        self._fsync_by = self._next_fsync() if fsync else self._fsync_by
         self._watch_rival(previous)
         self._has_written = not is_final
         # It would be evicted before its next use, unless a run has started and will soon end.
         if self._slot.is_crowded and not self._needs_fsync:
             self._close()
+
+    def _next_fsync(self) -> float:
+        """This agent's next turn in the minute. Without turns, a fleet would write all at once."""
+        now, turn = self._elapsed(), zlib.crc32(ascii(self._jobs.agent_id).encode()) / 1000
+        return now + IN_DOUBT - (now - turn) % IN_DOUBT
 
     def _watch_rival(self, previous: Agent | None) -> None:
         """`previous` is who wrote last, if that was not this scheduler."""
