@@ -2,11 +2,13 @@
 
 import copy
 import datetime
+import gc
 import json
 import operator
 import pickle
 import subprocess
 import sys
+import weakref
 
 import attrs
 import pytest
@@ -246,3 +248,19 @@ print(tracemalloc.get_traced_memory()[0] // len(jobs))
         for first in ("parsed", "constructed")
     )
     assert constructed < parsed + 16
+
+
+def test_checking_a_method_does_not_keep_its_object_alive():
+    class Device:
+        def poll(self, port):
+            return port
+
+    device = Device()
+    gone, functions = weakref.ref(device), {"device.poll": device.poll}
+    spec = {"function": "device.poll", "seconds": 5}
+    assert parse_job("poll", spec | {"args": [1]}, functions=functions).args == [1]
+    with pytest.raises(InvalidJob, match=r"device\.poll\(port\)"):
+        parse_job("poll", spec, functions=functions)
+    del device, functions
+    gc.collect()
+    assert gone() is None

@@ -3,6 +3,7 @@
 import functools
 import inspect  # attrs has loaded it already
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from minionkit._messages import printable, quoted
@@ -21,6 +22,8 @@ def check_call(
     function = functions[name] if isinstance(functions, Mapping) else None
     if not callable(function):
         return None
+    if isinstance(function, MethodType):  # so that devices share an entry, which holds none of them
+        function = MethodType(function.__func__, object)
     # Only the count and the names matter, so jobs that differ in values share a cache entry.
     try:
         return _mismatch(name, function, len(args), tuple(kwargs))
