@@ -108,6 +108,28 @@ def test_an_interrupted_finish_happened_wholly_or_not_at_all(tmp_path):
     assert number > 20
 
 
+def test_a_frequent_jobs_record_is_whole_wherever_its_finish_is_interrupted(tmp_path):
+    rig = Rig(schedule(job={"seconds": 5}), state_file=tmp_path / "state")
+    rig.fire()
+    for number in itertools.count():
+        rig.clock.advance(4.75 if number else 5.5)
+        (run,) = rig.scheduler.due()
+        rig.clock.advance(0.25)
+        try:
+            at_step(number, interrupt, lambda run=run: rig.scheduler.finish(run))
+        except KeyboardInterrupt:
+            if rig.scheduler.status("job").running:
+                assert rig.scheduler.history()[0].outcome == "running", number
+                rig.scheduler.finish(run)
+        else:
+            break
+        record = rig.scheduler.history()[0]
+        assert (record.id, record.outcome, record.cause) == (run.id, "ok", "schedule"), number
+        assert (record.slot, record.due, record.started) == (run.slot, run.slot, run.at)
+        assert (record.ended - record.started).total_seconds() == 0.25
+    assert number > 30
+
+
 @pytest.mark.parametrize("has_state", [False, True])
 def test_a_handler_may_call_the_scheduler_at_any_point(tmp_path, has_state):
     for number, rig in each_step(tmp_path, has_state):

@@ -2,15 +2,18 @@
 
 import enum
 import operator
+import struct
+from collections.abc import Iterator
 from typing import Any
 
 from minionkit.scheduler._job_state import JobState, snapshot
-from minionkit.scheduler._records import Run
+from minionkit.scheduler._records import Row, Run
 
 _RUN_FIELDS = (
     *("job", "_state", "_queue", "_at", "_due", "_started", "_ended", "_reason", "_error"),
 )
 _run_snapshot = operator.attrgetter(*_RUN_FIELDS)
+_SUCCESS = struct.Struct("q5d")
 
 
 class Urgency(enum.IntEnum):
@@ -29,13 +32,29 @@ class Changes:
         self.has_journal = has_journal
         # Dicts serve as ordered sets. The journal saves these things as they then are.
         self.unsaved_jobs: dict[str, None] = {}
-        self.unsaved_runs: dict[Run, None] = {}
+        self._unsaved_runs: dict[Run, None] = {}
+        self._unsaved_successes: dict[str, bytearray] = {}  # packed, by job
         self.urgency = Urgency.ROUTINE
         self.unreported: dict[Run, None] = {}
 
     @property
     def has_unsaved(self) -> bool:
-        return bool(self.unsaved_jobs or self.unsaved_runs)
+        return bool(self.unsaved_jobs or self._unsaved_runs or self._unsaved_successes)
+
+    def unsaved_rows(self) -> Iterator[Row]:
+        for job, packed in self._unsaved_successes.items():
+            for number, slot, due, at, started, ended in _SUCCESS.iter_unpack(bytes(packed)):
+                yield Row(
+                    job, number, "ok", "schedule", 1, slot, due, at, None, started, ended, None
+                )
+        yield from map(Row.of, self._unsaved_runs)
+
+    def clear_unsaved(self) -> None:
+        """Call once the journal has taken the changes."""
+        self.unsaved_jobs.clear()
+        self._unsaved_runs.clear()
+        self._unsaved_successes.clear()
+        self.urgency = Urgency.ROUTINE
 
     def job(self, state: JobState) -> None:
         """For a change to the job's runs only, which are saved by themselves."""
@@ -57,8 +76,16 @@ class Changes:
             self.save(run, urgency)
 
     def save(self, run: Run, urgency: Urgency) -> None:
-        self._add(self.unsaved_runs, run)
+        self._add(self._unsaved_runs, run)
         self._hurry(urgency)
+
+    def save_routine_success(self, run: Run) -> None:
+        """Pack it into a seventh of a Run's memory, since a proxy holds a minute of these."""
+        packed = self._unsaved_successes.setdefault(run.job.name, bytearray())
+        self.undo.append((packed.__delitem__, slice(len(packed), None)))
+        self.undo.append((self._unsaved_runs.setdefault, run))
+        packed += _SUCCESS.pack(run._number, run._slot, run._due, run._at, run._started, run._ended)
+        self._unsaved_runs.pop(run, None)
 
     def report(self, skip: Run) -> None:
         self._add(self.unreported, skip)

@@ -245,11 +245,9 @@ class Journal:
         if changes.has_unsaved:
             self._batches_taken += 1
         self._unwritten_jobs.update(changes.unsaved_jobs)
-        self._unwritten_rows.update((run._number, Row.of(run)) for run in changes.unsaved_runs)
+        self._unwritten_rows.update((row.number, row) for row in changes.unsaved_rows())
         self._needs_fsync |= changes.urgency is Urgency.FSYNC
-        changes.unsaved_jobs.clear()
-        changes.unsaved_runs.clear()
-        changes.urgency = Urgency.ROUTINE
+        changes.clear_unsaved()
         pid = os.getpid()
         agent = Agent(
             agent_id=printable(jobs.agent_id),
