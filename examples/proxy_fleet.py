@@ -18,6 +18,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from proxy_master import MasterProcess
 
@@ -65,26 +66,36 @@ class Tally:
         return self.runs > periods and self.is_regular and self.ending == ending
 
 
-class Link:
-    """The transport, which minionkit leaves to you. See proxy_master.py for the other end."""
+class Link(asyncio.Protocol):
+    """The transport, which minionkit leaves to you. See proxy_master.py for the other end.
 
-    def __init__(
-        self, device_id: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        self.id, self.reader, self.writer, self.pong = device_id, reader, writer, asyncio.Event()
+    It is a protocol, since streams and a `watch` task take about 4 KiB more for each link.
+    """
 
-    async def watch(self) -> None:
-        """When this ends, the link is broken: a crash is noticed without waiting for a ping."""
-        while await self.reader.readline() == b"PONG\n":
-            self.pong.set()
+    def __init__(self, device: "Device") -> None:
+        self.device, self.unread = device, b""
+        self.pong: asyncio.Future[None] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        *lines, self.unread = (self.unread + data).split(b"\n")
+        if b"PONG" in lines and self.pong and not self.pong.done():
+            self.pong.set_result(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.device.connector.report_broken(self, error)  # so a crash is noticed without a ping
 
     async def ping(self, timeout: float) -> None:
-        self.pong.clear()
-        self.writer.write(f"PING {self.id}\n".encode())
-        await self.pong.wait()  # the connector cancels this at its deadline
+        if self.transport.is_closing():  # it was lost before the connector knew of it
+            raise ConnectionResetError("the master closed the link")
+        self.pong = asyncio.get_running_loop().create_future()
+        self.transport.write(f"PING {self.device.id}\n".encode())
+        await self.pong  # the connector cancels this at its deadline
 
     def close(self) -> None:
-        self.writer.close()
+        self.transport.close()
 
 
 class Device:
@@ -121,7 +132,6 @@ class Device:
             dial=self.dial,
             ping=Link.ping,
             close=Link.close,
-            watch=Link.watch,
             resolver=resolver,
         )
 
@@ -137,7 +147,9 @@ class Device:
         await self.connector.stop()
 
     async def dial(self, endpoint: Endpoint, timeout: float) -> Link:
-        return Link(self.id, *await asyncio.open_connection(endpoint.address, endpoint.port))
+        loop = asyncio.get_running_loop()
+        _, link = await loop.create_connection(lambda: Link(self), endpoint.address, endpoint.port)
+        return link
 
     def record(self, outcome: Outcome) -> None:
         """A real proxy would send the result on one of `self.connector.links`."""
