@@ -52,4 +52,5 @@ JOURNAL = [
         rounds=NOISY,
         readme="Run 500 jobs that are due together, recorded on disk, per job",
     ),
+    Row("The same, once each job's history is full", "s", (burst, 500, True, 100), PAIR, rounds=3),
 ]

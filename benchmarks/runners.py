@@ -39,9 +39,13 @@ def run_until_started(runner, count):
         runner.stop()
 
 
-def burst(contender, count, is_durable):
+def burst(contender, count, is_durable, earlier_runs=0):
     folder = Path(tempfile.mkdtemp()) if is_durable else None
     jobs = work.intervals(count)
+    if contender == MINIONKIT:  # APScheduler keeps no history
+        for _ in range(earlier_runs):
+            adapter(contender).Core(jobs, folder=folder, at_once=True).turn()
+        assert work.runs == count * earlier_runs
     runner = adapter(contender).Threaded(jobs, note_start, at_once=True, folder=folder)
     gc.collect()
     began = time.time()

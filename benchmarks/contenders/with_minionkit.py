@@ -19,8 +19,8 @@ def new_scheduler(folder=None, clock=time):
 
 
 class Core:
-    def __init__(self, jobs, clock=None, folder=None):
-        schedule = parse(jobs, run_on_start=False)
+    def __init__(self, jobs, clock=None, folder=None, *, at_once=False):
+        schedule = parse(jobs, run_on_start=at_once)
         if clock:
             clock.move_to(START)
         self.scheduler = new_scheduler(folder, clock or time)
