@@ -19,9 +19,7 @@ class Pool:
 
     Args:
         backlog: How many calls may wait for a thread. Beyond it, the oldest are dropped.
-        linger: The seconds that an idle thread waits for another call. Waking a thread costs more
-            than a quick call, so idle threads are woken one at a time: each wakes the next before
-            it begins its own call, if there are still calls for it.
+        linger: The seconds that an idle thread waits for another call.
         on_idle: Called when the last call has returned.
     """
 
@@ -81,27 +79,23 @@ class Pool:
         """Let idle threads end at once."""
         with self._lock:
             self._linger = 0.0
-            for wakeup in self._lingering:
-                wakeup.set()
+            while self._lingering:
+                self._lingering.popitem()[0].set()
 
     def _reserve_thread(self, call: Call) -> bool:
         """Whether the call needs a thread of its own. If not, it is queued."""
         with self._lock:
             self.unfinished += 1
-            if len(self._lingering) <= len(self._calls) and self._threads < self._limit:
+            if self._lingering:
+                self._lingering.popitem()[0].set()
+            elif self._threads < self._limit:
                 self._threads += 1
                 return True
             if len(self._calls) == self._calls.maxlen:
                 self.unfinished -= 1
                 self.dropped += 1
             self._calls.append(call)
-            if len(self._calls) == 1:
-                self._wake_one()
             return False
-
-    def _wake_one(self) -> None:
-        if self._calls and self._lingering:
-            next(reversed(self._lingering)).set()
 
     def _work(self, call: Call | None) -> None:
         thread = threading.get_ident()
@@ -122,21 +116,13 @@ class Pool:
                 self._threads -= 1
                 return None
             self._lingering[wakeup := new_wakeup(self._clock)] = None
-        return self._wait_for_call(wakeup)
-
-    def _wait_for_call(self, wakeup: Wakeup) -> Call | None:
-        while True:
-            was_woken = wakeup.wait(self._linger)
-            with self._lock:
-                if self._calls:
-                    del self._lingering[wakeup]
-                    call = self._calls.popleft()
-                    self._wake_one()
-                    return call
-                if not (was_woken and self._linger):
-                    del self._lingering[wakeup]
-                    self._threads -= 1
-                    return None
+        wakeup.wait(self._linger)
+        with self._lock:
+            self._lingering.pop(wakeup, None)
+            if self._calls:
+                return self._calls.popleft()
+            self._threads -= 1
+            return None
 
 
 def job_pool(clock: Clock) -> Pool:
