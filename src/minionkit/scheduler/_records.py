@@ -327,10 +327,20 @@ class Row(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> "Row":
-        times = (run._slot, run._due, run._at, run._until, run._started, run._ended)
-        reason = None if run._reason is None else str(run._reason)
-        identity = (run.job.name, run._number, run._state, run.cause, run.attempt)
-        return cls._make((*identity, *times, reason))
+        return cls(
+            run.job.name,
+            run._number,
+            run._state,
+            run.cause,
+            run.attempt,
+            run._slot,
+            run._due,
+            run._at,
+            run._until,
+            run._started,
+            run._ended,
+            None if run._reason is None else str(run._reason),
+        )
 
     def after_death(self) -> "Row":
         """This record, given that the process which wrote it has ended."""

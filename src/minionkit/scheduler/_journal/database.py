@@ -129,6 +129,7 @@ def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent
         for name, saved in jobs.items()
         if saved
     ]
+    rows = map(tuple, batch.rows)  # sqlite3 binds a plain tuple faster than a named one
     gone = [(name,) for name, saved in jobs.items() if saved is None]
     with connection:
         connection.execute("BEGIN IMMEDIATE")
@@ -137,7 +138,7 @@ def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent
             previous = read_agent(connection)
             connection.execute("DELETE FROM agent")
             connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", agent)
-        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", batch.rows)
+        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
         connection.executemany("REPLACE INTO jobs VALUES (?,?,?,?)", progress)
         connection.executemany("DELETE FROM jobs WHERE job = ?", gone)
         connection.executemany("DELETE FROM runs WHERE job = ?", gone)
