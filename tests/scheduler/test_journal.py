@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from minionkit import UsageError
-from minionkit.scheduler import Runner, SavedState
+from minionkit.scheduler import Runner, SavedState, Scheduler
 from minionkit.scheduler._journal import connections, database
 from minionkit.testing import FakeClock
 from tests import DATA, ROOT
@@ -404,6 +404,15 @@ def test_many_schedulers_share_a_few_descriptors_and_batch_their_frequent_runs(
     for number in range(count):
         again = Rig(jobs, clock=clock, state_file=tmp_path / str(number))
         assert [run.slot.timestamp() for run in again.fire()] == [clock.time()]
+
+
+def test_a_dropped_scheduler_closes_its_file_without_a_garbage_collection(path):
+    scheduler = Scheduler(state_file=path)
+    scheduler.update(schedule(job={"hours": 1}))
+    scheduler.finish(*scheduler.due())
+    assert len(list(path.parent.iterdir())) == 3
+    del scheduler
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_fleet_spreads_its_writes_over_each_minute_and_keeps_no_file_open(tmp_path, monkeypatch):

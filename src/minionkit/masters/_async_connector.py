@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import inspect
-import math
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Generic, TypeVar
@@ -22,7 +21,7 @@ from minionkit.resolver import Resolver
 L = TypeVar("L")
 
 _BLOCKED = 1.0  # seconds in a plain function, above which it is reported
-_LONG_WAIT, _TICK = 1.0, 0.01  # seconds
+_LONG_WAIT, _TICK = 1.0, 0.01  # seconds: a longer wait ends on a multiple of the tick
 
 
 class AsyncConnector(Generic[L]):
@@ -264,9 +263,8 @@ def _wake_time(now: float, delay: float) -> float:
     A proxy's devices then share the loop's wake-ups, which saves a quarter of its CPU time.
     """
     at = now + max(delay, 1e-6)  # or a loop that wakes slightly early would spin
-    if delay <= _LONG_WAIT:
-        return at
-    return max(at, math.ceil(round(at / _TICK, 2)) * _TICK)  # a float's error must not add a tick
+    is_on_tick = at % _TICK < 1e-4  # a float's error must not add a whole tick
+    return at if delay <= _LONG_WAIT or is_on_tick else at + -at % _TICK
 
 
 def _was_cancelled(error: BaseException) -> bool:

@@ -80,7 +80,10 @@ class Changes:
         self._hurry(urgency)
 
     def save_routine_success(self, run: Run) -> None:
-        """Pack it into a seventh of a Run's memory, since a proxy holds a minute of these."""
+        """Save a run whose state is `ok` and whose cause is `schedule`.
+
+        It is packed into 48 bytes, since a proxy holds a minute of these for each device.
+        """
         packed = self._unsaved_successes.setdefault(run.job.name, bytearray())
         self.undo.append((packed.__delitem__, slice(len(packed), None)))
         self.undo.append((self._unsaved_runs.setdefault, run))

@@ -82,13 +82,18 @@ class Engine:
             if self.journal.load(self._offset):
                 self._started_after_boot = self._elapsed()
         self.runs = Runs(self.jobs, self.changes, itertools.count(self._first_number()))
-        self._transactions = Transactions(
-            undo, now=self._now, on_error=self._unpublish, rebuild=self.runs.rebuild
-        )
-        self.transact = self._transactions.run
+        self._transactions = Transactions(undo, self.runs.rebuild)
         self._publish()
 
     # Transactions
+
+    def transact(self, action: Callable[..., T], *args: object) -> T:
+        """Call `action(*args, now)` as one transaction. Not for a signal handler."""
+        try:
+            return self._transactions.run(action, args, self._now)
+        except BaseException:
+            self.quiet = (self._time, self._elapsed, NEVER, NEVER, -NEVER)  # until the rollback
+            raise
 
     def read(self, question: Callable[[float], T]) -> T:
         """Call `question(now)`. A signal handler gets the state as it is, even in mid-change."""
@@ -156,10 +161,6 @@ class Engine:
         """Set `quiet`: all that an idle pass needs to rule out a step, in one look-up."""
         least, most = self._offset - _STEP, self._offset + _STEP
         self.quiet = (self._time, self._elapsed, least, most, self._checked + _RECHECK)
-
-    def _unpublish(self) -> None:
-        """Make the next pass a transaction, which rolls back the one that failed."""
-        self.quiet = (self._time, self._elapsed, NEVER, NEVER, -NEVER)
 
     def _first_number(self) -> int:
         """Run numbers go up across restarts, whatever the clock says, and differ between agents."""

@@ -17,6 +17,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Now = Callable[[], float]
 
 _YIELDS = 20
 
@@ -28,37 +29,22 @@ class Transactions:
     """A lock and an undo log.
 
     Before it changes anything, a transaction appends `(function, *arguments)` to `undo`, which
-    restores that thing.
-
-    Args:
-        now: Gives the time of a transaction, as its first step.
-        on_error: Called when one has raised. The rollback comes at the start of the next.
-        rebuild: Works out the queues and indexes again, after a rollback.
+    restores that thing. After a rollback, `rebuild` works out the queues and indexes again.
     """
 
-    def __init__(
-        self,
-        undo: list[tuple[Any, ...]],
-        *,
-        now: Callable[[], float],
-        on_error: Callable[[], None],
-        rebuild: Callable[[], None],
-    ) -> None:
+    def __init__(self, undo: list[tuple[Any, ...]], rebuild: Callable[[], None]) -> None:
         self.undo = undo
         self.is_open = False
-        self._now, self._on_error, self._rebuild = now, on_error, rebuild
+        self._rebuild = rebuild
         self.lock = threading.RLock()
         _instances.add(self)
 
-    def run(self, change: Callable[..., T], *args: object) -> T:
-        """Call `change(*args, now)` as one transaction. Not for a signal handler."""
+    def run(self, change: Callable[..., T], args: tuple[object, ...], now: Now) -> T:
+        """Call `change(*args, now())` as one transaction. Not for a signal handler."""
         try:
             if self.is_open:
                 self._let_other_thread_finish()
-            return self._run(change, args)
-        except BaseException:
-            self._on_error()
-            raise
+            return self._run(change, args, now)
         finally:
             if _deferred:
                 _run_deferred()
@@ -74,13 +60,13 @@ class Transactions:
             if not self.is_open:
                 return
 
-    def _run(self, change: Callable[..., T], args: tuple[object, ...]) -> T:
+    def _run(self, change: Callable[..., T], args: tuple[object, ...], now: Now) -> T:
         with self.lock:
             try:
                 self.is_open = True
                 if self.undo:
                     self._roll_back()
-                result = change(*args, self._now())
+                result = change(*args, now())
                 self.undo.clear()
                 return result
             finally:

@@ -217,14 +217,15 @@ class Journal:
         self._fsync_by = self._next_fsync() if fsync else self._fsync_by
         self._watch_rival(previous)
         self._has_written = not is_final
-        # It would be evicted before its next use, unless a run has started and will soon end.
+        # The connection would be evicted before its next use, except after an urgent write: that is
+        # mostly a run's start, and its end will follow.
         if self._slot.is_crowded and not self._needs_fsync:
             self._close()
 
     def _next_fsync(self) -> float:
         """This agent's next turn in the minute. Without turns, a fleet would write all at once."""
-        now, turn = self._elapsed(), zlib.crc32(ascii(self._jobs.agent_id).encode()) / 1000
-        return now + IN_DOUBT - (now - turn) % IN_DOUBT
+        now, milliseconds = self._elapsed(), zlib.crc32(ascii(self._jobs.agent_id).encode())
+        return now + IN_DOUBT - (now - milliseconds / 1000) % IN_DOUBT
 
     def _watch_rival(self, previous: Agent | None) -> None:
         """`previous` is who wrote last, if that was not this scheduler."""
