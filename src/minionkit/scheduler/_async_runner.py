@@ -103,6 +103,7 @@ class _Service:
         self._hooks = AsyncHooks(self._engine, self._wake_if_stopping)
         self._timer: asyncio.TimerHandle | None = None
         self._is_woken = self._is_closing = False
+        self._is_launching = False  # `_launched` is on its way, so a run's end need not wake
         self._unsaved: list[Run] = []  # started, but not on disk yet
         self._saving: list[Run] | None = None
         self._work: dict[Run, asyncio.Task[None]] = {}
@@ -141,20 +142,17 @@ class _Service:
     # Passes
 
     def _call_soon(self, callback: Callable[..., object], *args: object) -> None:
-        """Any thread may call this, and so may a signal handler."""
+        """Any thread may call this."""
         try:
             self._loop.call_soon_threadsafe(callback, *args, context=self._context)
         except RuntimeError:  # the loop is closed, so the scheduler is on its own again
             self.dispatcher.detach()
 
-    def _wake(self, *, is_on_loop: bool = False) -> None:
+    def _wake(self) -> None:
         if not self._is_woken:
             try:
                 self._is_woken = True
-                if is_on_loop and self._loop.is_running():  # this saves two system calls
-                    self._loop.call_soon(self._tick, context=self._context)
-                else:
-                    self._call_soon(self._tick)
+                self._call_soon(self._tick)
             except BaseException:
                 self._is_woken = False
                 raise
@@ -165,7 +163,7 @@ class _Service:
 
     def _tick(self) -> None:
         try:
-            self._is_woken = False
+            self._is_woken = self._is_launching = False
             if self._timer:
                 self._timer.cancel()
             self._deliver()
@@ -244,15 +242,18 @@ class _Service:
             if not (task := self._loop.create_task(self._execute(run))).done():  # it may be eager
                 self._work[run] = task
         if runs:  # one callback for all is cheaper than a done callback for each
-            self._loop.call_soon(self._forget_unstarted, runs)
+            self._loop.call_soon(self._launched, runs)
+            self._is_launching = True
 
-    def _forget_unstarted(self, runs: list[Run]) -> None:
-        """End the runs whose tasks were cancelled before their first step."""
+    def _launched(self, runs: list[Run]) -> None:
+        """Called once each task has had its first step, in which a quick run has ended."""
+        self._is_launching = False
         for run in runs:
-            if run in self._work and self._work[run].done():
+            if run in self._work and self._work[run].done():  # cancelled before that step
                 del self._work[run]
                 self._report(self.dispatcher.abort(run, asyncio.CancelledError()))
-                self._wake()
+        if self.dispatcher.needs_pass:
+            self._tick()
 
     def _abandon(self, run: Run, outcome: Outcome | None) -> None:
         if run in self._work and run not in self._in_thread:
@@ -283,8 +284,8 @@ class _Service:
             raise
         finally:
             del self._work[run]
-            if not self._is_woken and dispatcher.needs_pass:
-                self._wake(is_on_loop=True)
+            if not self._is_launching and dispatcher.needs_pass:
+                self._wake()
 
     async def _claim(self, run: Run) -> bool:
         """Whether the run may go on. If so, its start is on disk."""
