@@ -164,8 +164,6 @@ class _Service:
     def _tick(self) -> None:
         try:
             self._is_woken = self._is_launching = False
-            if self._timer:
-                self._timer.cancel()
             self._deliver()
             if self.dispatcher.is_attached and not self._is_closing:
                 self._make_pass()
@@ -188,14 +186,27 @@ class _Service:
                 self._launch(runs)
         self._hooks.report()
         if not dispatcher.is_stopping:
-            self._timer = self._loop.call_later(dispatcher.pause(), self._tick)
+            self._set_timer(dispatcher.pause())
             return
         # Nothing can hurry a thread, but a cancelled task may be cleaning up.
         is_busy = len(self._work) > len(self._in_thread) or bool(self._unfinished_hooks())
         if (pause := dispatcher.time_to_wait(for_hooks=is_busy)) is not None:
-            self._timer = self._loop.call_later(pause, self._tick)
+            self._set_timer(pause)
         elif self._saving is None:
             self._close()
+
+    def _set_timer(self, seconds: float) -> None:
+        """Make a pass within `seconds`. An early one does no harm, so an earlier timer is kept."""
+        if self._timer:
+            # One that is overdue is replaced, since Ctrl-C inside the loop can lose a callback.
+            if 0 < self._timer.when() - self._loop.time() <= seconds:
+                return
+            self._timer.cancel()
+        self._timer = self._loop.call_later(seconds, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._tick()
 
     def _save(self, save: Callable[[], object], then: Callable[[], object]) -> None:
         def work() -> None:
@@ -218,6 +229,8 @@ class _Service:
 
     def _close(self) -> None:
         self._is_closing = True
+        if self._timer:
+            self._timer.cancel()
         self._threads.close()
         self.dispatcher.close_claims()
         if self._engine.journal:

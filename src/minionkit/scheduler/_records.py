@@ -100,14 +100,12 @@ class Run:
     # What every run sets is in slots, which are faster. The rest has its default on the class.
     __slots__ = (
         *("job", "agent_id", "cause", "_slot", "_due", "_at", "_zone"),
-        *("_number", "_state", "_started", "__dict__"),
+        *("_number", "_state", "_started", "_ended", "_queue", "__dict__"),
     )
     attempt = 1
-    _ended: float | None = None
     _reason: "SkipReason | str | None" = None
     _until: float | None = None  # the end of a skipped stretch
     _error: BaseException | None = None
-    _queue: Literal["delayed", "ready", "claiming", None] = None  # where it is while it waits
     # A runner sets these.
     _clock: Clock = time
     _stop_reason: StopReason | None = None
@@ -127,6 +125,8 @@ class Run:
         # Inside the scheduler a skip is a Run too, so that each slot has one kind of record.
         self._state: State = "waiting"
         self._started: float | None = None
+        self._ended: float | None = None
+        self._queue: Literal["delayed", "ready", "claiming", None] = None  # while it waits
 
     @property
     def id(self) -> str:
