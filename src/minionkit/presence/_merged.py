@@ -119,6 +119,7 @@ class MergedPresence:
         self._sequences: OrderedDict[tuple[str, str], int] = OrderedDict()
         self._resumed = -math.inf  # when reports began again, after all observers were silent
         self._states: dict[str, State] | None = None  # None when it must be worked out again
+        self._answers: dict[tuple[State, ...], frozenset[str]] = {}  # cached from `_states`
         self._polled: dict[str, State] = {}
         self._polled_at = -math.inf
 
@@ -192,7 +193,10 @@ class MergedPresence:
     def _having(self, *wanted: State) -> frozenset[str]:
         with self._lock:
             states = self._current()
-        return frozenset(agent_id for agent_id, state in states.items() if state in wanted)
+            answers = self._answers
+        if wanted not in answers:
+            answers[wanted] = frozenset(each for each, state in states.items() if state in wanted)
+        return answers[wanted]
 
     def _expire_sources(self) -> float:
         """Mark the sources that have gone silent, drop the expired ones, and return the time."""
@@ -212,7 +216,7 @@ class MergedPresence:
         self._expire_sources()
         if self._states is None:
             self._drop_superseded()
-            self._states = self._compute_states()
+            self._states, self._answers = self._compute_states(), {}
             self._keep_gone(self._states)
         return self._states
 
