@@ -66,21 +66,24 @@ class Tally:
         return self.runs > periods and self.is_regular and self.ending == ending
 
 
-class Link(asyncio.Protocol):
+class Link(asyncio.BufferedProtocol):
     """The transport, which minionkit leaves to you. See proxy_master.py for the other end.
 
-    It is a protocol, since streams and a `watch` task take about 4 KiB more for each link.
+    Streams and a `watch` task would hold 4 KiB more for each link, and allocate 256 KiB per read.
     """
 
     def __init__(self, device: "Device") -> None:
-        self.device, self.unread = device, b""
+        self.device, self.buffer, self.unread = device, bytearray(64), b""
         self.pong: asyncio.Future[None] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        *lines, self.unread = (self.unread + data).split(b"\n")
+    def get_buffer(self, sizehint: int) -> bytearray:
+        return self.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        *lines, self.unread = (self.unread + self.buffer[:nbytes]).split(b"\n")
         if b"PONG" in lines and self.pong and not self.pong.done():
             self.pong.set_result(None)
 
