@@ -27,7 +27,7 @@ class Wakeup(Protocol):
     """An event for one waiting thread, which clears itself when it has woken that thread."""
 
     def set(self) -> None: ...
-    def wait(self, timeout: float) -> bool: ...
+    def wait(self, timeout: float) -> None: ...
 
 
 def new_wakeup(clock: Clock) -> Wakeup:
@@ -47,8 +47,8 @@ class _LockWakeup:
             with suppress(RuntimeError):  # another thread has just set it
                 self._lock.release()
 
-    def wait(self, timeout: float) -> bool:
-        return self._lock.acquire(timeout=min(timeout, threading.TIMEOUT_MAX))
+    def wait(self, timeout: float) -> None:
+        self._lock.acquire(timeout=min(timeout, threading.TIMEOUT_MAX))
 
 
 class _EventWakeup:
@@ -58,10 +58,9 @@ class _EventWakeup:
     def set(self) -> None:
         self._event.set()
 
-    def wait(self, timeout: float) -> bool:
-        was_set = self._event.wait(timeout)
+    def wait(self, timeout: float) -> None:
+        self._event.wait(timeout)
         self._event.clear()
-        return was_set
 
 
 def start_thread(clock: Clock, target: Callable[[], object], *, name: str) -> None:
