@@ -20,6 +20,8 @@ from minionkit.jobs._problems import problem as problem
 from minionkit.jobs._schedule import in_context as in_context
 from minionkit.jobs._settings import SETTINGS as SETTINGS
 from minionkit.jobs._settings import check_settings as check_settings
+from minionkit.jobs._suggest.command_line import arguments as arguments
+from minionkit.jobs._suggest.command_line import typed as typed
 from minionkit.jobs._times.local_zone import local_zone as local_zone
 from minionkit.jobs._times.triggers import UNITS as UNITS
 from minionkit.jobs._times.zones import find_zone as find_zone
@@ -27,6 +29,7 @@ from minionkit.jobs._to_spec import SALT_TIME_FORMAT as SALT_TIME_FORMAT
 from minionkit.jobs._to_spec import plain as plain
 from minionkit.jobs._validate.arguments import freeze as freeze
 from minionkit.jobs._validate.never_runs import filter_gates as filter_gates
+from minionkit.jobs._validate.never_runs import gates as gates
 from minionkit.jobs._validate.signature import Functions as Functions
 from minionkit.jobs._validate.signature import check_call as check_call
 from minionkit.jobs._validate.values import flag as flag

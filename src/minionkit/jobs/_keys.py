@@ -46,6 +46,11 @@ class Key:
     field: str = ""  # this and the default are copied from the field
     default: Any = None
 
+    @property
+    def extension(self) -> bool:
+        """Whether Salt lacks this key."""
+        return isinstance(self.salt, str)
+
 
 def _option(default: object, key: Key) -> Any:
     """Declare an optional field, and the key that fills it."""

@@ -64,6 +64,11 @@ def filter_gates(fields: Mapping[str, Any]) -> dict[str, Gate]:
     return {key: (window, inside) for key, (window, inside) in gates.items() if window}
 
 
+def gates(job: Any) -> dict[str, Gate]:
+    """Return the gates of a job by key, in the order that they are applied."""
+    return filter_gates(vars(job))
+
+
 def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
     if isinstance(trigger, Once):
         return (trigger.moment,)
