@@ -98,3 +98,60 @@ def leak():
 
 def niceness():
     return os.nice(0)
+
+
+def leave_work(path):
+    import atexit
+    import threading
+
+    global file
+    file = open(path, "w")  # noqa: SIM115 - left open, as a library's file often is
+    file.write("job")
+    atexit.register(file.write, ", exit handler")
+    threading.Timer(0.1, file.write, [", thread"]).start()
+    return "returned"
+
+
+def report():
+    import logging
+    import threading
+
+    log = logging.getLogger("demo")
+    log.debug("below the level")
+    log.info("filtered")
+    log.info("100%% of %d", 3, extra={"files": ["a"], "lock": threading.Lock()})
+    try:
+        divmod(1, 0)
+    except ZeroDivisionError:
+        logging.getLogger("other").exception("failed")
+
+
+def shout_together(letters):
+    import logging
+
+    for letter in letters:
+        if not os.fork():
+            for _ in range(5):
+                logging.warning(letter * 100_000)
+            os._exit(0)
+    for _ in letters:
+        os.wait()
+    return letters
+
+
+def run_command(port, takes):
+    """Run a command that takes some seconds to clean up after SIGTERM, and prints as it does."""
+    import subprocess
+
+    source = (
+        "import signal, socket, time\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
+        f"link = socket.create_connection(('127.0.0.1', {port})); link.sendall(b'!')\n"
+        "signal.sigwait([signal.SIGTERM])\n"
+        f"time.sleep({takes}); print('done', flush=True); link.sendall(b'tidy')"
+    )
+    with hold(port) as connection:
+        try:
+            subprocess.run([sys.executable, "-c", source], capture_output=True)
+        finally:
+            connection.sendall(b"finally")

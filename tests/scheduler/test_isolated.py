@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import logging
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -61,7 +63,7 @@ def test_a_call_returns_its_result_from_another_process():
 
 def test_the_child_loads_nothing_of_ours_and_has_no_arguments_on_its_command_line():
     modules, words = isolated(jobs.evaluate)("set(sys.modules), sys.orig_argv  # hunter2")
-    assert not {"minionkit", "pickle", "signal"} & modules
+    assert "minionkit" not in modules
     assert "hunter2" not in str(words)
 
 
@@ -77,7 +79,7 @@ def test_an_exception_comes_back_with_its_place(bench, caplog):
     assert (type(plain), plain.args, type(awkward)) == (KeyError, ("hunter2",), IsolatedError)
     assert "in fail" in str(plain.__cause__)
     assert f"KeyError at {jobs.__file__}:" in bench.scheduler.history("a")[0].reason
-    assert f"Awkward at {jobs.__file__}:" in caplog.text
+    assert re.search(f"Awkward.* at {re.escape(jobs.__file__)}:", caplog.text)
     assert "hunter2" not in caplog.text
 
 
@@ -85,8 +87,8 @@ def test_an_exception_comes_back_with_its_place(bench, caplog):
     ("source", "words"),
     [
         ("import os; os._exit(3)", "exited with status 3"),
-        ("import sys; sys.exit()", "exited with status 0"),
-        ("import sys; sys.exit('hunter2')", "exited with status 1"),
+        ("import sys; sys.exit(4)", "exited with status 4$"),
+        ("import sys; sys.exit('no disk')", "exited with status 1: no disk"),
         ("import faulthandler as f; f._sigsegv()", "status 3" if WINDOWS else "killed by SIGSEGV"),
         ("import signal; signal.raise_signal(15)", "status 3" if WINDOWS else "ended by SIGTERM"),
     ],
@@ -94,6 +96,33 @@ def test_an_exception_comes_back_with_its_place(bench, caplog):
 def test_a_death_is_an_error_that_says_how(source, words):
     with pytest.raises(IsolatedError, match=words):
         isolated(jobs.execute)(source)
+
+
+@pytest.mark.parametrize("call", ["sys.exit()", "sys.exit(0)", "os._exit(0)"])
+def test_an_exit_with_status_0_is_success(call):
+    assert isolated(jobs.evaluate)(call) is None
+
+
+def test_threads_exit_handlers_and_buffers_finish_as_in_a_script(tmp_path):
+    assert isolated(jobs.leave_work)(tmp_path / "report") == "returned"
+    assert (tmp_path / "report").read_text() == "job, thread, exit handler"
+
+
+def test_log_records_reach_the_agents_handlers_through_its_levels_and_filters(caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "demo")
+    monkeypatch.setattr(logging.getLogger("demo"), "filters", [lambda r: r.msg != "filtered"])
+    isolated(jobs.report)()
+    info, error = caplog.records
+    assert (info.name, info.getMessage(), info.funcName) == ("demo", "100% of 3", "report")
+    assert (info.files, info.lock[:9]) == (["a"], "<unlocked")
+    assert error.levelname == "ERROR"
+    assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.skipif(WINDOWS, reason="needs fork")
+def test_long_records_of_several_processes_do_not_mix(caplog):
+    assert isolated(jobs.shout_together)("abcd") == "abcd"
+    assert sorted(caplog.messages) == [letter * 100_000 for letter in sorted("abcd" * 5)]
 
 
 def test_a_result_that_cannot_travel_is_an_error():
@@ -157,6 +186,18 @@ def test_a_cancel_asks_politely(watcher):
         job = watcher.accept()
         runner.cancel("job")
         assert last_words(job) == b"cancel"
+
+
+@pytest.mark.skipif(WINDOWS, reason="commands get no signal")
+@pytest.mark.parametrize(("takes", "kill_after", "said"), [(0.3, 20, b"tidy"), (60, 0.1, b"")])
+def test_a_command_gets_kill_after_to_clean_up_and_then_the_job_does(
+    watcher, takes, kill_after, said
+):
+    functions = {"test.ping": isolated(jobs.run_command, kill_after=kill_after)}
+    with Runner(scheduler_of(watcher.port, takes), functions) as runner:
+        job, command = watcher.accept(), watcher.accept()
+        runner.cancel("job")
+        assert [last_words(command), last_words(job)] == [said, b"finally"]
 
 
 @pytest.mark.parametrize("kind", [Runner, AsyncRunner])
@@ -227,11 +268,11 @@ if __name__ == '__main__':
     print([type(report) for report in scan_all()] == [Report])
     runpy.run_path(__file__, run_name='__mp_main__')  # as multiprocessing would
     def hidden(): pass
-    isolated(hidden)
+    isolated(hidden)()
 """
     lines = run_script(tmp_path, body).splitlines()
     assert lines[0] == "True"
-    assert "cannot import 'hidden'; define it above" in lines[-1]
+    assert "cannot find the function, or a class of its arguments; define it above" in lines[-1]
 
 
 @pytest.mark.parametrize(
@@ -244,3 +285,23 @@ if __name__ == '__main__':
 )
 def test_a_script_never_starts_a_second_agent(tmp_path, body):
     assert 'under `if __name__ == "__main__":`' in run_script(tmp_path, body).splitlines()[-1]
+
+
+def test_logging_that_a_script_sets_up_on_import_is_not_doubled(tmp_path):
+    body = """
+import logging, sys
+logging.basicConfig(filename='agent.log', filemode='w', format='%(message)s')
+(audit := logging.getLogger('audit')).addHandler(logging.StreamHandler(sys.stdout))
+def job(): audit.warning('job')
+if __name__ == '__main__':
+    logging.warning('agent')
+    isolated(job)()
+"""
+    assert run_script(tmp_path, body).split() == ["job"]
+    assert (tmp_path / "agent.log").read_text().split() == ["agent", "job"]
+
+
+def test_the_current_folder_supplies_no_module(tmp_path, monkeypatch):
+    (tmp_path / "pickle.py").write_text("raise SystemExit(9)")
+    monkeypatch.chdir(tmp_path)
+    assert isolated(jobs.echo)(1) == 1

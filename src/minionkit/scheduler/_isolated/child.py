@@ -1,39 +1,41 @@
-"""The program of an isolated run. A new interpreter reads its code from stdin and calls `main`.
+"""The program of an isolated run. A new interpreter reads its source from stdin and calls `main`.
 
 On POSIX that interpreter forks at once, while it has just one thread:
 
     agent ──> supervisor ──> worker ──> whatever the job starts
 
-The worker calls the function. The supervisor runs none of the job's code, so it can end the tree
-even if the job holds the GIL and the agent is dead. On Windows a job object does that instead.
+The worker calls the function, and then exits as a script does. The supervisor runs none of the
+job's code, so it can end the tree even if the job holds the GIL and the agent is dead. On Windows
+a job object does that instead.
 
-The agent writes a request to stdin, and later perhaps the reason to stop. It reads back one
-reply, and then the worker's exit code from the supervisor.
+The agent writes a request to stdin, and later perhaps the reason to stop. It reads messages from a
+pipe: log records, the worker's reply, and last the worker's exit code from the supervisor.
 
-Each import is paid for by every run. So this file imports nothing of minionkit, uses the C half
-of `signal`, and sends small plain data with `marshal`: `pickle` would add a third to a run.
+Each import is paid for by every run, so this file imports nothing of minionkit.
 """
 
-import io
-import marshal
+import logging
 import os
+import pickle
+import signal
+import struct
 import sys
 import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import signal
-    from collections.abc import Callable
-    from typing import Any, NoReturn
-else:
-    import _signal as signal
+    from typing import Any
 
 MODULE = "_minionkit_child"  # this program's name in the child's sys.modules
 MAIN = "__mp_main__"  # the name of the agent's script there, the same as under multiprocessing
-EXIT_CODE_BYTES = 4
-MARSHALLED = b"m"  # begins a reply that is a marshalled result; any other is a pickle
+HEADER = struct.Struct("!8s?H")  # of a packet: its message's id, whether it is the last, its size
 
+_PACKET = (4096 if sys.platform == "linux" else 512) - HEADER.size  # PIPE_BUF
 _TICK = 0.1  # how often the supervisor looks for the agent, and for new processes to end
+_LAST_WORDS = 0.2  # seconds for the `finally` of a job whose command took all of kill_after
 _PR_SET_CHILD_SUBREAPER = 36
 
 # minionkit reads these, if the job imports it.
@@ -42,16 +44,8 @@ is_importing = True
 stop_reason: str | None = None
 
 
-def is_plain(value: "Any", depth: int = 4) -> bool:
-    """Whether `value` is small, and `marshal` would give it back with the same types."""
-    if type(value) in (tuple, list, dict) and depth and len(value) <= 32:
-        items = [*value, *value.values()] if type(value) is dict else value
-        return all(is_plain(item, depth - 1) for item in items)
-    return value is None or type(value) in (bool, int, float, str, bytes)
-
-
-def main() -> None:
-    request.update(marshal.loads(marshal.load(sys.stdin.buffer)))
+def main(received: "dict[str, Any]") -> None:
+    request.update(received)
     sys.path[:], sys.argv[:] = request["path"], request["argv"]
     control = os.dup(0)
     os.dup2(null := os.open(os.devnull, os.O_RDONLY), 0)
@@ -60,55 +54,80 @@ def main() -> None:
         import _thread
         import msvcrt
 
-        replies = msvcrt.open_osfhandle(request["replies"], os.O_WRONLY)
-        os.set_inheritable(replies, False)
+        request["pipe"] = msvcrt.open_osfhandle(request["pipe"], os.O_WRONLY)
         signal.signal(signal.SIGINT, _unwind)  # the one signal that interrupts a sleep here
         _thread.start_new_thread(_wait_for_stop, (control,))
     else:
-        os.set_inheritable(replies := request["replies"], False)
         os.set_blocking(control, False)
-        _fork_worker(control, replies)
-    _work(replies)
+        _fork_worker(control)
+    os.set_inheritable(request["pipe"], False)
+    _work()
 
 
-def _work(replies: int) -> "NoReturn":
-    worker, exit_code = os.getpid(), 1
+def _send(*message: object) -> None:
+    """Send plain data to the agent.
+
+    A pipe keeps only small writes whole, and the job's threads and forks may all be logging, or be
+    killed half way. So a message goes in small packets, which carry its id.
+    """
+    data, message_id = pickle.dumps(message), os.urandom(8)
+    for start in range(0, len(data), _PACKET):
+        packet, is_last = data[start : start + _PACKET], start + _PACKET >= len(data)
+        os.write(request["pipe"], HEADER.pack(message_id, is_last, len(packet)) + packet)
+
+
+def _work() -> None:
+    """Call the function, and reply with its result or its error."""
+    worker = os.getpid()
     try:
-        reply = _call()
-        if os.getpid() == worker:  # not a fork of the job that has returned too
-            with open(replies, "wb", closefd=False) as stream:
-                stream.write(reply)
-        exit_code = 0
-    except SystemExit as error:
-        exit_code = error.code if isinstance(error.code, int) else int(error.code is not None)
-    finally:
-        try:
-            for output in filter(None, (sys.stdout, sys.stderr)):
-                output.flush()
-        finally:
-            os._exit(exit_code)  # a thread that the job left behind must not hold up the run
-
-
-def _call() -> bytes:
-    """Call the function. The reply is its result, or the description of its error."""
-    global is_importing
-    try:
-        if request["script"]:
-            _import_script(*request["script"])
-        function, args, kwargs = _load_call(request["call"])
-        is_importing = False
-        result = _call_within_limit(getattr(function, "_isolated_function", function), args, kwargs)
-    except SystemExit:
-        raise
+        result = _call(*_load())
     except BaseException as error:
-        return _describe("error", error)
+        if os.getpid() != worker:  # a fork of the job, which must not reply too
+            raise
+        _send_error("import error" if is_importing else "error", error)
+        return
+    if os.getpid() == worker:
+        try:
+            _send("result", pickle.dumps(result))
+        except Exception as error:
+            _send_error("bad result", error)
+
+
+def _send_error(kind: str, error: BaseException) -> None:
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_globals.get("__name__", ""))
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals is not globals()
+    ]
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            _send("exit", frames, "")
+            raise error
+        _send("exit", frames, str(error.code))
+        sys.exit(1)  # Python would print the text, which may quote the job's arguments
     try:
-        return MARSHALLED + marshal.dumps(result) if is_plain(result) else _pickle("result", result)
-    except Exception as error:
-        return _describe("bad result", error)
+        pickled = pickle.dumps(error)
+    except Exception:
+        pickled = b""  # the agent reports the error by name instead
+    _send(kind, frames, "".join(traceback.format_exception(error)), type(error).__name__, pickled)
 
 
-def _call_within_limit(function: "Any", args: "Any", kwargs: "Any") -> "Any":
+def _load() -> "Any":
+    """Import the function, and return it with its arguments."""
+    global is_importing
+    _mirror_loggers()  # so that a module's `logging.basicConfig` does nothing, as in the agent
+    if request["script"]:
+        source, path, package = request["script"]
+        script = sys.modules["__main__"] = sys.modules[MAIN] = type(sys)(MAIN)
+        script.__file__, script.__package__ = path, package
+        exec(compile(source, path, "exec"), vars(script))
+    function, args, kwargs = pickle.loads(request["call"])
+    _mirror_loggers()  # the agent has its own copy of any handler that the imports added
+    is_importing = False
+    return getattr(function, "_isolated_function", function), args, kwargs
+
+
+def _call(function: "Any", args: "Any", kwargs: "Any") -> object:
     lift_limit = _limit_memory(request["max_memory"])
     try:
         result = function(*args, **kwargs)
@@ -121,7 +140,11 @@ def _call_within_limit(function: "Any", args: "Any", kwargs: "Any") -> "Any":
         lift_limit()  # or there might be no memory in which to report a MemoryError
 
 
-def _limit_memory(limit: int | None) -> "Callable[[], object]":
+async def _await(awaitable: "Any") -> object:
+    return await awaitable
+
+
+def _limit_memory(limit: int | None) -> Callable[[], object]:
     """Returns a function that lifts the limit. On Windows, the job object has the limit."""
     if sys.platform == "win32" or not limit:
         return lambda: None
@@ -135,48 +158,36 @@ def _limit_memory(limit: int | None) -> "Callable[[], object]":
     return lambda: resource.setrlimit(kind, inherited)
 
 
-def _load_call(call: "bytes | tuple[Any, ...]") -> "Any":
-    """The function and its arguments, from a pickle or from the function's name and plain data."""
-    if isinstance(call, bytes):
-        import pickle
-
-        return pickle.loads(call)
-    module, name, args, kwargs = call
-    __import__(module)
-    return getattr(sys.modules[module], name), args, kwargs
-
-
-def _pickle(*reply: object) -> bytes:
-    import pickle
-
-    return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
+def _mirror_loggers() -> None:
+    """Set up logging as it is in the agent, with a stand-in for each logger's handlers."""
+    logging.disable(request["logging_disabled"])
+    for name, level, propagate, has_handlers in request["loggers"]:
+        logger = logging.getLogger(name)
+        logger.setLevel(level)
+        logger.propagate = propagate
+        logger.handlers = [_AgentsHandlers(name)] if has_handlers else []
 
 
-async def _await(awaitable: "Any") -> object:
-    return await awaitable
+class _AgentsHandlers(logging.Handler):
+    """Stands in for the handlers of one of the agent's loggers."""
+
+    def __init__(self, logger: str) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        import json
+
+        try:
+            self.format(record)  # fills in `message` and `exc_text`
+            fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
+            # Unlike pickle, JSON takes any `extra`, and the agent can always read it.
+            _send("log", self._logger, json.dumps(fields, default=str, skipkeys=True))
+        except Exception:
+            self.handleError(record)
 
 
-def _describe(kind: str, error: BaseException) -> bytes:
-    import pickle
-    import traceback
-
-    places = [f"{f.f_code.co_filename}:{n}" for f, n in traceback.walk_tb(error.__traceback__)]
-    try:
-        pickled = pickle.dumps(error)
-    except Exception:
-        pickled = b""  # the agent reports the error by name instead
-    text = "".join(traceback.format_exception(error))
-    return _pickle(kind, pickled, type(error).__name__, places[-1], text)
-
-
-def _import_script(code: "Any", package: str | None) -> None:
-    """Define the functions of the agent's script, but do not enter its `__main__` block."""
-    script = sys.modules["__main__"] = sys.modules[MAIN] = type(sys)(MAIN)
-    script.__file__, script.__package__ = code.co_filename, package
-    exec(code, vars(script))
-
-
-def _unwind(number: int, frame: object) -> "NoReturn":
+def _unwind(number: int, frame: object) -> None:
     """End the job by an exception, so that its `finally` blocks run."""
     signal.signal(number, lambda *_: None)  # once is enough, and SIG_IGN would be inherited
     raise SystemExit(128 + number)
@@ -198,11 +209,12 @@ if sys.platform == "win32":
 
 else:
 
-    def _fork_worker(control: int, replies: int) -> None:
+    def _fork_worker(control: int) -> None:
         """Returns in the worker only."""
 
         def on_sigterm(number: int, frame: object) -> None:
             _read_stop_reason(control)
+            _spare_commands(time.monotonic() + request["kill_after"])
             _unwind(number, frame)
 
         _adopt_orphans()
@@ -210,11 +222,11 @@ else:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an agent that ignores it passes that on
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])  # until there are handlers
         if worker := os.fork():
-            exit_code = _Supervisor(worker).wait()
             try:
-                os.write(replies, exit_code.to_bytes(EXIT_CODE_BYTES, "big", signed=True))
-            finally:  # the agent may be dead
-                os._exit(0)
+                _send("exit code", _Supervisor(worker).wait())
+            except BrokenPipeError:  # the agent is dead
+                os._exit(1)
+            os._exit(0)
         os.setpgid(0, 0)
         _kill_group_on_close(lifeline)
         os.close(supervisors_end)
@@ -222,6 +234,22 @@ else:
             os.nice(10)
         signal.signal(signal.SIGTERM, on_sigterm)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _spare_commands(deadline: float) -> None:
+        """Make `Popen.kill` wait until the deadline for its command, which has had SIGTERM too.
+
+        `subprocess.run` and asyncio answer any exception by killing their command at once.
+        """
+        subprocess = sys.modules.get("subprocess")
+        if not subprocess or not hasattr(subprocess, "Popen"):
+            return
+
+        def kill(command: "Any") -> None:
+            with suppress(subprocess.TimeoutExpired):
+                command.wait(deadline - time.monotonic())
+            command.send_signal(signal.SIGKILL)
+
+        subprocess.Popen.kill = kill
 
     def _adopt_orphans() -> None:
         """Orphans become our children, so that none can escape."""
@@ -266,12 +294,12 @@ else:
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
             except ChildProcessError:
-                return sys.platform != "linux" and _send(-self._worker, 0)
+                return sys.platform != "linux" and _kill(-self._worker, 0)
             return True
 
         def _terminate(self, *_: object) -> None:
             if self._kill_at is None:
-                self._kill_at = time.monotonic() + request["kill_after"]
+                self._kill_at = time.monotonic() + request["kill_after"] + _LAST_WORDS
                 self._signal_tree(signal.SIGTERM)
 
         def _tick(self, *_: object) -> None:
@@ -283,9 +311,9 @@ else:
         def _signal_tree(self, number: int) -> None:
             outsiders = [pid for pid, group in _descendants() if group != self._worker]
             for target in [-self._worker, *outsiders]:
-                _send(target, number)
+                _kill(target, number)
 
-    def _send(target: int, number: int) -> bool:
+    def _kill(target: int, number: int) -> bool:
         try:
             os.kill(target, number)
         except (ProcessLookupError, PermissionError):
@@ -298,8 +326,8 @@ else:
         has_proc = sys.platform == "linux" and os.path.isdir("/proc")
         for name in filter(str.isdigit, os.listdir("/proc") if has_proc else []):
             try:
-                with io.FileIO(f"/proc/{name}/stat") as stat:
-                    parent, group = stat.readall().rpartition(b")")[2].split()[1:3]
+                with open(f"/proc/{name}/stat", "rb") as stat:
+                    parent, group = stat.read().rpartition(b")")[2].split()[1:3]
             except (OSError, ValueError):  # it has just ended
                 continue
             children.setdefault(int(parent), []).append((int(name), int(group)))

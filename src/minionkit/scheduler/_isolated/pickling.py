@@ -1,16 +1,14 @@
 """How a function, its arguments and its run reach the child, and how the reply comes back."""
 
-import ast
 import functools
 import inspect
 import io
-import marshal
 import pickle
 import signal
 import sys
 from contextlib import suppress
 from datetime import timezone, tzinfo
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from minionkit._messages import printable, quoted
@@ -19,38 +17,29 @@ from minionkit.scheduler._errors import IsolatedError
 from minionkit.scheduler._isolated import child
 from minionkit.scheduler._records import Run
 
-Script = tuple[CodeType, str | None]  # the code of `__main__`, and its package
+Script = tuple[str, str | None, str | None]  # the source of `__main__`, its path and its package
 
-_SCRIPT_NAMES = {"__main__", child.MAIN}
-_GUARD = "__name__ == '__main__'"
+_GUARD = """`if __name__ == "__main__":`"""
+_PLAIN_DATA = "return plain data, such as text, numbers, lists and dicts"
 _WINDOWS_ACCESS_VIOLATION = 0xC0000005
 
 
-class _Pickler(pickle.Pickler):
-    """Notes the module and name of each function and class that the child will have to find."""
+class _CallPickler(pickle.Pickler):
+    """Notes the modules that the child will have to import."""
 
     def __init__(self, stream: io.BytesIO) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
-        self.names: set[tuple[str, str]] = set()
+        super().__init__(stream)
+        self.modules: set[str] = set()
 
     def reducer_override(self, thing: object) -> Any:
         if isinstance(thing, type | FunctionType):
-            self.names.add((thing.__module__, thing.__qualname__))
+            self.modules.add(thing.__module__)
         return NotImplemented
 
 
-def named_by(function: object) -> object:
-    """What the function's module holds under the function's name."""
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    return getattr(module, getattr(function, "__qualname__", ""), None)
-
-
-def pack_call(function: object, args: object, kwargs: object) -> tuple[object, Script | None]:
+def pack_call(function: object, args: object, kwargs: object) -> tuple[bytes, Script | None]:
     """Prepare a call for the child. The agent's script goes with it if the call refers to that."""
-    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-    if named_by(function) is function and child.is_plain(args) and child.is_plain(kwargs):
-        return (module, name, args, kwargs), script_for({(module, name)})
-    pickler = _Pickler(stream := io.BytesIO())
+    pickler = _CallPickler(stream := io.BytesIO())
     try:
         pickler.dump((function, args, kwargs))
     except Exception as error:
@@ -59,65 +48,38 @@ def pack_call(function: object, args: object, kwargs: object) -> tuple[object, S
             "define it at the top level of a module, not as a lambda or inside another function, "
             "and bind only what pickle can carry"
         ) from error
-    return stream.getvalue(), script_for(pickler.names)
-
-
-def script_for(names: set[tuple[str, str]]) -> Script | None:
-    """Check that the child can import `names`, and return the script if any is in it."""
-    script = None
-    for module, name in names:
-        if module not in _SCRIPT_NAMES:
-            _check_importable(module.partition(".")[0])
-            continue
-        script, guarded = _read_script(module)
-        if name.partition(".")[0] in guarded:
-            raise UsageError(
-                f"a new process cannot import {quoted(name)}; define it above "
-                """`if __name__ == "__main__":`"""
-            )
-    return script
+    scripts = filter(None, [script_for(module) for module in pickler.modules])
+    return stream.getvalue(), next(scripts, None)
 
 
 @functools.cache
-def _check_importable(name: str) -> None:
-    if not any(finder.find_spec(name, None) for finder in sys.meta_path):
+def script_for(module: str) -> Script | None:
+    """Check that the child can import a module. If that is the agent's script, return it."""
+    if module not in ("__main__", child.MAIN):
+        name = module.partition(".")[0]
+        if any(finder.find_spec(name, None) for finder in sys.meta_path):
+            return None
         raise UsageError(f"a new process cannot import {quoted(name)}; add its folder to sys.path")
-
-
-@functools.cache
-def _read_script(module: str) -> tuple[Script, set[str]]:
-    """The agent's script, and the names that importing it would leave undefined."""
-    if running := sys.modules.get(child.MODULE):  # an isolated job that isolates in its turn
-        return running.request["script"], set()
-    main = sys.modules[module]
+    script = sys.modules[module]
     try:
-        tree = ast.parse(inspect.getsource(main))
+        source = inspect.getsource(script)
     except (OSError, TypeError) as error:
         raise UsageError(
             "a new process cannot import a function that has no source file; put it in a module"
         ) from error
-    code = compile(tree, main.__file__ or "", "exec", dont_inherit=True)
-    if "__name__" not in code.co_names or "__main__" not in code.co_consts:
+    if "__main__" not in source:
         raise UsageError(
             "a new process would have to import this script, and so run all of it again; put "
-            """what starts the agent under `if __name__ == "__main__":`, or move the function """
-            "to a module of its own"
+            f"what starts the agent under {_GUARD}, or move the function to a module of its own"
         )
-    guards = (node for node in tree.body if isinstance(node, ast.If))
-    guarded = [node for guard in guards if ast.unparse(guard.test) == _GUARD for node in guard.body]
-    return (code, main.__package__), _defined_by(guarded) - _defined_by(tree.body)
-
-
-def _defined_by(statements: list[ast.stmt]) -> set[str]:
-    kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
-    return {node.name for node in statements if isinstance(node, kinds)}
+    return source, script.__file__, script.__package__
 
 
 class _RunPickler(pickle.Pickler):
     """The machine's zone was read from a file and cannot be pickled, so it goes as an offset."""
 
     def __init__(self, stream: io.BytesIO, run: Run) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        super().__init__(stream)
         self._slot = run.slot
 
     def reducer_override(self, thing: object) -> Any:
@@ -144,39 +106,48 @@ class ChildTraceback(Exception):
     """The cause of an isolated function's error. Its text is the traceback in the child."""
 
 
-def unpack_reply(reply: bytes, exit_code: int) -> Any:
-    """Return the function's result, or raise its error."""
-    if exit_code or not reply:
-        raise IsolatedError(f"the process {_describe_exit(exit_code)}", exit_code)
-    if reply.startswith(child.MARSHALLED):
-        return marshal.loads(reply[len(child.MARSHALLED) :])
-    advice = "return plain data, such as text, numbers, lists and dicts"
-    try:
-        kind, *details = _Unpickler(io.BytesIO(reply)).load()
-    except Exception as error:
-        raise IsolatedError(f"the result cannot be unpickled; {advice}") from error
-    if kind == "result":
-        return details[0]
-    pickled, name, place, text = details
+def unpack_reply(reply: tuple[Any, ...], exit_code: int) -> Any:
+    """Return the function's result, or raise its error. `reply` is empty if the child sent none."""
+    match reply:
+        case ("exit", frames, text) if exit_code:
+            death = _describe_exit(exit_code)
+            error = IsolatedError(f"{death}: {printable(text)}" if text else death, exit_code)
+            vars(error).update(_child_frames=frames, _safe_text=death)
+            raise error
+        case _ if exit_code:
+            raise IsolatedError(_describe_exit(exit_code), exit_code)
+        case ("result", pickled):
+            try:
+                return _Unpickler(io.BytesIO(pickled)).load()
+            except Exception as error:
+                raise IsolatedError(f"the result cannot be unpickled; {_PLAIN_DATA}") from error
+        case (kind, frames, text, name, pickled):
+            failure = _rebuild_error(kind, name, pickled, frames)
+            vars(failure)["_child_frames"] = frames
+            raise failure from ChildTraceback(text)
+    return None  # it exited with status 0, which for a script is success
+
+
+def _rebuild_error(kind: str, name: str, pickled: bytes, frames: list[object]) -> BaseException:
     if kind == "bad result":
-        raise IsolatedError(f"the result cannot be pickled; {advice}") from ChildTraceback(text)
-    raise _rebuild_error(pickled, name, place) from ChildTraceback(text)
-
-
-def _rebuild_error(pickled: bytes, name: str, place: str) -> BaseException:
+        return IsolatedError(f"the result cannot be pickled; {_PLAIN_DATA}")
+    if kind == "import error" and name == "AttributeError" and not frames:  # raised by pickle
+        return UsageError(
+            "a new process cannot find the function, or a class of its arguments; "
+            f"define it above {_GUARD}"
+        )
     with suppress(Exception):  # many exceptions cannot be made again from their `args`
         if isinstance(error := _Unpickler(io.BytesIO(pickled)).load(), BaseException):
-            vars(error)["_raised_at"] = place
             return error
-    return IsolatedError(printable(f"{name} at {place}, which cannot be pickled"))
+    return IsolatedError(printable(f"{name}, which cannot be pickled"))
 
 
 def _describe_exit(exit_code: int) -> str:
     if exit_code < 0:
         names = {number.value: number.name for number in signal.Signals}
-        return f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
+        return f"the process was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
     if exit_code == 128 + signal.SIGTERM:  # the child turns that signal into an exit
-        return f"was ended by SIGTERM, or exited with status {exit_code}"
+        return f"the process was ended by SIGTERM, or exited with status {exit_code}"
     if exit_code == _WINDOWS_ACCESS_VIOLATION:
-        return "crashed with an access violation"
-    return f"exited with status {hex(exit_code) if exit_code > 0xFFFF else exit_code}"
+        return "the process crashed with an access violation"
+    return f"the process exited with status {hex(exit_code) if exit_code > 0xFFFF else exit_code}"

@@ -1,16 +1,19 @@
-"""The agent's side of an isolated run: starts the process, and ends it on request."""
+"""The agent's side of an isolated run: starts the process, hears it, and ends it on request."""
 
 import functools
 import inspect
-import marshal
+import json
+import logging
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import IO, Any
 
 from minionkit.scheduler._isolated import child
 from minionkit.scheduler._records import Run
@@ -20,57 +23,100 @@ if sys.platform == "win32":
 
 # Only this is on the command line, where other users could read it.
 _BOOTSTRAP = (
-    "import marshal, sys; "
+    "import sys; "
+    "sys.path[:] = filter(None, sys.path); "  # or the current folder could supply `pickle`
+    "import pickle; "
+    "source, request = pickle.load(sys.stdin.buffer); "
     f"child = sys.modules[{child.MODULE!r}] = type(sys)({child.MODULE!r}); "
-    "exec(marshal.loads(marshal.load(sys.stdin.buffer)), vars(child)); "
-    "child.main()"
+    "exec(source, vars(child)); "
+    "child.main(request)"
 )
 _MARGIN = 2.0  # seconds after the kill in which the tree should be gone
 
 
-def run_process(request: Mapping[str, Any], run: Run | None) -> tuple[bytes, int]:
+def run_process(request: Mapping[str, Any], run: Run | None) -> tuple[tuple[Any, ...], int]:
     """Serve a request in a new process, and return its reply and exit code when its tree is gone.
 
     The process is ended early if `run` is told to stop.
     """
+    reply, exit_code = (), None
     with ExitStack() as resources:
         read_end, write_end = os.pipe()
-        replies = resources.enter_context(open(read_end, "rb", buffering=0))
-        try:
-            process = _Process(request, write_end, resources)
-        finally:
-            os.close(write_end)
-        try:
-            process.send_request()
-            if run:
-                run._listen_for_stop(process.stop, clean_up=request["kill_after"] + _MARGIN)
-            return process.finish(replies.readall())
-        except BaseException:  # Ctrl-C in a direct call, or no memory for the reply
-            process.stop("stop")
-            raise
+        with open(read_end, "rb") as pipe:  # closed first, so that no writer can block the wait
+            try:
+                process = _Process(request, write_end, resources)
+            finally:
+                os.close(write_end)
+            try:
+                process.send_request()
+                if run:
+                    run._listen_for_stop(process.stop, clean_up=request["kill_after"] + _MARGIN)
+                for message in _messages(pipe):
+                    match message:
+                        case ("log", logger, fields):
+                            _log(logger, logging.makeLogRecord(json.loads(fields)))
+                        case ("exit code", code):
+                            exit_code = code
+                        case _:
+                            reply = message
+                own_exit_code = process.wait()  # on POSIX, the supervisor's
+            except BaseException:  # Ctrl-C in a direct call, or no memory for the reply
+                process.stop("stop")
+                raise
+    return reply, own_exit_code if exit_code is None else exit_code
+
+
+def _messages(pipe: IO[bytes]) -> Iterator[Any]:
+    """Put together the packets that `child._send` writes."""
+    unfinished: dict[bytes, bytearray] = defaultdict(bytearray)
+    while header := pipe.read(child.HEADER.size):
+        message_id, is_last, size = child.HEADER.unpack(header)
+        unfinished[message_id] += pipe.read(size)
+        if is_last:
+            yield pickle.loads(unfinished.pop(message_id))
+
+
+def _loggers() -> Iterator[tuple[str, int, bool, bool]]:
+    """The settings that the child copies, of each logger that has any."""
+    for name, logger in {"": logging.root, **logging.root.manager.loggerDict}.items():
+        if isinstance(logger, logging.Logger) and (
+            logger.level or logger.handlers or not logger.propagate
+        ):
+            yield name, logger.level, logger.propagate, bool(logger.handlers)
+
+
+def _log(logger: str, record: logging.LogRecord) -> None:
+    """Give a record to the handlers of one logger only: the child does the propagating."""
+    origin = logging.getLogger(record.name)
+    if not origin.disabled and origin.filter(record):
+        for handler in logging.getLogger(logger).handlers:
+            if record.levelno >= handler.level:
+                handler.handle(record)
 
 
 class _Process:
-    def __init__(self, request: Mapping[str, Any], replies: int, resources: ExitStack) -> None:
+    def __init__(self, request: Mapping[str, Any], pipe: int, resources: ExitStack) -> None:
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         arguments = [*flags, "-c", _BOOTSTRAP]
         if sys.platform == "win32":
             self._job = resources.enter_context(windows.JobObject(request["max_memory"]))
-            self._popen, replies = windows.start(arguments, replies, request["low_priority"])
+            self._popen, pipe = windows.start(arguments, pipe, request["low_priority"])
         else:
             self._popen = subprocess.Popen(
                 [sys.executable, *arguments],
                 bufsize=0,
                 stdin=subprocess.PIPE,
-                pass_fds=[replies],
+                pass_fds=[pipe],
                 start_new_session=True,  # Ctrl-C is for the agent, which then grants the grace
             )
         self._request = {
             **request,
-            "replies": replies,
+            "pipe": pipe,
             "agent": os.getpid(),
             "path": [str(folder) for folder in sys.path],
             "argv": [str(word) for word in sys.argv],
+            "loggers": list(_loggers()),
+            "logging_disabled": logging.root.manager.disable,
         }
         self._may_stop = True
         self._lock = threading.Lock()
@@ -79,7 +125,7 @@ class _Process:
     def send_request(self) -> None:
         if sys.platform == "win32":
             self._job.add(self._popen.pid)  # before it has read any code
-        self._write(_program() + marshal.dumps(marshal.dumps(self._request)))
+        self._write(pickle.dumps((_program(), self._request)))
 
     def stop(self, reason: str) -> None:
         """Begin to end the tree, and return at once. Any thread may call it."""
@@ -93,12 +139,8 @@ class _Process:
             else:
                 self._popen.send_signal(signal.SIGTERM)
 
-    def finish(self, output: bytes) -> tuple[bytes, int]:
-        exit_code = self._popen.wait()
-        if sys.platform == "win32" or exit_code or not output:
-            return output, exit_code
-        split = -child.EXIT_CODE_BYTES
-        return output[:split], int.from_bytes(output[split:], "big", signed=True)
+    def wait(self) -> int:
+        return self._popen.wait()
 
     def _write(self, data: bytes) -> None:
         assert self._popen.stdin
@@ -116,7 +158,6 @@ class _Process:
 
 
 @functools.cache
-def _program() -> bytes:
-    """The child's code, compiled once here so that no run pays for it."""
-    code = compile(inspect.getsource(child), child.__file__, "exec", dont_inherit=True)
-    return marshal.dumps(marshal.dumps(code))
+def _program() -> str:
+    """The child's source. It is read once, so that an upgrade on disk cannot mix two versions."""
+    return inspect.getsource(child)

@@ -39,10 +39,10 @@ class _Limits(ctypes.Structure):
 
 
 def start(
-    arguments: list[str], replies: int, low_priority: bool
+    arguments: list[str], pipe: int, low_priority: bool
 ) -> "tuple[subprocess.Popen[bytes], int]":
-    """Start the interpreter. Returns it, and the handle by which it knows `replies`."""
-    handle = msvcrt.get_osfhandle(replies)
+    """Start the interpreter. Returns it, and the handle by which it knows `pipe`."""
+    handle = msvcrt.get_osfhandle(pipe)
     os.set_handle_inheritable(handle, True)
     # A venv's python.exe only launches the real one, which could start outside the job object.
     python = getattr(sys, "_base_executable", sys.executable)

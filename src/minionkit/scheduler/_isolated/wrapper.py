@@ -33,7 +33,8 @@ def isolated(
 
     Returns:
         A plain function with the same signature. It waits for the process and returns its result,
-        or raises the function's exception, or `IsolatedError` if the process died.
+        or raises the function's exception, or `IsolatedError` if the process died or exited with
+        a status other than 0.
 
     Raises:
         UsageError: A new process could not import the function.
@@ -50,8 +51,8 @@ def isolated(
         "kill_after": _checks.seconds("kill_after", kill_after, allow_zero=True),
     }
     is_top_level = isinstance(function, FunctionType) and function.__qualname__.isidentifier()
-    if is_top_level and pickling.named_by(function) is None:  # a decorator: it has no name yet
-        pickling.script_for({(function.__module__, function.__qualname__)})
+    if is_top_level and _named_by(function) is None:  # a decorator: it has no name yet
+        pickling.script_for(function.__module__)
     else:
         pickling.pack_call(function, (), {})
 
@@ -59,7 +60,7 @@ def isolated(
     def call(*args: P.args, **kwargs: P.kwargs) -> Any:
         refuse_during_child_import()
         # Only a name is sent. With a decorator it is that of this wrapper, or of one around it.
-        named = pickling.named_by(function)
+        named = _named_by(function)
         target = named if getattr(named, "_isolated_function", None) is function else function
         packed, script = pickling.pack_call(target, args, kwargs)
         run = current_run()
@@ -68,3 +69,9 @@ def isolated(
 
     vars(call)["_isolated_function"] = function
     return call
+
+
+def _named_by(function: object) -> object:
+    """What the function's module holds under the function's name."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    return getattr(module, getattr(function, "__qualname__", ""), None)
