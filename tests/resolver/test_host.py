@@ -11,7 +11,7 @@ import dns.rcode
 import dns.resolver
 import pytest
 
-from minionkit.resolver import Answer, ResolveError, _hosts, _resolv_conf, _search, _system
+from minionkit.resolver import Answer, ResolveError, _hosts, _network, _resolv_conf, _search
 from tests.resolver.support import odd_server, response, wait_until
 
 ONE, TWO, V6 = "192.0.2.1", "192.0.2.2", "2001:db8::1"
@@ -244,20 +244,6 @@ def test_in_an_outage_the_system_resolver_gets_only_unknown_names(make, configur
     assert system.asked == ["new.test"]
 
 
-def test_a_hanging_system_resolver_does_not_hide_a_new_record(make, configured, shorten):
-    def hang_after_adding(name):
-        configured.set(name, ONE)
-        done.wait(600)
-        return []
-
-    shorten("RECHECK")
-    done = threading.Event()
-    try:
-        assert make(system_lookup=hang_after_adding, timeout=600).resolve("m.test").source == "dns"
-    finally:
-        done.set()
-
-
 def test_a_slow_system_call_is_not_repeated_and_its_result_is_not_lost(make, clock):
     system = System(ONE)
     system.free.clear()
@@ -267,7 +253,6 @@ def test_a_slow_system_call_is_not_repeated_and_its_result_is_not_lost(make, clo
             resolver.resolve("nas")
         clock.advance(1)
     system.free.set()
-    wait_until(lambda: all(t.name != "minionkit-system" for t in threading.enumerate()))
     assert resolver.resolve("nas").addresses == (ONE,)
     assert system.asked == ["nas"]
 
@@ -287,10 +272,10 @@ def test_getaddrinfo_keeps_scope_ids_and_tells_denial_from_failure(monkeypatch):
         return [(0, 0, 0, "", at) for at in [(ONE, 0), (V6, 0, 0, 0), ("fe80::1", 0, 0, 3)]]
 
     monkeypatch.setattr(socket, "getaddrinfo", fake)
-    assert _system.getaddrinfo("nas") == [ONE, V6, "fe80::1%3"]
-    assert _system.getaddrinfo("EAI_NONAME") == []
+    assert _network.getaddrinfo("nas") == [ONE, V6, "fe80::1%3"]
+    assert _network.getaddrinfo("EAI_NONAME") == []
     with pytest.raises(socket.gaierror):
-        _system.getaddrinfo("EAI_AGAIN")
+        _network.getaddrinfo("EAI_AGAIN")
 
 
 def test_without_a_nameserver_line_the_local_server_is_asked(make, server, monkeypatch):

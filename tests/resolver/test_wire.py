@@ -32,7 +32,8 @@ def closed_port():
 def test_a_bad_first_server_is_passed_over(
     make, server, second_server, closed_port, fault, shorten
 ):
-    shorten("NEGATIVE_WAIT")
+    if fault == "hang":
+        shorten("PATIENCE")
     second_server.set("m.test", ADDRESS)
     if fault != "closed":
         getattr(server, fault)()
@@ -42,13 +43,32 @@ def test_a_bad_first_server_is_passed_over(
         resolver.resolve("missing.test")
 
 
-def test_a_slow_first_server_outranks_a_later_one_that_lacks_the_name(make, server):
+@pytest.mark.parametrize("name_at_second", ["m.test", "other.test"])
+def test_a_slow_first_server_outranks_a_later_one(make, server, name_at_second):
     def slowly(query):
         wait_until(lambda: server.queries)
         return [response(query, RECORD)]
 
+    server.set(name_at_second, OTHER)
     with odd_server(slowly) as first:
         assert make(first, server).resolve("m.test").addresses == (ADDRESS,)
+
+
+def test_a_silent_server_is_not_waited_for_again_until_it_is_back(
+    make, server, second_server, shorten
+):
+    for name in ("a.test", "b.test", "c.test"):
+        server.set(name, ADDRESS)
+        second_server.set(name, OTHER)
+    server.hang()
+    resolver = make(server, second_server, family="ipv4")
+    shorten("PATIENCE")
+    assert resolver.resolve("a.test") == Answer((OTHER,), 30)
+    shorten("PATIENCE", to=30)
+    assert resolver.resolve("b.test") == Answer((OTHER,), 5)
+    server.restore()
+    wait_until(lambda: resolver.resolve("b.test") == Answer((ADDRESS,), 30))
+    assert resolver.resolve("c.test") == Answer((ADDRESS,), 30)
 
 
 def test_the_error_says_what_each_server_did(make, server, second_server, closed_port):
@@ -240,7 +260,9 @@ def test_a_lame_server_is_passed_over_and_is_no_denial(make, server):
             make(address).resolve("m.test")
 
 
-def test_silence_over_tcp_does_not_hold_up_the_next_server(make, server):
+def test_silence_over_tcp_does_not_hold_up_the_next_server(make, server, shorten):
+    shorten("PATIENCE")
+
     def truncated(query):
         message = response(query)
         message.flags |= dns.flags.TC

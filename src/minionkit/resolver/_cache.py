@@ -16,8 +16,8 @@ import attrs
 from minionkit._messages import printable
 from minionkit._threads import new_event, start_thread
 from minionkit.clock import Clock
-from minionkit.resolver._ttl import CachedAnswer, Entry, Limits, completed, updated
-from minionkit.resolver._upstream import Question, Reply, Upstream
+from minionkit.resolver._records import Question, Reply, Upstream
+from minionkit.resolver._ttl import CachedAnswer, Entry, Limits, revised, updated
 
 log = logging.getLogger("minionkit.resolver")
 
@@ -190,7 +190,7 @@ class Cache:
         with self._lock:
             if entry := self._entries.get(lookup.question):
                 now = self._clock.monotonic()
-                self._entries[lookup.question] = completed(entry, late, self._limits, asked, now)
+                self._entries[lookup.question] = revised(entry, late, self._limits, asked, now)
         _log_change(lookup.question.name, lookup.old, late)
 
 

@@ -1,252 +1,236 @@
-"""Queries name servers for one full name, and every record type at once.
+"""Asks the name servers about one full name, with a task for each server and record type.
 
-dnspython makes and reads the messages. Its own resolver asks for one type of one server at a
-time and times out by the wall clock, so one silent server would delay every answer.
+dnspython's own resolver asks for one type of one server at a time, and times out by the wall
+clock, so one silent server would delay every answer.
 """
 
+import asyncio
 import contextlib
-import copy
-import math
-import selectors
+import itertools
 import socket
-import time
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
+import dns.asyncbackend
+import dns.asyncquery
 import dns.exception
 import dns.flags
 import dns.inet
 import dns.message
-import dns.query
 import dns.rcode
 
 from minionkit._addresses import host_name, join_host_port, literal
-from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
 from minionkit.resolver._answers import SrvTarget
-from minionkit.resolver._resolv_conf import Server
-from minionkit.resolver._upstream import Origin, Records, Reply
+from minionkit.resolver._records import PROVISIONAL_TTL, Origin, Records, Reply, Server
 
-NEXT_SERVER = 0.2  # the delay before the next server is asked
-RESEND = 0.5  # between rounds of all servers, so one that comes back is soon heard
-RESEND_LATE = 1.5  # added once there are addresses, since some servers never answer for AAAA
-OTHER_FAMILY = 0.2  # how long addresses wait for those of the other family
-# How long "no such record" waits for an answer from an earlier server, which may know names
-# that the later ones do not, or for the other family.
-NEGATIVE_WAIT = 1.0
+NEXT_SERVER = 0.2  # how long a server has before the next is asked too
+AFTER_SILENT_SERVER = 0.05  # the same for one that was silent before
+RESEND = 0.5  # the wait before a query is sent again; later waits are twice as long
+OTHER_FAMILY = 0.2  # how long addresses, or "no such name", wait for the other family
+NEGATIVE_WAIT = 1.0  # how long "no IPv4 address" waits for an IPv6 one
 # Without EDNS, Consul answers with three addresses at random, and does not say that there are more.
 EDNS_PAYLOAD = 1232  # bytes: fits the smallest IPv6 packet, so it is never fragmented
 
+_ANSWERS = (dns.rcode.NOERROR, dns.rcode.NXDOMAIN)
+
+
+@attrs.frozen
+class Servers:
+    """The name servers, best first, and how to ask them.
+
+    With split DNS they give different answers, so the first that works decides, as on the host.
+    It has `patience` seconds. After that it is `silent`: still asked, but not waited for until it
+    answers again. All of a resolver's lookups share that set.
+    """
+
+    listed: Sequence[Server]
+    silent: set[Server]
+    patience: float
+    tcp: bool
+
 
 class Exchange:
-    """The queries for one name. `run` may be called again while `waiting`; `close` ends them."""
+    """The queries for one full name. They run from now until they are answered or the loop ends."""
 
-    def __init__(
-        self,
-        name: str,
-        types: Sequence[str],
-        servers: Sequence[Server],
-        deadline: float,
-        *,
-        tcp: bool,
-    ) -> None:
-        self._name = name
-        self._servers = servers
-        self._deadline = deadline
-        self._tcp_only = tcp
-        self._queries = {kind: dns.message.make_query(f"{name}.", kind) for kind in types}
-        self._selector = selectors.DefaultSelector()
-        self._sockets = contextlib.ExitStack()
-        self._sockets.callback(self._selector.close)
-        self._udp: dict[Server, socket.socket] = {}
-        self._tcp: set[tuple[Server, str]] = set()
-        self._refused_edns: set[tuple[Server, str]] = set()
-        self._records: dict[str, Records] = {}
-        self._outcomes: dict[tuple[Server, str], str | None] = {}  # a fault, or None for an answer
-        self._stop_at = math.inf
-        self._send_at = -math.inf
-        self._turn = 0
-        self._no_such_name = False
-        self.waiting = False  # whether a type is missing that a server may yet answer
+    def __init__(self, name: str, types: Sequence[str], servers: Servers) -> None:
+        self._name, self._types, self._servers = name, types, servers
+        self._outcomes: dict[tuple[Server, str], Records | str] = {}  # text describes a fault
+        self._changed = asyncio.Event()
+        self._out_of_patience = False
+        self._loop = asyncio.get_running_loop()
+        self._loop.call_later(servers.patience, self._lose_patience)
+        self._queries: list[asyncio.Task[None]] = []
+        # Kept, because the loop holds only weak references to tasks.
+        self._turns = [asyncio.create_task(self._ask_in_turn(kind)) for kind in types]
 
-    def run(self, until: float) -> Reply:
-        """Ask until there is nothing to wait for, or `until` that time on the real clock."""
-        self._stop_at = until
-        while not self._complete() and (now := time.monotonic()) < self._stop_at:
-            if now >= self._send_at:
-                self._ask_next_server(now)
-                continue
-            for key, _ in self._selector.select(min(self._send_at, self._stop_at) - now):
-                key.data()
-        reply = self._reply()
-        self.waiting = reply.failure is not None and not self._complete()
-        if not self.waiting:
-            self.close()
-        return reply
+    @property
+    def is_running(self) -> bool:
+        return not all(query.done() for query in self._queries)
 
-    def close(self) -> None:
-        self._sockets.close()
+    async def wait(self, until: float) -> Reply:
+        """The reply, once it is whole or good enough, or else at `until` on the loop's clock."""
+        while not all(map(self._is_settled, self._types)) and self._loop.time() < until:
+            before, timer = self.reply(), self._loop.call_at(until, self._changed.set)
+            await self._changed.wait()
+            self._changed.clear()
+            timer.cancel()
+            for task in filter(asyncio.Task.done, self._queries):
+                task.result()  # raises what was not foreseen
+            reply = self.reply()
+            if reply.found or not reply.failure:
+                until = min(until, self._loop.time() + OTHER_FAMILY)
+            elif "A" in reply.records.keys() - before.records.keys():
+                until = min(until, self._loop.time() + NEGATIVE_WAIT)
+        return self.reply()
 
-    def responsive_first(self) -> tuple[Server, ...]:
-        """The servers, with those that did not answer last."""
-        heard = {server for server, _ in self._outcomes}
-        return tuple(sorted(self._servers, key=lambda server: server not in heard))
+    async def finish(self, until: float) -> Reply:
+        """The reply once every server that was asked has answered, or else at `until`."""
+        while self.is_running and (left := until - self._loop.time()) > 0:
+            await asyncio.wait(self._queries, timeout=left)
+        return self.reply()
 
-    def _complete(self) -> bool:
-        return all(self._settled(kind) for kind in self._queries)
+    def reply(self) -> Reply:
+        """What is known so far."""
+        records = {kind: best for kind in self._types if (best := self._best(kind))}
+        # Some servers say "no such name" for a mere lack of AAAA, so it is trusted only for A.
+        if "A" in records and records["A"].no_such_name and not Reply(records).found:
+            records = dict.fromkeys(self._types, records["A"]) | records
+        failure = None
+        if missing := [kind for kind in self._types if kind not in records]:
+            faults = (self._describe(server, missing[0]) for server in self._servers.listed)
+            failure = f"asked for {' and '.join(missing)} of {self._name}, {'; '.join(faults)}"
+        return Reply(records, Origin("dns", self._name), failure)
 
-    def _settled(self, kind: str) -> bool:
-        """Whether there are records, or the first server without a fault says there are none."""
-        if self._has_values(kind):
-            return True
-        for server in self._servers:
-            if (server, kind) not in self._outcomes:
-                return False
-            if self._outcomes[server, kind] is None:
-                return True
-        return True
+    def _describe(self, server: Server, kind: str) -> str:
+        outcome = self._outcomes.get((server, kind), "did not answer")
+        return f"{join_host_port(*server)} {outcome if isinstance(outcome, str) else 'answered'}"
 
-    def _has_values(self, kind: str) -> bool:
-        return kind in self._records and bool(self._records[kind].values)
+    def _best(self, kind: str) -> Records | None:
+        """The answer of the first server that has one, unless an earlier server may yet answer."""
+        is_provisional = False
+        for server in self._servers.listed:
+            outcome = self._outcomes.get((server, kind))
+            if isinstance(outcome, Records):
+                ttl = min(outcome.ttl, PROVISIONAL_TTL) if is_provisional else outcome.ttl
+                return attrs.evolve(outcome, ttl=ttl)
+            if outcome is None and self._is_awaited(server):
+                break
+            is_provisional |= outcome is None and not self._out_of_patience
+        return None
 
-    def _reply(self) -> Reply:
-        records = dict(self._records)
-        # Some servers say "no such name" for a mere lack of AAAA, so trust it only for A.
-        if self._no_such_name and not any(map(self._has_values, records)):
-            records = dict.fromkeys(self._queries, records["A"]) | records
-        missing = [kind for kind in self._queries if kind not in records]
-        failure = "; ".join(
-            f"{join_host_port(*server)} {self._outcomes.get((server, kind)) or 'did not answer'}"
-            for kind in missing[:1]
-            for server in self._servers
-        )
-        asked = f"asked for {' and '.join(missing)} of {self._name}, {failure}"
-        return Reply(records, Origin("dns", self._name), asked if missing else None)
+    def _is_awaited(self, server: Server) -> bool:
+        # Another server's addresses may be another machine's, so the two are never mixed.
+        has_addresses = any(records.values for records in self._answers_of(server))
+        return has_addresses or not (self._out_of_patience or server in self._servers.silent)
 
-    def _ask_next_server(self, now: float) -> None:
-        rounds, index = divmod(self._turn, len(self._servers))
-        self._turn += 1
-        self._send_at = now + (NEXT_SERVER if self._turn % len(self._servers) else RESEND)
-        if rounds and any(map(self._has_values, self._queries)):
-            self._send_at += RESEND_LATE
-        for kind in self._queries:
-            if not self._settled(kind):
-                # Some firewalls drop EDNS, so every second round goes without.
-                self._send(self._servers[index], kind, edns=rounds % 2 == 0)
+    def _is_settled(self, kind: str) -> bool:
+        all_heard = all((server, kind) in self._outcomes for server in self._servers.listed)
+        return all_heard or self._best(kind) is not None
 
-    def _send(self, server: Server, kind: str, *, edns: bool) -> None:
-        query = self._queries[kind]
-        query.use_edns(edns and (server, kind) not in self._refused_edns, payload=EDNS_PAYLOAD)
+    def _answers_of(self, server: Server) -> list[Records]:
+        outcomes = [self._outcomes.get((server, kind)) for kind in self._types]
+        return [outcome for outcome in outcomes if isinstance(outcome, Records)]
+
+    def _lose_patience(self) -> None:
+        self._out_of_patience = True
+        self._note_silent_servers()
+        self._changed.set()
+
+    def _note_silent_servers(self) -> None:
+        """Blame a server for silence only if a later one answered: the domain may be at fault."""
+        heard, unheard = {server for server, _ in self._outcomes}, []
+        for server in self._servers.listed:
+            if server not in heard:
+                unheard.append(server)
+            elif self._answers_of(server):
+                self._servers.silent.update(unheard)
+
+    async def _ask_in_turn(self, kind: str) -> None:
+        for server in self._servers.listed:
+            self._queries.append(query := asyncio.create_task(self._ask(server, kind)))
+            head_start = AFTER_SILENT_SERVER if server in self._servers.silent else NEXT_SERVER
+            await asyncio.wait([query], timeout=head_start)
+            outcomes = [self._outcomes.get((each, kind)) for each in self._servers.listed]
+            if any(isinstance(outcome, Records) for outcome in outcomes):
+                return
+
+    async def _ask(self, server: Server, kind: str) -> None:
         try:
-            if self._tcp_only:
-                self._ask_over_tcp(server, kind)
-            else:
-                self._udp_socket(server).send(query.to_wire())
-        except OSError as error:
-            self._unreachable(server, error)
+            outcome = await _query(self._name, kind, server, tcp=self._servers.tcp)
+            self._outcomes[server, kind] = outcome
+            self._servers.silent.discard(server)
+            if self._out_of_patience:
+                self._note_silent_servers()
+        finally:
+            self._changed.set()
 
-    def _udp_socket(self, server: Server) -> socket.socket:
-        if server not in self._udp:
-            family = dns.inet.af_for_address(server[0])
-            sock = self._sockets.enter_context(socket.socket(family, socket.SOCK_DGRAM))
-            sock.setblocking(False)
-            # Connected, so that only this server is heard, and a closed port is an error at once.
-            sock.connect(dns.inet.low_level_address_tuple(server))  # this keeps a scope id
-            self._selector.register(sock, selectors.EVENT_READ, lambda: self._read_udp(server))
-            self._udp[server] = sock
-        return self._udp[server]
 
-    def _read_udp(self, server: Server) -> None:
-        try:
-            wire = self._udp[server].recv(65535)
-            response = dns.message.from_wire(wire, raise_on_truncation=True, ignore_trailing=True)
-        except dns.message.Truncated as truncated:
-            response = truncated.message()  # type: ignore[no-untyped-call]
-        except (BlockingIOError, dns.exception.DNSException, ValueError):
-            return  # noise: the real reply may still come
-        except OSError as error:
-            self._unreachable(server, error)
-            return
-        for kind, query in self._queries.items():
-            if not query.is_response(response):
-                continue
-            if response.flags & dns.flags.TC:
-                self._ask_over_tcp(server, kind)
-            else:
-                self._handle_response(server, kind, response)
-
-    def _ask_over_tcp(self, server: Server, kind: str) -> None:
-        """dnspython's TCP query blocks, so it gets a thread, which closes `theirs` to wake us."""
-        if (server, kind) in self._tcp:
-            return
-        self._tcp.add((server, kind))
-        query = copy.copy(self._queries[kind])
-        ours, theirs = map(self._sockets.enter_context, socket.socketpair())
-
-        def ask() -> dns.message.Message:
-            with theirs:
-                return dns.query.tcp(query, server[0], self._deadline - time.monotonic(), server[1])
-
-        def read() -> None:
-            self._selector.unregister(ours)
-            ours.close()
-            self._tcp.discard((server, kind))
-            try:
-                self._handle_response(server, kind, call.result())
-            except (OSError, EOFError, ValueError, dns.exception.DNSException) as error:
-                self._fault(server, kind, f"failed over TCP ({error})")
-
-        call = call_in_thread(time, ask, name="minionkit-dns-tcp")
-        self._selector.register(ours, selectors.EVENT_READ, read)
-
-    def _handle_response(self, server: Server, kind: str, response: Any) -> None:
-        code = response.rcode()
-        if code not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
+async def _query(name: str, kind: str, server: Server, *, tcp: bool) -> Records | str:
+    """One server's records, or what it did wrong. A silent server is asked until cancelled."""
+    query = dns.message.make_query(f"{name}.", kind)
+    try:
+        for edns in (True, False):
+            response: Any = None if tcp else await _over_udp(query, server, edns=edns)
+            if response is None:
+                tcp = True
+                query.use_edns(edns, payload=EDNS_PAYLOAD)
+                response = await dns.asyncquery.tcp(query, server[0], port=server[1])
+            if response.rcode() in _ANSWERS:
+                return _records_in(response, kind)
             # RFC 6891, 7: a server that lacks EDNS gives an error with no OPT record.
-            may_lack_edns = response.edns < 0 or code in (dns.rcode.FORMERR, dns.rcode.NOTIMP)
-            if may_lack_edns and (server, kind) not in self._refused_edns:
-                self._refused_edns.add((server, kind))
-                self._send(server, kind, edns=False)
-            else:
-                self._fault(server, kind, f"answered {dns.rcode.to_text(code)}")
-            return
+            if response.edns >= 0 and response.rcode() not in (dns.rcode.FORMERR, dns.rcode.NOTIMP):
+                break
+    except (OSError, EOFError) as error:
+        return f"cannot be reached{' over TCP' if tcp else ''} ({error})"
+    except (dns.exception.DNSException, ValueError) as error:
+        return f"gave an unusable answer ({error})"
+    return f"answered {dns.rcode.to_text(response.rcode())}"
+
+
+async def _over_udp(query: dns.message.Message, server: Server, *, edns: bool) -> Any:
+    """The response, or None if it is too long for UDP."""
+
+    async def keep_sending() -> None:
+        for sent in itertools.count():
+            # Some firewalls drop EDNS, so every second query goes without.
+            query.use_edns(edns and sent % 2 == 0, payload=EDNS_PAYLOAD)
+            await dns.asyncquery.send_udp(sock, query, None)
+            await asyncio.sleep(2 * RESEND if sent else RESEND)
+
+    backend: Any = dns.asyncbackend.get_backend("asyncio")
+    family = dns.inet.af_for_address(server[0])
+    # Connected, so that only this server is heard, and a closed port is an error at once.
+    async with await backend.make_socket(family, socket.SOCK_DGRAM, destination=server) as sock:
+        sending = asyncio.create_task(keep_sending())
         try:
-            records = _records_in(response, kind)
-        except dns.exception.DNSException as error:
-            self._fault(server, kind, f"gave an unusable answer ({error})")
-            return
-        self._outcomes[server, kind] = None
-        if not self._has_values(kind):
-            self._records[kind] = records
-        self._no_such_name |= code == dns.rcode.NXDOMAIN and kind == "A"
-        if records.values or (self._no_such_name and self._settled("A")):
-            self._stop_within(OTHER_FAMILY)
-        elif kind == "A" or len(self._records) == len(self._queries):
-            self._stop_within(NEGATIVE_WAIT)
-
-    def _stop_within(self, seconds: float) -> None:
-        self._stop_at = min(self._stop_at, time.monotonic() + seconds)
-
-    def _unreachable(self, server: Server, error: OSError) -> None:
-        for kind in self._queries:
-            self._fault(server, kind, f"cannot be reached ({error.strerror or error})")
-
-    def _fault(self, server: Server, kind: str, fault: str) -> None:
-        self._outcomes.setdefault((server, kind), fault)
-        if self._turn < len(self._servers):
-            self._send_at = -math.inf  # on to a server that has not been asked yet
+            with contextlib.suppress(dns.message.Truncated):
+                response, *_ = await dns.asyncquery.receive_udp(
+                    sock,
+                    query=query,
+                    ignore_errors=True,
+                    ignore_trailing=True,
+                    raise_on_truncation=True,
+                )
+                return response
+        finally:
+            sending.cancel()
+    return None
 
 
-def _records_in(response: Any, kind: str) -> Records:
+def _records_in(response: Any, kind: str) -> Records | str:
     chain = response.resolve_chaining()
     if chain.answer is None:
         authority = {rrset.rdtype.name for rrset in response.authority}
+        no_such_name = response.rcode() == dns.rcode.NXDOMAIN
         if "SOA" in authority:
-            return Records((), chain.minimum_ttl)
+            return Records((), chain.minimum_ttl, no_such_name)
         lame = "NS" in authority or not response.flags & (dns.flags.AA | dns.flags.RA)
-        if lame and response.rcode() == dns.rcode.NOERROR and not chain.cnames:
-            raise dns.exception.FormError("empty or a referral: it is not a recursive server")  # type: ignore[no-untyped-call]
-        return Records()  # no SOA, so no TTL; dnspython would make up 300 s or 136 years
+        if lame and not no_such_name and not chain.cnames:
+            return "gave an empty answer or a referral: it is not a recursive server"
+        # Without an SOA there is no TTL. dnspython would make up 300 s, or 136 years.
+        return Records((), 0, no_such_name)
     if kind == "SRV":
         values: list[Any] = [target for record in chain.answer if (target := _target(record))]
     else:

@@ -14,9 +14,9 @@ import attrs
 from minionkit._addresses import host_name, literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.resolver._records import Server
 
 T = TypeVar("T")
-Server = tuple[str, int]
 
 
 @attrs.frozen

@@ -17,11 +17,10 @@ from minionkit.errors import UsageError
 from minionkit.resolver._answers import Answer, ResolveError, SrvAnswer
 from minionkit.resolver._cache import Cache
 from minionkit.resolver._hosts import HostsFile, default_hosts_file
-from minionkit.resolver._lookup import Network
-from minionkit.resolver._resolv_conf import Server, parse_domain, parse_server
-from minionkit.resolver._system import SystemCalls, getaddrinfo
+from minionkit.resolver._network import Network, getaddrinfo
+from minionkit.resolver._records import Question, Server, Upstream
+from minionkit.resolver._resolv_conf import parse_domain, parse_server
 from minionkit.resolver._ttl import CachedAnswer, Limits
-from minionkit.resolver._upstream import Question, Upstream
 
 Family = Literal["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
 
@@ -101,7 +100,7 @@ class Resolver:
             servers=None if nameservers is None else _servers(nameservers),
             search=None if search is None else tuple(map(parse_domain, _strings("search", search))),
             resolv_conf=_path("resolv_conf", resolv_conf),
-            system=None if system_lookup is None else SystemCalls(system_lookup),
+            system=system_lookup,
             assumed_ttl=seconds("assumed_ttl", assumed_ttl),
             timeout=seconds("timeout", timeout),
         )
@@ -112,8 +111,8 @@ class Resolver:
 
         A slow part of DNS does not hold up the rest:
 
-        - If the first server is silent, the next is asked after 0.2 s. Its addresses count at
-          once, and its "no such name" 1 s later.
+        - The first server that works decides. It has 2.2 s, or less with a short timeout, before
+          a later one's answer is taken. It is then not waited for until it answers again.
         - If one address family fails or is slow, the other's addresses are returned within 0.2 s,
           with the last ones of the first. The `ttl` is then 5 s at most.
         - If a search domain is silent, the name is tried as typed, and then under later domains.

@@ -5,10 +5,9 @@ from typing import Any
 
 import attrs
 
-from minionkit.resolver._upstream import Origin, Question, Records, Reply
+from minionkit.resolver._records import PROVISIONAL_TTL, Origin, Question, Records, Reply
 
 RETRY_AFTER_FAILURE = 1.0  # short, so that the end of an outage is noticed at once
-RETRY_MISSING_FAMILY = 5.0  # longer, since the other family's addresses are cached
 # After this many failed lookups in a row, the wait doubles. A restart or a change of records is
 # over by then, so those are noticed at once.
 QUICK_RETRIES = 60
@@ -47,6 +46,7 @@ class Entry:
     origin: Origin | None
     refresh_at: float
     failure: str | None
+    asked: float  # when its lookup began
     updated_at: float
     failed_lookups: int  # in a row, each with no records
     early_lookups: int  # in a row, each brought forward by `expired`
@@ -103,7 +103,7 @@ def updated(
             expiries.append(held[kind].expires)
 
     if reply.failure:
-        expiries.append(now + (RETRY_MISSING_FAMILY if reply.found else RETRY_AFTER_FAILURE))
+        expiries.append(now + (PROVISIONAL_TTL if reply.found else RETRY_AFTER_FAILURE))
     elif not reply.found:
         expiries += [limits.expiry(none, asked, now) for none in reply.records.values()]
     origin = reply.origin if reply.found else old.origin if old and held else None
@@ -112,17 +112,20 @@ def updated(
     refresh_at = min(expiries)
     if failed > QUICK_RETRIES:
         refresh_at = max(refresh_at, now + min(_backoff(failed - QUICK_RETRIES), limits.max_ttl))
-    return Entry(held, origin, refresh_at, reply.failure, now, failed, early)
+    return Entry(held, origin, refresh_at, reply.failure, asked, now, failed, early)
 
 
-def completed(entry: Entry, late: Reply, limits: Limits, asked: float, now: float) -> Entry:
-    """The entry with a late family's answer, unless a newer lookup has made that obsolete."""
-    if late.failure or not entry.failure or entry.failed_lookups or entry.origin != late.origin:
+def revised(entry: Entry, late: Reply, limits: Limits, asked: float, now: float) -> Entry:
+    """The entry with a lookup's late reply. A newer lookup's entry gains only what it lacks."""
+    is_newer = entry.asked != asked
+    is_partial = entry.failure and not entry.failed_lookups and entry.origin == late.origin
+    if late.failure or (is_newer and not is_partial):
         return entry
-    held = {kind: old for kind, old in entry.held.items() if kind not in late.records}
-    held |= {
+    held = {
         kind: limits.cached(new, asked, now) for kind, new in late.records.items() if new.values
     }
+    if is_newer:
+        held |= {kind: each for kind, each in entry.held.items() if each.expires > entry.asked}
     refresh_at = min((each.expires for each in held.values()), default=now)
     if entry.expired_early:
         refresh_at = min(refresh_at, entry.refresh_at)

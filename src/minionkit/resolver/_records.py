@@ -8,6 +8,11 @@ import attrs
 
 from minionkit.resolver._answers import Source
 
+Server = tuple[str, int]
+
+# The longest TTL of an answer that lacks a family, or did not wait for a preferred server.
+PROVISIONAL_TTL = 5.0
+
 
 class Question(NamedTuple):
     name: str
@@ -20,6 +25,7 @@ class Records:
 
     values: tuple[Any, ...] = ()  # addresses or SrvTargets
     ttl: float = 0.0
+    no_such_name: bool = False
 
 
 @attrs.frozen
@@ -38,7 +44,7 @@ class Reply:
     origin: Origin | None = None
     failure: str | None = None
     crash: Exception | None = None  # for the log, if the failure was not foreseen
-    late: "Future[Reply] | None" = None  # the missing types alone, if they are still awaited
+    late: "Future[Reply] | None" = None  # replaces this one, if slow servers are still awaited
 
     @property
     def found(self) -> bool:
