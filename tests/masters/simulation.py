@@ -18,7 +18,8 @@ class Agent:
         self.handshake = {}  # address -> the seconds that a dial takes
         self.selector = MasterSelector(masters, clock=self, **options)
         self.dials, self.events, self.open = [], [], []
-        self.latency = lambda: 0
+        self.latency, self.on_answer = lambda: 0, lambda: None
+        self.forgotten = []  # links whose packets a NAT drops
         self._replies, self._order, self._pinging = [], itertools.count(), set()
 
     def monotonic(self):
@@ -69,7 +70,8 @@ class Agent:
 
     def _contact(self, action):
         address, host = action.endpoint.address, action.endpoint.master.host
-        state = self.world[address]
+        is_cut = isinstance(action, Ping) and action.link in self.forgotten
+        state = "unplugged" if is_cut else self.world[address]
         if state == "dead":
             self._reply(action, error=ConnectionRefusedError())
         elif state == "busy":
@@ -82,6 +84,7 @@ class Agent:
             self.open.append(action)
             self._reply(action, action, after=self.handshake.get(address, 0))
         else:
+            self.on_answer()
             self._reply(action)
 
     def _reply(self, action, result=None, *, error=None, after=0):

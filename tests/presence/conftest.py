@@ -11,4 +11,4 @@ def clock():
 
 @pytest.fixture
 def tracker(clock):
-    return PresenceTracker(interval=10, clock=clock)
+    return PresenceTracker(interval=10, lost_after=40, clock=clock)

@@ -16,7 +16,7 @@ def sample(kind):
 
 
 def one_agent_in_each_state(clock):
-    tracker = PresenceTracker(clock=clock)
+    tracker = PresenceTracker(lost_after=40, clock=clock)
     for number, agent_id in enumerate(STATES, start=1):
         tracker.heard(agent_id, f"192.0.2.{number}")
     run(clock, tracker, 10)
@@ -60,7 +60,7 @@ def test_a_restart_announces_nobody_and_gives_a_full_deadline(
     tracker.poll()
     clock.suspend(stalled_for)
     later = FakeClock(clock.time() + wall_moves)
-    restarted = PresenceTracker(clock=later)
+    restarted = PresenceTracker(lost_after=40, clock=later)
     restarted.restore(wire(tracker.snapshot()))
     assert restarted.present() == {"returns", "dead"}
     assert run(later, restarted, 20) == {}

@@ -31,7 +31,7 @@ class Fleet:
         self.start("m2", skew=-5e4)
 
     def start(self, name, skew):
-        self.masters[name] = PresenceTracker(clock=skewed(self.clock, skew))
+        self.masters[name] = PresenceTracker(lost_after=40, clock=skewed(self.clock, skew))
         return self.masters[name]
 
     def run(self, seconds, *links):

@@ -26,7 +26,9 @@ class TrackerAndModel(RuleBasedStateMachine):
         self.new_tracker()
 
     def new_tracker(self):
-        self.tracker = PresenceTracker(forget_after=60, max_agents=CAP, clock=self.clock)
+        self.tracker = PresenceTracker(
+            lost_after=40, forget_after=60, max_agents=CAP, clock=self.clock
+        )
         self.tracker.expect(self.roster)
         self.last_poll = self.started = self.clock.monotonic()
 

@@ -21,7 +21,7 @@ from minionkit.presence._documents import Report, read_report
 from minionkit.presence._states import GONE, HERE, Change, State, as_name, as_state, change_from
 
 # Defaults, in the intervals of the observer concerned.
-_SILENT_AFTER = 4  # as for an agent
+_SILENT_AFTER = 4
 _GRACE = 2  # one for the agent to reach its next master, one for that master's report to travel
 
 _RUNS_REMEMBERED = 10_000  # to recognise replays of their reports; under 3 MB
@@ -88,8 +88,8 @@ class MergedPresence:
     Once a poll has announced an agent as lost, only a report that calls it present brings it
     back. A report says so only of agents heard within `suspect_after`, so a master that wakes or
     is restored undoes no loss. Adding every `new` and removing every `lost` and `forgotten` gives
-    the agents that are present, suspect or unknown. The first query after a change visits every
-    agent.
+    the agents that are present, suspect or unknown. Listings, and the first query after a change,
+    visit every agent.
 
     Args:
         silent_after: The seconds without a new report that make an observer silent. The default
@@ -119,7 +119,6 @@ class MergedPresence:
         self._sequences: OrderedDict[tuple[str, str], int] = OrderedDict()
         self._resumed = -math.inf  # when reports began again, after all observers were silent
         self._states: dict[str, State] | None = None  # None when it must be worked out again
-        self._answers: dict[tuple[State, ...], frozenset[str]] = {}  # cached from `_states`
         self._polled: dict[str, State] = {}
         self._polled_at = -math.inf
 
@@ -193,10 +192,7 @@ class MergedPresence:
     def _having(self, *wanted: State) -> frozenset[str]:
         with self._lock:
             states = self._current()
-            answers = self._answers
-        if wanted not in answers:
-            answers[wanted] = frozenset(each for each, state in states.items() if state in wanted)
-        return answers[wanted]
+        return frozenset(each for each, state in states.items() if state in wanted)
 
     def _expire_sources(self) -> float:
         """Mark the sources that have gone silent, drop the expired ones, and return the time."""
@@ -216,7 +212,7 @@ class MergedPresence:
         self._expire_sources()
         if self._states is None:
             self._drop_superseded()
-            self._states, self._answers = self._compute_states(), {}
+            self._states = self._compute_states()
             self._keep_gone(self._states)
         return self._states
 

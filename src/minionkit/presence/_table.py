@@ -8,9 +8,6 @@ import attrs
 
 from minionkit.presence._states import State
 
-# Looking a member up on its enum is slow before Python 3.12, and this is on the hot path.
-_PRESENT, _NEVER_SEEN = State.PRESENT, State.NEVER_SEEN
-
 
 @attrs.define(weakref_slot=False)
 class AgentRecord:
@@ -36,20 +33,27 @@ class AgentTable:
         self.polled_as: dict[str, State] = {}
 
     def find(self, agent_id: str) -> AgentRecord | None:
-        return self.fresh.get(agent_id) or self.find_not_fresh(agent_id)
-
-    def find_not_fresh(self, agent_id: str) -> AgentRecord | None:
-        return self.suspect.get(agent_id) or self.gone.get(agent_id) or self.kept.get(agent_id)
+        here = self.fresh.get(agent_id) or self.suspect.get(agent_id)
+        return here or self.gone.get(agent_id) or self.kept.get(agent_id)
 
     def records(self) -> Iterator[tuple[str, AgentRecord]]:
         queues = (self.fresh, self.suspect, self.gone, self.kept)
         return itertools.chain.from_iterable(queue.items() for queue in queues)
 
-    def add(self, agent_id: str, now: float, address: str | None) -> None:
-        self.fresh[agent_id] = AgentRecord(_PRESENT, now, now, address)
+    def add(self, agent_id: str, now: float) -> AgentRecord:
+        record = self.fresh[agent_id] = AgentRecord(State.PRESENT, now, now, None)
         self.size += 1
-        if self.polled_as.setdefault(agent_id, _NEVER_SEEN) is _PRESENT:
+        if self.polled_as.setdefault(agent_id, State.NEVER_SEEN) is State.PRESENT:
             del self.polled_as[agent_id]
+        return record
+
+    def touch(self, agent_id: str, record: AgentRecord, now: float) -> None:
+        """Make an agent present, and the last to expire."""
+        if agent_id in self.fresh:
+            self.fresh.move_to_end(agent_id)
+        else:
+            self.move(agent_id, record, State.PRESENT, now)
+        record.heard = now
 
     def move(self, agent_id: str, record: AgentRecord, state: State, now: float) -> None:
         self._take_out(agent_id, record, state)
@@ -71,7 +75,7 @@ class AgentTable:
             if record.since >= gone_before:
                 break
             if agent_id not in self.roster:
-                self._take_out(agent_id, record, _NEVER_SEEN)
+                self._take_out(agent_id, record, State.NEVER_SEEN)
                 self.size -= 1
                 return True
             self.kept[agent_id] = self.gone.pop(agent_id)
@@ -90,7 +94,7 @@ class AgentTable:
         polled_as, self.polled_as = self.polled_as, {}
         for agent_id, old in polled_as.items():
             record = self.find(agent_id)
-            yield agent_id, old, record.state if record else _NEVER_SEEN
+            yield agent_id, old, record.state if record else State.NEVER_SEEN
 
     def load(self, records: dict[str, AgentRecord], polled_as: dict[str, State]) -> None:
         def place(item: tuple[str, AgentRecord]) -> float:
@@ -103,7 +107,7 @@ class AgentTable:
         self.polled_as = polled_as
 
     def _queue_for(self, state: State) -> OrderedDict[str, AgentRecord]:
-        if state is _PRESENT:
+        if state is State.PRESENT:
             return self.fresh
         return self.suspect if state is State.SUSPECT else self.gone
 

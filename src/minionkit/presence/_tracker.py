@@ -1,5 +1,6 @@
 """One observer's view of who is there."""
 
+import ipaddress
 import logging
 import math
 import threading
@@ -12,11 +13,16 @@ from minionkit._datetimes import to_datetime
 from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
-from minionkit.presence import _addresses, _documents
+from minionkit.presence import _documents
 from minionkit.presence._states import HERE, Change, State, Status, as_name, as_state, change_from
-from minionkit.presence._table import AgentTable
+from minionkit.presence._table import AgentRecord, AgentTable
 
 _log = logging.getLogger("minionkit.presence")
+
+Address = str | tuple[Any, ...] | ipaddress.IPv4Address | ipaddress.IPv6Address
+
+# In intervals. It outlasts a connector's slowest return: see "Fitting the connector" in the manual.
+_LOST_AFTER = 7
 
 
 class TrackerFull(MinionkitError):
@@ -34,7 +40,8 @@ class PresenceTracker:
         interval: The seconds between an agent's heartbeats.
         suspect_after: The seconds of silence that make an agent suspect: above `interval`, and at
             most `lost_after`. The default is 2.5 intervals.
-        lost_after: The seconds of silence that make it lost. The default is 4 intervals.
+        lost_after: The seconds of silence that make it lost. The default is 7 intervals, which
+            lets a connector with default timings come back after a broken link.
         forget_after: The seconds for which an agent that is lost or has left is remembered.
         max_agents: The cap on records, absent agents included. At the cap, a newcomer replaces
             the agent that has been gone longest and is not on the roster. The next poll lists
@@ -65,7 +72,7 @@ class PresenceTracker:
         self._forgotten_early = 0
         self._reports = _documents.ReportWriter(self._interval, self._suspect_after, now)
 
-    def heard(self, agent_id: str, address: _addresses.Address | None = None) -> None:
+    def heard(self, agent_id: str, address: Address | None = None) -> None:
         """Record a heartbeat, or any other message, from an agent.
 
         Args:
@@ -76,22 +83,14 @@ class PresenceTracker:
         Raises:
             TrackerFull: The agent is new, and every tracked agent is present or expected.
         """
-        if type(agent_id) is not str or not agent_id:  # inline, to spare each heartbeat a call
-            as_name("an agent's id", agent_id)
-        if address is not None and type(address) is not str:
-            address = _addresses.as_text(address)
-        fresh = self._table.fresh
+        as_name("an agent's id", agent_id)
+        host = None if address is None else _host_of(address)
         with self._lock:
             # Read under the lock, so that the queue stays in order of time.
             now = self._clock.monotonic()
-            record = fresh.get(agent_id)
-            if record is None:
-                self._arrive(agent_id, now, address)
-                return
-            fresh.move_to_end(agent_id)
-            record.heard = now
-            if address is not None:
-                record.address = address
+            record = self._table.find(agent_id) or self._add(agent_id, now)
+            self._table.touch(agent_id, record, now)
+            record.address = host or record.address
 
     def leave(self, agent_id: str) -> None:
         """Note that an agent said goodbye. Does nothing if it is not present."""
@@ -155,8 +154,7 @@ class PresenceTracker:
         """Where each present or suspect agent was last heard from, by id."""
         with self._lock:
             queues = (self._table.fresh, self._table.suspect)
-            given = {each: record.address for queue in queues for each, record in queue.items()}
-        return {agent_id: _addresses.normalised(address) for agent_id, address in given.items()}
+            return {each: record.address for queue in queues for each, record in queue.items()}
 
     def status(self, agent_id: str) -> Status:
         """Explain one agent: its state, since when, when it was last heard, and from where."""
@@ -171,7 +169,7 @@ class PresenceTracker:
                 state=record.state,
                 since=to_datetime(record.since + to_wall),
                 last_heard=to_datetime(record.heard + to_wall),
-                address=_addresses.normalised(record.address),
+                address=record.address,
             )
 
     def snapshot(self) -> dict[str, Any]:
@@ -216,14 +214,8 @@ class PresenceTracker:
         with self._lock:
             return self._reports.write(self._table, observer, self._clock.monotonic())
 
-    def _arrive(self, agent_id: str, now: float, address: str | None) -> None:
+    def _add(self, agent_id: str, now: float) -> AgentRecord:
         table = self._table
-        if record := table.find_not_fresh(agent_id):
-            table.move(agent_id, record, State.PRESENT, now)
-            record.heard = now
-            if address is not None:
-                record.address = address
-            return
         if table.size >= self._max_agents:
             if not table.forget_one(gone_before=math.inf):
                 raise TrackerFull(
@@ -231,7 +223,7 @@ class PresenceTracker:
                     "are present or expected; raise max_agents"
                 )
             self._forgotten_early += 1
-        table.add(agent_id, now, address)
+        return table.add(agent_id, now)
 
     def _expire(self, now: float) -> None:
         stalled = now - self._last_poll > self._stall
@@ -247,8 +239,21 @@ class PresenceTracker:
             pass
 
 
+def _host_of(address: object) -> str:
+    if isinstance(address, tuple) and address:
+        address = address[0]
+    if isinstance(address, ipaddress.IPv4Address | ipaddress.IPv6Address):
+        address = str(getattr(address, "ipv4_mapped", None) or address)
+    if not isinstance(address, str):
+        raise UsageError(
+            f"address must be text, an IP address or a socket's (host, port), not {quoted(address)}"
+        )
+    # A dual-stack socket gives an IPv4 peer as ::ffff:192.0.2.1.
+    return address.removeprefix("::ffff:") if "." in address else address
+
+
 def _limits(interval: float, suspect: float | None, lost: float | None) -> tuple[float, float]:
-    lost = 4 * interval if lost is None else _checks.seconds("lost_after", lost)
+    lost = _LOST_AFTER * interval if lost is None else _checks.seconds("lost_after", lost)
     if suspect is None:
         suspect = min(2.5 * interval, lost)
     if not interval < _checks.seconds("suspect_after", suspect) <= lost:
