@@ -106,7 +106,9 @@ def _next(command: argparse.ArgumentParser) -> None:
 
 
 def _why(command: argparse.ArgumentParser) -> None:
-    command.add_argument("name", metavar="JOB", help="the job's name")
+    command.add_argument(
+        "name", nargs="?", metavar="JOB", help="the job's name (default: one line for each job)"
+    )
     command.add_argument("--state", required=True, metavar="FILE", help="the agent's state_file")
     command.add_argument(
         "--schedule", dest="file", metavar="FILE", help="the agent's schedule, to show the next run"
