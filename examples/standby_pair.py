@@ -69,11 +69,11 @@ def read_file(path: str) -> dict[str, object]:
 class Replica:
     """Wires the modules together. The agent's id names both its schedule and its claims."""
 
-    def __init__(self, etcd: Etcd, agent_id: str, path: str) -> None:
+    def __init__(self, etcd: Etcd, agent_id: str, path: str, zone: str) -> None:
         self.entries, self.synced = read_file(path), False
         self.store = ScheduleStore(EtcdBackend(etcd, agent_id), functions=FUNCTIONS)
         self.claims = EtcdClaims(etcd, agent_id)
-        self.scheduler = Scheduler(agent_id=agent_id, aligned=True, on_skip=on_skip)
+        self.scheduler = Scheduler(agent_id=agent_id, timezone=zone, aligned=True, on_skip=on_skip)
 
     def run(self) -> None:
         hooks = {"on_start": on_start, "on_outcome": on_outcome}
@@ -115,11 +115,12 @@ def main() -> None:
     parser.add_argument("--etcd", required=True, action="append", metavar="URL")
     parser.add_argument("--id", required=True, help="the agent's id, the same for all its replicas")
     parser.add_argument("--schedule", required=True, metavar="FILE")
+    parser.add_argument("--timezone", default="UTC", help="the same for all replicas; default UTC")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt), Etcd(options.etcd) as etcd:
-            Replica(etcd, options.id, options.schedule).run()
+            Replica(etcd, options.id, options.schedule, options.timezone).run()
     except MinionkitError as error:
         parser.error(str(error))
 

@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
@@ -22,8 +23,10 @@ def clock_at(instant):
     return FakeClock(datetime.fromtimestamp(instant, timezone.utc).isoformat())
 
 
-def run_at(slot, job="a"):
-    return Run(Job(job, "test.ping", Every(seconds=1)), slot, slot, timezone.utc)
+def run_at(slot, job="a", attempt=1, **options):
+    run = Run(Job(job, "test.ping", Every(seconds=1), **options), slot, slot, timezone.utc)
+    run.attempt = attempt
+    return run
 
 
 @pytest.fixture
@@ -34,7 +37,7 @@ def clock():
 @pytest.fixture
 def run(clock):
     start = clock.time()
-    return lambda offset=0, job="a": run_at(start + offset, job)
+    return lambda offset=0, job="a", **options: run_at(start + offset, job, **options)
 
 
 @pytest.fixture
@@ -132,13 +135,13 @@ def test_a_replica_that_froze_while_claiming_does_not_start(
     def an_hour_passes(request, forward):
         assert replica()(run())
         assert replica()(run(60))
-        clock.step(HOUR)
+        frozen.time = lambda: clock.time() + HOUR
         server.ask("kv/deleterange", key=encode(folder + "claims/a/007258118400000"))
         return forward()
 
-    relay.spoil = an_hour_passes
+    frozen, relay.spoil = types.SimpleNamespace(time=clock.time), an_hour_passes
     with pytest.raises(kit.EtcdError, match="held up"):
-        replica(connect(relay.url))(run())
+        replica(connect(relay.url), clock=frozen)(run())
 
 
 def test_a_clock_far_ahead_does_not_block_the_others(replica, run, clock):
@@ -180,9 +183,15 @@ def test_the_claims_of_version_1_hold(kit, replica, run, clock, server, folder):
     assert [replica()(run(offset, "backup")) for offset in (0, 300, 600)] == [False, False, True]
 
 
+async def refusal(claim, run, within=0):
+    """Claim a run that ends at once."""
+    async with claim.hold(run, within=within) as reason:
+        return reason
+
+
 def claim_together(pairs):
     async def main():
-        calls = [claim._call_async(run) for claim, run in pairs]
+        calls = [refusal(claim, run) for claim, run in pairs]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     return asyncio.run(main())
@@ -198,17 +207,17 @@ def test_claims_in_one_request_are_judged_apart(kit, etcd, connect, relay, name,
             assert device(number, etcd)(run(offset))
     shared = connect(relay.url)
     results = claim_together([(device(number, shared), run()) for number in range(200)] * 2)
-    assert [each if isinstance(each, bool) else type(each) for each in results] == [
-        *[True, False, True, kit.EtcdError] * 50,
-        *[False, False, False, kit.EtcdError] * 50,
+    assert [type(each) if isinstance(each, Exception) else each for each in results] == [
+        *[None, "claimed_elsewhere", None, kit.EtcdError] * 50,
+        *[*["claimed_elsewhere"] * 3, kit.EtcdError] * 50,
     ]
-    assert len(relay.requests) < 30
+    assert len(relay.requests) < 45
 
 
 def test_a_batch_over_the_servers_limit_is_split(kit, connect, run, clock, tmp_path):
     with Cluster(tmp_path, flags=["--max-txn-ops=10"]) as cluster:
         claim = kit.EtcdClaims(connect(cluster.urls), "a", clock=clock)
-        assert claim_together([(claim, run(0, f"j{n}")) for n in range(100)]) == [True] * 100
+        assert claim_together([(claim, run(0, f"j{n}")) for n in range(100)]) == [None] * 100
 
 
 def test_one_broken_connection_costs_no_claim(replica, run, connect, relay):
@@ -234,19 +243,107 @@ def test_a_claim_that_is_cancelled_in_the_queue_is_left_to_others(replica, run, 
     claim = replica(connect(relay.url))
 
     async def main():
-        first, second = (asyncio.create_task(claim._call_async(run(n))) for n in (0, 1))
+        first, second = (asyncio.create_task(refusal(claim, run(n))) for n in (0, 1))
         await asyncio.sleep(0)
         second.cancel()
         await asyncio.wait([second])
         release.set()
         return await first
 
-    assert asyncio.run(main())
+    assert asyncio.run(main()) is None
     assert claim(run(1))
+
+
+def test_maxrunning_counts_the_runs_of_a_group_on_every_replica(replica, run, server, folder):
+    async def main():
+        async with replica().hold(run(), within=0):
+            assert await refusal(replica(), run()) == "claimed_elsewhere"
+            assert await refusal(replica(), run(1), within=HOUR) == "maxrunning"
+            assert await refusal(replica(), run(1, "b", group="a")) == "maxrunning"
+            assert await refusal(replica(), run(1, "b")) is None
+        assert await refusal(replica(), run(1)) is None
+
+    asyncio.run(main())
+    assert server.keys(folder + "running/") == {}
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+def test_rivals_for_places_get_exactly_the_limit(replica, run, connect, server, limit):
+    links = [connect(server.urls) for _ in range(3)]
+    runs = [run(0, f"j{n}", group="all", maxrunning=limit) for n in range(12)]
+
+    async def main():
+        async with contextlib.AsyncExitStack() as stack:
+            holds = [replica(links[n % 3]).hold(each, within=0) for n, each in enumerate(runs)]
+            return await asyncio.gather(*map(stack.enter_async_context, holds))
+
+    assert asyncio.run(main()).count(None) == limit
+
+
+def test_a_retry_claims_no_slot_but_waits_for_a_place(replica, run):
+    async def main():
+        async with replica().hold(run(), within=0):
+            assert await refusal(replica(), run(attempt=2)) == "maxrunning"
+            retry = asyncio.create_task(refusal(replica(), run(attempt=2), within=HOUR))
+            assert not (await asyncio.wait([retry], timeout=0.1))[0]
+        return await retry
+
+    assert asyncio.run(main()) is None
+
+
+def test_an_abandoned_place_soon_expires_and_never_blocks_its_own_replica(
+    replica, run, server, folder
+):
+    async def main():
+        with contextlib.suppress(asyncio.CancelledError):
+            async with (first := replica()).hold(run(), within=0):
+                raise asyncio.CancelledError
+        assert await refusal(replica(), run(1)) == "maxrunning"
+        assert await refusal(first, run(1)) is None
+        (lease,) = server.keys(folder + "running/").values()
+        assert 0 < int(server.ask("lease/timetolive", ID=lease)["TTL"]) <= 33
+        server.ask("lease/revoke", ID=lease)
+        assert await refusal(replica(), run(2)) is None
+
+    asyncio.run(main())
+
+
+def test_a_long_run_renews_its_place(replica, run, clock, server, folder):
+    async def main():
+        async with replica().hold(run(), within=0):
+            server.ask("lease/revoke", ID=server.keys(folder + "running/").popitem()[1])
+            await asyncio.sleep(6)
+            return await refusal(replica(), run(1))
+
+    assert clock.run(main()) == "maxrunning"
+
+
+@pytest.mark.parametrize("answers_are_lost", [False, True])
+def test_a_claim_outlasts_an_outage(replica, run, clock, connect, relay, caplog, answers_are_lost):
+    def spoil(request, forward):
+        if clock.monotonic() >= back_at:
+            return forward()
+        return answers_are_lost and forward() and None
+
+    back_at, relay.spoil = clock.monotonic() + 8, spoil
+    assert clock.run(refusal(replica(connect(relay.url)), run(), within=DAY)) is None
+    assert caplog.text.count("waits for its claim: etcd is unavailable") == 1
+    assert not replica()(run())
+
+
+@pytest.mark.parametrize(("within", "tolerance"), [(10, 900), (DAY, 10)])
+def test_it_gives_up_just_before_the_run_would_be_too_late(
+    kit, replica, run, clock, connect, relay, within, tolerance
+):
+    began, relay.spoil = clock.monotonic(), lambda request, forward: None
+    with pytest.raises(kit.EtcdError, match="unavailable"):
+        clock.run(refusal(replica(connect(relay.url), tolerance=tolerance), run(), within))
+    assert 9 <= clock.monotonic() - began < 10
 
 
 FORKING = """
 import os, sys, time, warnings
+from concurrent.futures import ThreadPoolExecutor
 from minionkit.etcd import Etcd, EtcdClaims
 from datetime import timezone
 from minionkit.jobs import Every, Job
@@ -254,12 +351,14 @@ from minionkit.scheduler import Run
 run_at = lambda slot, job="a": Run(Job(job, "a.b", Every(seconds=1)), slot, slot, timezone.utc)
 warnings.simplefilter("ignore", DeprecationWarning)  # of fork with threads
 claims, now = EtcdClaims(Etcd(sys.argv[1], timeout=10), sys.argv[2]), time.time()
-queued = claims._submit(claims._claim(run_at(now)))
+queued = ThreadPoolExecutor().submit(claims, run_at(now))
+time.sleep(0.001)
 if os.fork():
     os.wait()
     print(queued.result())
 else:
-    print(claims(run_at(now, "other")))
+    print(claims(run_at(now, "other")), flush=True)
+    os._exit(0)
 """
 
 
@@ -296,7 +395,7 @@ def test_two_async_runners_share_their_runs(kit, etcd, name):
     started, lost = [], []
 
     def runner():
-        scheduler = Scheduler(aligned=True, on_skip=lost.append)
+        scheduler = Scheduler(aligned=True, timezone="UTC", on_skip=lost.append)
         scheduler.update(parse_schedule({"a": {"function": "test.ping", "days": 20}}))
         claim = kit.EtcdClaims(etcd, name)
         return AsyncRunner(scheduler, {"test.ping": bool}, claim=claim, on_outcome=started.append)
@@ -318,7 +417,7 @@ def run_once_each(claims, until=lambda: None):
         pass
 
     def runner(claim):
-        scheduler = Scheduler(aligned=True, on_skip=ended.append)
+        scheduler = Scheduler(aligned=True, timezone="UTC", on_skip=ended.append)
         scheduler.update(parse_schedule({"a": {"function": "test.ping", "days": 20}}))
         return AsyncRunner(scheduler, {"test.ping": ping}, claim=claim, on_outcome=ended.append)
 
@@ -346,7 +445,7 @@ def test_a_thousand_devices_outlast_a_stall_on_a_few_threads(kit, connect, relay
     ended = run_once_each([kit.EtcdClaims(etcd, f"{name}-{n}") for n in range(1000)], end_stall)
     assert [(type(each), each.error) for each in ended] == [(Outcome, None)] * 1000
     assert threads[0] < 10
-    assert len(relay.requests) < 50
+    assert len(relay.requests) < 100
 
 
 def test_an_async_runner_calls_a_subclass_own_method(kit, etcd, name):

@@ -14,6 +14,7 @@ import pytest
 
 from minionkit import UsageError
 from minionkit.store import StoreError
+from minionkit.testing import ScriptedResolver
 from tests.etcd.cluster import Cluster, etcd_program, free_ports, post, slow_link, wait_until
 from tests.store.helpers import job, periods, python
 
@@ -98,23 +99,28 @@ def test_a_process_that_was_frozen_in_a_call_still_asks_the_next_member(
     assert store_at([relay.url, *server.urls]).put("a", job()).added == ("a",)
 
 
-def test_an_answer_that_trickles_in_times_out(store_at):
-    done = threading.Event()
+def test_a_name_is_resolved_and_each_of_its_addresses_is_tried(store_at, server):
+    resolver = ScriptedResolver()
+    store = store_at(f"http://etcd.test:{server.ports[0]}", resolver=resolver)
+    with pytest.raises(StoreError, match=r"etcd\.test has no address"):
+        store.read()
+    resolver = ScriptedResolver()
+    resolver.set("etcd.test", "127.0.0.2", "127.0.0.1")
+    assert store_at(f"http://etcd.test:{server.ports[0]}", resolver=resolver).put("a", job()).added
 
-    def trickle():
-        with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
-            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n")
-            while not done.wait(0.05):
-                peer.sendall(b" ")
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=trickle)).start()
-        try:
-            with pytest.raises(StoreError, match="timed out"):
-                store_at(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=0.5).read()
-        finally:
-            done.set()
-            thread.join()
+def test_authentication_is_named(store_at, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        enable_authentication(cluster)
+        with pytest.raises(StoreError, match=r"user name is empty.*auth disable"):
+            store_at(cluster.urls).read()
+
+
+def enable_authentication(cluster):
+    cluster.ask("auth/user/add", name="root", password="test")
+    cluster.ask("auth/role/add", name="root")
+    cluster.ask("auth/user/grant", user="root", role="root")
+    cluster.ask("auth/enable")
 
 
 def test_a_slow_transfer_that_keeps_moving_is_waited_for(kit, connect, server, name):
@@ -201,15 +207,6 @@ def test_a_malformed_answer_is_one_of_our_errors(store_at, relay, body):
         store_at(relay.url).read()
 
 
-def test_running_out_of_threads_is_one_of_our_errors(store_at, server, monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    with pytest.raises(StoreError, match="new thread"):
-        store_at(server.urls).read()
-
-
 def test_a_gateway_that_is_off_is_named(store_at, tmp_path):
     port, peer = free_ports(2)
     url = f"http://127.0.0.1:{port}"
@@ -291,7 +288,7 @@ def make_certificate(folder, name, signer=None, usage="serverAuth,clientAuth"):
     ]
     if signer:
         command += ["-CA", signer["cert"], "-CAkey", signer["key"]]
-        command += ["-addext", "subjectAltName=IP:127.0.0.1"]
+        command += ["-addext", "subjectAltName=IP:127.0.0.1,DNS:etcd.test"]
         command += ["-addext", "basicConstraints=CA:FALSE"]
         command += ["-addext", f"extendedKeyUsage={usage}"]
     else:
@@ -319,6 +316,16 @@ def test_tls_with_client_certificates(store_at, tmp_path):
         for options in ({}, {"ca": other["cert"]}):
             with pytest.raises(StoreError, match="certificate verify failed"):
                 store_at(cluster.urls, **client, **options).read()
+        resolver = ScriptedResolver()
+        right, wrong = (f"https://{host}.test:{cluster.ports[0]}" for host in ("etcd", "other"))
+        for host in ("etcd.test", "other.test"):
+            resolver.set(host, "127.0.0.1")
+        assert periods(store_at(right, ca=ca, resolver=resolver, **client)) == {"a": 60}
+        with pytest.raises(StoreError, match="Hostname mismatch"):
+            store_at(wrong, ca=ca, resolver=resolver, **client).read()
+        enable_authentication(cluster)
+        with pytest.raises(StoreError, match=r"CommonName.*auth disable"):
+            store_at(cluster.urls, ca=ca, **client).read()
     with pytest.raises(UsageError, match="https"):
         store_at("http://127.0.0.1", ca=ca, **client)
     locked = tmp_path / "locked.key"

@@ -1,4 +1,3 @@
-import base64
 import contextlib
 import gzip
 import json
@@ -192,22 +191,9 @@ def test_a_log_can_be_replaced_while_it_is_read(kit, connect, relay, etcd, board
     assert [seen_through(reader), seen_through(board)] == [old.present(), new.present()]
 
 
-def test_reports_stay_whole_while_an_observer_knows_only_version_1(board, server, folder):
-    def published_version():
-        board.publish(tracker.report("east"))
-        assert seen_through(board) >= tracker.present()
-        (entry,) = server.ask("kv/range", key=encode(folder + "presence/east"))["kvs"]
-        return json.loads(gzip.decompress(base64.b64decode(entry["value"])))["version"]
-
-    tracker = tracker_of(*fleet(999))
-    assert published_version() == 1
-    tracker.heard("one more")
-    assert published_version() == 2
+def test_a_whole_report_of_version_1_opens(board, server, folder):
     server.restore(folder, "etcd/keys-v1.json")
-    assert published_version() == 1
-    assert seen_through(board) == tracker.present() | {"web-1", "web-2"}
-    board.publish(tracker_of("web-1").report("west"))  # it is upgraded
-    assert published_version() == 2
+    assert seen_through(board) == {"web-1", "web-2"}
 
 
 def test_the_log_of_version_2_opens(board, server, folder):

@@ -110,6 +110,15 @@ def test_the_keys_of_version_1_open(store, server, folder):
     assert periods(store) == {"backup": 300, "new": 5}
 
 
+def test_a_stamp_with_a_suffix_opens(store, store_at, server, folder):
+    server.restore(folder, "etcd/keys-v1.json")
+    stamp = bytes.fromhex("7336e1a314f5f8dc8303df89") + b"/fence/12345678"
+    server.ask("kv/put", key=encode(folder + "stamp"), value=encode(stamp))
+    store.merge({})
+    store_at(server.urls).put("new", job(5))
+    assert periods(store) == {"backup": 300, "new": 5}
+
+
 def test_a_lost_request_that_also_lost_the_race_is_applied_afresh(store, store_at, relay, server):
     relay.spoil = lambda request, forward: store.put("rival", job()) and None
     store_at([relay.url, *server.urls]).put("a", job())
@@ -202,6 +211,6 @@ def test_a_full_etcd_says_so_and_can_still_be_read(store_at, tmp_path):
         store.put("a", job())
         member = cluster.ask("maintenance/status")["header"]["member_id"]
         cluster.ask("maintenance/alarm", action="ACTIVATE", alarm="NOSPACE", memberID=member)
-        with pytest.raises(StoreError, match="database space exceeded"):
+        with pytest.raises(StoreError, match=r"database space exceeded.*compact.*defrag.*disarm"):
             store.put("b", job())
         assert periods(store) == {"a": 60}

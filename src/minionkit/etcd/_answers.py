@@ -11,6 +11,19 @@ from minionkit._messages import printable
 # The gRPC codes for a request that was rejected with no effect, as every member would reject it.
 _REJECTION_CODES = (3, 5, 7, 11, 16)
 _FAILED_PRECONDITION = 9  # no effect either, but the cause may be the member's own state
+_NO_USERS = (
+    "etcd's authentication is on, and minionkit does not support its users and roles: run "
+    "'etcdctl auth disable', and secure the cluster with --client-cert-auth alone"
+)
+_REMEDIES = {
+    "user name is empty": _NO_USERS,
+    "database space exceeded": (
+        "etcd is full: run 'etcdctl compact REVISION', 'etcdctl defrag --cluster' and "
+        "'etcdctl alarm disarm', and set --auto-compaction-retention"
+    ),
+}
+# The gateway's refusal of a client certificate while authentication is on. It is not JSON.
+_NAMED_CLIENT = "CommonName of client sending a request against gateway will be ignored"
 
 
 class Entry(NamedTuple):
@@ -60,6 +73,8 @@ def read_answer(status: int, date: str, body: bytes) -> Answer:
                 return _answer_from(result, _time_from(date))
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         pass  # reported below, without the text: another server's may hold secrets
+    if body.startswith(_NAMED_CLIENT.encode()):
+        raise MemberFailure(f"{_NAMED_CLIENT}; {_NO_USERS}", Cause.REJECTED, in_doubt=False)
     raise _failure_from(status, document)
 
 
@@ -100,7 +115,8 @@ def _failure_from(status: int, document: object) -> MemberFailure:
             )
             return _failure_from(status, {"code": code, "message": message})
         case {"code": code, "message": str(why)} if why.startswith(("etcdserver: ", "grpc: ")):
-            return _failure_from_etcd(code, printable(why[:200]))
+            remedies = (remedy for words, remedy in _REMEDIES.items() if words in why)
+            return _failure_from_etcd(code, "; ".join([printable(why[:200]), *remedies]))
         case {"code": 14, "message": str()}:
             return MemberFailure(
                 "its JSON gateway cannot reach the server behind it; unless that is stopping, "

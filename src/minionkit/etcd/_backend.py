@@ -5,27 +5,27 @@ the stamp. Numbers alone would repeat in a cluster that was rebuilt or restored,
 would then look current.
 
 A save also requires that nobody has touched the stamp since the writer last saw it. So rewriting
-the stamp, with the same id and a new suffix, fences off every save that is still on its way, from
-any process. It keeps the revision, and adds no copy of the schedule to etcd's history.
+the stamp with the same id fences off every save that is still on its way, from any process. It
+keeps the revision, and adds no copy of the schedule to etcd's history.
 """
 
 import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from minionkit._messages import quoted
 from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, NoAnswer
-from minionkit.etcd._leases import Leases
+from minionkit.etcd._leases import LeaseFor, Leases
 from minionkit.store import Backend, Stored, StoreError, UnconfirmedWrite
 
 _EMPTY = Stored(None, "0")
 _REVISION = re.compile(r"[0-9]{1,18}(-([0-9a-f]{2})*)?")
-_FENCE = b"/fence/"  # between the id and the suffix
+_SUFFIX = b"/fence/"  # a stamp that 0.2.0 stored may go on with this, after the id
 _RECEIPT_TTL = 600
 _ATTEMPTS = 3  # at a save that only fences defeat; the store's own retries come after these
 
@@ -69,9 +69,7 @@ class EtcdBackend(Backend):
         return revision
 
     def _fence(self, data: bytes, *, expected: str) -> bool:
-        # The suffix is for release 0.1.0, whose saves compare the stamp's whole value.
-        stamp = bytes.fromhex(expected.partition("-")[2]) + _FENCE + os.urandom(8)
-        writes = [kv.put(self._stamp_key, stamp)]
+        writes = [kv.put(self._stamp_key, bytes.fromhex(expected.partition("-")[2]))]
         with self._writing():
             answer = self._etcd._call(
                 "kv/txn", {"compare": self._compare_revision(expected), "success": writes}
@@ -104,7 +102,7 @@ class EtcdBackend(Backend):
         found = {entry.key: entry for entry in answer.entries}
         content, stamp = found.get(self._key), found.get(self._stamp_key)
         self._stamped_at = stamp.revision if stamp else 0
-        write_id = stamp.value.partition(_FENCE)[0] if stamp else b""
+        write_id = stamp.value.partition(_SUFFIX)[0] if stamp else b""
         return Stored(content.value, f"{content.revision}-{write_id.hex()}") if content else _EMPTY
 
     def _swap(self, data: bytes, expected: str) -> str | None:
@@ -112,7 +110,7 @@ class EtcdBackend(Backend):
         # A retry finds this key if the first attempt succeeded, even after later writes.
         receipt = f"{self._folder}receipts/{write_id.hex()}"
 
-        def request(lease: Callable[[float], str]) -> kv.Json:
+        def request(lease: LeaseFor) -> kv.Json:
             unfenced = kv.is_at(kv.span(self._stamp_key), self._stamped_at)
             return {
                 "compare": [*self._compare_revision(expected), unfenced],

@@ -1,45 +1,56 @@
-"""Which replica starts a run: the one whose transaction creates the occurrence's key.
+"""What a run needs from the other replicas: its slot, and a place under its job's `maxrunning`.
 
-Those keys must expire soon, or frequent jobs would fill etcd. Yet a replica may offer an occurrence
-days late, or have a wrong clock. So each job also has a lasting mark at its latest claimed slot.
-A run beyond the mark has never been claimed. A run before the mark, as splay produces, may start
-only if it is so recent that a claim on it could not have expired.
+One transaction takes both or neither. `_slots.py` has the rules for slots. A place is a key that
+expires unless the run's replica keeps writing it, so a replica that dies frees its places.
 """
 
+import asyncio
+import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
 
 from minionkit import _checks
+from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Answer
-from minionkit.etcd._batches import Batcher
+from minionkit.etcd._batches import Batcher, Transaction
 from minionkit.etcd._client import Etcd
-from minionkit.etcd._errors import EtcdError
-from minionkit.scheduler import Run
+from minionkit.etcd._errors import EtcdError, EtcdUnavailable
+from minionkit.etcd._leases import LeaseFor
+from minionkit.etcd._slots import SlotClaim
+from minionkit.scheduler import Run, SkipReason
 
-_RETENTION_DAYS = 35  # enough to make up a monthly job
-_RETENTION = _RETENTION_DAYS * 86_400
+_log = logging.getLogger("minionkit.etcd")
+
+_PLACE_TTL = 30  # seconds
+_RENEWAL = 5  # seconds between the writes of a place
+_PAUSE = 0.5  # seconds between the attempts at a claim
+_RELEASE_WAIT = 1  # seconds; the request goes on after that
+
+_Verdict = Literal[True] | SkipReason
 
 
 class EtcdClaims:
-    """A runner's `claim`: of the replicas in one `namespace`, at most one starts each occurrence.
+    """A runner's `claim`: of the replicas in one `namespace`, at most one starts each slot's run.
 
     Claims that are made together through one `Etcd` share requests, whatever their namespaces.
-    Under an `AsyncRunner` they hold no threads, unless you wrap or subclass this.
+    A runner uses `hold`, unless you wrap this in a function or override `__call__`.
 
     Args:
         etcd: The cluster.
         namespace: The agent's name, the same for all its replicas.
-        tolerance: Seconds by which the replicas' clocks may differ, the same on all. A run that
-            is later than this, by the replica's clock or etcd's, starts only if no later run of
-            its job has been claimed.
+        tolerance: Seconds by which the replicas' clocks may differ, the same on all, and the
+            longest that a claim waits for etcd. A run that is later than this, by the replica's
+            clock or etcd's, starts only if no later run of its job has been claimed.
         clock: The scheduler's clock.
 
     Raises:
-        EtcdError: From a call, if etcd does not answer, the run is over 35 days late, or a clock
+        EtcdError: From a claim, if etcd does not answer, the run is over 35 days late, or a clock
             is wrong. A wrong clock shows when a run between `tolerance` and 35 days in the future
             has been claimed, or when a later run's claim has expired.
     """
@@ -50,102 +61,154 @@ class EtcdClaims:
         self._folder = kv.folder_of(etcd, namespace)
         self._tolerance = _checks.seconds("tolerance", tolerance)
         self._etcd, self._clock = etcd, clock
+        self._id = os.urandom(8).hex()
+        self._held: set[str] = set()  # the keys of this replica's places
+
+    def __init_subclass__(cls) -> None:
+        if "__call__" in vars(cls) and "hold" not in vars(cls):  # `hold` would bypass its rule
+            cls.hold = None  # type: ignore[assignment]
 
     def __call__(self, run: Run) -> bool:
-        """Whether this replica won the run. Raises EtcdError if that cannot be confirmed."""
-        claim = self._claim(run)
-        return claim.confirm(self._submit(claim).result())
+        """Whether this replica won the run's slot. It asks once, and ignores `maxrunning`."""
+        slot = SlotClaim(run, self._folder, self._tolerance, self._clock)
+        if won := bool(self._submit(run, slot.request, slot.judge).result()):
+            slot.check_delay()
+        return won
 
-    async def _call_async(self, run: Run) -> bool:
-        """The form that an `AsyncRunner` uses, so that a waiting claim holds no thread."""
-        import asyncio  # slow to import, and already loaded if we get here
+    @asynccontextmanager
+    async def hold(self, run: Run, *, within: float) -> AsyncIterator[SkipReason | None]:
+        """Claim a run, and count it against `maxrunning` on every replica until the block ends.
 
-        claim = self._claim(run)
-        return claim.confirm(await asyncio.wrap_future(self._submit(claim)))
+        Args:
+            run: The run. A retry needs only a place, and waits for one.
+            within: The seconds for which to keep trying, if `tolerance` allows.
 
-    def _claim(self, run: Run) -> "_Claim":
-        return _Claim(run, self._folder, self._tolerance, self._clock)
+        Yields:
+            Why the run must not start, or None if it may.
+        """
+        slot = None
+        if run.attempt == 1:
+            slot = SlotClaim(run, self._folder, self._tolerance, self._clock)
+        replica = f"{self._id}-{os.getpid()}-"  # a fork is another replica
+        claim = _Claim(slot, self._places(run), replica, self._held, run.job.maxrunning)
+        self._held.add(claim.key)
+        try:
+            verdict = await self._keep_trying(run, claim, min(within, self._tolerance))
+            if verdict is not True:
+                yield verdict
+                return
+            if slot:
+                slot.check_delay()
+            renewals = asyncio.create_task(self._renew(run, claim))
+            try:
+                yield None
+            finally:
+                renewals.cancel()
+            # Not after an exception: the job may still be running, so its place must expire.
+            await self._release(run, claim)
+        finally:
+            self._held.discard(claim.key)
 
-    def _submit(self, claim: "_Claim") -> "Future[bool]":
-        return self._etcd._shared(Batcher).submit(claim)
+    async def _keep_trying(self, run: Run, claim: "_Claim", seconds: float) -> _Verdict:
+        """Make one whole attempt. Later ones end early enough to leave the next slot free."""
+        now = asyncio.get_running_loop().time
+        deadline = now() + seconds - _PAUSE
+        outcome = await self._attempt(run, claim)
+        if isinstance(outcome, EtcdUnavailable) and now() < deadline:
+            _warn(run, "waits for its claim", outcome)
+        with suppress(asyncio.TimeoutError):
+            while claim.may_change(outcome) and now() + _PAUSE < deadline:
+                await asyncio.sleep(_PAUSE)
+                outcome = await asyncio.wait_for(self._attempt(run, claim), deadline - now())
+        if isinstance(outcome, EtcdUnavailable):
+            raise outcome
+        return outcome
+
+    async def _attempt(self, run: Run, claim: "_Claim") -> _Verdict | EtcdUnavailable:
+        try:
+            verdict: _Verdict = await self._ask(run, claim.request, claim.judge)
+        except EtcdUnavailable as error:
+            return error
+        return verdict
+
+    async def _renew(self, run: Run, claim: "_Claim") -> None:
+        is_failing = False
+        while True:
+            await asyncio.sleep(_PAUSE if is_failing else _RENEWAL)
+            try:
+                await self._ask(run, claim.renewal)
+                is_failing = False
+            except EtcdError as error:
+                if not is_failing:
+                    _warn(run, "cannot renew its place, so its runs may soon overlap", error)
+                is_failing = True
+
+    async def _release(self, run: Run, claim: "_Claim") -> None:
+        try:
+            await asyncio.wait_for(self._ask(run, claim.release), _RELEASE_WAIT)
+        except (EtcdError, asyncio.TimeoutError):
+            self._submit(run, claim.release)  # if this fails too, the place expires
+
+    def _ask(self, run: Run, *steps: Callable[[Any], Any]) -> "asyncio.Future[Any]":
+        return asyncio.wrap_future(self._submit(run, *steps))
+
+    def _submit(self, run: Run, *steps: Callable[[Any], Any]) -> "Future[Any]":
+        transaction = Transaction(self._places(run), *steps)
+        return self._etcd._shared(Batcher).submit(transaction, self._clock)
+
+    def _places(self, run: Run) -> str:
+        return f"{self._folder}running/{kv.escape(run.job.group or run.job.name)}/"
+
+
+def _warn(run: Run, what: str, error: EtcdError) -> None:
+    _log.warning("job %s of %s %s: %s", quoted(run.job.name), quoted(run.agent_id), what, error)
 
 
 class _Claim:
-    """One attempt on one occurrence. It takes a second round if the job has a later mark."""
+    """The transaction that takes a place and, if the run does not yet own it, a slot."""
 
-    def __init__(self, run: Run, folder: str, tolerance: float, clock: Clock) -> None:
-        self._began, self._slot = clock.time(), run.slot.timestamp()
-        if self._began - self._slot > _RETENTION:
-            raise EtcdError(
-                f"it is over {_RETENTION_DAYS} days late, too late to tell if it has run"
-            )
-        self._tolerance, self._clock = tolerance, clock
-        job = kv.escape(run.job.name)
-        self.subject = self._marks = f"{folder}latest/{job}/"
-        self._claims = f"{folder}claims/{job}/"
-        self._token = os.urandom(16).hex().encode()
-        self._later: list[float] | None = None  # the slots of later marks, after the first round
+    def __init__(
+        self, slot: SlotClaim | None, places: str, replica: str, held: set[str], limit: int
+    ) -> None:
+        self._slot, self._held, self._limit = slot, held, limit
+        self._places, self._own = places, places + replica
+        self.key = self._own + os.urandom(8).hex()
+        self._counted = 0  # etcd's revision, up to which the places are known to leave room
 
-    def request(self, lease: Callable[[float], str]) -> kv.Json:
-        stamp, end = _stamp(self._slot), kv.end_of(self._marks)
-        claim, mark = self._claims + stamp, self._marks + stamp
-        unmarked = kv.is_absent(kv.span(mark, end if self._later is None else None))
-        # If the claim of a later run has expired, this one's may have too.
-        recent = [kv.exists(self._claims + _stamp(slot)) for slot in (self._later or [])[-1:]]
-        # A key must outlast the allowed lateness, plus another replica's clock skew and delay.
-        margin = 2 * self._tolerance
-        return {
-            "compare": [kv.is_absent(kv.span(claim)), unmarked, *recent],
-            "success": [
-                kv.put(claim, self._token, lease(self._tolerance + margin)),
-                kv.put(mark, self._token, lease(_RETENTION + margin)),
-                kv.delete(self._marks, mark),
-            ],
-            "failure": [kv.get(claim), kv.get(mark, end)],
+    def request(self, lease: LeaseFor) -> kv.Json:
+        end = kv.end_of(self._places)
+        place = {
+            "compare": kv.none_created_after(kv.span(self._places, end), self._counted),
+            "success": kv.put(self.key, b"", lease(_PLACE_TTL)),
+            "failure": kv.get(self._places, end),
         }
+        slot = self._slot.request(lease) if self._slot else {}
+        return {branch: [*slot.get(branch, ()), step] for branch, step in place.items()}
 
-    def judge(self, answer: Answer) -> bool | None:
+    def judge(self, answer: Answer) -> _Verdict | None:
         if answer.succeeded:
             return True
-        stamp = _stamp(self._slot)
-        for entry in answer.entries:
-            if entry.key in (self._claims + stamp, self._marks + stamp):
-                return entry.value == self._token  # a repeated request finds its own token
-        self._check_delay()
-        if self._later is not None:
-            raise self._clocks_differ("a later run was claimed so long ago that its claim expired")
-        if self._began - self._slot > self._tolerance:
-            raise EtcdError("a later run was claimed, so it is too late to tell if this one was")
-        if (age := answer.time - self._slot) > self._tolerance:
-            raise self._clocks_differ(
-                f"a later run was claimed, and by etcd's clock this one was due {age:,.0f} s ago"
-            )
-        # etcd does not say that we are behind, so a mark that is months ahead comes from a clock
-        # gone wrong. Respecting it would stop the job on every replica.
-        now = self._clock.time()
-        stamps = (entry.key.removeprefix(self._marks) for entry in answer.entries)
-        slots = (int(stamp) / 1000 for stamp in stamps if stamp.isdecimal())
-        self._later = [slot for slot in slots if slot - now <= _RETENTION]
-        if self._later and (lead := self._later[-1] - now) > self._tolerance:
-            raise self._clocks_differ(f"a run {lead:,.0f} s in the future has been claimed")
+        if self._slot and (is_ours := self._slot.judge(answer)) is not None:
+            if not is_ours:
+                return SkipReason.CLAIMED_ELSEWHERE
+            self._slot = None  # won by a request whose answer was lost; its place may have expired
+        places = [entry for entry in answer.entries if entry.key.startswith(self._places)]
+        if sum(self._is_rival(entry.key) for entry in places) >= self._limit:
+            return SkipReason.MAXRUNNING
+        self._counted = max((entry.revision for entry in places), default=0)
         return None
 
-    def confirm(self, won: bool) -> bool:
-        """The last check, made by the caller just before the run starts."""
-        if won:
-            self._check_delay()
-        return won
+    def may_change(self, outcome: object) -> bool:
+        """Whether to try again. Only a run that owns its slot waits for a place."""
+        is_waiting = outcome is SkipReason.MAXRUNNING and self._slot is None
+        return is_waiting or isinstance(outcome, EtcdUnavailable)
 
-    def _check_delay(self) -> None:
-        if self._clock.time() - self._began > self._tolerance:
-            raise EtcdError("this process was held up for so long that a claim may have expired")
+    def renewal(self, lease: LeaseFor) -> kv.Json:
+        return {"success": [kv.put(self.key, b"", lease(_PLACE_TTL))]}
 
-    def _clocks_differ(self, evidence: str) -> EtcdError:
-        return EtcdError(
-            f"{evidence}, so this one may have run: this replica's clock is behind, or another's "
-            f"is ahead; set the clocks to within the tolerance of {self._tolerance:g} s"
-        )
+    def release(self, lease: LeaseFor) -> kv.Json:
+        return {"success": [kv.delete(self.key)]}
 
-
-def _stamp(slot: float) -> str:
-    return f"{round(slot * 1000):015d}"  # fixed width, so that keys sort by time
+    def _is_rival(self, key: str) -> bool:
+        """An outage can leave behind places of our own runs, which we know to have ended."""
+        return key != self.key and (key in self._held or not key.startswith(self._own))

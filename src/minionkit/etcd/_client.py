@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from minionkit import _checks
 from minionkit.errors import UsageError
 from minionkit.etcd._answers import Answer, Cause, MemberFailure
-from minionkit.etcd._errors import EtcdError, NoAnswer, Rejected
-from minionkit.etcd._member import MAX_IN_FLIGHT, File, Member, check_certificates
+from minionkit.etcd._errors import EtcdError, EtcdUnavailable, NoAnswer, Rejected
+from minionkit.etcd._member import MAX_IN_FLIGHT, File, Member, tls_files
+from minionkit.resolver import Resolver
 
 T = TypeVar("T")
 
@@ -31,12 +32,13 @@ class Etcd:
 
     Args:
         endpoints: One URL or several, like `https://etcd-1:2379`.
-        timeout: Seconds that one member may stay silent, name lookup included. After a large
-            upload, it gets up to five times as long.
+        timeout: Seconds that one member may stay silent. After a large upload, it gets up to five
+            times as long.
         ca: The PEM file of the authority to trust, in place of the public ones.
         cert: The PEM file of this client's certificate. It may hold the key too.
         key: The PEM file of this client's key, with no passphrase.
         max_request_bytes: The servers' `--max-request-bytes`.
+        resolver: Looks up the members' names, in place of a default `Resolver`.
     """
 
     def __init__(
@@ -48,13 +50,16 @@ class Etcd:
         cert: File = None,
         key: File = None,
         max_request_bytes: int = 1_572_864,
+        resolver: Resolver | None = None,
     ) -> None:
         self._timeout = _checks.seconds("timeout", timeout)
         self._room = _checks.count("max_request_bytes", max_request_bytes) - _REQUEST_OVERHEAD
-        check_certificates(ca, cert, key)
+        if not isinstance(resolver, Resolver | None):
+            raise UsageError("resolver must be a minionkit.resolver.Resolver")
+        tls, resolver = tls_files(ca, cert, key), resolver or Resolver()
         many = isinstance(endpoints, Iterable) and not isinstance(endpoints, str)
         urls = endpoints if many else [endpoints]
-        self._members = [Member(url, ca, cert, key, self._timeout) for url in urls]
+        self._members = [Member(url, tls, self._timeout, resolver) for url in urls]
         if not self._members:
             raise UsageError("endpoints must list at least one URL, like https://etcd-1:2379")
         self._first = 0
@@ -102,7 +107,7 @@ class Etcd:
         Otherwise a long queue would wait out the same outage again and again.
         """
         if (outage := self._outage) and queued_at <= outage[0]:
-            raise EtcdError(outage[1])
+            raise EtcdUnavailable(outage[1])
 
     def _ask_members(self, path: str, body: bytes) -> Answer:
         began = time.monotonic()
@@ -124,7 +129,7 @@ class Etcd:
         message = f"etcd is unavailable ({reasons})"
         if self._answered_at < began < time.monotonic() - self._timeout:
             self._outage = began, message
-        raise (NoAnswer if in_doubt else EtcdError)(message)
+        raise (NoAnswer if in_doubt else EtcdUnavailable)(message)
 
     def _members_to_try(self, failures: dict[Member, MemberFailure]) -> Iterator[Member]:
         """Each member, from the last that answered. Then again, while an election may end."""

@@ -7,7 +7,11 @@ class EtcdError(MinionkitError):
     """etcd did not answer or refused a request, or a claim cannot be judged."""
 
 
-class NoAnswer(EtcdError):
+class EtcdUnavailable(EtcdError):
+    """No member served a request, though one may later."""
+
+
+class NoAnswer(EtcdUnavailable):
     """A request failed, but may have been carried out or may yet be."""
 
 

@@ -7,8 +7,10 @@ from collections.abc import Callable
 
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._client import Etcd
-from minionkit.etcd._errors import EtcdError, Rejected
+from minionkit.etcd._errors import EtcdError, EtcdUnavailable, Rejected
 from minionkit.etcd._requests import Json
+
+LeaseFor = Callable[[float], str]  # gives the id of a lease for a TTL
 
 
 def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
@@ -20,7 +22,8 @@ def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
             etcd._call("lease/grant", {"ID": lease, "TTL": ttl})
     except EtcdError as error:
         if "lease already exists" not in str(error):  # someone else has just granted it
-            raise EtcdError(str(error)) from None  # not NoAnswer: no key was written
+            kind = EtcdUnavailable if isinstance(error, EtcdUnavailable) else EtcdError
+            raise kind(str(error)) from None  # not NoAnswer: no key was written
     return lease
 
 
@@ -31,8 +34,8 @@ class Leases:
         self._etcd = etcd
         self._held: dict[float, tuple[int, float, str]] = {}
 
-    def transact(self, build: Callable[[Callable[[float], str]], Json]) -> Answer:
-        """Send the transaction that `build` makes. It is given a function from TTL to lease."""
+    def transact(self, build: Callable[[LeaseFor], Json]) -> Answer:
+        """Send the transaction that `build` makes."""
         try:
             return self._etcd._call("kv/txn", build(self._lease))
         except Rejected as error:

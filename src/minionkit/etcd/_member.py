@@ -1,19 +1,20 @@
-"""One member of a cluster: its connections, and how long one request to it may take."""
+"""One member of a cluster: its addresses, its connections, and one request to it."""
 
 import os
 import socket
 import ssl
-import time
 from collections.abc import Iterator
-from concurrent import futures
+from contextlib import suppress
 from http.client import HTTPException
+from typing import Any
 from urllib.parse import urlsplit
 
+from minionkit._addresses import parse_host
 from minionkit._messages import printable
-from minionkit._threads import call_in_thread
 from minionkit.errors import UsageError
 from minionkit.etcd._answers import Answer, Cause, MemberFailure, read_answer
 from minionkit.etcd._errors import MissingExtra
+from minionkit.resolver import ResolveError, Resolver
 
 try:
     import certifi
@@ -27,7 +28,6 @@ File = str | os.PathLike[str] | None
 MAX_IN_FLIGHT = 16  # requests of one Etcd; more only queue inside the server
 
 _CHUNK = 16_384  # bytes
-_SLOWEST_ANSWER = 1_000  # bytes a second
 _SLOWEST_UPLOAD = 16_000  # bytes a second
 _LARGEST_ANSWER = 2**28  # bytes; stops a server that is not etcd from sending without end
 _SOCKET_OPTIONS: list[tuple[int, int, int | bytes]] = [
@@ -42,114 +42,88 @@ _HEADERS = {
 
 
 class Member:
-    """One client URL, with a pool of connections for each process that uses it."""
+    """One client URL, with connections for each process that uses it."""
 
-    def __init__(self, url: object, ca: File, cert: File, key: File, timeout: float) -> None:
-        scheme, host, port = _split(url)
-        if scheme == "http" and (ca or cert):
+    def __init__(
+        self, url: object, tls: dict[str, str], timeout: float, resolver: Resolver
+    ) -> None:
+        self._scheme, self._host, self._port = _split(url)
+        if self._scheme == "http" and tls:
             raise UsageError("certificates were given, so every endpoint must begin with https://")
-        self.url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-        # Paths and not a loaded context, so that a new connection picks up renewed certificates.
-        files = {"ca_certs": ca or certifi.where(), "cert_file": cert, "key_file": key}
-        files = {option: os.path.abspath(path) for option, path in files.items() if path}
-        self._tls = files if scheme == "https" else {}
-        self._timeout = min(timeout, 86_400)  # sockets and locks overflow on a huge one
-        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}
+        self.url = f"{self._scheme}://{self._with_port(self._host)}"
+        self._tls: dict[str, Any] = {"ca_certs": certifi.where(), **tls}
+        self._timeout = min(timeout, 86_400)  # sockets overflow on a huge one
+        self._resolver = resolver
+        self._answered = ""  # the address that did so last
+        self._pools: dict[int, urllib3.PoolManager] = {}
 
     def close(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
-            pool.close()
+        if pools := self._pools.pop(os.getpid(), None):
+            pools.clear()
 
     def post(self, path: str, body: bytes) -> Answer:
-        """Return etcd's answer, or raise MemberFailure.
-
-        The request is made in a thread, since a socket's timeout does not cover the name lookup,
-        and starts again at each byte that arrives.
-        """
-        deadline = _Deadline(self._timeout)
+        """Return etcd's answer from the first address that gives one, or raise MemberFailure."""
         try:
-            call = call_in_thread(
-                time, lambda: self._post(path, body, deadline), name="minionkit-etcd"
-            )
-        except RuntimeError as error:  # the process has run out of threads
+            addresses = self._resolver.resolve(self._host).addresses
+        except ResolveError as error:
             raise MemberFailure(str(error), in_doubt=False) from None
-        while not futures.wait([call], min(deadline.left(), self._timeout)).done:
-            if deadline.left() <= 0:
-                raise MemberFailure("timed out", Cause.TIMED_OUT)
-        return call.result()
+        in_doubt = False
+        for address in sorted(addresses, key=lambda each: each != self._answered):
+            try:
+                answer = self._post(address, path, body)
+            except MemberFailure as error:
+                failure = error
+                failure.in_doubt = in_doubt = in_doubt or failure.in_doubt
+                if failure.cause is Cause.REJECTED:
+                    raise
+            else:
+                self._answered = address
+                return answer
+        self._resolver.expire(self._host)  # it may have moved
+        raise failure
 
-    def _post(self, path: str, body: bytes, deadline: "_Deadline") -> Answer:
+    def _post(self, address: str, path: str, body: bytes) -> Answer:
+        sent = False
+
+        def chunks() -> Iterator[bytes]:
+            """The timeout then applies to each chunk, and not to the whole upload."""
+            nonlocal sent
+            sent = True
+            yield from (body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK))
+
+        # What was sent may still be in buffers along the way.
+        patience = self._timeout + min(len(body) / _SLOWEST_UPLOAD, 4 * self._timeout)
+        headers = {"Host": self._with_port(self._host), "Content-Length": str(len(body))}
         try:
-            response = self._pool().urlopen(
+            with self._own_pools().urlopen(
                 "POST",
-                f"/v3/{path}",
-                _upload(body, deadline),
-                {**_HEADERS, "Content-Length": str(len(body))},
+                f"{self._scheme}://{self._with_port(address)}/v3/{path}",
+                body=chunks(),
+                headers=_HEADERS | headers,
                 retries=False,
                 redirect=False,
-                timeout=deadline.allowance(len(body)),
+                timeout=urllib3.Timeout(connect=self._timeout, read=patience),
                 preload_content=False,
-                decode_content=False,
-            )
-            with response:
-                content = _download(response, deadline)
+            ) as response:
+                content = response.read(_LARGEST_ANSWER, decode_content=False)
         except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
-            raise _failure_from(error, sent=deadline.sent > 0) from None
+            raise _failure_from(error, sent=sent) from None
         return read_answer(response.status, response.headers.get("Date", ""), content)
 
-    def _pool(self) -> urllib3.HTTPConnectionPool:
+    def _own_pools(self) -> urllib3.PoolManager:
         process = os.getpid()  # on a socket inherited by fork, we might read the parent's answer
         return self._pools.get(process) or self._pools.setdefault(
             process,
-            urllib3.connection_from_url(
-                self.url, maxsize=MAX_IN_FLIGHT, socket_options=_SOCKET_OPTIONS, **self._tls
+            urllib3.PoolManager(
+                maxsize=MAX_IN_FLIGHT,
+                socket_options=_SOCKET_OPTIONS,
+                server_hostname=self._host,
+                **self._tls,
             ),
         )
 
-
-class _Deadline:
-    """When to give up on one request. It moves on for as long as the transfer does."""
-
-    def __init__(self, timeout: float) -> None:
-        self._timeout, self._at = timeout, time.monotonic() + timeout
-        self.sent = 0
-
-    def left(self) -> float:
-        return self._at - time.monotonic()
-
-    def allowance(self, sent: int) -> float:
-        """How long a silence may last: what was sent may still be in buffers along the way."""
-        return self._timeout + min(sent / _SLOWEST_UPLOAD, 4 * self._timeout)
-
-    def sending(self, size: int) -> None:
-        self._check()
-        self.sent += size
-        self._at = time.monotonic() + self.allowance(self.sent)
-
-    def received(self, size: int) -> None:
-        self._check()
-        self._at = min(self._at + size / _SLOWEST_ANSWER, time.monotonic() + self._timeout)
-
-    def _check(self) -> None:
-        if self.left() <= 0:  # the caller has given up, so free the thread and the link
-            raise TimeoutError
-
-
-def _upload(body: bytes, deadline: _Deadline) -> Iterator[bytes]:
-    for start in range(0, len(body), _CHUNK):
-        chunk = body[start : start + _CHUNK]
-        deadline.sending(len(chunk))
-        yield chunk
-
-
-def _download(response: urllib3.BaseHTTPResponse, deadline: _Deadline) -> bytes:
-    content = bytearray()
-    while chunk := response.read1(_CHUNK):
-        content += chunk
-        deadline.received(len(chunk))
-        if len(content) > _LARGEST_ANSWER:
-            raise ValueError("the answer is too large")
-    return bytes(content)
+    def _with_port(self, host: str) -> str:
+        return f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}"
 
 
 def _failure_from(error: BaseException, *, sent: bool) -> MemberFailure:
@@ -163,8 +137,8 @@ def _failure_from(error: BaseException, *, sent: bool) -> MemberFailure:
     return MemberFailure("no usable answer; is this the client port, and is it http or https?")
 
 
-def check_certificates(ca: File, cert: File, key: File) -> None:
-    """Refuse now what would fail on every call, or would ask for a passphrase."""
+def tls_files(ca: File, cert: File, key: File) -> dict[str, str]:
+    """urllib3's options for the files. Refuses what would always fail, or need a passphrase."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if ca is not None:
@@ -176,16 +150,17 @@ def check_certificates(ca: File, cert: File, key: File) -> None:
             "ca, cert and key must be paths of PEM files, and the key must match the certificate "
             f"and have no passphrase ({getattr(error, 'strerror', None) or 'not a path'})"
         ) from None
+    # Paths and not a loaded context, so that a new connection picks up renewed certificates.
+    files = {"ca_certs": ca, "cert_file": cert, "key_file": key}
+    return {option: os.path.abspath(path) for option, path in files.items() if path}
 
 
 def _split(url: object) -> tuple[str, str, int]:
-    try:
+    with suppress(ValueError, UsageError):  # refused below, without the text: it may be a password
         parts = urlsplit(url if isinstance(url, str) and url.isprintable() else "")
         extras = "@" in parts.netloc or parts.path.strip("/") or parts.query or parts.fragment
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not extras:
-            return parts.scheme, parts.hostname, parts.port or 2379
-    except ValueError:
-        pass  # refused below, without the text: it may hold a password
+            return parts.scheme, parse_host(parts.hostname)[0], parts.port or 2379
     raise UsageError(
         "each endpoint must be one URL like https://etcd-1:2379, with no user, password or path"
     )

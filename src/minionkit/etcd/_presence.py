@@ -1,8 +1,6 @@
 """Shares presence reports between masters, with one expiring key for each observer.
 
-That key holds a small report whole. For a large one it holds the head of a log of changes. Release
-0.1.0 reads only whole reports, so each observer also has a key which says that it can read logs.
-While some observer lacks that key, the others publish whole reports if those fit.
+That key holds a small report whole. For a large one it holds the head of a log of changes.
 """
 
 import gzip
@@ -41,7 +39,6 @@ class EtcdPresence:
     def __init__(self, etcd: Etcd, namespace: str) -> None:
         folder = kv.folder_of(etcd, namespace)
         self._reports, self._logs = folder + "presence/", folder + "presence-log/"
-        self._versions = folder + "presence-version/"
         self._etcd = etcd
         self._publishing, self._collecting = threading.Lock(), threading.Lock()
         self._writers: dict[str, LogWriter] = {}  # by observer, as it is spelled in keys
@@ -62,13 +59,11 @@ class EtcdPresence:
         self._etcd._check_size("a report's head", keys + _HEAD_SIZE, "use shorter names")
         room = self._etcd._room - keys
         with self._publishing:
-            writer = self._writers.get(observer)
-            may_fit = writer is None or writer.sizes[0] <= room  # spares packing a huge report
-            whole_wanted = small or (may_fit and self._has_old_peer(observer))
-            if whole_wanted and len(whole := pack(dict(report))) <= room:
+            if small and len(whole := pack(dict(report))) <= room:
                 self._writers.pop(observer, None)
-                self._etcd._call("kv/txn", {"success": self._puts(observer, whole, interval)})
+                self._etcd._call("kv/txn", {"success": [self._put(observer, whole, interval)]})
                 return
+            writer = self._writers.get(observer)
             if writer and not writer.is_long and self._append(observer, writer, report, interval):
                 return
             writer = self._writers[observer] = LogWriter(min(room, _PART_SIZE))
@@ -84,7 +79,8 @@ class EtcdPresence:
         A report that cannot be read is logged and left out.
         """
         with self._collecting:
-            listed = set(self._list(self._reports))
+            keys = kv.get_keys(self._reports, kv.end_of(self._reports))
+            listed = set(self._etcd._call("kv/txn", {"success": [keys]}).entries)
             merged = self._merged.setdefault(view, set())
             merged &= listed
             for observer in self._readers.keys() - {_name(entry) for entry in listed}:
@@ -98,26 +94,10 @@ class EtcdPresence:
                     _log.warning("cannot read the report at %s: %s", quoted(entry.key), why)
                 merged.add(entry)
 
-    def _list(self, *folders: str) -> list[Entry]:
-        reads = [kv.get_keys(folder, kv.end_of(folder)) for folder in folders]
-        return self._etcd._call("kv/txn", {"success": reads}).entries
-
-    def _has_old_peer(self, observer: str) -> bool:
-        """Whether another observer's report was written without the key that gives its version."""
-        revisions = {each.key: each.revision for each in self._list(self._reports, self._versions)}
-        others = {key.rpartition("/")[2] for key in revisions} - {observer}
-        return any(
-            revisions.get(self._reports + other) != revisions.get(self._versions + other)
-            for other in others
-        )
-
-    def _puts(self, observer: str, value: bytes, interval: float) -> list[kv.Json]:
+    def _put(self, observer: str, value: bytes, interval: float) -> kv.Json:
         # A short TTL, since a reader that has just started treats every report as new.
         lease = hold_lease(self._etcd, self._reports + observer, 2 * interval + 1)
-        return [
-            kv.put(self._reports + observer, value, lease),
-            kv.put(self._versions + observer, str(VERSION).encode(), lease),
-        ]
+        return kv.put(self._reports + observer, value, lease)
 
     def _part_key(self, observer: str, log: str, number: int) -> str:
         return f"{self._logs}{observer}/{log}/{number:08d}"
@@ -149,7 +129,7 @@ class EtcdPresence:
             if writer.unsent:  # on a slow link, many parts may take longer than the TTL
                 hold_lease(self._etcd, log, ttl)
         other_logs = [kv.delete(logs, log), kv.delete(kv.end_of(log), kv.end_of(logs))]
-        return transact(writer.parts, [*self._puts(observer, head, interval), *other_logs])
+        return transact(writer.parts, [self._put(observer, head, interval), *other_logs])
 
     def _merge(self, key: str, view: MergedPresence) -> None:
         answer = self._etcd._call("kv/range", kv.span(key))

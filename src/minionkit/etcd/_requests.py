@@ -47,6 +47,10 @@ def exists(key: str) -> Json:
     return {**is_absent(span(key)), "result": "GREATER"}
 
 
+def none_created_after(keys: Json, revision: int) -> Json:
+    return {**keys, "target": "CREATE", "result": "LESS", "create_revision": str(revision + 1)}
+
+
 def starts_with(key: str, prefix: bytes) -> list[Json]:
     """Comparisons that hold if the value is `prefix` and then anything but 0xFFFF."""
     bounds = {"GREATER": prefix, "LESS": prefix + b"\xff\xff"}
@@ -68,7 +72,7 @@ def put(key: str, value: bytes, lease: str = "0") -> Json:
     return {"request_put": {**span(key), "value": _encode(value), "lease": lease}}
 
 
-def delete(key: str, end: str) -> Json:
+def delete(key: str, end: str | None = None) -> Json:
     return {"request_delete_range": span(key, end)}
 
 
