@@ -184,7 +184,7 @@ def test_every_result_arrives_and_counts_once(site):
     assert main(["pause", str(site.state / "schedule.conf"), "tick"]) == 0
     outbox = Outbox(site.state / "results.outbox")
     waiting = {message.id for message in outbox.pending()}
-    shutil.copy(site.state / "results.outbox", site.folder / "unconfirmed.outbox")
+    shutil.copytree(site.state / "results.outbox", site.folder / "unconfirmed.outbox")
 
     # A controller returns under a new name.
     site.start_agent()
@@ -195,7 +195,9 @@ def test_every_result_arrives_and_counts_once(site):
     site.stop_agent()
 
     # Again, as if the agent had been killed after sending and before it heard the answers.
-    shutil.move(site.folder / "unconfirmed.outbox", site.state / "results.outbox")
+    shutil.copytree(
+        site.folder / "unconfirmed.outbox", site.state / "results.outbox", dirs_exist_ok=True
+    )
     site.start_agent()
     until(lambda: outbox.count() == 0)
     last.kill()

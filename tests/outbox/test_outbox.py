@@ -1,16 +1,17 @@
+import errno
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from unittest import mock
 
 import pytest
 
 from minionkit import UsageError
 from minionkit.outbox import Outbox, OutboxError, OutboxFull
-from tests import ROOT
+from tests import DATA
+from tests.outbox import make_read_only
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
@@ -35,7 +36,7 @@ def test_messages_wait_in_order_with_the_same_ids_until_acknowledged(path):
     ids = [Outbox(path).put(each) for each in data]
     outbox = Outbox(path)
     assert [(m.id, m.data) for m in outbox.pending()] == list(zip(ids, data, strict=True))
-    acks = [outbox.ack(each) for each in (ids[1], ids[1], "' OR 1 --", "\udc80")]
+    acks = [outbox.ack(each) for each in (ids[1], ids[1], "../totals", "\udc80")]
     assert acks == [True, False, False, False]
     assert (contents(outbox), outbox.count()) == ([data[0], None, 7], 3)
     with pytest.raises(UsageError, match="message's id"):
@@ -44,23 +45,23 @@ def test_messages_wait_in_order_with_the_same_ids_until_acknowledged(path):
 
 def test_the_loop_may_ack_and_put(path):
     outbox = Outbox(path)
-    for number in range(70):
+    for number in range(5):
         outbox.put(number)
     for message in outbox.pending():
         outbox.put(-message.data)
         outbox.ack(message.id)
-    assert contents(outbox) == [-number for number in range(70)]
+    assert contents(outbox) == [-number for number in range(5)]
 
 
 def test_an_id_is_never_reused(path, tmp_path):
     outbox = Outbox(path)
-    shutil.copy(path, tmp_path / "backup")
+    shutil.copytree(path, tmp_path / "backup")
     ids = [outbox.put(1)]
     outbox.ack(ids[0])
     ids.append(outbox.put(1))
-    shutil.copy(tmp_path / "backup", path)
+    shutil.copytree(tmp_path / "backup", path, dirs_exist_ok=True)
     ids.append(outbox.put(1))
-    path.unlink()
+    shutil.rmtree(path)
     ids.append(outbox.put(1))
     assert len(set(ids)) == 4
     assert not outbox.ack(ids[0])
@@ -127,29 +128,50 @@ def test_a_kill_loses_nothing_that_was_put(path):
         assert outbox.count() == len(contents(outbox))
 
 
+def test_totals_that_a_power_cut_left_behind_upset_neither_order_nor_limit(path):
+    outbox = Outbox(path, max_messages=4)
+    outbox.put(0)
+    stale = (path / "totals").read_bytes()
+    outbox.put(1)
+    outbox.put(2)
+    (path / "totals").write_bytes(stale)
+    os.utime(path / "v2", (1, 1))  # the clock may not have ticked during this test
+    outbox.put(3)
+    assert contents(outbox) == [0, 1, 2, 3]
+    with pytest.raises(OutboxFull):
+        outbox.put(4)
+
+
+def test_a_put_does_not_list_the_other_messages(path, monkeypatch):
+    outbox = Outbox(path)
+    first = outbox.put(1)
+    monkeypatch.delattr(os, "listdir")
+    Outbox(path).put(2)
+    assert (outbox.ack(first), outbox.count()) == (True, 1)
+
+
 @posix_only
-def test_an_outbox_that_cannot_grow_can_still_be_drained(path):
+def test_a_full_disk_refuses_a_put_and_can_be_drained(path):
+    Outbox(path).put("kept")
     script = """
 import resource
-resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-ids = []
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 try:
-    while True:
-        ids.append(outbox.put("x" * 5000))
+    outbox.put("refused")
 except OutboxError:
-    print(len(ids) > 5, ids == [m.id for m in outbox.pending() if outbox.ack(m.id)], outbox.count())
+    print([m.data for m in outbox.pending() if outbox.ack(m.id)], outbox.count())
 """
-    assert python(script, path).communicate()[0] == "True True 0\n"
+    assert python(script, path).communicate()[0] == "['kept'] 0\n"
 
 
-def test_puts_reserve_the_disk_space_that_an_ack_needs(path):
+def test_it_gives_its_space_back(path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only to be quick
     outbox = Outbox(path)
-    ids = [outbox.put("x" * 3000) for _ in range(20)]
-    journal = path.with_name(f"{path.name}-journal")
-    reserved = journal.stat().st_size
-    assert reserved >= min(path.stat().st_size, 96 * 1024)
-    assert all(map(outbox.ack, ids))
-    assert journal.stat().st_size == reserved
+    for message_id in [outbox.put("x" * 100) for _ in range(500)]:
+        outbox.ack(message_id)
+    assert sum(each.stat().st_size for each in path.rglob("*")) < 10_000
+    outbox.put("next")
+    assert contents(outbox) == ["next"]
 
 
 @posix_only
@@ -160,45 +182,100 @@ def test_its_files_are_private_and_none_stays_open(path):
     unfinished = outbox.pending()
     next(unfinished)
     assert len(os.listdir("/dev/fd")) <= len(before)
-    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 3
+    assert {each.stat().st_mode & 0o777 for each in path.parent.rglob("*")} == {0o600, 0o700}
 
 
-def execute(path, statement):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(statement)
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid(), reason="needs root")
+def test_what_root_writes_belongs_to_the_outboxs_owner(tmp_path):
+    path = shutil.copy(DATA / "outbox-v1.sqlite", tmp_path)
+    os.chown(path, 1234, 1234)
+    Outbox(path).put(1)
+    assert {each.stat().st_uid for each in tmp_path.rglob("*")} == {1234}
+
+
+@posix_only
+def test_a_child_forked_during_a_put_can_use_it(path):
+    script = """
+import os, threading, warnings
+warnings.simplefilter("ignore")
+inside, forked, fsync = threading.Event(), threading.Event(), os.fsync
+os.fsync = lambda descriptor: (inside.set(), forked.wait())
+parent = threading.Thread(target=outbox.put, args=["parent"])
+parent.start()
+inside.wait()
+os.fsync = fsync
+if not (child := os.fork()):
+    outbox.put("child")
+    os._exit(0)
+forked.set()
+os.waitpid(child, 0)
+"""
+    python(script, path).communicate()
+    assert contents(Outbox(path)) == ["parent", "child"]
 
 
 @pytest.mark.parametrize(
-    ("harm", "advice"),
-    [
-        (lambda path: path.write_text("schedule: {}\n"), "another kind of file"),
-        (lambda path: path.write_text("\n"), "another kind of file"),
-        (lambda path: os.truncate(path, 5000), "damaged"),
-        (lambda path: execute(path, "DELETE FROM totals"), "damaged"),
-        (lambda path: execute(path, "PRAGMA application_id = 0"), "file of its own"),
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "upgrade"),
-    ],
+    ("name", "advice"),
+    [("", "another kind of file"), ("notes.txt", "folder of its own"), ("v3", "upgrade")],
 )
-def test_a_file_that_cannot_be_read_is_reported_and_left_alone(path, harm, advice):
-    outbox = Outbox(path)
-    outbox.put(1)
-    harm(path)
-    before = path.read_bytes()
+def test_what_is_not_an_outbox_is_reported_and_left_alone(path, name, advice):
+    file = path / name
+    file.parent.mkdir(parents=True)
+    file.write_text("mine")
+    outbox = Outbox(path, lazy=True)
     for call in (lambda: Outbox(path), lambda: outbox.put(2), lambda: contents(outbox)):
         with pytest.raises(OutboxError, match=advice):
             call()
-    assert path.read_bytes() == before
+    assert file.read_text() == "mine"
+    file.unlink()
+    outbox.put(3)
+    assert contents(outbox) == [3]
 
 
-def test_a_damaged_message_is_logged_and_blocks_no_other(path, caplog):
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda file: file.write_bytes(file.read_bytes().replace(b"first", b"furst")),
+        lambda file: file.write_bytes(bytes(4096)),
+        lambda file: file.write_bytes(b""),
+        lambda file: shutil.copy(max(file.parent.iterdir()), file),
+        lambda file: (file.unlink(), file.mkdir()),
+    ],
+    ids=["a changed byte", "zeros", "empty", "another's block", "unreadable"],
+)
+def test_a_damaged_message_is_set_aside_and_reported_once(path, harm, caplog):
     outbox = Outbox(path)
     damaged, _ = outbox.put("first"), outbox.put("second")
-    path.write_bytes(path.read_bytes().replace(b"first", b"furst"))
-    assert contents(outbox) == ["second"]
-    assert damaged in caplog.text
+    harm(path / "v2" / damaged)
+    (path / "totals").write_bytes(bytes(4096))
+    assert contents(outbox) == contents(Outbox(path)) == ["second"]
+    assert outbox.count() == 1
+    assert [damaged in line for line in caplog.messages] == [True]
+    assert (path / f"{damaged}.damaged").exists()
 
 
-def test_version_1_opens(tmp_path):
-    outbox = Outbox(shutil.copy(ROOT / "tests" / "data" / "outbox-v1.sqlite", tmp_path))
+def test_a_lack_of_descriptors_is_not_taken_for_damage(path, monkeypatch):
+    outbox = Outbox(path)
+    outbox.put(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", mock.Mock(side_effect=OSError(errno.EMFILE, "Too many")))
+        with pytest.raises(OutboxError, match="Too many"):
+            contents(outbox)
+    assert contents(outbox) == [1]
+
+
+def test_it_can_be_read_on_a_read_only_disk(path, monkeypatch, caplog):
+    damaged, intact = Outbox(path).put("first"), Outbox(path).put("second")
+    (path / "v2" / damaged).write_bytes(b"")
+    make_read_only(monkeypatch)
+    outbox = Outbox(path)
+    assert contents(outbox) == contents(outbox) == ["second"]
+    assert (outbox.count(), len(caplog.messages)) == (1, 1)
+    with pytest.raises(OutboxError, match="Read-only"):
+        outbox.ack(intact)
+
+
+def test_version_2_opens(tmp_path):
+    outbox = Outbox(shutil.copytree(DATA / "outbox-v2", tmp_path / "outbox"))
     outbox.put("new")
     assert contents(outbox) == [{"job": "backup", "result": 3}, ["é", None], "new"]

@@ -2,5 +2,6 @@
 
 from minionkit.outbox._errors import OutboxError, OutboxFull
 from minionkit.outbox._outbox import Message, Outbox
+from minionkit.outbox._sender import AsyncSender, Sender
 
-__all__ = ["Message", "Outbox", "OutboxError", "OutboxFull"]
+__all__ = ["AsyncSender", "Message", "Outbox", "OutboxError", "OutboxFull", "Sender"]

@@ -4,7 +4,7 @@ from minionkit.errors import MinionkitError
 
 
 class OutboxError(MinionkitError):
-    """The outbox's file could not be read or written. The messages in it are left as they were."""
+    """The outbox could not be read or written. The messages in it are left as they were."""
 
 
 class OutboxFull(OutboxError):

@@ -1,26 +1,18 @@
 """A durable queue with at-least-once delivery."""
 
 import json
-import logging
 import os
-import sqlite3
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import attrs
 
 from minionkit import _checks
-from minionkit._messages import printable, quoted
+from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.outbox._database import transaction
 from minionkit.outbox._encode import encode
 from minionkit.outbox._errors import OutboxFull
-
-_log = logging.getLogger("minionkit.outbox")
-
-_BATCH_MESSAGES = 64
-_BATCH_BYTES = 2**20
+from minionkit.outbox._folder import Folder
 
 
 @attrs.frozen(kw_only=True)
@@ -37,15 +29,17 @@ class Message:
 
 
 class Outbox:
-    """A queue in a file. Threads and processes may share it, and it needs no closing.
+    """A queue on disk. Threads and processes may share it, and it needs no closing.
 
     Args:
-        path: The file. It is created, with its folder, for the owner only.
+        path: The outbox's folder. It is created, with its parents, for the owner only.
         max_messages: How many messages may wait.
         max_bytes: How large their JSON may be in total.
+        lazy: Leave the disk alone until the first call, so that a fault there cannot keep an agent
+            from starting.
 
     Raises:
-        OutboxError: From any call, if the file is damaged or cannot be used.
+        OutboxError: From any call, if the folder cannot be used.
     """
 
     def __init__(
@@ -54,13 +48,15 @@ class Outbox:
         *,
         max_messages: int = 100_000,
         max_bytes: int = 64 * 2**20,
+        lazy: bool = False,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
             raise UsageError(f"path must name a file, not {quoted(path)}")
-        self._path = os.path.realpath(path)
+        self._folder = Folder(os.path.realpath(path))
         self._max_messages = _checks.count("max_messages", max_messages)
         self._max_bytes = _checks.count("max_bytes", max_bytes)
-        self.count()  # report a bad file at start-up, not during an outage
+        if not _checks.flag("lazy", lazy):
+            self.count()  # report a bad path at start-up, not during an outage
 
     def put(self, data: object) -> str:
         """Add a message, which is on disk when this returns.
@@ -73,37 +69,24 @@ class Outbox:
             OutboxFull: There is no room until some messages are acknowledged.
         """
         encoded = encode(data, self._max_bytes)
-        with transaction(self._path) as database:
-            messages, size, last = _totals(database)
-            if messages >= self._max_messages or size + len(encoded) > self._max_bytes:
-                raise OutboxFull(
-                    f"the outbox {printable(self._path)} is full, with {messages:,} messages in "
-                    f"{size:,} bytes; deliver and ack some, or raise max_messages or max_bytes"
-                )
-            # The random part keeps ids unique when a file is made again or restored from a backup.
-            message_id = f"{last + 1:012d}-{os.urandom(10).hex()}"
-            row = (last + 1, message_id, zlib.crc32(encoded), encoded)
-            database.execute("INSERT INTO messages VALUES (?, ?, ?, ?)", row)
-        return message_id
+        with self._folder.changing() as totals:
+            size = totals.size + len(encoded)
+            if totals.messages < self._max_messages and size <= self._max_bytes:
+                return self._folder.add(totals, encoded)
+        raise OutboxFull(
+            f"{self._folder.name} is full, with {totals.messages:,} messages in {totals.size:,} "
+            "bytes; deliver and ack some, or raise max_messages or max_bytes"
+        )
 
     def pending(self) -> Iterator[Message]:
         """Iterate over the messages that are waiting, oldest first.
 
-        It reads a few at a time and holds no lock, so the loop may `ack` and `put`. Messages put
-        after the first step are left for the next call.
+        It reads one at a time and holds no lock, so the loop may `ack` and `put`. Messages put
+        after the first step are left for the next call. A damaged one is logged and set aside.
         """
-        with transaction(self._path) as database:
-            last = _totals(database)[2]
-            rows = _read_batch(database, 0, last)
-        while rows:
-            for _, message_id, crc, encoded in rows:
-                if encoded and zlib.crc32(encoded) == crc:
-                    yield Message(id=message_id, data=json.loads(encoded))
-                else:
-                    text = "%s: message %s is damaged and cannot be delivered; ack it to remove it"
-                    _log.error(text, printable(self._path), quoted(message_id))
-            with transaction(self._path) as database:
-                rows = _read_batch(database, rows[-1][0], last)
+        for message_id in self._folder.ids():
+            if message := self._read(message_id):
+                yield message
 
     def ack(self, message_id: str) -> bool:
         """Remove a message that its receiver has confirmed.
@@ -113,36 +96,12 @@ class Outbox:
         """
         if not isinstance(message_id, str):
             raise UsageError(f"ack takes a message's id, which is text, not {quoted(message_id)}")
-        if not message_id.isascii():  # none of ours, and SQLite refuses surrogates
-            return False
-        with transaction(self._path) as database:
-            return database.execute("DELETE FROM messages WHERE id = ?", [message_id]).rowcount > 0
+        return self._folder.remove(message_id)
 
     def count(self) -> int:
         """How many messages are waiting."""
-        with transaction(self._path) as database:
-            return _totals(database)[0]
+        return self._folder.count()
 
-
-def _totals(database: sqlite3.Connection) -> tuple[int, int, int]:
-    """The number of messages, their bytes, and the last position that was given out."""
-    match database.execute("SELECT messages, bytes, position FROM totals").fetchall():
-        case [(int(messages), int(size), int(position))]:
-            return messages, size, position
-    raise sqlite3.DatabaseError("its totals are unreadable")
-
-
-def _read_batch(database: sqlite3.Connection, after: int, last: int) -> list[tuple[Any, ...]]:
-    query = """
-        SELECT position, id, crc, CAST(data AS BLOB) FROM messages
-        WHERE position > ? AND position <= ? ORDER BY position LIMIT ?
-    """
-    rows, size = [], 0
-    cursor = database.execute(query, (after, last, _BATCH_MESSAGES))
-    while size < _BATCH_BYTES and (row := cursor.fetchone()):
-        if row[0] <= after:  # or `pending` would go round for ever
-            raise sqlite3.DatabaseError("its messages are out of order")
-        rows.append(row)
-        size += len(row[3] or b"")
-    cursor.close()
-    return rows
+    def _read(self, message_id: str) -> Message | None:
+        encoded = self._folder.read(message_id)
+        return None if encoded is None else Message(id=message_id, data=json.loads(encoded))

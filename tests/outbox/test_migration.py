@@ -1,0 +1,120 @@
+"""Outboxes in format 1, an SQLite database."""
+
+import errno
+import itertools
+import os
+import shutil
+import sqlite3
+import zlib
+from contextlib import closing, suppress
+from unittest import mock
+
+import pytest
+
+from minionkit.outbox import Outbox, OutboxError
+from tests import DATA
+
+SAMPLE = [{"job": "backup", "result": 3}, ["é", None]]
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def path(tmp_path):
+    return shutil.copyfile(DATA / "outbox-v1.sqlite", tmp_path / "results")
+
+
+def execute(path, statement, rows=((),)):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executemany(statement, rows)
+
+
+def stored_ids(path):
+    with closing(sqlite3.connect(path)) as database:
+        return [key for (key,) in database.execute("SELECT id FROM messages ORDER BY position")]
+
+
+def messages(path):
+    return [(message.id, message.data) for message in Outbox(path).pending()]
+
+
+def test_it_opens_with_its_ids_and_order(path):
+    before = list(zip(stored_ids(path), SAMPLE, strict=True))
+    new = Outbox(path).put("new")
+    assert messages(path) == [*before, (new, "new")]
+    assert sorted(os.listdir(path.parent)) == ["results", "results.lock"]
+
+
+def test_a_kill_at_any_step_loses_nothing(path, tmp_path):
+    before = list(zip(stored_ids(path), SAMPLE, strict=True))
+    names = ["mkdir", "write", "fsync", "replace", "rename", "unlink"]
+    for steps in itertools.count():
+        copy, calls = shutil.copy(path, tmp_path / str(steps)), itertools.count()
+
+        def mortal(call, calls=calls, steps=steps):
+            def step(*args, **options):
+                if next(calls) >= steps:  # and so does any cleaning up
+                    raise Killed
+                return call(*args, **options)
+
+            return step
+
+        patches = {name: mortal(getattr(os, name)) for name in names}
+        with mock.patch.multiple(os, **patches), suppress(Killed):
+            Outbox(copy)
+        assert messages(copy) == before
+        if next(calls) <= steps:
+            break
+    assert steps > 8
+
+
+def test_without_room_it_stays_as_it_was(path):
+    before = path.read_bytes()
+    full = OSError(errno.ENOSPC, "No space left")
+    with mock.patch("os.write", side_effect=full), pytest.raises(OutboxError, match="No space"):
+        Outbox(path)
+    assert path.read_bytes() == before
+    assert sorted(os.listdir(path.parent)) == ["results", "results.lock"]
+
+
+def test_a_bad_block_costs_only_the_messages_in_it(path, tmp_path, caplog):
+    data = {n: b'"%d %b"' % (n, b"x" * 300) for n in range(5_000_000, 5_000_040)}
+    rows = [(n, f"{n:012}-{n:020}", zlib.crc32(each), each) for n, each in data.items()]
+    execute(path, "INSERT INTO messages VALUES (?, ?, ?, ?)", rows)
+    ids, whole = stored_ids(path), path.read_bytes()
+    leaves = [at for at in range(4096, len(whole), 4096) if whole[at] in (10, 13)]
+    assert len(leaves) > 5
+    for at in leaves:
+        block, copy = whole[at : at + 4096], tmp_path / str(at)
+        copy.write_bytes(whole[:at] + bytes(4096) + whole[at + 4096 :])
+        lost = [key for key in ids if key.encode() in block and block[0] == 13]  # a table's page
+        caplog.clear()
+        assert [key for key, _ in messages(copy)] == [key for key in ids if key not in lost]
+        if lost:
+            assert [f"{at}.damaged" in line for line in caplog.messages] == [True]
+
+
+def test_one_that_has_lost_its_header_is_set_aside(path, caplog):
+    damaged = bytes(4096) + path.read_bytes()[4096:]
+    path.write_bytes(damaged)
+    path.with_name("results-journal").touch()
+    assert messages(path) == []
+    assert path.with_name("results.damaged").read_bytes() == damaged
+    assert "results.damaged" in caplog.text
+
+
+def test_an_empty_file_becomes_an_outbox(path, caplog):
+    path.write_bytes(b"")
+    assert (messages(path), caplog.messages) == ([], [])
+
+
+@pytest.mark.parametrize("pragma", ["application_id = 0", "user_version = 9"])
+def test_another_database_is_left_alone(path, pragma):
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(f"PRAGMA {pragma}")
+    before = path.read_bytes()
+    with pytest.raises(OutboxError, match="another kind of file"):
+        Outbox(path)
+    assert path.read_bytes() == before
