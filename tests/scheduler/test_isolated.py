@@ -305,3 +305,8 @@ def test_the_current_folder_supplies_no_module(tmp_path, monkeypatch):
     (tmp_path / "pickle.py").write_text("raise SystemExit(9)")
     monkeypatch.chdir(tmp_path)
     assert isolated(jobs.echo)(1) == 1
+
+
+def test_an_exit_before_the_function_is_called_is_no_success(tmp_path):
+    body = "if __name__ == '__main__': scan()\nraise SystemExit(0)"
+    assert "exited while it imported" in run_script(tmp_path, body)

@@ -25,7 +25,6 @@ from minionkit.store import Backend, Stored, StoreError, UnconfirmedWrite
 
 _EMPTY = Stored(None, "0")
 _REVISION = re.compile(r"[0-9]{1,18}(-([0-9a-f]{2})*)?")
-_SUFFIX = b"/fence/"  # a stamp that 0.2.0 stored may go on with this, after the id
 _RECEIPT_TTL = 600
 _ATTEMPTS = 3  # at a save that only fences defeat; the store's own retries come after these
 
@@ -93,8 +92,7 @@ class EtcdBackend(Backend):
 
     def _compare_revision(self, revision: str) -> list[kv.Json]:
         number, _, write_id = revision.partition("-")
-        # etcd has no "greater or equal", so the prefix leaves out the id's last byte.
-        stamped = kv.starts_with(self._stamp_key, bytes.fromhex(write_id)[:-1]) if write_id else []
+        stamped = [kv.has_value(self._stamp_key, bytes.fromhex(write_id))] if write_id else []
         return [kv.is_at(kv.span(self._key), int(number)), *stamped]
 
     def _stored_in(self, answer: Answer) -> Stored:
@@ -102,7 +100,7 @@ class EtcdBackend(Backend):
         found = {entry.key: entry for entry in answer.entries}
         content, stamp = found.get(self._key), found.get(self._stamp_key)
         self._stamped_at = stamp.revision if stamp else 0
-        write_id = stamp.value.partition(_SUFFIX)[0] if stamp else b""
+        write_id = stamp.value if stamp else b""
         return Stored(content.value, f"{content.revision}-{write_id.hex()}") if content else _EMPTY
 
     def _swap(self, data: bytes, expected: str) -> str | None:

@@ -5,7 +5,6 @@ expires unless the run's replica keeps writing it, so a replica that dies frees 
 """
 
 import asyncio
-import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable
@@ -14,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal
 
 from minionkit import _checks
+from minionkit._log import Log
 from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.etcd import _requests as kv
@@ -25,7 +25,7 @@ from minionkit.etcd._leases import LeaseFor
 from minionkit.etcd._slots import SlotClaim
 from minionkit.scheduler import Run, SkipReason
 
-_log = logging.getLogger("minionkit.etcd")
+_log = Log("minionkit.etcd")
 
 _PLACE_TTL = 30  # seconds
 _RENEWAL = 5  # seconds between the writes of a place

@@ -5,13 +5,13 @@ That key holds a small report whole. For a large one it holds the head of a log 
 
 import gzip
 import json
-import logging
 import threading
 import zlib
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from minionkit._log import Log
 from minionkit._messages import printable, quoted
 from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Entry
@@ -22,7 +22,7 @@ from minionkit.etcd._report_log import VERSION, LogReader, LogWriter, pack
 from minionkit.presence import MergedPresence
 from minionkit.presence._internal import read_report
 
-_log = logging.getLogger("minionkit.etcd")
+_log = Log("minionkit.etcd")
 
 _SMALL_FLEET = 1_000  # agents; a report of fewer takes some 25 kB at most
 _PART_SIZE = 131_072  # bytes

@@ -51,13 +51,8 @@ def none_created_after(keys: Json, revision: int) -> Json:
     return {**keys, "target": "CREATE", "result": "LESS", "create_revision": str(revision + 1)}
 
 
-def starts_with(key: str, prefix: bytes) -> list[Json]:
-    """Comparisons that hold if the value is `prefix` and then anything but 0xFFFF."""
-    bounds = {"GREATER": prefix, "LESS": prefix + b"\xff\xff"}
-    return [
-        {**span(key), "target": "VALUE", "result": result, "value": _encode(bound)}
-        for result, bound in bounds.items()
-    ]
+def has_value(key: str, value: bytes) -> Json:
+    return {**span(key), "target": "VALUE", "result": "EQUAL", "value": _encode(value)}
 
 
 def get(key: str, end: str | None = None) -> Json:

@@ -82,7 +82,8 @@ def _work() -> None:
     try:
         result = _call(*_load())
     except BaseException as error:
-        if os.getpid() != worker:  # a fork of the job, which must not reply too
+        is_fork = os.getpid() != worker  # of the job, and it must not reply too
+        if is_fork or (is_importing and isinstance(error, SystemExit)):
             raise
         _send_error("import error" if is_importing else "error", error)
         return
@@ -124,6 +125,7 @@ def _load() -> "Any":
     function, args, kwargs = pickle.loads(request["call"])
     _mirror_loggers()  # the agent has its own copy of any handler that the imports added
     is_importing = False
+    _send("called")
     return getattr(function, "_isolated_function", function), args, kwargs
 
 

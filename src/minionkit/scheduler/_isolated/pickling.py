@@ -125,7 +125,9 @@ def unpack_reply(reply: tuple[Any, ...], exit_code: int) -> Any:
             failure = _rebuild_error(kind, name, pickled, frames)
             vars(failure)["_child_frames"] = frames
             raise failure from ChildTraceback(text)
-    return None  # it exited with status 0, which for a script is success
+        case ():
+            raise IsolatedError("the process exited while it imported the function's module")
+    return None  # the function exited with status 0, which for a script is success
 
 
 def _rebuild_error(kind: str, name: str, pickled: bytes, frames: list[object]) -> BaseException:

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
+from minionkit._log import shield
 from minionkit.scheduler._isolated import child
 from minionkit.scheduler._records import Run
 
@@ -54,12 +55,12 @@ def run_process(request: Mapping[str, Any], run: Run | None) -> tuple[tuple[Any,
                 for message in _messages(pipe):
                     match message:
                         case ("log", logger, fields):
-                            _log(logger, logging.makeLogRecord(json.loads(fields)))
+                            shield(functools.partial(_log, logger, fields))
                         case ("exit code", code):
                             exit_code = code
                         case _:
                             reply = message
-                own_exit_code = process.wait()  # on POSIX, the supervisor's
+                own_exit_code = process.popen.wait()  # on POSIX, the supervisor's
             except BaseException:  # Ctrl-C in a direct call, or no memory for the reply
                 process.stop("stop")
                 raise
@@ -85,8 +86,9 @@ def _loggers() -> Iterator[tuple[str, int, bool, bool]]:
             yield name, logger.level, logger.propagate, bool(logger.handlers)
 
 
-def _log(logger: str, record: logging.LogRecord) -> None:
+def _log(logger: str, fields: str) -> None:
     """Give a record to the handlers of one logger only: the child does the propagating."""
+    record = logging.makeLogRecord(json.loads(fields))
     origin = logging.getLogger(record.name)
     if not origin.disabled and origin.filter(record):
         for handler in logging.getLogger(logger).handlers:
@@ -100,9 +102,9 @@ class _Process:
         arguments = [*flags, "-c", _BOOTSTRAP]
         if sys.platform == "win32":
             self._job = resources.enter_context(windows.JobObject(request["max_memory"]))
-            self._popen, pipe = windows.start(arguments, pipe, request["low_priority"])
+            self.popen, pipe = windows.start(arguments, pipe, request["low_priority"])
         else:
-            self._popen = subprocess.Popen(
+            self.popen = subprocess.Popen(
                 [sys.executable, *arguments],
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -124,7 +126,7 @@ class _Process:
 
     def send_request(self) -> None:
         if sys.platform == "win32":
-            self._job.add(self._popen.pid)  # before it has read any code
+            self._job.add(self.popen.pid)  # before it has read any code
         self._write(pickle.dumps((_program(), self._request)))
 
     def stop(self, reason: str) -> None:
@@ -137,24 +139,21 @@ class _Process:
             if sys.platform == "win32":
                 self._job.terminate_after(self._request["kill_after"])
             else:
-                self._popen.send_signal(signal.SIGTERM)
-
-    def wait(self) -> int:
-        return self._popen.wait()
+                self.popen.send_signal(signal.SIGTERM)
 
     def _write(self, data: bytes) -> None:
-        assert self._popen.stdin
+        assert self.popen.stdin
         rest = memoryview(data)
         with suppress(OSError):  # the process has died, and its exit code will say how
             while rest:
-                rest = rest[self._popen.stdin.write(rest) :]
+                rest = rest[self.popen.stdin.write(rest) :]
 
     def _close(self) -> None:
-        assert self._popen.stdin
+        assert self.popen.stdin
         with self._lock:
             self._may_stop = False
-            self._popen.stdin.close()
-        self._popen.wait()
+            self.popen.stdin.close()
+        self.popen.wait()
 
 
 @functools.cache
