@@ -11,7 +11,9 @@ It is for proxies only: a regular minion starts its engines before it has pillar
 """
 
 import logging
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import salt.utils.event
@@ -20,6 +22,15 @@ from minionkit.scheduler import Outcome, Runner, Scheduler
 from minionkit.store import ScheduleStore, StoreError
 
 log = logging.getLogger(__name__)
+one_at_a_time = threading.Lock()
+
+
+class Failed(Exception):
+    """A function returned, but Salt counts its run as a failure."""
+
+    def __init__(self, retcode: int, result: object) -> None:
+        super().__init__(f"retcode {retcode}")
+        self.retcode, self.result = retcode, result
 
 
 def start(store: str) -> None:
@@ -27,11 +38,12 @@ def start(store: str) -> None:
     # Salt's dunder variables work only in this thread, and jobs run in others.
     opts, functions = dict(__opts__), __salt__.value()  # noqa: F821
     jobs = ScheduleStore(store, functions=functions)
-    from_pillar = functions["pillar.get"]("minionkit_jobs", {}, unmask=True)
+    from_pillar = functions["pillar.raw"]("minionkit_jobs")
     jobs.sync("pillar", from_pillar, partial=True)  # a bad job is logged, and the others run
     scheduler = Scheduler(agent_id=opts["id"], state_file=Path(f"{store}.state"))
     scheduler.update(jobs.read())
-    with Runner(scheduler, functions, on_outcome=lambda outcome: send_to_master(opts, outcome)):
+    calls = {name: partial(call, functions, name) for name in functions}
+    with Runner(scheduler, calls, on_outcome=partial(send_to_master, opts), max_running=1):
         while True:
             time.sleep(1)
             try:
@@ -40,9 +52,28 @@ def start(store: str) -> None:
                 log.error("Keeping the current jobs: %s", error)
 
 
+def call(functions, name: str, /, *args, **kwargs) -> object:
+    """Call one of Salt's functions, and raise if its command or state failed."""
+    # They report that in a context which all of them share, even a run that has timed out.
+    context = functions.pack["__context__"]
+    with one_at_a_time:
+        context["retcode"] = 0
+        result = functions[name](*args, **kwargs)
+        retcode = context.get("retcode", 0)
+    if isinstance(result, dict) and False in (result.get("result"), result.get("success")):
+        retcode = retcode or 1
+    if retcode:
+        raise Failed(retcode, result)
+    return result
+
+
 def send_to_master(opts: dict, outcome: Outcome) -> None:
     """Hand a result to the proxy, which forwards it as it does those of Salt's own scheduler."""
-    job, failed = outcome.run.job, outcome.error is not None
+    job, error = outcome.run.job, outcome.error
+    if isinstance(error, Failed):
+        retcode, result = error.retcode, error.result
+    else:
+        retcode, result = (0, outcome.result) if error is None else (1, repr(error))
     load = {
         "cmd": "_return",
         "id": opts["id"],
@@ -50,9 +81,9 @@ def send_to_master(opts: dict, outcome: Outcome) -> None:
         "schedule": job.name,
         "fun": job.function,
         "fun_args": [],  # they may be secret
-        "return": repr(outcome.error) if failed else outcome.result,
-        "success": not failed,
-        "retcode": int(failed),
+        "return": result,
+        "success": not retcode,
+        "retcode": retcode,
     }
     with salt.utils.event.get_event("minion", opts=opts, listen=False) as bus:
         bus.fire_event(load, "__schedule_return")
