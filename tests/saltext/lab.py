@@ -214,7 +214,8 @@ class Lab:
 
     def subscriptions(self, minion):
         """The masters whose publish port a minion is connected to."""
-        links = self._processes(minion)[0].net_connections("tcp")
+        process = self._processes(minion)[0]
+        links = (getattr(process, "net_connections", None) or process.connections)("tcp")
         peers = {each.raddr for each in links if each.status == "ESTABLISHED"}
         return [name for name, address in MASTERS.items() if (address, 4505) in peers]
 

@@ -8,6 +8,7 @@ from tests.saltext.lab import MASTERS, UNUSED, wait_for
 pytestmark = [pytest.mark.salt, pytest.mark.timeout(600)]
 
 FAILOVER = {"master_type": "failover", "retry_dns": 0}
+JOB = "{function: test.ping, days: 1}"
 
 
 def start(lab, **minions):
@@ -70,12 +71,21 @@ def test_a_working_link_is_left_only_for_a_master_that_lets_the_minion_in(lab):
     assert (lab.subscriptions("pooled"), sign_ins(lab, "pooled")) == (["a"], 0)
 
 
-def test_a_proxy_and_a_failover_minion_follow_too(lab):
+def test_a_proxy_and_a_failover_minion_follow_too_and_their_jobs_are_unharmed(lab):
     lab.reset()
+    lab.write("pillar/top.sls", "base: {listed: [jobs]}")
+    lab.write("pillar/jobs.sls", f"schedule: {{edited: {JOB}, deleted: {JOB}}}")
     lab.point(UNUSED, name="spare.test")
     lab.start_proxy("roamer", proxy={"proxytype": "dummy"}, **faults.ENGINES)
     start(lab, listed={**faults.ENGINES, "master": ["salt.test", "spare.test"], **FAILOVER})
     wait_for(lambda: f"is at {MASTERS['a']}" in lab.log("roamer"))
+    lab.call("a", "listed", "schedule.add", "added", "function=test.ping", "days=3")
     lab.point(MASTERS["b"])
     lab.wait_until_on("b", "roamer")
     lab.wait_until_on("b", "listed")
+
+    lab.write("pillar/jobs.sls", "schedule: {edited: {function: test.ping, days: 2}}")
+    lab.call("b", "listed", "saltutil.refresh_pillar", "wait=True")
+    jobs = lab.call("b", "listed", "schedule.list", "return_yaml=False")["ret"]
+    assert {name: job["days"] for name, job in jobs.items()} == {"edited": 2, "added": 3}
+    assert lab.call("b", "listed", "minionkit.check")["ret"] == {"result": True, "problems": []}

@@ -23,6 +23,7 @@ def load(tmp_path):
         opts = copy.deepcopy(salt.config.DEFAULT_MINION_OPTS)
         opts.update(id="web-1", grains={}, pillar={}, file_client="local", **options)
         opts.update(conf_file=str(tmp_path / "minion"), cachedir=str(tmp_path))
+        opts["sock_dir"] = str(tmp_path)
         # Or an unknown name would load each of Salt's modules, some of which run commands.
         opts["lazy_loader_strict_matching"] = True
         return salt.loader.minion_mods(opts)
@@ -190,6 +191,28 @@ def test_check_reports_a_job_of_the_main_file_that_the_saved_schedule_hides(load
     (problem,) = load(schedule={})["minionkit.check"]()["problems"]
     assert (problem["source"], problem["job"]) == (str(tmp_path / "minion"), "j")
     assert problem["code"] == "shadowed"
+
+
+def test_check_reports_a_job_that_no_file_defines(load, tmp_path):
+    job = {"function": "test.ping", "days": 1}
+    (tmp_path / "minion").write_text("include: [site/*.conf]")
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "jobs.conf").write_text(f"schedule: {{included: {job}}}")
+    running = {"included": job, "left over": job, "unsaved": {**job, "enabled": True}}
+    result = load(schedule=running)["minionkit.check"]()
+    assert [(each["severity"], each["job"], each["code"]) for each in result["problems"]] == [
+        ("error", "left over", "undefined-job"),
+        ("warning", "unsaved", "undefined-job"),
+    ]
+
+
+def test_the_guard_shows_no_argument_that_was_not_just_typed(guarded):
+    typed(guarded, "schedule.add j function=test.echo job_args='[hunter2]' days=1 offline=True")
+    refusal = typed(guarded, "schedule.modify j function=test.ehco offline=True")
+    assert refusal["comment"].endswith("schedule.modify j function=test.echo offline=true")
+    refusal = guarded["schedule.add"]("k", function="test.echo hunter2", days=1, offline=True)
+    assert refusal["result"] is False
+    assert "hunter2" not in refusal["comment"]
 
 
 def test_version_1_of_the_presence_file_opens():

@@ -14,7 +14,14 @@ pytestmark = [pytest.mark.salt, pytest.mark.timeout(600)]
 SECRET = "hunter2"
 COMMAND_LINE = f"cmd.run 'echo {SECRET}' shell=/bin/sh"
 FILES = {
-    "pillar/top.sls": "base: {plain: [faulty], 'guarded': [sound], device: [faulty, device]}",
+    "pillar/top.sls": """
+base: {plain: [faulty], guarded: [sound], device: [faulty, device], moved: [moved]}
+""",
+    "pillar/moved.sls": """
+schedule:
+  edited: {function: test.ping, days: 1}
+  deleted: {function: test.ping, days: 1}
+""",
     "pillar/sound.sls": """
 whens: {tea: '5:00pm'}
 schedule:
@@ -30,7 +37,9 @@ schedule:
 proxy: {proxytype: dummy}
 minionkit_jobs:
   packages: {function: pkg.list_pkgs, seconds: 5}
-  own-pillar: {function: pillar.get, args: ['proxy:proxytype'], kwargs: {unmask: true}, seconds: 5}
+  own-pillar: {function: pillar.raw, args: [proxy], seconds: 5}
+  command: {function: cmd.run, args: ['echo no; exit 3'], kwargs: {python_shell: true}, seconds: 5}
+  state: {function: state.single, args: [test.fail_without_changes, it], seconds: 5}
   fails: {function: test.exception, seconds: 5}
   bad: {function: test.pnig, seconds: 5}
 """,
@@ -65,6 +74,7 @@ def fleet(lab):
     for path, text in FILES.items():
         lab.write(path, text)
     lab.start_minion("plain")
+    lab.start_minion("moved")
     lab.start_minion("guarded", minionkit={"guard": True})
     lab.start_proxy(
         "device",
@@ -72,7 +82,7 @@ def fleet(lab):
         engines_dirs=[str(ROOT / "examples" / "salt_engines")],
         engines=[{"proxy_jobs": {"store": "device/jobs.conf"}}],
     )
-    for minion in ("plain", "guarded", "device"):
+    for minion in ("plain", "moved", "guarded", "device"):
         lab.wait_until_on("a", minion)
 
 
@@ -107,14 +117,32 @@ def test_check_names_each_problem_and_its_source_and_fails_only_for_errors(lab):
     assert [each["job"] for each in sound["ret"]["problems"]] == ["drifts"]
 
 
-def test_sources_stay_right_after_salt_copies_pillar_jobs_at_a_sign_in(lab):
-    lab.call(
-        "a", "guarded", "event.fire", {"master": "salt.test"}, "__master_disconnected", timeout=1
-    )
-    wait_for(lambda: "Re-initialising subsystems" in lab.log("guarded"))
-    lab.wait_until_on("a", "guarded")
-    result = lab.call("a", "guarded", "minionkit.check")["ret"]
-    assert found(result, "error", "warning", "note") == {("pillar", "drifts", "salt-splay")}
+def sign_in_again(lab, minion):
+    before = lab.log(minion).count("ready to receive")
+    lab.call("a", minion, "event.fire", {"master": "salt.test"}, "__master_disconnected", timeout=1)
+    wait_for(lambda: lab.log(minion).count("ready to receive") > before)
+    lab.wait_until_on("a", minion)
+
+
+def test_check_finds_the_pillar_jobs_that_salt_froze_at_a_sign_in(lab):
+    def check():
+        result = lab.call("a", "moved", "minionkit.check")["ret"]
+        assert "schedule.delete" not in str(result)
+        return found(result, "error", "warning")
+
+    sign_in_again(lab, "moved")
+    assert check() == set()
+    lab.write("pillar/moved.sls", "schedule: {edited: {function: test.ping, days: 2}}")
+    lab.call("a", "moved", "saltutil.refresh_pillar", "wait=True")
+    lab.call("a", "moved", "schedule.add", "mine", "function=test.ping", "days=1")  # Salt saves
+    frozen = {("pillar", "edited", "shadowed"), ("_schedule.conf", "deleted", "undefined-job")}
+    assert check() == frozen
+
+    sign_in_again(lab, "moved")  # which also puts `mine` and `deleted` in the minion's pillar
+    assert check() >= frozen
+    assert ("pillar", "mine", "shadowed") not in check()
+    lab.call("a", "moved", "schedule.disable_job", "deleted")
+    assert ("_schedule.conf", "deleted", "undefined-job") not in check()
 
 
 def test_check_tries_the_pillar_of_another_environment_without_applying_it(lab):
@@ -159,12 +187,14 @@ def test_the_guard_refuses_a_command_line_and_its_corrected_command_works(lab, m
 
 
 def test_the_guard_fails_a_bad_state_and_applies_a_good_one(lab):
+    logged = len(lab.log("guarded"))
     for test in (True, False):
         states = lab.call("a", "guarded", "state.apply", "jobs", f"test={test}")["ret"].values()
         assert {each["name"]: (each["result"], each["changes"]) for each in states} == {
             "more": (True, {"more": "added"}),
             "job-of-guarded": (False, {}),
         }
+        assert SECRET not in str(states) + lab.log("guarded")[logged:]
     assert {"more", "job-of-guarded"} & set(jobs_of(lab, "guarded")) == {"more"}
 
     (state,) = lab.call("a", "guarded", "state.apply", "changed")["ret"].values()
@@ -226,11 +256,13 @@ def test_the_example_engine_runs_a_store_on_a_proxy_and_fills_the_job_cache(lab)
 
     def all_have_returned():
         returns.update({data.get("schedule"): data for _, data in lab.events("a")})
-        return {"packages", "own-pillar", "fails"} <= set(returns)
+        return {"packages", "own-pillar", "fails", "command", "state"} <= set(returns)
 
     wait_for(all_have_returned)
-    assert returns["own-pillar"]["return"] == "dummy"
-    assert returns["fails"]["success"] is False
+    assert returns["own-pillar"]["return"] == {"proxytype": "dummy"}
+    assert returns["command"]["return"] == "no"
+    for name, retcode in {"packages": 0, "fails": 1, "command": 3, "state": 2}.items():
+        assert (returns[name]["retcode"], returns[name]["success"]) == (retcode, not retcode)
     assert "bad" not in returns
     packages = lab.call("a", "device", "pkg.list_pkgs")["ret"]
     assert "coreutils" in packages

@@ -1,26 +1,72 @@
 """Gathers what a minion knows of its schedule, and has the library judge it."""
 
-import glob
-import os
+import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-import salt.utils.yaml
-import yaml
+import salt.utils.event
+from salt.exceptions import CommandExecutionError
 
 from minionkit.formats import salt_problems
+from minionkit.jobs._internal import SETTINGS
+from minionkit.saltext._config_files import ConfigFiles
+from minionkit.saltext._specs import as_written, entries_of, plain
 
 Found = dict[str, Any]  # a problem, as `salt_problems` returns it
 Dunders = Mapping[str, Any]  # the globals of a module that Salt has loaded
+Entries = dict[str, Any]  # what stands under `schedule:`
 
+_ASK, _ANSWER = "manage_schedule", "/salt/minion/minion_schedule_list_complete"
 _SEVERITIES = ("error", "warning", "note")
 # The parts of Salt's render errors that say where the fault is, and quote no value.
 _WHERE = re.compile(
     r"SLS '[\w.:/-]+'|Specified SLS [\w./-]+ in saltenv [\w./-]+ is not available"
     r"|Jinja variable '\w+' is undefined|Jinja syntax error|\bline \d+"
 )
+# What only a minion can find out: the code, message and hint. No hint deletes a job's only copy.
+_FINDINGS = {
+    "unreadable": (
+        "salt-file",
+        "Salt cannot load this file, so its jobs are lost at the next start",
+        "run `minionkit check` on the file",
+    ),
+    "set aside": (
+        "salt-file",
+        "Salt could not parse _schedule.conf, so it renamed it and dropped its jobs",
+        "add them again, and delete this file",
+    ),
+    "dropped": (
+        "salt-file",
+        "the minion does not run this saved job, and will erase it when it next saves its schedule",
+        "copy this file, and restart the minion before you change any job",
+    ),
+    "not loaded": (
+        "shadowed",
+        "the minion lacks this entry: any included file's schedule replaces this file's",
+        "move it to a file beside _schedule.conf, and restart the minion",
+    ),
+    "overridden": (
+        "shadowed",
+        "the minion has its own entry of this name, which Salt uses in place of this one",
+        "rename one of the two",
+    ),
+    "frozen": (
+        "shadowed",
+        "the minion runs an old copy of this job, which Salt made at a change of master",
+        "stop the minion, take the copy out of _schedule.conf if it is there, and start it",
+    ),
+    "undefined": (
+        "undefined-job",
+        "the minion runs this job, but it is not in pillar or config, or saved by schedule.add",
+        "define it in one of those, or stop it with schedule.disable_job",
+    ),
+    "empty environment": (
+        "no-schedule",
+        "this environment has no pillar for the minion, so none was checked",
+        "check its name and its top file",
+    ),
+}
 
 
 def context_of(dunders: Dunders) -> dict[str, Any]:
@@ -34,13 +80,6 @@ def context_of(dunders: Dunders) -> dict[str, Any]:
         "whens": whens,
         "loop_interval": dunders["__opts__"]["loop_interval"],
     }
-
-
-def plain(value: Any) -> Any:
-    """Copy Salt's own kinds of mapping and list, which mask or share their content."""
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, list) else value
 
 
 def describe(problem: Found) -> str:
@@ -66,85 +105,98 @@ def report(problems: Iterable[Found], *, show_args: bool) -> dict[str, Any]:
     }
 
 
-def schedule_problems(dunders: Dunders, pillar: Mapping[str, Any]) -> Iterator[Found]:
-    """Yield the problems of the minion's own jobs and those of `pillar`, each with its source."""
-    opts, context = dunders["__opts__"], context_of({**dunders, "__pillar__": pillar})
-    own, given = _as_written(opts.get("schedule", {})), _as_written(pillar.get("schedule", {}))
-    main = Path(opts["conf_file"])
-    saved = main.parent / os.path.dirname(opts["default_include"]) / "_schedule.conf"
-    files: dict[Path, dict[str, Any]] = {}
-    for path in [main, *sorted(map(Path, glob.glob(str(main.parent / opts["default_include"]))))]:
-        try:
-            files[path] = _read_schedule(path)
-        except (OSError, yaml.YAMLError) as error:  # its text may quote arguments
-            yield _unreadable(path, type(error).__name__)
-    if (renamed := saved.with_suffix(".confYAMLError")).exists():
-        yield _set_aside(renamed)
+def schedule_problems(dunders: Dunders, pillarenv: str | None) -> Iterator[Found]:
+    """Yield the problems of the minion's own jobs and those of its pillar, each with its source.
+
+    Args:
+        dunders: Those of the calling module.
+        pillarenv: An environment whose pillar is checked in place of the minion's.
+    """
+    opts, running = dunders["__opts__"], _running_entries(dunders)
+    live = _unless_failed(dunders["__pillar__"])
+    if running and running.keys() & entries_of(live.get("schedule")).keys():
+        # A change of master can also copy the minion's own jobs into the pillar that it holds.
+        live = _render_pillar(dunders, opts["pillarenv"])
+    pillar = live if pillarenv is None else _render_pillar(dunders, pillarenv)
+    if pillarenv is not None and not pillar:
+        yield _found("warning", "empty environment", "pillar")
+
+    files, own = ConfigFiles(opts), as_written(opts.get("schedule", {}))
+    given = as_written(pillar.get("schedule", {}))
+    yield from _file_problems(files, running)
     if isinstance(own, dict):
-        # Each time that it signs in again, a minion copies pillar's jobs in among its own.
-        copies = _jobs(dunders["__pillar__"].get("schedule"))
-        own = {name: job for name, job in own.items() if name not in copies or job != copies[name]}
-        own = {**files.get(saved, {}), **own}  # a job that is only there loads at the next start
-        yield from (_overridden(name) for name in _jobs(given) if name in own)
-        yield from (_not_loaded(name, main) for name in files.get(main, ()) if name not in own)
-    sources = {name: str(path) for path, jobs in files.items() for name in jobs}  # the last wins
+        # With no minion running, a job that is only in _schedule.conf loads at the next start.
+        own = {**files.entries(files.saved), **own, **(running or {})}
+        for name in files.entries(files.main):
+            if name not in own:
+                yield _found("warning", "not loaded", files.main, name)
+        originals = entries_of(live.get("schedule"))
+        for name, job in _undefined(files, own if running is None else running).items():
+            if name not in originals:
+                # One from `schedule.add persist=False`, or typed into _schedule.conf, looks alike.
+                is_sure = "enabled" not in job and name not in files.entries(files.saved)
+                source = files.source_of(name)
+                yield _found("error" if is_sure else "warning", "undefined", source, name)
+            elif _is_same_function(job, originals[name]):
+                del own[name]
+                if not originals[name].items() <= job.items():  # Salt adds keys to its copy
+                    yield _found("error", "frozen", "pillar", name)
+        for name in entries_of(given):
+            if name in own:
+                yield _found("warning", "overridden", "pillar", name)
+
+    context = context_of({**dunders, "__pillar__": pillar})
     for each in salt_problems(own, **context):
-        yield {**each, "source": sources.get(each["job"] or each["key"], "config")}
+        yield {**each, "source": files.source_of(each["job"] or each["key"])}
     for each in salt_problems(given, **context, pillar=True):
         yield {**each, "source": "pillar"}
 
 
-def empty_environment(name: str) -> Found:
-    """Return the warning for a pillar environment that gave nothing, as a misspelt one does."""
-    message = f"environment '{name}' has no pillar for this minion, so none was checked"
-    return _problem("warning", "no-schedule", "pillar", message, "check its name and its top file")
+def _file_problems(files: ConfigFiles, running: Entries | None) -> Iterator[Found]:
+    for path in files.unreadable:
+        yield _found("error", "unreadable", path)
+    if (renamed := files.saved.with_suffix(".confYAMLError")).exists():
+        yield _found("warning", "set aside", renamed)
+    for name in files.entries(files.saved):
+        if running is not None and name not in running and files.defines(name):
+            yield _found("error", "dropped", files.saved, name)
 
 
-def _as_written(schedule: object) -> Any:
-    """Copy a schedule, without Salt's internal jobs and the state that it keeps in each job."""
-    if not isinstance(schedule, Mapping):
-        return schedule
+def _undefined(files: ConfigFiles, entries: Entries) -> Entries:
+    """Return the jobs that no file accounts for. Salt copies pillar's at each change of master."""
     return {
-        name: {key: value for key, value in job.items() if not str(key).startswith("_")}
-        if isinstance(job, dict)
-        else job
-        for name, job in plain(schedule).items()
-        if not str(name).startswith("__")
+        name: job
+        for name, job in entries.items()
+        if isinstance(job, dict) and name not in SETTINGS and not files.defines(name)
     }
 
 
-def _jobs(schedule: object) -> dict[str, Any]:
-    return _as_written(schedule) if isinstance(schedule, Mapping) else {}
+def _is_same_function(job: Entries, other: object) -> bool:
+    return isinstance(other, dict) and other.get("function") == job.get("function")
 
 
-def _read_schedule(path: Path) -> dict[str, Any]:
-    # Not with Salt's config loader, which renames a file that it cannot parse.
-    content = salt.utils.yaml.safe_load(path.read_bytes()) if path.exists() else None
-    return _jobs(content.get("schedule")) if isinstance(content, Mapping) else {}
+def _running_entries(dunders: Dunders) -> Entries | None:
+    """Ask the running minion for its entries that are not pillar's. None if no minion answers."""
+    # `schedule.list` hides keys, and raises on the very entries that an audit is for.
+    with salt.utils.event.get_event("minion", opts=dunders["__opts__"]) as bus:
+        if not dunders["__salt__"]["event.fire"]({"func": "list", "where": "opts"}, _ASK):
+            return None
+        answer = bus.get_event(tag=_ANSWER, wait=10)
+    return entries_of(answer["schedule"]) if answer else None
 
 
-def _unreadable(path: Path, cause: str) -> Found:
-    message = f"Salt cannot load this file ({cause}), so its jobs are lost at the next start"
-    return _problem("error", "salt-file", path, message, "run `minionkit check` on the file")
+def _render_pillar(dunders: Dunders, pillarenv: str | None) -> Mapping[str, Any]:
+    items = dunders["__salt__"]["pillar.items"]
+    unmask = {"unmask": True} if "unmask" in inspect.signature(items).parameters else {}  # 3008
+    return _unless_failed(items(pillarenv=pillarenv, **unmask))
 
 
-def _set_aside(path: Path) -> Found:
-    message = "Salt could not parse _schedule.conf, so it renamed it and dropped its jobs"
-    return _problem("warning", "salt-file", path, message, "add them again, and delete this file")
+def _unless_failed(pillar: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "_errors" in pillar:
+        raise CommandExecutionError("Pillar failed to render", info=list(pillar["_errors"]))
+    return pillar
 
 
-def _overridden(name: str) -> Found:
-    message = "the minion has its own entry of this name, which Salt uses in place of this one"
-    hint = "rename one; if the minion's is an old copy of this, remove it with schedule.delete"
-    return {**_problem("warning", "shadowed", "pillar", message, hint), "job": str(name)}
-
-
-def _not_loaded(name: str, path: Path) -> Found:
-    message = "the minion lacks this entry: any included file's schedule replaces this file's"
-    hint = "move it to a file beside _schedule.conf, and restart the minion"
-    return {**_problem("warning", "shadowed", path, message, hint), "job": str(name)}
-
-
-def _problem(severity: str, code: str, source: Path | str, message: str, hint: str) -> Found:
-    verdict = {"severity": severity, "code": code, "source": str(source)}
-    return {**verdict, "message": message, "hint": hint}
+def _found(severity: str, finding: str, source: object, job: object = None) -> Found:
+    found = dict(zip(("code", "message", "hint"), _FINDINGS[finding], strict=True))
+    return {**found, "severity": severity, "source": str(source), "job": job and str(job)}

@@ -99,16 +99,23 @@ def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
     jobs = functools.partial(
         module["list_"], show_all=True, return_yaml=False, offline=options.get("offline")
     )
-    if options.get("offline"):  # then schedule.modify merges into the saved job
-        spec = {**_as_keywords(jobs().get(name, {})), **spec}
-    if not (errors := errors_in(spec)):
+    # An offline schedule.modify merges into the saved job.
+    saved = _as_keywords(jobs().get(name, {})) if options.get("offline") else {}
+    if not (errors := errors_in({**saved, **spec})):
         return None
     lines = [_REFUSED.format(name), *map(describe, errors)]
-    if corrected := _corrected(spec, errors_in):
-        action = "schedule.modify" if name in jobs() else "schedule.add"
-        keywords = [f"{key}={_word(value)}" for key, value in {**corrected, **options}.items()]
-        command = [*_program(module["__opts__"]), action, _word(name), *keywords]
-        lines.append(f"Corrected command: {shlex.join(command)}")
+    if corrected := _corrected({**saved, **spec}, errors_in):
+        kept = {key for key in saved if key not in spec and saved[key] == corrected.get(key)}
+        changed = {key: value for key, value in corrected.items() if key not in kept}
+        # Salt logs a state's comment, so arguments go only to whoever has just typed them.
+        is_typed = kwargs.get("__pub_fun") in ("schedule.add", "schedule.modify")
+        if is_typed or changed.keys().isdisjoint(_AS_KEYWORD.values()):
+            action = "schedule.modify" if name in jobs() else "schedule.add"
+            keywords = [f"{key}={_word(value)}" for key, value in {**changed, **options}.items()]
+            command = [*_program(module["__opts__"]), action, _word(name), *keywords]
+            lines.append(f"Corrected command: {shlex.join(command)}")
+        else:
+            lines.append("minionkit.check_sls with show_args=True shows the corrected job.")
     elif kwargs.get("__pub_fun") == "schedule.modify" and not options.get("offline"):
         lines.append("schedule.modify keeps only the old job's function, so repeat its other keys.")
     return "\n".join(lines)

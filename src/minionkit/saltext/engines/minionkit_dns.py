@@ -1,6 +1,7 @@
 """Follow the TTL of the master's name, and move the minion once the new address lets it in.
 
-A working link is kept during a DNS outage, and when the name is a rotating pool.
+A working link is kept during a DNS outage, and when the name is a rotating pool. A move leaves the
+minion's jobs as they are.
 
 .. code-block:: yaml
 
@@ -8,6 +9,8 @@ A working link is kept during a DNS outage, and when the name is a rotating pool
       - minionkit_dns
 """
 
+import functools
+import inspect
 import ipaddress
 import logging
 import os
@@ -20,6 +23,7 @@ import psutil
 import salt.crypt
 import salt.minion
 import salt.utils.network
+import salt.utils.schedule
 from salt.exceptions import SaltClientError
 
 from minionkit.resolver import ResolveError, Resolver
@@ -33,6 +37,19 @@ log = logging.getLogger(__name__)
 _LONGEST_SLEEP = 5  # seconds; the link is watched even while the answer is cached
 # Seconds for a master to answer. One that its name has just dropped gets less benefit of the doubt.
 _PATIENT, _HASTY = 5, 1
+
+
+def __init__(opts: dict[str, Any]) -> None:  # Salt calls this in the minion's own process
+    # After each move, Salt replaces the minion's own jobs with `Schedule.option("schedule")`, which
+    # it uses for nothing else. That merges in pillar's jobs, which then ignore every edit, and it
+    # can lose those from `schedule.add`. So have it return the minion's own jobs as they are.
+    stock = inspect.unwrap(salt.utils.schedule.Schedule.option)
+
+    @functools.wraps(stock)
+    def option(self: Any, name: str) -> Any:
+        return self.opts["schedule"] if name == "schedule" else stock(self, name)
+
+    salt.utils.schedule.Schedule.option = option
 
 
 def start() -> NoReturn:
@@ -91,9 +108,11 @@ class _Watch:
 
     def _links(self, addresses: set[str]) -> set[str]:
         """Return where the minion is subscribed. Salt does not say, but its sockets do."""
+        # psutil 6 renamed this method.
+        connections = getattr(self._minion, "net_connections", None) or self._minion.connections
         peers = [
             (each.raddr.ip.removeprefix("::ffff:"), each.raddr.port)
-            for each in self._minion.net_connections("tcp")
+            for each in connections("tcp")
             if each.status == psutil.CONN_ESTABLISHED and each.raddr.port != self._port
         ]
         # The master chooses the publish port, and the minion may be on an address that we never

@@ -8,7 +8,7 @@ Minions run the ``minionkit_heartbeat`` engine, and ``salt-run minionkit.status`
       - minionkit_presence
     minionkit:
       interval: 10  # seconds; the same as on the minions
-      lost_after: 40  # seconds; four intervals by default
+      lost_after: 70  # seconds; seven intervals by default
       salt_presence_tags: false  # true fires salt/presence/* in place of minionkit/presence/*
 """
 

@@ -40,16 +40,9 @@ def check(show_args: bool = False, pillarenv: str | None = None) -> dict[str, An
         salt '*' minionkit.check
         salt '*' minionkit.check pillarenv=dev show_args=True
     """
-    from minionkit.saltext._audit import empty_environment, schedule_problems
+    from minionkit.saltext._audit import schedule_problems
 
-    pillar = __pillar__
-    if pillarenv is not None:
-        pillar = __salt__["pillar.items"](pillarenv=str(pillarenv), unmask=True)
-    if "_errors" in pillar:
-        raise CommandExecutionError("Pillar failed to render", info=list(pillar["_errors"]))
-    problems = list(schedule_problems(globals(), pillar))
-    if pillarenv is not None and not pillar:
-        problems.append(empty_environment(pillarenv))
+    problems = schedule_problems(globals(), None if pillarenv is None else str(pillarenv))
     return _finish(problems, show_args)
 
 
@@ -76,7 +69,8 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
         salt-call --local --pillar-root=pillar minionkit.check_sls schedule
     """
     from minionkit.formats import sls_problems
-    from minionkit.saltext._audit import context_of, plain
+    from minionkit.saltext._audit import context_of
+    from minionkit.saltext._specs import plain
 
     name, saltenv = str(name), str(saltenv or __opts__.get("saltenv") or "base")
     files = {}
