@@ -116,7 +116,7 @@ def test_running_out_of_threads_is_a_passing_failure(make, server, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
         for n in range(150):
-            with pytest.raises(ResolveError, match="no thread"):
+            with pytest.raises(ResolveError, match="can't start new thread"):
                 resolver.resolve(f"m{n}.test")
     assert resolver.resolve("m.test").addresses == (ADDRESS,)
 
