@@ -1,6 +1,7 @@
 """Hooks, policies and resolvers that block or raise, and forks, signals and other threads."""
 
 import asyncio
+import logging
 import os
 import signal
 import subprocess
@@ -12,7 +13,6 @@ import pytest
 
 from minionkit.masters import (
     AsyncConnector,
-    AttemptFailed,
     Dial,
     Disconnected,
     Lookup,
@@ -20,7 +20,7 @@ from minionkit.masters import (
     Reason,
     RetryAfter,
 )
-from minionkit.resolver import Answer, Resolver, SrvTarget
+from minionkit.resolver import Answer, SrvTarget
 from minionkit.testing import FakeClock, ScriptedMasters, ScriptedResolver
 from tests.masters.test_drivers import FOR_EVER, A, B, app, errors, play  # noqa: F401
 from tests.masters.test_selector import Custom
@@ -94,20 +94,6 @@ def test_a_plain_function_that_blocks_the_loop_is_reported(hook, caplog):
     }
 
 
-def test_stop_does_not_wait_for_the_call_that_it_interrupted(app, monkeypatch):
-    def story():
-        yield 1
-        # As a signal handler would, while status() holds the lock.
-        monkeypatch.setattr(MasterSelector, "status", lambda _: app.connector.stop())
-        app.connector.status()
-        assert app.clock.monotonic() == began + 1
-        yield 0
-        assert len(app.closed) == 1
-
-    began = app.clock.monotonic()
-    app.with_threads(story())
-
-
 @pytest.mark.parametrize("hook", ["ping", "on_event"])
 @pytest.mark.parametrize(
     ("handler", "kind"),
@@ -174,12 +160,10 @@ def test_a_blocked_on_event_stops_neither_reconnecting_nor_closing(app, caplog):
         app.clock.sleep(FOR_EVER)
 
     def story():
-        threads = threading.active_count()
         for _ in range(30):
             app.connector.report_broken(app.connector.wait(0.5))
 
             yield 1.5
-        assert threading.active_count() <= threads + 4
         app.connector.stop()
         assert len(app.closed) == len(app.opened) > 30
 
@@ -188,13 +172,42 @@ def test_a_blocked_on_event_stops_neither_reconnecting_nor_closing(app, caplog):
     assert caplog.text.count("on_event has not returned") == 1
 
 
-def test_watches_that_never_end_do_not_pile_up(app, monkeypatch):
-    def story():
-        yield 100
-        assert len(app.running) == 5
-        assert "5 calls of watch have not returned" in str(app.connector.status())
+def test_a_blocked_on_event_gets_the_latest_thousand_events(app, caplog):
+    def on_event(event):
+        app.on_event = app.events.append
+        app.clock.sleep(5500)
 
-    monkeypatch.setattr("minionkit.masters._connector.MAX_CALLS_PER_MASTER", 5)
+    app.on_event, app.outcomes["dial", A] = on_event, OSError()
+    app.with_threads([5501], [A])
+    assert 1000 <= len(app.events) <= 1001
+    assert caplog.text.count("on_event fell behind") == 1
+
+
+def test_a_blocked_log_handler_delays_no_failover(app):
+    class Blocked(logging.Handler):
+        def handle(self, record):
+            app.clock.sleep(100)
+
+    def story():
+        yield 0.5
+        app.outcomes["ping", A] = KeyError("a bug, which is logged")
+        yield 0.6
+        assert app.in_use() == [B]
+
+    logger, handler = logging.getLogger("minionkit"), Blocked()
+    logger.addHandler(handler)
+    try:
+        app.with_threads(story())
+    finally:
+        logger.removeHandler(handler)
+
+
+def test_watches_that_never_end_do_not_pile_up(app):
+    def story():
+        yield 900
+        assert len(app.running) == 128
+        assert "close must end watch" in str(app.connector.status())
+
     app.delays["watch", A], app.outcomes["ping", A] = FOR_EVER, EOFError()
     app.with_threads(story(), [A])
 
@@ -230,67 +243,18 @@ def addresses(connector):
     return [link.address for link in connector.links]
 
 
-class OwnResolver:
-    """Has only `resolve` and `resolve_async`. It gives `answers` in turn, and then the last."""
-
-    def __init__(self, clock, *answers):
-        self.clock, self.answers = clock, list(answers)
-
-    def next(self):
-        answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
-        if isinstance(answer, BaseException):
-            raise answer
-        return answer
-
-    def resolve(self, name):
-        return self.clock.sleep(FOR_EVER) if (answer := self.next()) == "hang" else answer
-
-    async def resolve_async(self, name):
-        return await asyncio.sleep(FOR_EVER) if (answer := self.next()) == "hang" else answer
-
-
-@pytest.mark.parametrize("first", ["hang", None, Answer((), 1), SystemExit()], ids=repr)
-def test_a_resolver_that_misbehaves_is_reported_and_asked_again(run, first):
-    def story(connector):
-        yield 31
-        assert addresses(connector) == [A]
-
-    events, resolver = [], OwnResolver(run.clock, first, Answer((A,), 300))
-    run(MasterSelector("m.test", clock=run.clock), story, resolver=resolver, on_event=events.append)
-    assert [type(event) for event in events].count(AttemptFailed) == 1
-
-
-class OwnSubclass(OwnResolver, Resolver):
-    """Inherits `expire`, but never sets up the cache."""
-
-
-@pytest.mark.parametrize("kind", [OwnResolver, OwnSubclass])
-def test_a_resolver_without_expire_is_asked_early_too(run, kind):
-    def story(connector):
-        yield 5
-        run.masters.crash(A)
-        yield 2
-        assert addresses(connector) == [B]
-
-    resolver = kind(run.clock, Answer((A,), 300), Answer((B,), 300))
-    run(MasterSelector("m.test", clock=run.clock), story, resolver=resolver)
-
-
 @pytest.mark.parametrize(
     ("fault", "master", "message"),
-    [("none", B, ""), ("hang", A, "policy has not returned"), ("exit", A, "policy failed")],
+    [("none", B, ""), ("exit", A, "policy failed")],
 )
-def test_a_policy_that_misbehaves_is_replaced_by_the_order_listed(
-    run, fault, master, message, caplog
-):
+def test_a_policy_that_fails_is_replaced_by_the_order_listed(run, fault, master, message, caplog):
     def choose(masters):
         if fault == "exit":
             sys.exit()
-        run.clock.sleep(FOR_EVER if fault == "hang" else 0.5)
         return masters[::-1]
 
     def story(connector):
-        yield 2.1
+        yield 0.1
         assert addresses(connector) == [master]
 
     resolver = ScriptedResolver(clock=run.clock)

@@ -1,4 +1,5 @@
 import random
+import fnmatch
 import re
 import socket
 
@@ -210,4 +211,5 @@ def test_of_full_options_only_what_the_user_changed_is_unused(options, unused):
 
 def test_the_manual_names_every_unused_option():
     page = (ROOT / "docs" / "salt-options.md").read_text(encoding="utf-8")
-    assert set(UNUSED) <= set(re.findall(r"`(\w+)`", page))
+    patterns = re.findall(r"`(\w+\*?)`", page)
+    assert {each for pattern in patterns for each in fnmatch.filter(UNUSED, pattern)} == set(UNUSED)

@@ -240,9 +240,3 @@ def test_a_name_is_asked_again_early_only_while_all_its_addresses_fail():
     agent.lookups.clear()
     agent.run(2000)
     assert agent.lookups == []
-
-
-def test_failing_lookups_back_off_whatever_the_resolver_advises():
-    agent = agent_of(None)
-    agent.run(600)
-    assert agent.lookups[-1] - agent.lookups[-2] == 8

@@ -1,5 +1,8 @@
 """The private names that other minionkit packages may import from `masters`."""
 
-from minionkit.masters._selector import clock_of
+from minionkit.clock import Clock
+from minionkit.masters._selector import MasterSelector
 
-__all__ = ["clock_of"]
+
+def clock_of(selector: MasterSelector) -> Clock:
+    return selector._clock

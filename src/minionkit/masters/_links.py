@@ -5,20 +5,27 @@ import concurrent.futures
 import math
 import random
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
-from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping
 from minionkit.masters._backoff import History, Jitter, RetryAfter
-from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
-from minionkit.masters._events import (
+from minionkit.masters._records import (
     AttemptFailed,
+    Cancel,
+    Close,
     Connected,
+    Dial,
     Disconnected,
-    Event,
+    Endpoint,
+    Master,
+    Ping,
     PingMissed,
     Reason,
+    Socket,
+    Step,
+    Watch,
+    socket_of,
 )
 from minionkit.masters._timings import Timings
 
@@ -29,7 +36,8 @@ MAX_STUCK_CALLS = 8
 # The same for all the addresses of a master, since a name can give new ones without end.
 MAX_CALLS_PER_MASTER = 128
 
-Step = Call | Cancel | Event
+LinkCall = Dial | Ping | Close | Watch
+C = TypeVar("C", bound=LinkCall)
 
 
 @attrs.define(eq=False)
@@ -43,6 +51,7 @@ class Link:
     handle: Any = None  # what the application's dial returned
     dialled: bool = False
     call: Dial | Ping | None = None  # never two at once
+    watch: Watch | None = None
     overdue: bool = False  # the call belongs to an earlier heartbeat
     unanswered: bool = True  # this heartbeat has had no answer
     extended: bool = False  # the deadline was put off, since the agent itself was late
@@ -60,14 +69,13 @@ class Link:
 class Links:
     """All of a selector's links, at most one to an address. Actions and events go in `steps`."""
 
-    __slots__ = ("_jitter", "_rng", "_running", "_timings", "changed", "histories", "open", "steps")
-
     def __init__(self, timings: Timings, rng: random.Random) -> None:
         self.open: dict[Socket, Link] = {}
         self.histories: defaultdict[Socket, History] = defaultdict(History)
         self.steps: list[Step] = []
         self.changed = True  # the planner must run again
-        self._running: dict[Dial | Ping | Close, Link | None] = {}
+        self.watched = False  # whether each link gets a Watch
+        self._running: dict[LinkCall, Link] = {}
         self._timings = timings
         self._rng, self._jitter = rng, Jitter(rng)
 
@@ -77,10 +85,10 @@ class Links:
         history = self.histories[socket]
         history.tried, history.waived = now, False
         if stuck := self._too_many_calls(endpoint):
-            advice = "earlier calls have not returned: dial, ping and close must keep to a timeout"
-            self.fail(link, TimeoutError(f"{stuck} {advice}"), now)
+            advice = "dial, ping and close must keep to a timeout, and close must end watch"
+            self.fail(link, TimeoutError(f"{stuck} earlier calls have not returned: {advice}"), now)
         else:
-            self._start(link, Dial(endpoint, timeout))
+            link.call = self._start(link, Dial(endpoint, timeout))
         return link
 
     def use(self, link: Link, reason: Reason) -> None:
@@ -96,18 +104,21 @@ class Links:
             self.steps.append(Disconnected(link.endpoint, link.handle, reason, error))
         if link.call and not link.overdue:
             self.steps.append(Cancel(link.call))
+        if link.watch:
+            self.steps.append(Cancel(link.watch))
         if link.dialled:
             self._close(link)
 
     def fail(
-        self, link: Link, error: BaseException, now: float, reason: Reason = Reason.BROKEN
+        self, link: Link, error: BaseException | None, now: float, reason: Reason = Reason.BROKEN
     ) -> None:
         """Close a link, and back off from its address."""
+        error = ConnectionError("the link has ended") if error is None else error
         history = self.histories[socket_of(link.endpoint)]
         history.failures, history.error = history.failures + 1, error
         history.failed_as, history.jitter = link.endpoint, self._jitter.after(history.failures)
         if isinstance(error, RetryAfter):
-            self.send_away(link.endpoint, error, now)
+            self._send_away(link.endpoint, error, now)
             reason = Reason.RETRY_AFTER
         if link.answers:
             history.tried = now
@@ -122,9 +133,12 @@ class Links:
             self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
         self.drop(link, reason, error)
 
-    def send_away(self, endpoint: Endpoint, request: RetryAfter, now: float) -> None:
+    def _send_away(self, endpoint: Endpoint, request: RetryAfter, now: float) -> None:
         self.histories[socket_of(endpoint)].send_away(request, now, self._rng)
         self.changed = True
+
+    def is_open(self, link: Link) -> bool:
+        return self.open.get(socket_of(link.endpoint)) is link
 
     def next_tick(self) -> float:
         return min([link.deadline for link in self.open.values()], default=math.inf)
@@ -137,27 +151,30 @@ class Links:
             else:
                 self._heartbeat(link, now)
 
-    def finish(
-        self, call: Dial | Ping | Close, result: Any, error: BaseException | None, now: float
-    ) -> None:
+    def finish(self, call: LinkCall, result: Any, error: BaseException | None, now: float) -> None:
         link = self._running.pop(call, None)
-        if link is None:
+        if link is None or isinstance(call, Close):
             return
-        link.call = None
+        if call is link.call:
+            link.call = None
         if isinstance(call, Dial) and error is None:
-            link.handle, link.dialled = result, True
-        if self.open.get(socket_of(link.endpoint)) is not link:
-            if isinstance(call, Dial) and error is None:
-                self._close(link)
-            elif isinstance(error, RetryAfter):  # late, but the master still means it
-                self.send_away(link.endpoint, error, now)
+            self._dialled(link, result, now)
+        elif not self.is_open(link):
+            if isinstance(error, RetryAfter):  # late, but the master still means it
+                self._send_away(link.endpoint, error, now)
         elif isinstance(call, Ping):
             self._pinged(link, call, result, error, now)
-        elif error is None:
-            link.extended = False
-            self._ping(link, now)
         elif not isinstance(error, asyncio.CancelledError):
             self.fail(link, error, now)
+
+    def _dialled(self, link: Link, handle: Any, now: float) -> None:
+        link.handle, link.dialled, link.extended = handle, True, False
+        if not self.is_open(link):
+            self._close(link)
+            return
+        if self.watched:
+            link.watch = self._start(link, Watch(link.endpoint, handle))
+        self._ping(link, now)
 
     def _extend(self, link: Link, now: float, grace: float) -> None:
         """Extend the deadline, once per call: we were stalled, so a reply may be waiting unread."""
@@ -218,24 +235,21 @@ class Links:
     def _ping(self, link: Link, now: float) -> None:
         if link.deadline > now:
             link.pinged_at = now
-            self._start(link, Ping(link.endpoint, link.handle, link.deadline - now))
+            link.call = self._start(link, Ping(link.endpoint, link.handle, link.deadline - now))
 
-    def _start(self, link: Link, call: Dial | Ping) -> None:
-        link.call, self._running[call] = call, link
+    def _start(self, link: Link, call: C) -> C:
+        self._running[call] = link
         self.steps.append(call)
+        return call
 
     def _close(self, link: Link) -> None:
-        close = Close(link.endpoint, link.handle)
-        self._running[close] = None
-        self.steps.append(close)
+        self._start(link, Close(link.endpoint, link.handle))
 
     def _too_many_calls(self, endpoint: Endpoint) -> int:
         """The limit on unfinished calls that a dial of `endpoint` would pass, or 0."""
-        if len(self._running) < MAX_STUCK_CALLS:
-            return 0
-        busy = [call.endpoint for call in self._running]
-        if sum(socket_of(each) == socket_of(endpoint) for each in busy) >= MAX_STUCK_CALLS:
+        # A reader may go on until its peer notices the close, so it counts only for the master.
+        stuck = [call.endpoint for call in self._running if not isinstance(call, Watch)]
+        if sum(socket_of(each) == socket_of(endpoint) for each in stuck) >= MAX_STUCK_CALLS:
             return MAX_STUCK_CALLS
-        if sum(each.master == endpoint.master for each in busy) >= MAX_CALLS_PER_MASTER:
-            return MAX_CALLS_PER_MASTER
-        return 0
+        of_master = sum(call.endpoint.master == endpoint.master for call in self._running)
+        return MAX_CALLS_PER_MASTER if of_master >= MAX_CALLS_PER_MASTER else 0

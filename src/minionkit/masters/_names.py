@@ -10,9 +10,8 @@ import attrs
 from minionkit._addresses import literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.masters._actions import Lookup
-from minionkit.masters._endpoints import Endpoint, Master
 from minionkit.masters._policies import draw
+from minionkit.masters._records import Endpoint, Lookup, Master
 from minionkit.masters._samples import Samples
 
 _SRV_NAME = re.compile(r"_[^.]+\._(tcp|udp|tls|sctp)(\.|$)")
@@ -33,10 +32,9 @@ class Name:
     addresses: tuple[str, ...] = ()
     targets: tuple[Master, ...] = ()
     samples: Samples[Any] | None = None
-    lookup: Lookup | None = None  # the latest, while it runs
-    overdue: bool = False  # that lookup has been reported as failed
+    lookup: Lookup | None = None  # while it runs
     asked: float = -math.inf
-    refresh_at: float = -math.inf  # the next lookup, or the deadline of the one that runs
+    refresh_at: float = -math.inf  # of the next lookup
     first_asked: float | None = None  # set only until the first result
     early_lookups: int | None = None  # made since all its addresses failed; None if they have not
     failures: int = 0
@@ -46,8 +44,6 @@ class Name:
 
 class Directory:
     """The addresses of every listed name, kept current so that a failover waits for no lookup."""
-
-    __slots__ = ("_agent_id", "_entries", "changed", "masters", "names")
 
     def __init__(self, agent_id: str) -> None:
         self._entries: Sequence[Entry] = ()

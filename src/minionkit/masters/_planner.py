@@ -21,10 +21,9 @@ from collections.abc import Container, Sequence
 
 import attrs
 
-from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
-from minionkit.masters._events import Reason
 from minionkit.masters._links import TIMEOUTS, Link, Links
 from minionkit.masters._names import Directory, Name
+from minionkit.masters._records import Endpoint, Master, Reason, Socket, socket_of
 from minionkit.masters._timings import Timings
 
 Endpoints = dict[Socket, Endpoint]
@@ -70,7 +69,6 @@ class Planner:
     last_resorts: Container[Master] = ()  # those that DNS does not confirm at present
     waiting: dict[Socket, float] = attrs.Factory(dict)  # when each wanted address may be dialled
     next_plan: float = math.inf
-    paused_until: float = -math.inf  # nothing is dialled while the order is being decided
 
     def arrange(self, masters: Sequence[Master], now: float) -> None:
         """Apply a new order of masters, or new addresses."""
@@ -97,7 +95,7 @@ class Planner:
             if seat.link:
                 seat.link.unlisted = seat.link.master not in self.directory.masters
             for trial in seat.trials[:]:
-                if trial.master not in self.directory.masters and self._is_open(trial):
+                if trial.master not in self.directory.masters and self.links.is_open(trial):
                     self._cancel_trial(seat, trial)
 
     def failing_names(self) -> list[Name]:
@@ -141,13 +139,10 @@ class Planner:
         for socket in by_use[:-_MAX_OLD_HISTORIES]:
             del histories[socket]
 
-    def _is_open(self, link: Link) -> bool:
-        return self.links.open.get(socket_of(link.endpoint)) is link
-
     def _notice_losses(self, seat: Seat, now: float) -> None:
-        seat.trials = [trial for trial in seat.trials if self._is_open(trial)]
+        seat.trials = [trial for trial in seat.trials if self.links.is_open(trial)]
         lost = seat.link
-        if lost is None or self._is_open(lost):
+        if lost is None or self.links.is_open(lost):
             return
         seat.link, seat.reason, seat.turns, seat.joined = None, Reason.RECOVERY, {}, {}
         seat.empty_until = now + self.rng.uniform(0, self.timings.spread)
@@ -157,8 +152,8 @@ class Planner:
             history = self.links.histories[socket]
             if lost.answers > 1 or history.false_starts <= _MAX_FALSE_STARTS:
                 history.tried = -math.inf
-        # So is an unanswered probe of a master that was silent before. The master may be back and
-        # the packets lost, so dial it again, after the other standbys.
+        # Restart a probe that has had no answer, after the other standbys: the master may be back,
+        # and the probe's packets lost.
         for trial in seat.trials[:]:
             history = self.links.histories[socket_of(trial.endpoint)]
             if not trial.answers and isinstance(history.error, TIMEOUTS):
@@ -288,7 +283,7 @@ class Planner:
         """Dial one address if its time has come, or note when to look again."""
         timings, turns = self.timings, seat.turns
         cap = timings.probe_interval if seat.link else timings.max_backoff
-        earliest = max(self.paused_until, -math.inf if seat.link else seat.empty_until)
+        earliest = -math.inf if seat.link else seat.empty_until
         latest_dials = {trial.master: trial.started for trial in trials}
         latest_turn = max((turns.get(m, at) for m, at in latest_dials.items()), default=-math.inf)
         ready: dict[Socket, tuple[bool, float, bool, float]] = {}

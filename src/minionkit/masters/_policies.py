@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from minionkit import _checks
-from minionkit.masters._endpoints import Master
+from minionkit.masters._records import Master
 
 
 class Policy:
@@ -28,8 +28,8 @@ class Policy:
     ) -> Sequence[Master]:
         """Return `masters`, best first. Called at the start and whenever the masters change.
 
-        Masters that it leaves out are not used. If it fails on new SRV records, or takes over
-        2 s on them, the order listed is used.
+        Masters that it leaves out are not used. It must not block. If it fails on new SRV records,
+        the order listed is used.
 
         Args:
             masters: The `Master`s, with each SRV name replaced by its targets.

@@ -42,8 +42,8 @@ class Samples(Generic[T]):
     _evidence: int = 0
     _run: int = 0  # equal answers in a row
     _long_run: float = 0  # the longest of the recent runs
-    _familiar: int = 0  # members that changed answers have named since one named a new member
-    # A pool is fully known once `_familiar` is this many times its size. The factor grows each
+    _repeats: int = 0  # members seen again since the last new one
+    # A pool is fully known once `_repeats` is this many times its size. The factor grows each
     # time it is relied on, since a pool that keeps gaining members would keep moving links.
     _known_factor: int = 4
     _calm_since: float = 0
@@ -85,10 +85,10 @@ class Samples(Generic[T]):
         if self._evidence >= _ROTATING and answer.isdisjoint(known):
             if self._is_settled():  # a former pool has been re-pointed
                 self._evidence, self._departed = _ROTATING // 2, {}
-            elif self._familiar >= self._known_factor * len(known):  # perhaps to another pool
+            elif self._repeats >= self._known_factor * len(known):  # perhaps to another pool
                 self._latest, self._departed = (), {}
                 self._known_factor *= 4
-        self._familiar = self._familiar + len(answer) if answer <= known else 0
+        self._repeats = self._repeats + len(answer) if answer <= known else 0
         self._long_run = max(min(self._run, _MAX_RUN), 0.9 * self._long_run)
 
     def _weight(self, answer: set[T], in_use: Container[T]) -> int:

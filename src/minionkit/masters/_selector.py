@@ -10,19 +10,29 @@ import attrs
 
 from minionkit import _checks
 from minionkit._messages import printable, quoted
+from minionkit._threads import is_from_signal
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
-from minionkit.masters._actions import Call, Lookup
-from minionkit.masters._backoff import RetryAfter
-from minionkit.masters._endpoints import Endpoint, Master, socket_of
-from minionkit.masters._events import AttemptFailed, Connected, Reason
-from minionkit.masters._links import Links, Step
+from minionkit.masters._links import Links
 from minionkit.masters._lookups import Lookups
 from minionkit.masters._names import Directory, Entry, Name, parse_masters
-from minionkit.masters._ordering import Ordering
 from minionkit.masters._planner import Planner
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy
-from minionkit.masters._status import State, Status, Target
+from minionkit.masters._records import (
+    AttemptFailed,
+    Call,
+    Connected,
+    Endpoint,
+    Lookup,
+    Master,
+    Reason,
+    State,
+    Status,
+    Step,
+    Target,
+    socket_of,
+)
+from minionkit.masters._reporting import log
 from minionkit.masters._timings import Timings
 
 _ATTEMPTS_KEPT = 50
@@ -48,7 +58,7 @@ class MasterSelector:
     addresses of one master are dialled 250 ms apart, and the first to answer wins. Each address
     has its own backoff, which doubles from a tenth of a heartbeat, less up to a third at random.
     When a link is lost, every standby is due at once. An agent that was itself stalled allows an
-    answer up to 6 heartbeats more. A lookup gets `connect_timeout`, and at least 15 s.
+    answer up to 6 heartbeats more.
 
     Args:
         masters: Each is `host`, `host:port`, `[v6]:port` or an SRV name (`_salt._tcp.example`).
@@ -102,8 +112,8 @@ class MasterSelector:
         )
         policy, rng = policy or Failover(), rng or _UNSEEDED
         self._clock, self._port = clock, _checks.port("port", port)
-        label = f"{printable(agent_id)}: " if agent_id else ""
-        self._ordering = Ordering(policy, agent_id, rng, label)
+        self._policy, self._agent_id, self._rng = policy, agent_id, rng
+        self._label = f"{printable(agent_id)}: " if agent_id else ""  # begins each log line
         self._directory = Directory(agent_id or str(rng.random()))
         self._links = Links(self._timings, rng)
         self._lookups = Lookups(self._directory, self._links, self._timings)
@@ -117,10 +127,13 @@ class MasterSelector:
             follow_dns=_checks.flag("follow_dns", follow_dns),
         )
         self._attempts: tuple[AttemptFailed, ...] = ()
-        self._wake: Callable[[], None] | None = None  # the connector's: see attach()
+        self._wake: Callable[[], None] | None = None  # the connector's
         self._stopped = False
-        self._list = self._wanted = self._checked(parse_masters(masters, self._port))
-        self._apply(self._list)
+        self._wanted = self._checked(parse_masters(masters, self._port))
+        self._list: _MasterList | None = None  # the one that the directory has
+        self._ordered: Sequence[Master] = ()  # the directory's masters, when they were last ordered
+        self._order: Sequence[Master] = ()
+        self._rearrange(clock.monotonic())
 
     @property
     def links(self) -> tuple[Any, ...]:
@@ -150,8 +163,9 @@ class MasterSelector:
         """The actions to start and the events to pass on, in order. Never blocks."""
         now, links = self._clock.monotonic(), self._links
         if not self._stopped:
-            if self._is_outdated() or min(self._lookups.next_tick, self._ordering.deadline) <= now:
-                self._update_masters(now)
+            if self._is_outdated():
+                self._rearrange(now)
+            self._lookups.tick(now)
             links.tick(now)
             while links.changed or self._planner.next_plan <= now:
                 links.changed = False
@@ -173,12 +187,7 @@ class MasterSelector:
             return 0.0 if links.steps else None
         if links.steps or links.changed or self._is_outdated():
             return 0.0
-        at = min(
-            self._planner.next_plan,
-            self._lookups.next_tick,
-            self._ordering.deadline,
-            links.next_tick(),
-        )
+        at = min(self._planner.next_plan, self._lookups.next_tick(), links.next_tick())
         return None if at == math.inf else max(at - self._clock.monotonic(), 0.0)
 
     def finish(
@@ -200,8 +209,7 @@ class MasterSelector:
         """Report that `link` is dead, without waiting for a ping. False if it was already gone."""
         found = [each for each in self._links.open.values() if each.dialled and each.handle is link]
         for each in found:
-            cause = ConnectionError("the link has ended") if error is None else error
-            self._links.fail(each, cause, self._clock.monotonic())
+            self._links.fail(each, error, self._clock.monotonic())
         return bool(found)
 
     def stop(self) -> None:
@@ -230,6 +238,12 @@ class MasterSelector:
                 targets.append(_describe_name(name, now))
         return Status(tuple(targets), self._attempts)
 
+    def _attach(self, wake: Callable[[], None], *, watched: bool) -> None:
+        """Take on a connector. `wake` has `due()` called soon, from any thread."""
+        if self._wake:
+            raise UsageError("this selector already has a connector: make a selector for each")
+        self._wake, self._links.watched = wake, watched
+
     def _describe(self, endpoint: Endpoint, now: float) -> Target:
         socket = socket_of(endpoint)
         link, history = self._links.open.get(socket), self._links.histories[socket]
@@ -255,81 +269,43 @@ class MasterSelector:
 
     def _checked(self, entries: Sequence[Entry]) -> _MasterList:
         named = dict.fromkeys(entry for entry in entries if isinstance(entry, Master))
-        return _MasterList(entries, self._ordering.ask(list(named)))
+        return _MasterList(entries, self._ask_policy(list(named)))
 
-    def _apply(self, wanted: _MasterList) -> None:
-        directory, self._list = self._directory, wanted
-        directory.set_entries(wanted.entries)
-        if not any(name.targets for name in directory.names.values()):
-            self._ordering.accept(directory.masters, wanted.order)
-        self._planner.note_new_list()
+    def _ask_policy(self, masters: Sequence[Master]) -> Sequence[Master]:
+        if not masters:
+            return []
+        order = self._policy.order(list(masters), self._agent_id, self._rng)
+        order = list(order) if isinstance(order, Iterable) else []
+        if not order or any(master not in masters for master in order):
+            name = type(self._policy).__name__
+            raise UsageError(f"{name}.order must return one or more of the masters it was given")
+        return list(dict.fromkeys(order))
 
     def _is_outdated(self) -> bool:
-        """Whether the list, an answer or the order has changed since the planner was told."""
-        return (
-            self._directory.changed
-            or self._wanted is not self._list
-            or self._ordering.result is not None
-        )
-
-    def _update_masters(self, now: float) -> None:
-        if self._wanted is not self._list:
-            self._apply(self._wanted)
-        self._lookups.tick(now)
-        if self._is_outdated() or self._ordering.deadline <= now:
-            self._rearrange(now)
+        """Whether the list or an answer has changed since the planner was told."""
+        return self._directory.changed or self._wanted is not self._list
 
     def _rearrange(self, now: float) -> None:
-        if self._wanted is not self._list:
-            self._apply(self._wanted)
-        ordering, self._directory.changed = self._ordering, False
-        ordering.update(self._directory.masters, now)
-        self._planner.paused_until = (
-            -math.inf if ordering.deadline == math.inf else ordering.deadline
-        )
-        self._planner.arrange(ordering.order, now)
-        self._lookups.reschedule()
+        directory, wanted = self._directory, self._wanted
+        if wanted is not self._list:
+            self._list = wanted
+            directory.set_entries(wanted.entries)
+            self._planner.note_new_list()
+        if self._ordered is not directory.masters:
+            self._ordered, self._order = directory.masters, self._new_order(wanted)
+        directory.changed = False
+        self._planner.arrange(self._order, now)
 
-
-# A connector uses a selector's public methods, and these functions.
-
-
-def clock_of(selector: MasterSelector) -> Clock:
-    return selector._clock
-
-
-def label_of(selector: MasterSelector) -> str:
-    """The prefix of the agent's log lines."""
-    return selector._ordering.label
-
-
-def end_watch(
-    selector: MasterSelector, endpoint: Endpoint, link: object, error: BaseException | None
-) -> bool:
-    """Report the end of a `watch`, and return whether its link was still open."""
-    was_open = selector.report_broken(link, error)
-    if not was_open and isinstance(error, RetryAfter):  # a ping saw the link end first
-        selector._links.send_away(endpoint, error, selector._clock.monotonic())
-    return was_open
-
-
-def attach(
-    selector: MasterSelector,
-    *,
-    wake: Callable[[], None],
-    in_background: Callable[[Callable[[], None]], None],
-) -> None:
-    """Give a selector its one connector.
-
-    Args:
-        selector: The selector, which two connectors could not share.
-        wake: Has `due()` called soon. It must be safe in any thread and in a signal handler.
-        in_background: Makes a call that may block in another thread, and then does as `wake`.
-    """
-    if selector._wake:
-        raise UsageError("this selector already has a connector: make a selector for each")
-    selector._wake, selector._ordering.in_background = wake, in_background
-    selector._lookups.timeout = selector._timings.lookup_timeout
+    def _new_order(self, listed: _MasterList) -> Sequence[Master]:
+        if not any(name.targets for name in self._directory.names.values()):
+            return listed.order
+        try:
+            return self._ask_policy(self._directory.masters)
+        except BaseException as error:
+            if is_from_signal(error):
+                raise
+            log.exception("%sthe policy failed, so the order listed is used", self._label)
+            return self._directory.masters
 
 
 def _check(agent_id: object, policy: object, rng: object) -> None:
@@ -348,7 +324,7 @@ def _describe_name(name: Name, now: float) -> Target:
         name=name.text,
         endpoint=None,
         state=State.UNRESOLVED,
-        next_in=None if name.lookup and not name.overdue else max(name.refresh_at - now, 0.0),
+        next_in=None if name.lookup else max(name.refresh_at - now, 0.0),
         failures=name.failures,
         error=name.error,
     )

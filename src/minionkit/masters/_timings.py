@@ -4,18 +4,6 @@ from minionkit import _checks
 
 
 class Timings:
-    __slots__ = (
-        "connect_timeout",
-        "first_backoff",
-        "head_start",
-        "heartbeat",
-        "max_backoff",
-        "misses",
-        "probe_interval",
-        "probes",
-        "spread",
-    )
-
     def __init__(
         self,
         *,
@@ -43,23 +31,8 @@ class Timings:
         self.first_backoff = self.heartbeat / 10
         # The delay between the masters of a race. RFC 8305 advises 2 s at most.
         self.head_start = min(self.heartbeat / 4, 2.0)
-
-    @property
-    def stagger(self) -> float:
-        """The delay between the addresses of one master: 250 ms, as in RFC 8305."""
-        return min(self.head_start, 0.25)
-
-    @property
-    def lookup_timeout(self) -> float:
-        """The deadline of a lookup. A resolver with default options gives up well before it."""
-        return max(self.connect_timeout, 15.0)
-
-    def relookup(self, failures: int) -> float:
-        """The least wait after a name has failed to resolve that many times in a row.
-
-        A restarting container is missing from DNS for a moment, so the first tries are not slowed.
-        """
-        return 2.0 ** min(failures - 60, 3) if failures > 60 else 0.0
+        # The delay between the addresses of one master: 250 ms, as in RFC 8305.
+        self.stagger = min(self.head_start, 0.25)
 
     def early_lookup(self, made: int) -> float:
         """The wait between lookups of a name whose addresses all fail, after `made` of them."""

@@ -1,0 +1,83 @@
+"""What a connector logs: its events, and the errors that no event shows."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+
+import attrs
+
+from minionkit._log import Log
+from minionkit.errors import MinionkitError
+from minionkit.masters._links import TIMEOUTS
+from minionkit.masters._records import (
+    AttemptFailed,
+    Call,
+    Close,
+    Connected,
+    Disconnected,
+    Endpoint,
+    Event,
+    Lookup,
+    Master,
+    Reason,
+    describe,
+)
+
+log = Log("minionkit.masters")
+
+_LOSSES = (Reason.BROKEN, Reason.SILENT, Reason.RETRY_AFTER)
+# Errors that networks and masters cause. Any other may be a bug, so its traceback is logged.
+_EXPECTED = (OSError, EOFError, MinionkitError, asyncio.CancelledError, *TIMEOUTS)
+
+ErrorTypes = type[Exception] | tuple[type[Exception], ...]
+
+
+@attrs.define
+class Reporter:
+    """One connector's log. Each line begins with `label`."""
+
+    label: str
+    link_errors: ErrorTypes
+    post: Callable[[Callable[[], None]], None]  # makes a call into the log, now or in a thread
+    # Why the addresses of each master, or the lookups of a name, last failed.
+    _causes: dict[Master | str, dict[Endpoint | None, str]] = attrs.Factory(dict)
+
+    def event(self, event: Event) -> None:
+        """A loss is a warning, and so is each new cause of an outage. Mere retries are not."""
+        level = logging.INFO if isinstance(event, Connected | Disconnected) else logging.DEBUG
+        if isinstance(event, Connected):
+            self._causes.clear()
+        is_loss = isinstance(event, Disconnected) and event.reason in _LOSSES
+        if is_loss or (isinstance(event, AttemptFailed) and self._note_cause(event)):
+            level = logging.WARNING
+        log.log(level, "%s%s", self.label, event)
+
+    def failure(self, call: Call, error: BaseException) -> None:
+        """Log the traceback of a likely bug, and a close that failed."""
+        target = call.name if isinstance(call, Lookup) else call.endpoint
+        what = f"{self.label}{name_of(call)} of {target}"
+        if not isinstance(error, (_EXPECTED, self.link_errors)):
+            self.post(lambda: log.error("%s raised an unexpected error", what, exc_info=error))
+            return
+        if isinstance(call, Close):
+            self.post(lambda: log.debug("%s failed: %r", what, error))
+        # Errors are kept for the status, and their frames would keep half-made connections open.
+        cause: BaseException | None = error
+        while cause is not None and cause.__traceback__:
+            cause.__traceback__, cause = None, cause.__cause__ or cause.__context__
+
+    def _note_cause(self, attempt: AttemptFailed) -> bool:
+        """Record why an attempt failed, and return whether that is news about its master."""
+        endpoint, error = attempt.endpoint, attempt.error
+        # A call's own timeout races with ours, and numbers such as a local port differ each time.
+        cause = "timeout" if isinstance(error, TIMEOUTS) else re.sub(r"\d+", "", describe(error))
+        causes = self._causes.setdefault(endpoint.master if endpoint else attempt.name, {})
+        is_new = cause not in causes.values()
+        if is_new or endpoint in causes:  # a pool's endless addresses must not fill the memory
+            causes[endpoint] = cause
+        return is_new
+
+
+def name_of(call: Call) -> str:
+    return type(call).__name__.lower()
