@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minionkit.jobs import Splay, Window, parse_job, parse_schedule
-from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._settings import SETTINGS
+from minionkit.jobs._keys import KNOWN, SETTINGS
 
 LIKELY = [
     *(None, True, False, 0, 1, 5, 1020, -1, 0.5, 1e308, float("nan"), 10**5000, "", "5", "5m"),

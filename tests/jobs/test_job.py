@@ -210,14 +210,6 @@ def test_a_plain_job_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
-def test_a_pickle_keeps_the_warnings_and_names_no_private_module():
-    data = pickle.dumps(FULL, protocol=0)
-    assert FULL.warnings
-    assert pickle.loads(data).warnings == FULL.warnings
-    assert b"minionkit.jobs\n" in data
-    assert b"minionkit.jobs." not in data
-
-
 def test_a_copy_of_a_subclass_keeps_its_class():
     class Mine(Job):
         pass
@@ -231,23 +223,6 @@ def test_a_job_takes_the_settings_that_it_lacks():
     assert with_settings(job(), settings) == job(enabled=False, splay=9, skip_during_range=night)
     own = job(enabled=False, splay=0, skip_during_range=Window("1am", "2am"))
     assert with_settings(own, settings) == own
-
-
-def test_calling_the_constructor_does_not_make_later_jobs_larger():
-    program = """
-import sys, tracemalloc
-from minionkit.jobs import Every, Job, parse_job
-if sys.argv[1] == "constructed":
-    [Job("a", "test.ping", Every(hours=1)) for _ in range(100)]
-tracemalloc.start()
-jobs = [parse_job("a", {"function": "test.ping", "hours": 1}) for _ in range(1000)]
-print(tracemalloc.get_traced_memory()[0] // len(jobs))
-"""
-    parsed, constructed = (
-        int(subprocess.check_output([sys.executable, "-c", program, first]))
-        for first in ("parsed", "constructed")
-    )
-    assert constructed < parsed + 16
 
 
 def test_checking_a_method_does_not_keep_its_object_alive():

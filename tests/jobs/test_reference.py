@@ -6,8 +6,7 @@ import pytest
 
 from minionkit.formats import FormatError
 from minionkit.jobs import PROBLEM_CODES, Problem
-from minionkit.jobs._keys import KNOWN
-from minionkit.jobs._settings import SETTINGS
+from minionkit.jobs._keys import KNOWN, SETTINGS
 from tests import ROOT
 
 

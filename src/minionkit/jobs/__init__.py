@@ -1,15 +1,14 @@
 """What a job is: validation, triggers and windows."""
 
 from minionkit.jobs._codes import PROBLEM_CODES
-from minionkit.jobs._durations import duration_seconds
-from minionkit.jobs._job import Job, parse_job, with_settings
+from minionkit.jobs._job import Job, parse_job
 from minionkit.jobs._problems import InvalidJob, Problem
-from minionkit.jobs._schedule import Schedule, parse_schedule
-from minionkit.jobs._settings import Settings
+from minionkit.jobs._schedule import Schedule, Settings, parse_schedule, with_settings
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
 from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger, When
 from minionkit.jobs._times.window import Window
+from minionkit.jobs._values import duration_seconds
 
 __all__ = [
     "PROBLEM_CODES",

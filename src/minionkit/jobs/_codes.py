@@ -10,7 +10,7 @@ _OF_JOBS = """
     cron-never-fires cron-as-time bad-time bad-time-format ambiguous-date ambiguous-time
     ambiguous-timezone unknown-timezone bad-window never-runs bad-splay bad-timeout bad-duration
     bad-flag bad-count bad-text unknown-key unused-key unusual-function unusual-name
-    control-character cron-trap no-skip-range window-excludes-day
+    control-character cron-trap no-skip-range window-excludes-day misspelt-key retries-never-run
 """
 _OF_FILES = """
     unreadable bad-encoding bad-yaml needs-quotes bad-escape bad-indent bad-alias bad-tag
@@ -27,7 +27,7 @@ _OF_SALT = """
     salt-last-filter-wins salt-window salt-start-run salt-unquoted-time salt-time
     salt-daylight-saving salt-cron salt-fraction salt-splay salt-explicit salt-extra-run
     salt-ignored-key salt-unlisted-key salt-spelling salt-hidden-effect salt-setting salt-extension
-    salt-function salt-arguments salt-loop-interval salt-state salt-file
+    salt-function salt-arguments salt-loop-interval salt-state salt-file undefined-job
 """
 
 PROBLEM_CODES = frozenset((_OF_JOBS + _OF_FILES + _OF_THE_STORE + _OF_SALT).split())

@@ -1,27 +1,34 @@
 """The job: an immutable value that is always valid, and the ways to make one."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, SupportsIndex
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 import attrs
 
 from minionkit.errors import UsageError
-from minionkit.jobs._frozen import EMPTY_DICT, exact
-from minionkit.jobs._keys import INTERNAL_PREFIX, KEY_OF_FIELD, KEYS, KNOWN, JobFields
-from minionkit.jobs._problems import InvalidJob, Problem, kind, problem
-from minionkit.jobs._settings import Settings
-from minionkit.jobs._times.triggers import Trigger
-from minionkit.jobs._to_spec import explicit_spec, plain, trigger_spec
-from minionkit.jobs._validate.entry import check_entry
-from minionkit.jobs._validate.signature import Functions, check_call
+from minionkit.jobs._data import EMPTY_DICT, EMPTY_LIST, exact
+from minionkit.jobs._functions import Functions
+from minionkit.jobs._keys import INTERNAL_PREFIX, KEYS, KEYS_OF_FIELD, KNOWN, RETRY_DELAY, plain
+from minionkit.jobs._never_runs import GATE_KEYS, Gate, filter_gates
+from minionkit.jobs._problems import InvalidJob, Problem, as_text, kind, problem
+from minionkit.jobs._repair import with_suggestions
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.moment import Moment
+from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger, in_largest_unit
+from minionkit.jobs._times.window import Window
+from minionkit.jobs._validate import Context, check_name, read_job
 
-_set = object.__setattr__
+SALT_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"  # the default of `once_fmt` in Salt
 _RESERVED = KNOWN - {name for name, key in KEYS.items() if key.lenient}
 
 
-# No slots: an instance holds only the fields that differ from the defaults, which are on the class.
-@attrs.frozen(slots=False, repr=False)
-class Job(JobFields):
+def _any_spelling(value: Any) -> Any:
+    """Tell type checkers that an argument may be spelt as in a spec, such as `after="5pm"`."""
+    return value
+
+
+@attrs.frozen(repr=False, kw_only=True, slots=False)
+class Job:
     """A function, its arguments, and when to call it. It is deeply immutable, and hashable.
 
     The options are the keys of a spec, under the same rules. Use `attrs.evolve` to change one.
@@ -39,25 +46,51 @@ class Job(JobFields):
         InvalidJob: An option is bad.
     """
 
-    extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact, kw_only=True)
+    name: str = attrs.field(kw_only=False)
+    function: str = attrs.field(kw_only=False)
+    trigger: Trigger = attrs.field(kw_only=False)
+    args: Sequence[Any] = attrs.field(default=EMPTY_LIST, eq=exact)
+    kwargs: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
+    group: str | None = None
+    enabled: bool = True
+    dry_run: bool = False
+    maxrunning: int = 1
+    run_on_start: bool | None = None
+    splay: Splay | None = attrs.field(default=None, converter=_any_spelling)
+    range: Window | None = None
+    skip_during_range: Window | None = None
+    run_after_skip_range: bool = False
+    after: Moment | None = attrs.field(default=None, converter=_any_spelling)
+    until: Moment | None = attrs.field(default=None, converter=_any_spelling)
+    run_explicit: tuple[Moment, ...] = attrs.field(default=(), converter=_any_spelling)
+    skip_explicit: tuple[Moment, ...] = attrs.field(default=(), converter=_any_spelling)
+    timezone: str | None = attrs.field(default=None, converter=_any_spelling)
+    catch_up: bool = False
+    timeout: float | None = None
+    max_late: float | None = None
+    retries: int = 0
+    retry_delay: float = RETRY_DELAY
+    jid_include: bool = True
+    return_job: bool | Literal["nocache"] = True
+    returner: tuple[str, ...] = attrs.field(default=(), converter=_any_spelling)
+    return_config: str | None = None
+    return_kwargs: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
+    metadata: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
+    extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False, init=False)
-
-    def __attrs_pre_init__(self) -> None:
-        # CPython sizes instances by the attribute names that they share. __init__ sets all the
-        # fields, so it gets a scratch dict, which __attrs_post_init__ replaces with a shared one.
-        _set(self, "__dict__", {})
 
     def __attrs_post_init__(self) -> None:
         """Check the arguments as a spec, and replace them with the values that were read."""
-        given, spec = vars(self), {}
-        for field, key in KEY_OF_FIELD.items():
-            value, default = given.pop(field), KEYS[key].default
-            if value is not default and (type(value) is not type(default) or value != default):
-                spec[key] = value
-        name, extra = given.pop("name"), given.pop("extra")
-        fields, warnings = _check_typed(name, spec, self.trigger, extra)
-        del given["warnings"], given["trigger"]  # what is left are the fields of a subclass
-        _set(self, "__dict__", vars(_assemble(name, fields | given, warnings)))
+        if not isinstance(self.trigger, Trigger):
+            message = f"a trigger is Every, Cron, When, Once or OnStart, not {kind(self.trigger)}"
+            hint = "pass one, such as Every(minutes=5)"
+            raise InvalidJob([problem("error", "no-trigger", message, hint, self.name)])
+        if not isinstance(self.extra, Mapping) or not _RESERVED.isdisjoint(self.extra):
+            raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
+        fields, problems = _check_spec(self.name, self._spec())
+        if fields is None:
+            raise InvalidJob(problems)
+        fill(self, fields)
 
     @property
     def internal(self) -> bool:
@@ -66,67 +99,53 @@ class Job(JobFields):
 
     def to_spec(self) -> dict[str, Any]:
         """Return the job as plain, JSON-safe data with no defaults. It parses to an equal job."""
-        spec = {"function": self.function, **trigger_spec(self.trigger)}
-        fields = vars(self)
-        for field, key in KEY_OF_FIELD.items():
-            if field in fields and (value := fields[field]) != KEYS[key].default:
-                explicit = KEYS[key].kind == "times"
-                spec[key] = [explicit_spec(each) for each in value] if explicit else plain(value)
-        return spec | plain(self.extra) if self.extra else spec
+        spec: dict[str, Any] = plain(self._spec())
+        for key in spec.keys() & {"run_explicit", "skip_explicit"}:
+            spec[key] = [_explicit_spec(text) for text in spec[key]]
+        return spec
+
+    def _spec(self) -> dict[str, Any]:
+        spec = {"function": self.function, **_trigger_spec(self.trigger)}
+        for field, keys in KEYS_OF_FIELD.items():
+            if (value := getattr(self, field)) != _DEFAULTS[field]:
+                spec[keys[0]] = value
+        return spec | {key: value for key, value in self.extra.items() if key not in spec}
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}: {self.function}, {self.trigger}>"  # arguments may be secret
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        if type(self) is not Job:  # a spec would lose the subclass
-            return super().__reduce_ex__(protocol)
-        return parse_job, (self.name, self.to_spec()), {"warnings": self.warnings}
+
+_DEFAULTS = {each.name: each.default for each in attrs.fields(Job)}
 
 
-for _field in attrs.fields(Job):
-    if _field.default is not attrs.NOTHING:
-        setattr(Job, _field.name, _field.default)
-Job.__match_args__ = tuple(each.name for each in attrs.fields(Job) if each.init)  # type: ignore[misc,assignment]
-
-
-def _check_typed(
-    name: object, spec: dict[str, Any], trigger: object, extra: object
-) -> tuple[dict[str, Any], tuple[Problem, ...]]:
-    """Return the fields and warnings for the arguments of `Job()`, or raise InvalidJob."""
-    if not isinstance(trigger, Trigger):
-        message = f"the trigger must be Every, Cron, When, Once or OnStart, not {kind(trigger)}"
-        hint, job = "pass one, such as Every(minutes=5)", name if isinstance(name, str) else None
-        raise InvalidJob([problem("error", "no-trigger", message, hint, job)])
-    if not isinstance(extra, Mapping) or not _RESERVED.isdisjoint(extra):
-        raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
-    fields, problems = check_entry(name, {**spec, **trigger_spec(trigger), **extra, **spec})
-    if fields is None:
-        raise InvalidJob(problems)
-    return fields, problems
-
-
-def _assemble(name: Any, fields: dict[str, Any], warnings: tuple[Problem, ...]) -> Job:
-    """Make a job from fields that have been checked already."""
-    job = object.__new__(Job)
-    _set(job, "name", name if type(name) is str else str.__str__(name))
-    for field, value in fields.items():
-        _set(job, field, value)
-    if warnings:
-        _set(job, "warnings", warnings)
+def fill(job: Job, fields: Mapping[str, Any]) -> Job:
+    """Set a new job's fields to values that have been checked, and the rest to their defaults."""
+    for field, default in _DEFAULTS.items():
+        object.__setattr__(job, field, fields.get(field, default))
     return job
 
 
-def with_settings(job: Job, settings: Settings) -> Job:
-    """Return the job as it runs under `settings`: its own splay and skip window, or else theirs.
+def _trigger_spec(trigger: Trigger) -> dict[str, Any]:
+    if isinstance(trigger, Every):
+        return in_largest_unit(trigger.seconds)
+    if isinstance(trigger, Cron):
+        return {"cron": trigger.expression}
+    if isinstance(trigger, Once):
+        return {"once": trigger.moment}
+    if isinstance(trigger, OnStart):
+        return {"run_on_start": True}
+    return {"when": trigger.moments if trigger.moments[1:] else trigger.moments[0]}
 
-    It is disabled if the schedule is.
-    """
-    changes: dict[str, Any] = {} if settings.enabled else {"enabled": False}
-    if settings.splay and not job.splay:
-        changes["splay"] = settings.splay
-    if settings.skip_during_range and not job.skip_during_range:
-        changes["skip_during_range"] = settings.skip_during_range
-    return _assemble(job.name, vars(job) | changes, job.warnings) if changes else job
+
+def _explicit_spec(time: str) -> dict[str, str]:
+    """Spell one explicit time. Salt raises on an entry that has no `time_fmt`."""
+    fits = len(time) == len("2030-01-01T00:00:00")
+    return {"time": time, "time_fmt": SALT_TIME_FORMAT} if fits else {"time": time}
+
+
+def gates(job: Job) -> dict[str, Gate]:
+    """Return the windows that limit a job's runs, by key, in the order that they are applied."""
+    return filter_gates({key: getattr(job, key) for key in GATE_KEYS})
 
 
 def parse_job(
@@ -159,9 +178,6 @@ def parse_job(
     return job
 
 
-parse_job.__module__ = "minionkit.jobs"  # so that a pickle names no private module
-
-
 def check_options(functions: object, whens: object) -> None:
     """Refuse a `functions` or `whens` argument of the wrong type."""
     if functions is not None and (
@@ -181,17 +197,40 @@ def check_job(
     *,
     functions: Functions | None = None,
     whens: Mapping[str, Any] | None = None,
+    line: int | None = None,
 ) -> tuple[Job | None, tuple[Problem, ...]]:
-    """Return the job, or None if it is refused, and all of its problems."""
-    if not isinstance(spec, Job):
-        fields, problems = check_entry(name, spec, functions, whens)
-        return (None if fields is None else _assemble(name, fields, problems)), problems
-    same_name = isinstance(name, str) and name == spec.name
-    if same_name and functions is None:
-        return spec, spec.warnings
-    if same_name and functions and spec.function in functions:
-        mismatch = check_call(spec.function, functions, spec.args, spec.kwargs)
-        if not mismatch and not spec.warnings:
-            return spec, ()
-    job, problems = check_job(name, spec.to_spec(), functions=functions)
-    return (spec if job and same_name and problems == spec.warnings else job), problems
+    """Return the job, or None if it is refused, and its problems, errors first.
+
+    A spec from a file has the attribute `lines`, which maps its keys to their lines. A problem
+    with no such key gets `line`.
+    """
+    same = spec if isinstance(spec, Job) and spec.name == name else None
+    if same and functions is None:
+        return same, same.warnings
+    given = spec.to_spec() if isinstance(spec, Job) else spec
+    fields, problems = _check_spec(name, given, functions, whens, line)
+    if same and problems == same.warnings:
+        return same, problems
+    return None if fields is None else fill(object.__new__(Job), fields), problems
+
+
+def _check_spec(
+    name: object,
+    spec: object,
+    functions: Functions | None = None,
+    whens: Mapping[str, Any] | None = None,
+    line: int | None = None,
+) -> tuple[dict[str, Any] | None, tuple[Problem, ...]]:
+    """Validate a spec and, if it has problems, repair it. Return its fields and its problems."""
+    context = Context(name, functions, whens)
+    fields, problems = read_job(spec, context)
+    if problems:
+        problems = with_suggestions(problems, spec, read_job, context)
+    lines = getattr(spec, "lines", {})
+    found = tuple(
+        attrs.evolve(each, job=as_text(name), line=lines.get(each.key, line))
+        for each in sorted(check_name(name) + problems, key=lambda each: each.severity != "error")
+    )
+    if fields is None or (found and found[0].severity == "error"):
+        return None, found
+    return fields | {"name": as_text(name), "warnings": found}, found

@@ -1,27 +1,16 @@
-"""The table of a job's keys. To add a key, add one field to `JobFields`.
-
-Its reader, its default, the keyword of `Job()`, `to_spec()`, and the tables of the store and the
-Salt linter all follow from that field. The trigger's keys are read by _validate/trigger.py.
-"""
-# ruff: noqa: RUF009  (_option returns an attrs field, not a shared default)
+"""The keys of a spec, with their readers, and how values are written back under them."""
 
 import datetime
 import enum
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
-import attrs
-
-from minionkit.jobs._frozen import EMPTY_DICT, EMPTY_LIST, exact
-from minionkit.jobs._function_names import function_name
-from minionkit.jobs._times.moment import Moment
-from minionkit.jobs._times.triggers import UNITS, Splay, Trigger
+from minionkit.jobs import _values
+from minionkit.jobs._function_text import function_name
+from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.moment import Moment, time_format
+from minionkit.jobs._times.triggers import UNITS, Splay
 from minionkit.jobs._times.window import Window
-from minionkit.jobs._validate import filters, values
-
-# A "list" and a "mapping" hold the application's free-form data.
-Kind = Literal["flag", "number", "text", "list", "mapping", "splay", "window", "time", "times"]
-Time = str | datetime.datetime | datetime.date | datetime.time | Moment
 
 
 class Salt(enum.Flag):
@@ -33,151 +22,135 @@ class Salt(enum.Flag):
     NO_STATE = 4  # schedule.present drops it
 
 
-@attrs.frozen
-class Key:
-    """One key of a spec."""
+_EXPLICIT = Salt.NO_NULL | Salt.UNLISTED | Salt.NO_STATE
+_IN_SALT: dict[str, Salt | str] = {
+    **dict.fromkeys(("splay", "skip_during_range", "return_job", "returner"), Salt.PLAIN),
+    **dict.fromkeys(("return_config", "return_kwargs", "metadata"), Salt.PLAIN),
+    "dry_run": Salt.UNLISTED | Salt.NO_STATE,
+    "run_after_skip_range": Salt.NO_STATE,
+    "run_explicit": _EXPLICIT,
+    "skip_explicit": _EXPLICIT,
+    "timezone": "uses the minion's local time",
+    "catch_up": "never makes up a run that was missed",
+    "timeout": "lets the job run for as long as it likes",
+    "max_late": "runs the job however late",
+    "retries": "never retries",
+    "retry_delay": "never retries",
+}
 
-    kind: Kind
-    read: Callable[[Any], Any]  # returns the field's value, or raises BadValue
-    salt: Salt | str  # text marks our extension, and completes "Salt ignores it, and ..."
-    names: tuple[str, ...] = ()  # if not just the field's name; to_spec() writes the first
-    # A bad value only warns, and is kept in `extra`: Salt, or an earlier release, runs such a job.
+
+def ignoring_warning(read: Callable[[Any], Any], value: object) -> Any:
+    return read(value)
+
+
+class Key(NamedTuple):
+    """A key of a spec that fills one field of a job."""
+
+    field: str
+    # A "list" and a "mapping" hold the application's free-form data.
+    kind: Literal["flag", "number", "text", "list", "mapping", "splay", "window", "time", "times"]
+    read: Callable[[Any], Any]
+    # A bad value only warns, and is kept in `extra`: the job can run without it.
     lenient: bool = False
-    field: str = ""  # this and the default are copied from the field
-    default: Any = None
+    extension: bool = False  # Salt lacks it
 
     @property
-    def extension(self) -> bool:
-        """Whether Salt lacks this key."""
-        return isinstance(self.salt, str)
+    def salt(self) -> Salt | str:
+        return _IN_SALT.get(self.field, Salt.NO_NULL)
 
 
-def _option(default: object, key: Key) -> Any:
-    """Declare an optional field, and the key that fills it."""
-    eq = exact if key.kind in ("list", "mapping") else True
-    return attrs.field(default=default, eq=eq, metadata={"key": key})
-
-
-# These converters change nothing. They tell mypy that `Job()` accepts more types than it holds.
-# mypy sees a converter only in a direct call of attrs.field(), so these fields skip _option().
-def _splay(value: Splay | float | None) -> Any:
-    return value
-
-
-def _time(value: Time | None) -> Any:
-    return value
-
-
-def _times(value: Sequence[Time]) -> Any:
-    return value
-
-
-def _zone(value: str | datetime.tzinfo | None) -> Any:
-    return value
-
-
-def _names(value: str | Sequence[str]) -> Any:
-    return value
-
-
+_FIELDS = (
+    Key("function", "text", function_name),
+    Key("args", "list", _values.data_list),
+    Key("kwargs", "mapping", _values.data_mapping),
+    Key("group", "text", _values.label),
+    Key("enabled", "flag", _values.flag),
+    Key("dry_run", "flag", _values.flag),
+    Key("maxrunning", "number", _values.maxrunning),
+    Key("run_on_start", "flag", _values.flag),
+    Key("splay", "splay", _values.splay),
+    Key("range", "window", _values.window),
+    Key("skip_during_range", "window", _values.window),
+    Key("run_after_skip_range", "flag", _values.flag),
+    Key("after", "time", _values.bound),
+    Key("until", "time", _values.bound),
+    Key("run_explicit", "times", _values.explicit_times),
+    Key("skip_explicit", "times", _values.explicit_times),
+    Key("timezone", "text", _values.timezone, extension=True),
+    Key("catch_up", "flag", _values.flag, extension=True),
+    Key("timeout", "number", _values.timeout, extension=True),
+    Key("max_late", "number", _values.duration, lenient=True, extension=True),
+    Key("retries", "number", _values.count, lenient=True, extension=True),
+    Key("retry_delay", "number", _values.duration, lenient=True, extension=True),
+    Key("jid_include", "flag", _values.flag, lenient=True),
+    Key("return_job", "flag", _values.return_job, lenient=True),
+    Key("returner", "text", _values.returners, lenient=True),
+    Key("return_config", "text", _values.optional_label, lenient=True),
+    Key("return_kwargs", "mapping", _values.data_mapping, lenient=True),
+    Key("metadata", "mapping", _values.data_mapping, lenient=True),
+)
 FUNCTION_KEYS = ("function", "func", "fun")
-_FLAG = Key("flag", values.flag, Salt.NO_NULL)
-_BOUND = Key("time", filters.bound, Salt.NO_NULL)
-_EXPLICIT = Key("times", filters.explicit_times, Salt.NO_NULL | Salt.UNLISTED | Salt.NO_STATE)
-
-
-@attrs.frozen(slots=False, init=False, repr=False, eq=False)
-class _PositionalFields:
-    name: str
-    function: str = attrs.field(
-        metadata={"key": Key("text", function_name, Salt.NO_NULL, FUNCTION_KEYS)}
-    )
-    trigger: Trigger
-
-
-@attrs.frozen(slots=False, init=False, repr=False, eq=False, kw_only=True)
-class JobFields(_PositionalFields):
-    """The optional fields of a Job, each with the key that fills it."""
-
-    args: Sequence[Any] = _option(
-        EMPTY_LIST, Key("list", values.data_list, Salt.NO_NULL, ("args", "job_args"))
-    )
-    kwargs: Mapping[str, Any] = _option(
-        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.NO_NULL, ("kwargs", "job_kwargs"))
-    )
-    group: str | None = _option(None, Key("text", values.label, Salt.NO_NULL, ("name",)))
-    enabled: bool = _option(True, _FLAG)
-    dry_run: bool = _option(False, Key("flag", values.flag, Salt.UNLISTED | Salt.NO_STATE))
-    maxrunning: int = _option(1, Key("number", values.count, Salt.NO_NULL))
-    run_on_start: bool | None = _option(None, _FLAG)
-    splay: Splay | None = attrs.field(
-        default=None, converter=_splay, metadata={"key": Key("splay", filters.splay, Salt.PLAIN)}
-    )
-    range: Window | None = _option(None, Key("window", filters.window, Salt.NO_NULL))
-    skip_during_range: Window | None = _option(None, Key("window", filters.window, Salt.PLAIN))
-    run_after_skip_range: bool = _option(False, Key("flag", values.flag, Salt.NO_STATE))
-    after: Moment | None = attrs.field(default=None, converter=_time, metadata={"key": _BOUND})
-    until: Moment | None = attrs.field(default=None, converter=_time, metadata={"key": _BOUND})
-    run_explicit: tuple[Moment, ...] = attrs.field(
-        default=(), converter=_times, metadata={"key": _EXPLICIT}
-    )
-    skip_explicit: tuple[Moment, ...] = attrs.field(
-        default=(), converter=_times, metadata={"key": _EXPLICIT}
-    )
-    timezone: str | None = attrs.field(
-        default=None,
-        converter=_zone,
-        metadata={"key": Key("text", filters.timezone, "uses the minion's local time")},
-    )
-    catch_up: bool = _option(
-        False, Key("flag", values.flag, "never makes up a run that was missed")
-    )
-    timeout: float | None = _option(
-        None, Key("number", filters.timeout, "lets the job run for as long as it likes")
-    )
-    max_late: float | None = _option(
-        None, Key("number", filters.duration, "runs the job however late", lenient=True)
-    )
-    retries: int = _option(0, Key("number", values.retries, "never retries", lenient=True))
-    retry_delay: float = _option(
-        60.0, Key("number", filters.duration, "never retries", lenient=True)
-    )
-    jid_include: bool = _option(True, Key("flag", values.flag, Salt.NO_NULL, lenient=True))
-    return_job: bool | Literal["nocache"] = _option(
-        True, Key("flag", values.return_job, Salt.PLAIN, lenient=True)
-    )
-    returner: tuple[str, ...] = attrs.field(
-        default=(),
-        converter=_names,
-        metadata={"key": Key("text", values.returners, Salt.PLAIN, lenient=True)},
-    )
-    return_config: str | None = _option(
-        None, Key("text", values.optional_label, Salt.PLAIN, lenient=True)
-    )
-    return_kwargs: Mapping[str, Any] = _option(
-        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN, lenient=True)
-    )
-    metadata: Mapping[str, Any] = _option(
-        EMPTY_DICT, Key("mapping", values.data_mapping, Salt.PLAIN, lenient=True)
-    )
-
-
-KEYS: dict[str, Key] = {
-    name: attrs.evolve(key, field=each.name, default=each.default if each.kw_only else None)
-    for each in attrs.fields(JobFields)
-    for key in each.metadata.values()
-    for name in key.names or (each.name,)
+# The fields that have other keys than their own name. `Job.to_spec` writes the first.
+_SPELLINGS = {
+    "function": FUNCTION_KEYS,
+    "args": ("args", "job_args"),
+    "kwargs": ("kwargs", "job_kwargs"),
+    "group": ("name",),
 }
-KEY_OF_FIELD = {key.field: (key.names or (name,))[0] for name, key in KEYS.items()}
-TRIGGER_KEYS = frozenset({*UNITS, "cron", "when", "once", "once_fmt"})
+KEYS_OF_FIELD = {each.field: _SPELLINGS.get(each.field, (each.field,)) for each in _FIELDS}
+KEYS = {key: each for each in _FIELDS for key in KEYS_OF_FIELD[each.field]}
+# These spell the trigger together, so none fills a field alone.
+TRIGGER_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(UNITS, _values.amount),
+    "cron": Cron,
+    "when": _values.when,
+    "once": _values.once,
+    "once_fmt": time_format,
+}
+TRIGGER_KEYS = frozenset(TRIGGER_READERS)
 # Salt adds these, and keys that begin with an underscore, to the jobs that it saves or lists.
 BOOKKEEPING = frozenset({"run", "saved"})
 # Options of Salt's schedule.add, each with the value that asks for nothing special.
 CALL_OPTIONS = {"persist": True, "offline": False, "test": False}
 KNOWN = frozenset({*KEYS, *TRIGGER_KEYS, *BOOKKEEPING, *CALL_OPTIONS})
+# The names under `schedule:` that are not jobs, with their readers.
+SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "enabled": _values.flag,
+    "splay": _values.splay,
+    "skip_during_range": _values.window,
+    "skip_function": function_name,
+}
 INTERNAL_PREFIX = "__"  # begins the name of one of the agent's own jobs
+RETRY_DELAY = 60.0
 
 
 def looks_like_job(value: object) -> bool:
     """Whether `value` is a mapping that names a function."""
     return isinstance(value, Mapping) and any(key in value for key in FUNCTION_KEYS)
+
+
+def key_for(field: str, spec: Mapping[Any, Any]) -> str:
+    """Return the key under which `spec` gives `field`, or else its usual key."""
+    keys = KEYS_OF_FIELD.get(field, (field,))
+    return next((key for key in keys if spec.get(key) is not None), keys[0])
+
+
+def plain(value: Any) -> Any:
+    """Return a value that has passed its reader as plain, unshared, JSON-safe data."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, Window):
+        ends = {"start": str(value.start), "end": str(value.end)}
+        return ends | {"invert": True} if value.invert else ends
+    if isinstance(value, Splay):
+        is_usual = value.start == (1 if value.end >= 1 else 0)
+        return value.end if is_usual else {"start": value.start, "end": value.end}
+    if isinstance(value, datetime.date | datetime.time):
+        return str(Moment.parse(value))
+    if isinstance(value, datetime.timedelta):
+        return _values.duration_seconds(value)
+    return str(value) if isinstance(value, Moment | datetime.tzinfo) else value

@@ -1,6 +1,6 @@
 """What is wrong with a job or a setting: as data, and as errors."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -28,8 +28,6 @@ class Problem:
             was refused for being blank, or for holding the text `None`, which Jinja writes for
             an unset value. It may hold arguments, so it is never printed.
     """
-
-    __module__ = "minionkit.jobs"  # so that a pickle names no private module
 
     severity: Severity
     code: str
@@ -62,34 +60,18 @@ class InvalidJob(MinionkitError, ValueError):
 
 
 class BadValue(UsageError):
-    """A bad value: a stable `code`, the cause, a `hint`, and the corrected value if it is clear.
+    """A value that cannot be read: a stable `code`, the cause, and a `hint` at what to do."""
 
-    If `usable` is not None, this is only a warning, and `usable` is the value that was read.
-    """
-
-    def __init__(
-        self, code: str, message: str, hint: str, *, fix: object = None, usable: Any = None
-    ) -> None:
-        super().__init__(f"{message}; {hint}")
+    def __init__(self, code: str, message: str, hint: str) -> None:
+        super().__init__(code, message, hint)
         self.code, self.message, self.hint = code, message, hint
-        self.fix, self.usable = fix, usable
 
-    def replace(self, **changes: Any) -> "BadValue":
-        """Return a copy with some of the constructor's arguments changed."""
-        return BadValue(**(vars(self) | changes))
+    def __str__(self) -> str:
+        return f"{self.message}; {self.hint}"
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.code, self.message, self.hint), vars(self)
-
-
-def ignoring_warning(read: Callable[[Any], Any], value: object) -> Any:
-    """Return `read(value)`, even if the reader warns about it."""
-    try:
-        return read(value)
-    except BadValue as bad:
-        if bad.usable is None:
-            raise
-        return bad.usable
+    def at(self, key: object, severity: Severity = "error") -> Problem:
+        """Return this as a problem with the value of `key`."""
+        return problem(severity, self.code, self.message, self.hint, key=key)
 
 
 def problem(
@@ -101,13 +83,8 @@ def problem(
     key: Any = None,
     *,
     line: int | None = None,
-    patch: Mapping[str, Any] | None = None,
 ) -> Problem:
-    """Make a problem. The job's name and the key may be whatever YAML read them as.
-
-    While a spec is being read, a problem has no job yet, and its `suggestion` holds `patch`: only
-    the keys to change, where None deletes a key. `check_entry` completes both.
-    """
+    """Make a problem. The job's name and the key may be whatever YAML read them as."""
     return Problem(
         severity=severity,
         code=code,
@@ -116,15 +93,7 @@ def problem(
         message=message,
         hint=hint,
         line=line,
-        suggestion=patch,
     )
-
-
-def problem_at(key: str, bad: BadValue) -> Problem:
-    """Make a problem from the error that reading the value of `key` raised."""
-    patch = None if bad.fix is None else {key: bad.fix}
-    severity: Severity = "error" if bad.usable is None else "warning"
-    return problem(severity, bad.code, bad.message, bad.hint, key=key, patch=patch)
 
 
 def as_text(name: object) -> str:
@@ -155,3 +124,12 @@ def near_words(word: str, known: Iterable[str], cutoff: float) -> list[str]:
     by_folded = {each.lower(): each for each in known}
     matches = difflib.get_close_matches(word[:200].strip().lower(), by_folded, 5, cutoff)
     return [by_folded[each] for each in matches]
+
+
+def one_typo_apart(one: str, other: str) -> bool:
+    """Whether they differ at most by one character added, dropped or changed, or two swapped."""
+    for _ in range(2):  # strip the common start, then the common end
+        while one and other and one[0] == other[0]:
+            one, other = one[1:], other[1:]
+        one, other = one[::-1], other[::-1]
+    return max(len(one), len(other)) <= 1 or (len(one) == 2 and one == other[::-1])

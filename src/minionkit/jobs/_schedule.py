@@ -4,13 +4,55 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
+from attrs.converters import optional
 
 from minionkit.errors import UsageError
-from minionkit.jobs._frozen import EMPTY_DICT, FrozenDict
-from minionkit.jobs._job import Job, check_job, check_options
+from minionkit.jobs import _values
+from minionkit.jobs._data import EMPTY_DICT, FrozenDict
+from minionkit.jobs._function_text import function_name
+from minionkit.jobs._functions import Functions
+from minionkit.jobs._job import Job, check_job, check_options, fill
+from minionkit.jobs._keys import SETTINGS, looks_like_job
 from minionkit.jobs._problems import Problem, kind
-from minionkit.jobs._settings import SETTINGS, Settings, check_settings
-from minionkit.jobs._validate.signature import Functions
+from minionkit.jobs._repair import with_suggestions
+from minionkit.jobs._times.triggers import Splay
+from minionkit.jobs._times.window import Window
+from minionkit.jobs._validate import Context, check_name, read_settings
+
+# These two forbid runs. If one cannot be read, running anyway could do what was forbidden.
+_FORBID_RUNS = ("enabled", "skip_during_range")
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """What applies to every job of a schedule.
+
+    Attributes:
+        enabled: False stops every job.
+        splay: For jobs without their own.
+        skip_during_range: For jobs without their own.
+        skip_function: Called in place of a run that a window or `skip_explicit` blocks.
+    """
+
+    enabled: bool = attrs.field(default=True, converter=_values.flag)
+    splay: Splay | None = attrs.field(default=None, converter=optional(_values.splay))
+    skip_during_range: Window | None = attrs.field(default=None, converter=optional(_values.window))
+    skip_function: str | None = attrs.field(default=None, converter=optional(function_name))
+
+
+def with_settings(job: Job, settings: Settings) -> Job:
+    """Return the job as it runs under `settings`: its own splay and skip window, or else theirs.
+
+    It is disabled if the schedule is.
+    """
+    merged = {
+        "enabled": job.enabled and settings.enabled,
+        "splay": job.splay or settings.splay,
+        "skip_during_range": job.skip_during_range or settings.skip_during_range,
+    }
+    if all(value is getattr(job, field) for field, value in merged.items()):
+        return job
+    return fill(object.__new__(Job), attrs.asdict(job, recurse=False) | merged)
 
 
 def _jobs(jobs: Mapping[str, Job]) -> Mapping[str, Job]:
@@ -60,15 +102,43 @@ def parse_schedule(
     if not isinstance(mapping, Mapping):
         raise UsageError(f"a schedule must map names to jobs, but this is {kind(mapping)}")
     settings, found = check_settings(mapping, functions=functions)
-    jobs, problems = {}, list(found)
+    jobs, problems, lines = {}, list(found), getattr(mapping, "lines", {})
     for name, spec in mapping.items():
         if name in SETTINGS:
             continue
-        job, found = check_job(name, spec, functions=functions, whens=whens)
+        job, found = check_job(name, spec, functions=functions, whens=whens, line=lines.get(name))
         problems += found
         if job is not None:
             jobs[job.name] = job
     return Schedule(jobs, settings, in_context(problems, settings))
+
+
+def check_settings(
+    mapping: Mapping[Any, Any], *, functions: Functions | None = None
+) -> tuple[Settings, tuple[Problem, ...]]:
+    """Read the settings in `mapping`, and ignore its other entries.
+
+    An unreadable `enabled` or `skip_during_range` turns the schedule off. An unreadable `splay` or
+    `skip_function` is left out, which launches nothing that would not have run anyway.
+    """
+    context = Context(None, functions)
+    usable: dict[str, Any] = {}
+    problems, is_safe = [], True
+    for key in (key for key in SETTINGS if key in mapping):
+        given, line = {key: mapping[key]}, getattr(mapping, "lines", {}).get(key)
+        if isinstance(given[key], Job) or looks_like_job(given[key]):
+            problems += [attrs.evolve(each, job=key, line=line) for each in check_name(key)]
+            continue
+        read, found = read_settings(given, context)
+        usable |= read
+        for each in with_suggestions(found, given, read_settings, context):
+            message = each.message
+            if each.severity == "error" and key in _FORBID_RUNS:
+                is_safe, message = False, f"{message}, so no job runs until it is fixed"
+            default = {key: getattr(Settings(), key)}  # for a correction that leaves it out
+            fixed = None if each.suggestion is None else default | dict(each.suggestion)
+            problems.append(attrs.evolve(each, message=message, suggestion=fixed, line=line))
+    return Settings(**(usable if is_safe else usable | {"enabled": False})), tuple(problems)
 
 
 def in_context(problems: list[Problem], settings: Settings) -> list[Problem]:

@@ -32,6 +32,7 @@ def faults(problems):
         (each.code, each.key)
         for each in problems
         if each.severity == "error" or "ignored" in each.message
+        if each.code != "bad-arguments"  # a guess at a key knows nothing of the signature
     }
 
 
@@ -47,20 +48,17 @@ def test_following_a_hint_helps(functions):
             continue
         rest = {"function": "a.b", **rng.choice(TRIGGERS), **dict(rng.sample([*GOOD.items()], 3))}
         before = problems(rest | {key: value})
-        (problem,) = [each for each in before if each.code == "unknown-key"]
+        (problem,) = [each for each in before if each.key == key]
         if problem.suggestion is not None:
             corrected += 1
             assert not any(each.severity == "error" for each in problems(problem.suggestion))
-            kept = {name: rest[name] for name in rest if name not in ("splay", "range")}
+            kept = {name: rest[name] for name in rest.keys() - {"splay", "range", "enabled"}}
             assert kept.items() <= problem.suggestion.items()
         if meant := re.fullmatch(r"did you mean '(\w+)'\?", problem.hint):
             followed += 1
             assert meant[1] not in rest
             assert meant[1] not in ("args", "job_kwargs") or not {"job_args", "kwargs"} <= {*rest}
             after = problem.suggestion or rest | {meant[1]: value}
-            assert faults(problems(after)) <= faults(before), (rest, key, value)
-        elif problem.hint.startswith("put it under kwargs"):
-            after = rest | {"kwargs": rest.get("kwargs", {}) | {key: value}}
             assert faults(problems(after)) <= faults(before), (rest, key, value)
     assert min(followed, corrected) > 100
 
@@ -70,16 +68,15 @@ def test_following_a_hint_helps(functions):
     [
         ({"splay": 900, "min_splay": 300}, "splay: {start"),
         ({"state": "web"}, "under kwargs or args"),
-        ({"enabled": True, "disabled": True}, "another key already"),
+        ({"enabled": False, "enable": True}, "another key already"),
         ({"crom": "@daily"}, "another key already"),
         ({"timout": "forever"}, "value must change too"),
-        ({"retry": {"attempts": 3}}, "value must change too"),
         ({"retry": 3}, "did you mean 'retries'?"),
         ({"start": "2030-01-01"}, "did you mean 'after'?"),
     ],
 )
 def test_a_hint_fits_the_rest_of_the_job(keys, said):
-    assert said in job(**keys).warnings[0].hint
+    assert said in parse_schedule({"job": BASE | keys}).problems[0].hint
 
 
 def test_the_ends_of_a_splay_are_put_together():
@@ -115,6 +112,19 @@ def test_a_function_is_corrected_only_beyond_doubt(name, listed, meant):
     (problem,) = refusal(BASE | {"function": name}, functions=FUNCTIONS)
     assert set(re.findall("'(.*?)'", problem.hint)) == listed
     assert problem.suggestion == (meant and BASE | {"function": meant})
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        *(("mssql.query", "mysql.query"), ("lxd.start", "lxc.start"), ("dpkg.info", "pkg.info")),
+        *(("pip.install", "pkg.install"), ("wheel.key.list", "key.list"), ("ps.top", "pcs.top")),
+        *(("win_service.start", "service.start"), ("myapp.backup", "mysql.backup")),
+    ],
+)
+def test_a_function_of_another_module_is_neither_offered_nor_named(name, other):
+    (problem,) = refusal(BASE | {"function": name}, functions=[other, "test.ping"])
+    assert (problem.suggestion, "did you mean" in problem.hint) == (None, False)
 
 
 @pytest.mark.parametrize("keys", [{"args": [1], "kwargs": {"txet": 1}}, {"kwargs": {"file": 1}}])

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit.jobs import InvalidJob, parse_job
-from minionkit.jobs._suggest import malformed_function
 from tests.jobs.specs import codes, refusal
 
 
@@ -33,7 +32,6 @@ def call(text, **keys):
         '"test.ping",',
         "test.ping'",
         "`test.ping`",
-        "```bash\n$ salt-call test.ping\n```",
         "\u201ctest.ping\u201d",
         "\u2018test.ping\u2019",
         "\u00abtest.ping\u00bb",
@@ -113,7 +111,6 @@ def test_only_the_name_is_kept(text):
         ("cmd.run cmd='ls -l'", [], {"cmd": "ls -l"}),
         ("cmd.run cwd='/a b' ls", ["ls"], {"cwd": "/a b"}),
         ("cmd.run'ls'", ["ls"], {}),
-        ("cmd.run 'ls' /tmp shell = bash", ["ls", "/tmp"], {"shell": "bash"}),
         ("cmd.run true", ["true"], {}),
         ("cmd.run grep \"a b\" '#' x cwd=/srv", ["grep \"a b\" '#' x"], {"cwd": "/srv"}),
         ("cmd.run LANG=C make", ["LANG=C make"], {}),
@@ -124,8 +121,6 @@ def test_only_the_name_is_kept(text):
         ("cmd.run 'ls' '#' '|' '='", ["ls", "#", "|", "="], {}),
         ("salt '*' cmd.run '-l' -l debug", ["-l"], {}),
         ("cmd.run job_args=\"['uptime']\"", ["uptime"], {}),
-        ("cmd.run(ls -l /tmp)", ["ls -l /tmp"], {}),
-        ("cmd.run['ls', 1]", ["ls", 1], {}),
         (["cmd.run", "ls -l"], ["ls -l"], {}),
         ({"cmd.run": ["ls -l"]}, ["ls -l"], {}),
         ({"cmd.run": [{"cmd": "ls"}, {"cwd": "/"}]}, [], {"cmd": "ls", "cwd": "/"}),
@@ -139,7 +134,6 @@ def test_only_the_name_is_kept(text):
         (r"cmd.run('dir c:\\tmp\\new')", [r"dir c:\tmp\new"], {}),
         (r"cmd.run('echo \'a\', b')", ["echo 'a', b"], {}),
         ("cmd.run(\u2018uptime\u2019)", ["uptime"], {}),
-        ("cmd.run\uff08'uptime'\uff09", ["uptime"], {}),
         ("cmd.run(uptime, bg=true,)", ["uptime"], {"bg": True}),
         ("cmd.run('x', env={'A': [-1.5, None]})", ["x"], {"env": {"A": [-1.5, None]}}),
         ("__salt__['cmd.run']('uptime')", ["uptime"], {}),
@@ -189,6 +183,7 @@ def test_the_keys_of_a_pasted_schedule_add_become_keys():
         *("test.ping, test.version", "test.ping\ntest.version", "test.ping && test.version"),
         *("{{ function }}", "$FUNCTION", "<function>", "salt-call", "salt '*'"),
         *("cmd.run(open('x').read())", "cmd.run('a' + 'b')", "cmd.run(**kw)", "cmd.run(1if 1)"),
+        *("cmd.run 'ls' shell = bash", "cmd.run(ls -l /tmp)", "cmd.run['ls', 1]"),
         *("cmd.run(b'x')", "cmd.run(" + "[" * 5000 + ")", "cmd.run(" + "-" * 5000 + "1)"),
     ],
     ids=lambda text: text[:40],
@@ -266,13 +261,3 @@ def test_any_text_is_accepted_or_refused_with_a_suggestion_that_parses(text):
         assert fixed is None or parse_job("job", fixed).function == fixed["function"]
     else:
         assert name == text
-
-
-def test_a_function_is_repaired_once(monkeypatch):
-    repaired, repair = [], malformed_function._repair
-    monkeypatch.setattr(
-        malformed_function, "_repair", lambda text: repaired.append(text) or repair(text)
-    )
-    (problem,) = refusal({"function": "cmd.run ls", "hours": 1})
-    assert problem.suggestion["args"] == ["ls"]
-    assert repaired == ["cmd.run ls"]

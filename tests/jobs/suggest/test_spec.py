@@ -5,6 +5,7 @@ import pathlib
 
 import pytest
 
+from minionkit.jobs import InvalidJob
 from tests.jobs.specs import BASE, codes, job, refusal
 
 PING = {"function": "test.ping"}
@@ -57,7 +58,6 @@ def test_a_trigger_is_corrected(keys, fixed):
         ({"kwargs": {"ports": {80: "web"}}}, {"kwargs": {"ports": {"80": "web"}}}),
         ({"args": [datetime.date(2030, 1, 2), b"x"]}, {"args": ["2030-01-02", "x"]}),
         ({"args": [pathlib.PurePosixPath("/srv")]}, {"args": ["/srv"]}),
-        ({"args": "web", "test": True}, {"args": ["web"], "test": True}),
         ({"name": 7}, {"name": "7"}),
         ({"range": "9am-5pm"}, {"range": DAY}),
         ({"range": "9am to 5pm"}, {"range": DAY}),
@@ -71,7 +71,6 @@ def test_a_trigger_is_corrected(keys, fixed):
         ({"splay": "None", "args": "None"}, {}),
         ({"splay": {"start": 9, "end": 5}}, {"splay": {"start": 5, "end": 9}}),
         ({"splay": {"start": 0, "end": "1m"}}, {"splay": {"start": 0, "end": 60}}),
-        ({"timeout": "1h"}, {"timeout": 3600}),
         ({"timezone": "europe/berlim"}, {"timezone": "Europe/Berlin"}),
     ],
 )
@@ -82,21 +81,15 @@ def test_a_value_is_corrected(keys, fixed):
 def test_all_problems_come_at_once_and_share_one_correction():
     spec = {"tz": "UTC", "function": "state.sls web", "seconds": "5m", "kwargs": "test=yes"}
     problems = refusal(spec)
-    assert sorted(codes(problems[:3])) == [
+    assert sorted(codes(problems)) == [
         ("bad-interval", "seconds"),
         ("function-has-arguments", "function"),
+        ("misspelt-key", "tz"),
         ("not-a-mapping", "kwargs"),
     ]
-    assert codes(problems[3:]) == [("unknown-key", "tz")]
     fixed = {"function": "state.sls", "args": ["web"], "kwargs": {"test": True}, "minutes": 5}
     assert [each.suggestion for each in problems] == [fixed | {"timezone": "UTC"}] * 4
     assert spec["seconds"] == "5m"
-
-
-def test_a_guess_at_a_key_is_left_out_if_it_would_break_the_job():
-    problems = refusal(BASE | {"args": "x", "ranges": "all"})
-    assert problems[0].suggestion == BASE | {"args": ["x"], "ranges": "all"}
-    assert job(ranges="all").warnings[0].suggestion is None
 
 
 @pytest.mark.parametrize(
@@ -114,8 +107,8 @@ def test_a_guess_at_a_key_is_left_out_if_it_would_break_the_job():
 )
 def test_a_time_with_no_plain_fix_gets_a_hint_for_its_kind(keys, said):
     problems = refusal(PING | keys)
-    assert said in str(problems[-1])
-    assert "hunter2" not in str(problems[-1])
+    assert said in str(InvalidJob(problems))
+    assert "hunter2" not in str(InvalidJob(problems))
     assert problems[0].suggestion is None
 
 
@@ -129,13 +122,12 @@ def test_a_time_with_no_plain_fix_gets_a_hint_for_its_kind(keys, said):
     ],
 )
 def test_the_parts_of_a_window_that_lost_their_indent_are_put_back(keys, fixed):
-    assert job(**keys).warnings[0].suggestion == BASE | fixed
+    assert refusal(BASE | keys)[0].suggestion == BASE | fixed
 
 
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ({"test": True}, "under kwargs"),
         ({"saltenv": "base"}, "under kwargs"),
         ({"kwargs": None, "name_of": "x"}, "`kwargs` is empty"),
         ({"job_kwargs": None, "pillar": {}}, "`job_kwargs` is empty"),

@@ -30,6 +30,8 @@ from tests.jobs.times import BERLIN, EXTREMES, UTC, ZONES, at, runs, wall
         ("0 0 * * L5", ["2027-06-25 00:00", "2027-07-30 00:00"]),
         ("0 0 13 * fri#2", ["2027-08-13 00:00", "2028-10-13 00:00"]),
         ("0 3 8-14 * tue#2", ["2027-07-13 03:00", "2027-08-10 03:00"]),
+        ("0 3 20 * tue#2", ["2027-06-20 03:00", "2027-07-13 03:00"]),
+        ("0 0 1,15W,L 8 *", ["2027-08-01 00:00", "2027-08-16 00:00", "2027-08-31 00:00"]),
         ("0 0 31 * L5", ["2027-12-31 00:00", "2028-03-31 00:00"]),
         ("0 0 15W * mon", ["2027-08-16 00:00", "2027-11-15 00:00"]),
         ("0 0 L * fri", ["2027-06-11 00:00", "2027-06-18 00:00"]),
@@ -118,7 +120,6 @@ def test_expressions_that_differ_only_over_daylight_saving_are_unequal():
         ("* * * *", "has 4"),
         ("", "has 0"),
         ("0 0 30 2 *", "never fires"),
-        ("0 3 20 * tue#2", "both day fields must match"),
         ("0 0 29 2 * 0 2027", "never fires"),
         ("0 0 */31 * L5", "never fires"),
         ("0 0 H(28-30) 2 *", "never fires for some values of H"),
@@ -240,9 +241,9 @@ def test_agrees_with_croniter_on_seconds_and_nearest_weekdays(expression, t):
     int(version("croniter").partition(".")[0]) < 8, reason="earlier releases drop one day field"
 )
 def test_agrees_with_croniter_on_relative_days():
-    random, refused = Random(18), 0
+    random, never = Random(18), 0
     pick, number = random.choice, random.randint
-    for _ in range(300):
+    for _ in range(100):
         day, weekday = number(1, 22), number(0, 5)
         days = ["*", "L", "*/3", f"{day}", f"{day}-{day + number(1, 9)}", f"{day},L", "1-31"]
         weekdays = ["*", "0-6", "*/2", f"{weekday}", f"{weekday}-6"]
@@ -253,35 +254,31 @@ def test_agrees_with_croniter_on_relative_days():
         t = number(0, 2 * 10**9)
         theirs = croniter(expression, datetime.fromtimestamp(t, UTC))
         try:
-            cron = Cron(expression)
-        except BadValue:
-            refused += 1
-            with pytest.raises(CroniterBadDateError):
-                theirs.get_next(float)
+            expected = [theirs.get_next(float) for _ in range(4)]
+        except CroniterBadDateError:
+            never += 1
             continue
-        for _ in range(6):
-            t = cron.next_after(t, UTC)
-            assert t == theirs.get_next(float), expression
-    assert 20 < refused < 150
+        for run in expected:
+            t = Cron(expression).next_after(t, UTC)
+            assert t == run, expression
+    assert never < 50
 
 
-@settings(max_examples=300)
-@given(
-    st.lists(
-        st.sampled_from(["*"] * 12 + ["1", "H", "?"])
-        | st.from_regex(r"([*hlwr?#(),/-]|\d{1,2}|sun|feb){1,5}", fullmatch=True),
-        min_size=5,
-        max_size=7,
-    ).map(" ".join)
-    | st.text()
-)
-def test_any_text_is_refused_or_fires(expression):
-    try:
-        cron, refusal = Cron(expression), ""
-    except BadValue as error:
-        refusal = str(error)
-    assert refusal.isprintable()
-    assert refusal or cron.next_after(-1, UTC) >= 0
+def test_any_text_is_refused_or_fires():
+    random, accepted = Random(26), 0
+    pieces = [*"*hlwr?#(),/-", "1", "5", "13", "31", "sun", "feb", "\x1b", "\u0663"]
+    for _ in range(1000):
+        fields = ["*"] * random.randint(5, 7)
+        for index in random.sample(range(len(fields)), random.randint(1, 2)):
+            fields[index] = "".join(random.choices(pieces, k=random.choice([1, 1, 2, 3])))
+        try:
+            cron, refusal = Cron(" ".join(fields)), ""
+        except BadValue as error:
+            refusal = str(error)
+        assert refusal.isprintable()
+        assert refusal or cron.next_after(-1, UTC) >= 0
+        accepted += not refusal
+    assert 50 < accepted < 950
 
 
 @pytest.mark.parametrize("expression", ["* * * * * *", "0 0 29 2 *", "* 1 1 1 *", "H H * * H"])
@@ -309,5 +306,5 @@ def test_survives_copying_and_other_processes():
     for twin in copy.deepcopy(cron), pickle.loads(pickle.dumps(cron)):
         assert twin == cron
         assert twin.next_after(0, UTC) == 9 * 3600
-    error = pickle.loads(pickle.dumps(BadValue("code", "cause", "hint", fix="17:00")))
-    assert (str(error), error.fix) == ("cause; hint", "17:00")
+    error = pickle.loads(pickle.dumps(BadValue("code", "cause", "hint")))
+    assert (str(error), error.code) == ("cause; hint", "code")

@@ -1,8 +1,9 @@
 from datetime import date, datetime, time, timedelta, timezone
+from random import Random
 
 import pytest
 from dateutil import parser
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from minionkit.jobs import Moment
@@ -104,9 +105,8 @@ def test_refusals(words):
 
 @pytest.mark.parametrize(("number", "fix"), [(1020, "17:00"), (570, "09:30"), (61215, "17:00:15")])
 def test_a_base_60_number_is_offered_its_text(number, fix):
-    with pytest.raises(BadValue) as caught:
+    with pytest.raises(BadValue, match=f"in quotes: '{fix}'"):
         Moment.parse(number)
-    assert caught.value.fix == fix
 
 
 @pytest.mark.parametrize(
@@ -167,23 +167,32 @@ def test_any_instant_can_be_asked_about(t):
             after, before = moment.next_after(t, zone), moment.last_until(t, zone)
             assert after is None or after > t
             assert before is None or before <= t
+            if not moment.dated:  # it repeats up to the edges of the calendar
+                assert after is not None or t > 2e11
+                assert before is not None or t < -6e10
+            elif 1970 < int(str(moment)[:4]) < 9999:
+                assert (after is None) != (before is None)
 
 
 PIECES = "5 17 00 24 2027 9999 0 12 31 : : - / . , + T Z am pm th Jan feb mon UTC noon at 12-31"
 
 
-@settings(max_examples=400)
-@given(
-    st.lists(st.sampled_from([*PIECES.split(), " ", " ", " "]), max_size=9).map("".join)
-    | st.text()
-    | st.datetimes(timezones=st.none() | st.sampled_from(ZONES))
-    | st.times(),
-    st.none() | st.text("%YmdHz -"),
-)
-def test_anything_is_refused_or_reads_back_equal(value, fmt):
-    try:
-        moment, refusal = Moment.parse(value, fmt), ""
-    except BadValue as error:
-        refusal = str(error)
-    assert refusal.isprintable()
-    assert refusal or Moment.parse(str(moment)) == moment
+def test_any_text_is_refused_or_reads_back_equal():
+    random, accepted = Random(26), 0
+    pieces = [*PIECES.split(), " ", " ", " ", "5pm", "17:00", "\x1b", "\u0665"]
+    for _ in range(3000):
+        text = random.choice(["", " "]).join(random.choices(pieces, k=random.randint(1, 5)))
+        fmt = random.choice([None, None, "".join(random.choices("%YmdHz -", k=6))])
+        try:
+            moment, refusal = Moment.parse(text, fmt), ""
+        except BadValue as error:
+            refusal = str(error)
+        assert refusal.isprintable()
+        assert refusal or Moment.parse(str(moment)) == moment
+        accepted += not refusal
+    assert 50 < accepted < 2900
+
+
+@given(st.datetimes(timezones=st.sampled_from([None, UTC])) | st.times() | st.dates())
+def test_any_datetime_reads_back_equal(value):
+    assert Moment.parse(str(Moment.parse(value))) == Moment.parse(value)

@@ -51,7 +51,8 @@ def test_find_zone(name, expected):
 def test_an_unknown_zone_is_offered_the_nearest(name, fix):
     with pytest.raises(BadValue) as caught:
         find_zone(name)
-    assert (caught.value.code, caught.value.fix) == ("unknown-timezone", fix)
+    assert caught.value.code == "unknown-timezone"
+    assert caught.value.hint.startswith(f"did you mean '{fix}'" if fix else "use a name")
 
 
 @pytest.mark.parametrize("name", ["EST", "CEST", "IST", "PST", "UTC+3", "GMT-5"])

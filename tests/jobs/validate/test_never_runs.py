@@ -47,3 +47,38 @@ def test_filters_that_pass_no_run_are_reported(keys):
 )
 def test_filters_that_may_pass_a_run_are_not(keys):
     assert parse_job("job", PING | keys).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"seconds": 5},
+        {"seconds": 60},
+        {"seconds": 20, "splay": 600},
+        {"minutes": 5, "retry_delay": "10m"},
+        {"cron": "* * * * *"},
+        {"cron": "H/15 * * * *", "retry_delay": 900},
+        {"when": ["6am", "6pm"], "retry_delay": "12h"},
+    ],
+)
+def test_retries_that_the_next_run_always_replaces_are_reported(keys):
+    warnings = parse_job("job", PING | keys | {"retries": 2}).warnings
+    assert codes(warnings) == [("retries-never-run", "retries")]
+    assert parse_job("job", PING | keys).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"seconds": 5, "retry_delay": 1},
+        {"minutes": 2},
+        {"seconds": 50, "splay": 30},
+        {"cron": "* 9-17 * * *"},
+        {"cron": "* * * * mon"},
+        {"when": "Monday 9am", "retry_delay": "1d"},
+        {"once": "2030-01-01"},
+        {"run_on_start": True},
+    ],
+)
+def test_retries_that_may_happen_are_not(keys):
+    assert parse_job("job", PING | keys | {"retries": 2}).warnings == ()

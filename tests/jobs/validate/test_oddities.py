@@ -1,5 +1,6 @@
 """What Salt 3008.4 or an earlier release runs in spite of one odd value."""
 
+import datetime
 import pickle
 
 import attrs
@@ -7,7 +8,7 @@ import pytest
 
 from minionkit.jobs import InvalidJob, Job, OnStart, parse_job, parse_schedule
 from minionkit.store import ScheduleStore
-from tests.jobs.specs import BASE, codes, job, refusal
+from tests.jobs.specs import BASE, job, refusal
 
 DAY = {"start": "9am", "end": "5pm"}
 START = {"function": "test.ping", "run_on_start": True}
@@ -33,10 +34,11 @@ def test_a_value_that_does_not_fit_is_kept_with_a_warning(key, value, tmp_path):
     assert ScheduleStore(tmp_path / "store").read().jobs["job"] == attrs.evolve(parsed) == parsed
 
 
-def test_a_delay_with_a_unit_is_used_with_a_warning():
-    parsed = job(max_late="15m")
-    assert (parsed.max_late, codes(parsed.warnings)) == (900, [("bad-duration", "max_late")])
-    assert parsed.warnings[0].suggestion == BASE | {"max_late": 900}
+@pytest.mark.parametrize("key", ["timeout", "max_late", "retry_delay"])
+@pytest.mark.parametrize("value", ["15m", datetime.timedelta(minutes=15)])
+def test_a_length_of_time_may_have_a_unit(key, value):
+    parsed = job(**{key: value})
+    assert (parsed.to_spec(), parsed.warnings) == (BASE | {key: 900}, ())
 
 
 @pytest.mark.parametrize(

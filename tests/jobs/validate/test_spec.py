@@ -132,7 +132,7 @@ def test_a_job_without_a_trigger_is_refused(keys):
     ("key", "value", "code"),
     [
         ("once_fmt", "%Y", "unused-key"),
-        ("test", True, "unused-key"),
+        ("test", "smoke", "unused-key"),
         ("persist", False, "unused-key"),
         ("skip_function", "test.true", "unused-key"),
         ("run_after_skip_range", True, "no-skip-range"),
@@ -153,7 +153,6 @@ def test_an_unknown_key_is_kept_and_the_nearest_is_named():
     parsed = job(on_start=True)
     assert (parsed.extra, parsed.run_on_start) == ({"on_start": True}, None)
     assert "run_on_start" in parsed.warnings[0].hint
-    assert job(disabled=True).warnings[0].suggestion == BASE | {"enabled": False}
 
 
 def test_aliases_for_when_come_from_the_caller():

@@ -1,20 +1,22 @@
 """The cron trigger: parsing a whole expression, finding its times, and describing it."""
 
+import hashlib
 import math
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from datetime import tzinfo
 from functools import lru_cache
-from itertools import product
+from itertools import pairwise, product
 
 import attrs
 
 from minionkit._messages import quoted
 from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times import daylight_saving as dst
-from minionkit.jobs._times.cron_syntax import FIELDS, YEAR, Values, read_field
+from minionkit.jobs._times.cron_syntax import FIELDS, YEAR, is_relative, read_field
 from minionkit.jobs._times.daylight_saving import DAY
-from minionkit.jobs._times.days import ALL_DAYS, ALL_WEEKDAYS, WEEKDAY_NAMES, Days, is_relative
+from minionkit.jobs._times.days import EVERY_DAY, WEEKDAY_NAMES, Days, Values
 
 _MAX_LENGTH = 1000
 _HINT = "write five fields (minute, hour, day of month, month, day of week), as in '30 2 * * mon'"
@@ -46,8 +48,8 @@ class Cron:
     def __init__(self, expression: str) -> None:
         if not isinstance(expression, str) or len(expression) > _MAX_LENGTH:
             raise BadValue("bad-cron", f"{quoted(expression)} is not a cron expression", _HINT)
-        object.__setattr__(self, "expression", expression)
-        object.__setattr__(self, "_parsed", _parse(expression))
+        object.__setattr__(self, "expression", str.__str__(expression))
+        object.__setattr__(self, "_parsed", _parse(str.__str__(expression)))
 
     def __str__(self) -> str:
         table = self._parsed.timetable
@@ -72,26 +74,27 @@ class Cron:
             zone: The zone on whose clock the expression is read.
             seed: Decides the value of `H`.
         """
-        return (self._parsed.timetable or self._parsed.seeded(seed)).next_after(t, zone)
+        return timetable_of(self, seed).next_after(t, zone)
 
     def last_until(self, t: float, zone: tzinfo, seed: str = "") -> float | None:
         """Return the latest run at or before the timestamp `t`, or None if there is none.
 
         The arguments are as for `Cron.next_after`.
         """
-        return (self._parsed.timetable or self._parsed.seeded(seed)).last_until(t, zone)
+        return timetable_of(self, seed).last_until(t, zone)
 
 
-def on_either_day(expression: str) -> Cron:
-    """Read an expression by Debian's rule alone: one day field is enough, even beside # or W."""
-    cron = object.__new__(Cron)
-    object.__setattr__(cron, "expression", expression)
-    object.__setattr__(cron, "_parsed", _parse(expression, debian_days=True))
-    return cron
+def timetable_of(cron: Cron, seed: str = "") -> "Timetable":
+    """Return the times that `cron` matches, with the values that `seed` gives to each H."""
+    if cron._parsed.timetable:
+        return cron._parsed.timetable
+    # Changing this moves every user's H jobs.
+    digest = hashlib.sha256(seed.encode(errors="backslashreplace")).digest()
+    return cron._parsed.pick(int.from_bytes(digest[:8], "big"))
 
 
 @attrs.define(eq=False)
-class _Timetable:
+class Timetable:
     """The times that one expression matches, after a value has been chosen for each H."""
 
     days: Days
@@ -117,36 +120,39 @@ class _Timetable:
         find = dst.last_fixed_time if self.fixed_time else dst.last_clock_match
         return find(self._last_until, t, zone)
 
+    def longest_gap(self) -> float:
+        """Return the longest time from one run to the next, or infinity unless it runs daily."""
+        if self.days != EVERY_DAY:
+            return math.inf
+        return longest_gap([self._time(index) for index in self._indexes()])
+
     def _first_from(self, wall: int) -> int | None:
         today, time = divmod(wall, DAY)
-        index = self._count_before(time)
-        if index == len(self.hours) * len(self.minutes) * len(self.seconds):
+        index = bisect_left(self._indexes(), time, key=self._time)
+        if index == len(self._indexes()):
             today, index = today + 1, 0
         day = self.days.first_from(today)
         return None if day is None else day * DAY + self._time(index if day == today else 0)
 
     def _last_until(self, wall: int) -> int | None:
         today, time = divmod(wall, DAY)
-        index = self._count_before(time + 1) - 1
+        index = bisect_right(self._indexes(), time, key=self._time) - 1
         day = self.days.last_until(today - 1 if index < 0 else today)
         return None if day is None else day * DAY + self._time(index if day == today else -1)
 
-    def _count_before(self, time: int) -> int:
-        """Count a day's runs before this second of the day."""
-        count, on_match = 0, True
-        parts = time // 3600, time // 60 % 60, time % 60
-        for values, part in zip((self.hours, self.minutes, self.seconds), parts, strict=True):
-            count *= len(values)
-            if on_match:
-                count += bisect_left(values, part)
-                on_match = part in values
-        return count
+    def _indexes(self) -> range:
+        return range(len(self.hours) * len(self.minutes) * len(self.seconds))
 
     def _time(self, index: int) -> int:
         """Return the second of the day of a day's nth run. The last is -1."""
         index, second = divmod(index, len(self.seconds))
         hour, minute = divmod(index, len(self.minutes))
-        return self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second]
+        return int(self.hours[hour] * 3600 + self.minutes[minute] * 60 + self.seconds[second])
+
+
+def longest_gap(times: Sequence[float]) -> float:
+    """Return the longest wait between sorted seconds of the day that repeat every day."""
+    return max(b - a for a, b in pairwise([*times, times[0] + DAY])) if times else math.inf
 
 
 @attrs.frozen
@@ -156,36 +162,24 @@ class _Expression:
     choices: tuple[tuple[Values, ...], ...]
     either_day: bool
     fixed_time: bool
-    timetable: _Timetable | None = attrs.field(init=False, eq=False)
+    timetable: Timetable | None = attrs.field(init=False, eq=False)
 
     @timetable.default
-    def _default_timetable(self) -> _Timetable | None:
-        return self._pick(0) if math.prod(map(len, self.choices)) == 1 else None
+    def _default_timetable(self) -> Timetable | None:
+        return self.pick(0) if math.prod(map(len, self.choices)) == 1 else None
 
-    def seeded(self, seed: str) -> _Timetable:
-        from hashlib import sha256
-
-        # Changing this moves every user's H jobs.
-        digest = sha256(seed.encode(errors="backslashreplace")).digest()
-        return self._pick(int.from_bytes(digest[:8], "big"))
-
-    def _pick(self, number: int) -> _Timetable:
+    def pick(self, number: int) -> Timetable:
         picked = []
         for options in self.choices:
             number, index = divmod(number, len(options))
             picked.append(options[index])
         minutes, hours, days, months, weekdays, seconds, years = picked
-        dates = _days(days, months, weekdays, years, self.either_day)
-        return _Timetable(dates, hours, minutes, seconds, self.fixed_time)
-
-
-@lru_cache(maxsize=1024)  # Expressions share their Days, which saves memory.
-def _days(days: Values, months: Values, weekdays: Values, years: Values, either: bool) -> Days:
-    return Days(days=days, months=months, weekdays=weekdays, years=years or None, either=either)
+        dates = Days(days, months, weekdays, years, self.either_day)
+        return Timetable(dates, hours, minutes, seconds, self.fixed_time)
 
 
 @lru_cache(maxsize=4096)  # Jobs with one expression share its timetable, and so its last answer.
-def _parse(expression: str, *, debian_days: bool = False) -> _Expression:
+def _parse(expression: str) -> _Expression:
     texts = _split(expression)
     minutes, hours, days, months, weekdays, seconds, years = (
         ((),) if field is YEAR and text == "*" else read_field(field, text)
@@ -193,23 +187,28 @@ def _parse(expression: str, *, debian_days: bool = False) -> _Expression:
     )
     # Debian cron looks only at the first character, so `*/2` counts as unrestricted.
     either = texts[2][0] not in "*?" and texts[4][0] not in "*?"
-    hint = "check the day and month; L is the last day"
-    if either and is_relative(days[0], weekdays[0]) and not debian_days:  # croniter's rule
-        either = False
-        hint = "beside #, W or a last weekday both day fields must match; set one to *"
-    if either and (days == (ALL_DAYS,) or weekdays == (ALL_WEEKDAYS,)):
-        days, weekdays, either = (ALL_DAYS,), (ALL_WEEKDAYS,), False
+    # Beside #, W or a last weekday croniter wants both to match, which holds if any date can.
+    if either and is_relative(days[0], weekdays[0]):
+        either = not _always_fires((days, months, weekdays, years), False)
+    all_days, all_weekdays = (EVERY_DAY.dates,), (EVERY_DAY.weekdays,)
+    if either and (days == all_days or weekdays == all_weekdays):
+        days, weekdays, either = all_days, all_weekdays, False
     if not _always_fires((days, months, weekdays, years), either):
         some = " for some values of H" if len(days) * len(months) * len(weekdays) > 1 else ""
         message = f"cron {quoted(expression)} never fires{some}: there is no such date"
-        raise BadValue("cron-never-fires", message, hint)
+        raise BadValue("cron-never-fires", message, "check the day and month; L is the last day")
     fixed_time = texts[0][0] != "*" and texts[1][0] != "*"
     return _Expression((minutes, hours, days, months, weekdays, seconds, years), either, fixed_time)
 
 
 @lru_cache(maxsize=1024)  # With H in every date field, there are over 2,000 choices to check.
 def _always_fires(choices: tuple[tuple[Values, ...], ...], either: bool) -> bool:
-    return all(_days(*picked, either).first_from(0) is not None for picked in product(*choices))
+    return all(
+        # Every month has the dates up to 28, and in some year each falls on every weekday.
+        (dates[0] in range(29) and weekdays[0] in range(7) and not years)
+        or Days(dates, months, weekdays, years, either).first_from(0) is not None
+        for dates, months, weekdays, years in product(*choices)
+    )
 
 
 def _split(expression: str) -> list[str]:
@@ -225,7 +224,9 @@ def _split(expression: str) -> list[str]:
     if len(texts) > 5 and re.match(r"[~.]?/|[A-Za-z]{2}", texts[5]) and "?" not in texts:
         # What follows may be a command with a secret in it, so it is not shown.
         hint = "keep the five fields of a crontab's line; its command goes under function and args"
-        raise BadValue("bad-cron", "this holds words after the five fields of cron", hint)
+        raise BadValue(
+            "bad-cron", "a sixth field of cron is seconds, but this has words there", hint
+        )
     if len(texts) in (6, 7) and "?" in (texts[3], texts[5]):
         message = f"cron {quoted(expression)} is in Quartz's order, with seconds first"
         raise BadValue("bad-cron", message, f"seconds come sixth here, or {_HINT}")
@@ -235,7 +236,7 @@ def _split(expression: str) -> list[str]:
     return texts + ["0", "*"][len(texts) - 5 :]
 
 
-def _in_words(table: _Timetable) -> str | None:
+def _in_words(table: Timetable) -> str | None:
     """Describe the times, or return None where the expression itself is easier to read."""
     which, hours, minutes = _day_words(table.days), table.hours, table.minutes
     if which is None or table.seconds != (0,):
@@ -254,12 +255,12 @@ def _in_words(table: _Timetable) -> str | None:
 
 
 def _day_words(days: Days) -> str | None:
-    if days == Days():
+    if days == EVERY_DAY:
         return "day"
     if days == Days(weekdays=(1, 2, 3, 4, 5)):
         return "weekday"
-    if days == Days(weekdays=days.weekdays) and days.weekdays[-1] < 7:
+    if days == Days(weekdays=days.weekdays) and isinstance(days.weekdays[-1], int):
         return ", ".join(WEEKDAY_NAMES[day] for day in days.weekdays)
-    if days == Days(days=days.days[:1]) and days.days[0] <= 31:
-        return f"month on day {days.days[0]}"
+    if days == Days(dates=days.dates[:1]) and isinstance(days.dates[0], int):
+        return f"month on day {days.dates[0]}"
     return None

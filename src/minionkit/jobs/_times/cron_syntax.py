@@ -1,7 +1,6 @@
-"""Parses one field of a cron expression.
+"""Writes one field of a cron expression out as plain values.
 
-croniter expands names and ranges. The forms that it misreads, or that its releases read
-differently, are handled here first, so that an expression means the same under every release.
+The releases of croniter read ranges and steps differently, so it is never given one.
 """
 
 import re
@@ -10,26 +9,24 @@ from typing import NamedTuple
 
 from minionkit._messages import quoted
 from minionkit.jobs._problems import BadValue
-from minionkit.jobs._times.days import LAST_DAY, LAST_WEEK, MONTH_NAMES, NEAREST, NTH, WEEKDAY_NAMES
-
-Values = tuple[int, ...]
+from minionkit.jobs._times.days import MONTH_NAMES, WEEKDAY_NAMES, Values
 
 
 class Field(NamedTuple):
     name: str
     low: int
     high: int
-    column: int  # Its position in the expression that is passed to croniter.
     syntax: str
+    names: tuple[str, ...] = ()
 
 
-MINUTE = Field("minute", 0, 59, 0, "0-59")
-HOUR = Field("hour", 0, 23, 1, "0-23")
-MONTHDAY = Field("day-of-month", 1, 31, 2, "1-31, L, LW or a form like 15W")
-MONTH = Field("month", 1, 12, 3, "1-12 or jan-dec")
-WEEKDAY = Field("day-of-week", 0, 6, 4, "0-7, sun-sat, or a form like fri#2 or L5")
-SECOND = Field("second", 0, 59, 0, "0-59 (seconds come sixth, not first)")
-YEAR = Field("year", 1970, 2099, 6, "1970-2099")
+MINUTE = Field("minute", 0, 59, "0-59")
+HOUR = Field("hour", 0, 23, "0-23")
+MONTHDAY = Field("day-of-month", 1, 31, "1-31, L, LW or a form like 15W")
+MONTH = Field("month", 1, 12, "1-12 or jan-dec", MONTH_NAMES)
+WEEKDAY = Field("day-of-week", 0, 6, "0-7, sun-sat, or a form like fri#2 or L5", WEEKDAY_NAMES)
+SECOND = Field("second", 0, 59, "0-59 (seconds come sixth, not first)")
+YEAR = Field("year", 1970, 2099, "1970-2099")
 FIELDS = (MINUTE, HOUR, MONTHDAY, MONTH, WEEKDAY, SECOND, YEAR)
 
 _VALUE = r"(\d{1,4}|[a-z]{3})"
@@ -51,10 +48,15 @@ def read_field(field: Field, text: str) -> tuple[Values, ...]:
         hint = str(error) or f"it takes {field.syntax}, with lists, ranges and steps"
         raise BadValue("bad-cron", message, hint) from None
     count = max(map(len, terms))
-    return tuple(
-        tuple(sorted({value for term in terms for value in term[pick * len(term) // count]}))
-        for pick in range(count)
+    picks = (
+        {v for term in terms for v in term[pick * len(term) // count]} for pick in range(count)
     )
+    return tuple(tuple(sorted(each, key=lambda v: (isinstance(v, str), v))) for each in picks)
+
+
+def is_relative(dates: Values, weekdays: Values) -> bool:
+    """Whether the day fields use `W`, `#` or a last weekday."""
+    return isinstance(weekdays[-1], str) or any("w" in str(each) for each in dates)
 
 
 def _choices(field: Field, term: str) -> list[Values]:
@@ -81,17 +83,17 @@ def _hashed(field: Field, first: str | None, last: str | None, step: str | None)
 
 def _day_term(term: str) -> Values:
     if term in ("l", "lw"):
-        return (LAST_DAY if term == "l" else NEAREST + LAST_DAY,)
+        return ("l" if term == "l" else "31w",)  # in a shorter month, 31W is its last weekday
     if match := re.fullmatch(r"(\d\d?)w|w(\d\d?)", term):
-        return (NEAREST + _value(MONTHDAY, match[1] or match[2]),)
+        return (f"{_value(MONTHDAY, match[1] or match[2])}w",)
     return _range(MONTHDAY, re.sub(r"-l\b", "-31", term))
 
 
 def _weekday_term(term: str) -> Values:
     if match := re.fullmatch(rf"l{_VALUE}|{_VALUE}#?l", term):
-        return (LAST_WEEK * NTH + _value(WEEKDAY, match[1] or match[2]),)
+        return (f"l{_value(WEEKDAY, match[1] or match[2])}",)
     if match := re.fullmatch(r"([^*]+)#([1-5])", term):
-        return tuple(int(match[2]) * NTH + day for day in _range(WEEKDAY, match[1]))
+        return tuple(f"{day}#{match[2]}" for day in _range(WEEKDAY, match[1]))
     # 7 is Sunday too, but this range is the whole week and not an equal one.
     return _range(WEEKDAY, re.sub(r"^(0+|sun)-0*7\b", "0-6", term))
 
@@ -106,11 +108,9 @@ def _range(field: Field, term: str) -> Values:
     high = _value(field, last) if last else field.high if step or not first else low
     if low > high and field == YEAR:
         raise ValueError("put the earlier year first")
-    if low > high:  # croniter's releases step differently over the wrap.
-        span = _expand(field, low, field.high) + _expand(field, field.low, high)
-    else:
-        span = _expand(field, low, high)
-    return span[:: _step(field, step) if step else 1]
+    size = field.high - field.low + 1  # a range may wrap round, as in 22-2
+    span = (field.low + (low - field.low + n) % size for n in range((high - low) % size + 1))
+    return tuple(span)[:: _step(field, step) if step else 1]
 
 
 def _step(field: Field, text: str) -> int:
@@ -124,18 +124,11 @@ def _step(field: Field, text: str) -> int:
 
 
 def _value(field: Field, text: str) -> int:
-    return _expand(field, text, text)[0]
-
-
-@lru_cache(maxsize=1024)  # croniter is slow, and most expressions use the same few terms.
-def _expand(field: Field, first: int | str, last: int | str) -> Values:
-    from croniter import CroniterError, croniter
-
-    columns = ["*"] * max(5, field.column + 1)
-    # croniter reads an equal range as the whole field.
-    columns[field.column] = str(first) if first == last else f"{first}-{last}"
-    try:
-        values = croniter.expand(" ".join(columns))[0][field.column]
-    except CroniterError:
-        raise ValueError from None
-    return tuple(range(field.low, field.high + 1) if values == ["*"] else map(int, values))
+    names = [name[:3].lower() for name in field.names]
+    if text in names:
+        return names.index(text) + field.low
+    if field is WEEKDAY and text.lstrip("0") == "7":
+        return 0
+    if not text.isdigit() or not field.low <= int(text) <= field.high:
+        raise ValueError
+    return int(text)

@@ -1,28 +1,24 @@
-"""Which days match a rule. A day is counted from 1 January 1970."""
+"""Finds the days that match the date fields of cron. A day is counted from 1 January 1970.
 
-from bisect import bisect_left, bisect_right
-from datetime import date
-from functools import lru_cache
+croniter finds the dates of a month that match one term, such as `15w` or `5#2`. It is never given
+more at once: its releases combine the two day fields differently, and cannot mix such terms.
+"""
 
-import attrs
+import calendar
+import itertools
+from datetime import date, datetime, timezone
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
-# Besides plain numbers, the day fields hold codes for their special forms.
-LAST_DAY = 32  # L
-NEAREST = 100  # 15W is NEAREST + 15, and LW is NEAREST + LAST_DAY.
-NTH = 10  # fri#2 is 2 * NTH + 5.
-LAST_WEEK = 6  # L5 is LAST_WEEK * NTH + 5.
+# The sorted numbers of a field. In a day field, any terms such as `l` or `5#2` follow, as text.
+Values = tuple[Any, ...]
 
-ALL_DAYS = tuple(range(1, 32))
-ALL_MONTHS = tuple(range(1, 13))
-ALL_WEEKDAYS = tuple(range(7))  # From Sunday, as in cron.
 WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 MONTH_NAMES = (
     *("January", "February", "March", "April", "May", "June", "July"),
     *("August", "September", "October", "November", "December"),
 )
-
 _EPOCH = date(1970, 1, 1).toordinal()
-_MAX = date.max.toordinal()
 # The rarest date that a rule can name, 29 February on a given weekday, can be 40 years away.
 _SEARCH_YEARS = 41
 
@@ -32,91 +28,57 @@ def day_number(day: date) -> int:
     return day.toordinal() - _EPOCH
 
 
-def is_relative(days: tuple[int, ...], weekdays: tuple[int, ...]) -> bool:
-    """Whether these sorted day fields use `W`, `#` or a last weekday. Then both must match."""
-    return days[-1] > NEAREST or weekdays[-1] >= NTH
+class Days(NamedTuple):
+    """A set of days, by the date fields of cron."""
 
-
-@attrs.frozen(kw_only=True)
-class Days:
-    """A set of days, by the date fields of cron. Each field is sorted."""
-
-    days: tuple[int, ...] = ALL_DAYS
-    months: tuple[int, ...] = ALL_MONTHS
-    weekdays: tuple[int, ...] = ALL_WEEKDAYS
-    years: tuple[int, ...] | None = None
-    either: bool = False  # One of `days` and `weekdays` is enough.
-    _daily: bool = attrs.field(init=False, eq=False)
-
-    @_daily.default
-    def _is_daily(self) -> bool:
-        fields = self.days, self.months, self.weekdays, self.years
-        return fields == (ALL_DAYS, ALL_MONTHS, ALL_WEEKDAYS, None)
+    dates: Values = tuple(range(1, 32))
+    months: Values = tuple(range(1, 13))
+    weekdays: Values = tuple(range(7))  # from Sunday
+    years: Values = ()  # none for every year
+    either: bool = False  # one of `dates` and `weekdays` is enough
 
     def first_from(self, day: int) -> int | None:
         """Return the first matching day that is not before `day`."""
-        if self._daily:
-            return day
-        if day + _EPOCH > _MAX:
-            return None
-        start = date.fromordinal(max(day + _EPOCH, 1))
-        for year in self.years or range(start.year, min(start.year + _SEARCH_YEARS, 10000)):
-            for month in self.months if year >= start.year else ():
-                if year > start.year or month >= start.month:
-                    day_zero, days = self._month(year, month)
-                    if (index := bisect_left(days, day - day_zero)) < len(days):
-                        return day_zero + days[index]
-        return None
+        return day if self == EVERY_DAY else _search(self, day, 1)
 
     def last_until(self, day: int) -> int | None:
         """Return the last matching day that is not after `day`."""
-        if self._daily:
-            return day
-        if day + _EPOCH < 1:
-            return None
-        end = date.fromordinal(min(day + _EPOCH, _MAX))
-        for year in reversed(self.years or range(max(end.year - _SEARCH_YEARS, 1), end.year + 1)):
-            for month in reversed(self.months) if year <= end.year else ():
-                if year < end.year or month <= end.month:
-                    day_zero, days = self._month(year, month)
-                    if index := bisect_right(days, day - day_zero):
-                        return day_zero + days[index - 1]
-        return None
-
-    def _month(self, year: int, month: int) -> tuple[int, tuple[int, ...]]:
-        """Return the number of the day before the 1st, and the month's matching dates."""
-        day_zero = day_number(date(year, month, 1)) - 1
-        length = 31 if month == 12 else day_number(date(year, month + 1, 1)) - 1 - day_zero
-        weekday_zero = (day_zero + 4) % 7  # Day 0 was a Thursday.
-        return day_zero, _month_dates(self.days, self.weekdays, self.either, weekday_zero, length)
+        return day if self == EVERY_DAY else _search(self, day, -1)
 
 
-@lru_cache(maxsize=2048)
-def _month_dates(
-    days: tuple[int, ...], weekdays: tuple[int, ...], either: bool, weekday_zero: int, length: int
-) -> tuple[int, ...]:
-    by_date = {_resolve_day_code(code, weekday_zero, length) for code in days}
-    matches = []
-    for day in range(1, length + 1):
-        weekday = (weekday_zero + day) % 7
-        by_weekday = (
-            weekday in weekdays
-            or (day + 6) // 7 * NTH + weekday in weekdays
-            or (day + 7 > length and LAST_WEEK * NTH + weekday in weekdays)
-        )
-        if (day in by_date or by_weekday) if either else (day in by_date and by_weekday):
-            matches.append(day)
-    return tuple(matches)
+EVERY_DAY = Days()
 
 
-def _resolve_day_code(code: int, weekday_zero: int, length: int) -> int:
-    if code < NEAREST:
-        return length if code == LAST_DAY else code
-    day = min(code - NEAREST, length)
-    weekday = (weekday_zero + day) % 7
-    # The nearest weekday is never in another month.
-    if weekday == 6:
-        return day - 1 if day > 1 else day + 2
-    if weekday == 0:
-        return day + 1 if day < length else day - 2
-    return day
+@lru_cache(maxsize=4096)  # so that a job which runs often searches once a day
+def _search(days: Days, day: int, direction: int) -> int | None:
+    start = date.fromordinal(min(max(day + _EPOCH, 1), date.max.toordinal()))
+    nearby = range(start.year, start.year + direction * _SEARCH_YEARS, direction)
+    for year, month in itertools.product(
+        days.years[::direction] or nearby, days.months[::direction]
+    ):
+        if 1 <= year <= 9999 and ((year - start.year) * 12 + month - start.month) * direction >= 0:
+            day_zero = day_number(date(year, month, 1)) - 1
+            for each in _matches(days, calendar.monthrange(year, month))[::direction]:
+                if (day_zero + each - day) * direction >= 0:
+                    return day_zero + each
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _matches(days: Days, shape: tuple[int, int]) -> list[int]:
+    """Return the matching dates of a month whose shape is its first weekday and its length."""
+    by_date = {each for each in days.dates if isinstance(each, int) and each <= shape[1]}
+    by_date.update(*(_ask(f"{each} * *", shape) for each in days.dates if isinstance(each, str)))
+    by_weekday = {each for term in days.weekdays for each in _ask(f"* * {term}", shape)}
+    return sorted(by_date | by_weekday if days.either else by_date & by_weekday)
+
+
+@cache  # There are 28 shapes, and under 100 terms.
+def _ask(date_fields: str, shape: tuple[int, int]) -> list[int]:
+    from croniter import croniter  # slow to import, and most jobs run every day
+
+    months = itertools.product(range(2000, 2028), range(1, 13))
+    year, month = next(each for each in months if calendar.monthrange(*each) == shape)
+    just_before = datetime(year, month, 1, tzinfo=timezone.utc).timestamp() - 1
+    runs = croniter(f"0 0 {date_fields}", just_before).all_next(datetime)
+    return [run.day for run in itertools.takewhile(lambda run: run.month == month, runs)]

@@ -163,7 +163,7 @@ def _build(parts: Parts) -> Moment:
     if seconds is not None:
         parts = parts._replace(seconds=int(seconds))
     if day:
-        days = Days(days=(day,), months=(month,)) if month else Days(days=(day,))
+        days = Days(dates=(day,), months=(month,)) if month else Days(dates=(day,))
     else:
         days = Days() if weekday is None else Days(weekdays=(weekday,))
     return Moment(parts, TimeRule(parts.seconds or 0, days, offset))
@@ -222,15 +222,18 @@ def _clock_text(seconds: float, *, with_seconds: bool) -> str:
     return text
 
 
-def _not_a_time(value: object) -> BadValue:
+def time_in_number(value: object) -> str | None:
+    """Return the time that a number stands for: a timestamp, or YAML 1.1's reading of 17:00."""
     if type(value) is int and (60 <= value <= 1440 or 3600 <= value <= DAY):
-        # YAML 1.1 reads 17:00 and 17:00:00 as numbers in base 60.
-        fix = _clock_text(value * 60 if value <= 1440 else value, with_seconds=False)
-        message = f"{value} is a number, which is what YAML makes of an unquoted {fix}"
-        return BadValue("bad-time", message, f"put the time in quotes: '{fix}'", fix=fix)
+        return _clock_text(value * 60 if value <= 1440 else value, with_seconds=False)
     if type(value) is int and 10**9 <= value < 2**32:
-        fix = datetime.fromtimestamp(value, timezone.utc).isoformat()
-        return BadValue(
-            "bad-time", f"{value} is a timestamp, not a time", f"write '{fix}'", fix=fix
-        )
-    return BadValue("bad-time", f"{quoted(value)} is not a time", HINT)
+        return datetime.fromtimestamp(value, timezone.utc).isoformat()
+    return None
+
+
+def _not_a_time(value: object) -> BadValue:
+    meant = time_in_number(value)
+    if meant is None:
+        return BadValue("bad-time", f"{quoted(value)} is not a time", HINT)
+    what = "a timestamp" if "T" in meant else f"a number, as YAML reads an unquoted {meant}"
+    return BadValue("bad-time", f"{value} is {what}", f"write the time in quotes: '{meant}'")

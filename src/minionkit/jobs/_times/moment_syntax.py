@@ -77,7 +77,8 @@ def _read(written: str) -> Parts:
     if re.fullmatch(r"[+-]?\d+(\.\d+)?", text):
         raise _error("is a number, not a time")
     if re.fullmatch(_CRON, text) and ":" not in text:
-        raise _error("is a cron expression, not a time", "put it under 'cron'", "cron-as-time")
+        hint = "write a time such as '17:00', or make `cron` the job's one trigger"
+        raise _error("is a cron expression, not a time", hint, "cron-as-time")
     text = re.sub(_COMPACT_ISO, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), text)
     text = re.sub(r"(?<=\d)t(?=\d)", " ", text)
     clock = _CLOCK.search(text)

@@ -52,13 +52,12 @@ class Every:
         return "every " + (words[0].removeprefix("1 ") if len(words) == 1 else " ".join(words))
 
 
-def whole_interval(seconds: int) -> Every | None:
-    """Return the interval, or None if it is out of range. Quicker than checking four units."""
-    if not 0 < seconds <= _LONGEST:
-        return None
-    every = object.__new__(Every)
-    object.__setattr__(every, "seconds", float(seconds))
-    return every
+def in_largest_unit(seconds: float) -> dict[str, float]:
+    """Spell an interval with the one key that holds it as the smallest whole number."""
+    for unit, size in reversed(UNITS.items()):
+        if seconds % size == 0:
+            return {unit: int(seconds // size)}
+    return {"seconds": seconds}
 
 
 @attrs.frozen(init=False)
@@ -163,20 +162,14 @@ class Splay:
         for field, value in (("start", self.start), ("end", self.end)):
             number = isinstance(value, int | float) and not isinstance(value, bool)
             if not number or not 0 <= value <= MAX_SPLAY:
-                raise BadValue(
-                    "bad-splay",
-                    f"a splay is a number of seconds from 0 to a year, not {quoted(value)}",
-                    "write the longest delay in seconds, such as 30",
-                )
+                message = f"a splay is a number of seconds from 0 to a year, not {quoted(value)}"
+                hint = "write the longest delay in seconds, or {start: 10, end: 15}"
+                raise BadValue("bad-splay", message, hint)
             if value == int(value):  # Salt raises on a splay of 5.0
                 object.__setattr__(self, field, int(value))
         if self.start > self.end:
-            raise BadValue(
-                "bad-splay",
-                f"the splay starts at {self.start} seconds but ends at {self.end}",
-                "swap start and end",
-                fix={"start": self.end, "end": self.start},
-            )
+            message = f"the splay starts at {self.start} seconds but ends at {self.end}"
+            raise BadValue("bad-splay", message, "swap start and end")
 
 
 def _in_words(moment: Moment) -> str:

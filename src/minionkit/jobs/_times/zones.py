@@ -47,15 +47,16 @@ def _unknown_zone_error(name: str) -> BadValue:
     if name.upper() in FIXED_OFFSET_NAMES or re.fullmatch("[A-Z]{2,4}T", name):
         message = f"{quoted(name)} is an abbreviation, which does not name one set of clock rules"
         return BadValue("ambiguous-timezone", message, _HINT)
-    meant = _nearest(name)
+    meant = nearest_zone(name)
     hint = f"did you mean {quoted(meant)}?" if meant else _HINT
     if not _spellings():
         hint = "this machine has no tz database: install the tzdata package"
-    return BadValue("unknown-timezone", f"there is no time zone {quoted(name)}", hint, fix=meant)
+    return BadValue("unknown-timezone", f"there is no time zone {quoted(name)}", hint)
 
 
 @lru_cache(maxsize=256)  # The search is slow, and every job of a file may have the same typo.
-def _nearest(name: str) -> str | None:
+def nearest_zone(name: str) -> str | None:
+    """Return the zone that a misspelt name, or the name of a city, stands for."""
     close = nearest(name.strip().replace(" ", "_"), _spellings(), 0.8)
     return _spellings()[close] if close else None
 

@@ -1,19 +1,20 @@
-"""Finds, without a clock, the jobs whose filters would never let them run."""
+"""Finds, without a clock, the runs and retries that a job's own keys would never allow."""
 
 import datetime
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from minionkit.jobs._keys import RETRY_DELAY
 from minionkit.jobs._problems import Problem, problem
-from minionkit.jobs._times.cron import Cron
+from minionkit.jobs._times.cron import Cron, longest_gap, timetable_of
+from minionkit.jobs._times.daylight_saving import DAY
 from minionkit.jobs._times.moment import Moment, parts_of
 from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 
-_FILTER_KEYS = ("after", "until", "range", "skip_during_range", "skip_explicit")
-FILTERS = frozenset({*_FILTER_KEYS, "run_after_skip_range"})
+GATE_KEYS = ("after", "until", "range", "skip_during_range")
 _LONG_AGO = 1e8  # 1973: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
 _MAX_TIMES = 50  # a longer `when` is not checked, which keeps every check quick
@@ -25,21 +26,20 @@ Gate = tuple[Window, bool]
 
 def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
     """Report filters that contradict each other or the trigger."""
-    if "run_after_skip_range" in fields and "skip_during_range" not in fields:
+    zone, gates = fields.get("timezone"), filter_gates(fields)
+    if fields.get("run_after_skip_range") and not gates.pop("skip_during_range", None):
         message = "this has no effect unless the job or the schedule has a skip_during_range"
         hint = "add one, or remove this key"
         yield problem("warning", "no-skip-range", message, hint, key="run_after_skip_range")
-    zone, gates = fields.get("timezone"), filter_gates(fields)
-    if "run_after_skip_range" in fields:  # the runs that the skip window drops are made up
-        gates.pop("skip_during_range", None)
-    if {"after", "until"} <= gates.keys() and _never(
-        None, (gates["after"], gates["until"]), (), zone
-    ):
-        yield _empty_span(fields["after"], fields["until"], has_range="range" in fields)
+    after, until = fields.get("after"), fields.get("until")
+    if after and until and _never(None, (gates["after"], gates["until"]), (), zone):
+        message = f"nothing is both after {after} and before {until}, so the job would never run"
+        hint = "make `until` later than `after`; a `range` may wrap around midnight"
+        yield problem("error", "never-runs", message, hint, key="until")
         return
     trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
-    keys = [key for key in _FILTER_KEYS if key in gates or (skipped and key == "skip_explicit")]
-    if not keys or trigger is None or "run_explicit" in fields:
+    keys = [key for key in GATE_KEYS if key in gates] + ["skip_explicit"] * bool(skipped)
+    if not keys or fields.get("run_explicit"):
         return
     if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
         trigger = None  # its times depend on the agent, so any instant may be one
@@ -49,8 +49,35 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
         yield problem("warning", "never-runs", message, hint, key=keys[-1])
 
 
+def check_retries(fields: Mapping[str, Any]) -> Iterator[Problem]:
+    """Report retries that the job's next run would always replace."""
+    if not fields.get("retries"):
+        return
+    gap, delay = _longest_gap(fields["trigger"]), fields.get("retry_delay", RETRY_DELAY)
+    if splay := fields.get("splay"):  # one run may come early, and the next late
+        gap += min(gap, splay.end - splay.start)
+    if gap <= delay:
+        message = (
+            f"the next run always comes before the first retry, which waits {delay:g} seconds, "
+            "so the job is never retried"
+        )
+        hint = f"set retry_delay well under {gap:g} seconds, or remove retries"
+        yield problem("warning", "retries-never-run", message, hint, key="retries")
+
+
+@functools.lru_cache(maxsize=256)
+def _longest_gap(trigger: Trigger) -> float:
+    """Return the longest time from one run to the next, or infinity unless it runs every day."""
+    if isinstance(trigger, Every):
+        return trigger.seconds
+    if isinstance(trigger, Cron):
+        return timetable_of(trigger).longest_gap()
+    daily = (parts_of(each) for each in _moments(trigger) if parts_of(each).cycle == "daily")
+    return longest_gap(sorted((each.seconds or 0) % DAY for each in daily if each.offset is None))
+
+
 def filter_gates(fields: Mapping[str, Any]) -> dict[str, Gate]:
-    """Return the gates in a job's fields (`vars(job)`) by key, in the order that they are applied.
+    """Return the gates in a job's fields by key, in the order that they are applied.
 
     The skip window comes last: it books a make-up run, which the others must have allowed.
     """
@@ -64,24 +91,10 @@ def filter_gates(fields: Mapping[str, Any]) -> dict[str, Gate]:
     return {key: (window, inside) for key, (window, inside) in gates.items() if window}
 
 
-def gates(job: Any) -> dict[str, Gate]:
-    """Return the gates of a job by key, in the order that they are applied."""
-    return filter_gates(vars(job))
-
-
 def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
     if isinstance(trigger, Once):
         return (trigger.moment,)
     return trigger.moments if isinstance(trigger, When) else ()
-
-
-def _empty_span(after: Moment, until: Moment, *, has_range: bool) -> Problem:
-    message = f"nothing is both after {after} and before {until}, so the job would never run"
-    hint, patch = "make `until` later than `after`", None
-    if not (after.dated or until.dated or after == until or has_range):
-        hint = "use `range`, which may wrap around"
-        patch = {"after": None, "until": None, "range": {"start": str(after), "end": str(until)}}
-    return problem("error", "never-runs", message, hint, key="until", patch=patch)
 
 
 @functools.lru_cache(maxsize=1024)

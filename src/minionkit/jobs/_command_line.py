@@ -1,21 +1,16 @@
-"""Splits and types the words of a Salt command line, to suggest what a user meant."""
+"""Splits and types the words of a Salt command line."""
 
 import math
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from minionkit.jobs._validate.arguments import MAX_DEPTH
+from minionkit.jobs._data import MAX_DEPTH
 
-QUOTES = {
-    "'": "'",
-    '"': '"',
-    "\u201c": "\u201d",
-    "\u2018": "\u2019",
-    "\u201e": "\u201c",
-    "\u201d": "\u201d",
-    "\u2019": "\u2019",
-}
+# Each opening quote, straight or typographic, with its closing one.
+QUOTES = dict(
+    zip("'\"\u201c\u2018\u201e\u201d\u2019", "'\"\u201d\u2019\u201c\u201d\u2019", strict=True)
+)
 _KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
 _CONSTANTS = {
     **dict.fromkeys(("yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"), True),
@@ -152,25 +147,3 @@ def arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:
         else:
             args.append(typed(word))
     return args, kwargs
-
-
-def keywords(value: object) -> dict[str, Any] | None:
-    """Return the mapping that `a=1 b=2`, `[a=1, b=2]` or `'{a: 1}'` stands for, or None."""
-    if isinstance(value, str) and is_small(value):
-        if isinstance(mapping := typed(value), dict):
-            return mapping
-        words = split(re.sub(r",(?=\s+\w+=)", "", value))
-        value = words and [word.text for word in words]
-    if not isinstance(value, list | tuple) or len(value) > 100:
-        return None
-    if not all(isinstance(word, str) and is_small(word) for word in value):
-        return None
-    args, kwargs = arguments(value)
-    return None if args else kwargs
-
-
-def listed(value: object) -> list[Any]:
-    """Return the list that `'[a, b]'` stands for, or else a list that holds `value` alone."""
-    found = typed(value) if isinstance(value, str) and is_small(value) else None
-    # With a space after the bracket, it is the shell's test command.
-    return found if isinstance(found, list) and not str(value).startswith("[ ") else [value]

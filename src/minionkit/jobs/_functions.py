@@ -1,0 +1,129 @@
+"""Checks a job's call against the functions that the application offers."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MethodType
+from typing import Any
+
+from minionkit._messages import printable, quoted
+from minionkit.jobs._problems import Problem, near_words, one_typo_apart, problem
+
+Functions = Collection[str] | Mapping[str, Callable[..., Any]]
+
+
+def unknown_function(name: str, functions: Functions, key: str) -> Problem:
+    """Say that the application lacks `name`, and what was probably meant."""
+    hint = "use a function that the application offers"
+    if near := _near_functions(name, tuple(functions)):
+        hint = f"did you mean {' or '.join(map(quoted, near))}?"
+    message = f"there is no function {quoted(name)}"
+    return problem("error", "unknown-function", message, hint, key=key)
+
+
+def function_meant(name: str, functions: Functions) -> str | None:
+    """Return the function that `name` misspells, if there can be no doubt.
+
+    A wrong guess runs another function, and service.stop is much like service.start. So the
+    correction must be the only name that is near, and one typo away.
+    """
+    near = _near_functions(name, tuple(functions))
+    return near[0] if len(near) == 1 and one_typo_apart(_bare(name), _bare(near[0])) else None
+
+
+@functools.lru_cache(maxsize=64)  # the search is slow, and every job may have the same typo
+def _near_functions(name: str, functions: tuple[object, ...]) -> list[str]:
+    names, bare = [each for each in functions if isinstance(each, str)], _bare(name)
+    if same := [each for each in names if _bare(each).replace("_", ".") == bare.replace("_", ".")]:
+        return same
+    module = bare.rpartition(".")[0]
+    modules = {each: _bare(each).rpartition(".")[0] for each in names}
+    related = [each for each in names if modules[each] == module]
+    related = related or [each for each in names if _misspells_module(module, modules[each])]
+    return near_words(bare, related, 0.8) or near_words(bare, related, 0.6)[:3]
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"^salt\.modules\.", "", name.lower())
+
+
+def _misspells_module(written: str, module: str) -> bool:
+    """Whether two letters are swapped, or one is lost or doubled.
+
+    Other small changes name other modules: mssql and mysql, lxc and lxd, dpkg and pkg.
+    """
+    if not one_typo_apart(written, module) or written[:1] != module[:1]:
+        return False
+    return set(written) == set(module) or 3 <= len(written) < len(module)
+
+
+def check_call(
+    name: str, functions: Functions, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Problem | None:
+    """Check arguments against the signature of the function `name`, if that is known.
+
+    The problem's key is `args` or `kwargs`.
+    """
+    if (signature := _signature(name, functions)) is None:
+        return None
+    for key, bind, keywords in (
+        ("args", signature.bind_partial, {}),
+        ("kwargs", signature.bind_partial, kwargs),
+        ("args", signature.bind, kwargs),
+    ):
+        try:
+            bind(*args, **keywords)
+        except TypeError as error:
+            hint = f"it is called as {name}{_outline(signature)}"
+            if key == "kwargs" and (meant := keywords_meant(name, functions, args, kwargs)):
+                hint = f"did you mean {', '.join(map(quoted, meant.values()))}? {hint}"
+            message = f"the arguments do not fit {name}: {printable(str(error)[:200])}"
+            return problem("error", "bad-arguments", message, hint, key=key)
+    return None
+
+
+def keywords_meant(
+    name: str, functions: Functions, args: Sequence[object], kwargs: Mapping[str, object]
+) -> dict[str, str]:
+    """Map each unknown keyword to the one parameter that is near it and still needs a value."""
+    known = (_signature(name, functions) or inspect.Signature()).parameters
+    free = [
+        each.name
+        for at, each in enumerate(known.values())
+        if each.kind is each.KEYWORD_ONLY
+        or (each.kind is each.POSITIONAL_OR_KEYWORD and at >= len(args))
+        if each.name not in kwargs
+    ]
+    unknown = [each for each in kwargs if each not in known]
+    near = {each: near_words(each, free, 0.75) for each in unknown[:10]}
+    renames = {each: found[0] for each, found in near.items() if len(found) == 1}
+    return renames if len(set(renames.values())) == len(renames) else {}
+
+
+def _signature(name: str, functions: Functions) -> inspect.Signature | None:
+    function = functions[name] if isinstance(functions, Mapping) else None
+    if isinstance(function, MethodType):  # so that the cache keeps no object alive
+        function = MethodType(function.__func__, object)
+    try:
+        hash(function)
+    except TypeError:
+        return _inspect.__wrapped__(function)
+    return _inspect(function)
+
+
+@functools.lru_cache(maxsize=1024)  # it takes longer than the rest of a job's validation
+def _inspect(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # not a callable, or a built-in that does not say
+        return None
+
+
+def _outline(signature: inspect.Signature) -> str:
+    """Show a signature without its types, and without its defaults, which may be secret."""
+    parameters = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else 0)
+        for each in signature.parameters.values()
+    ]
+    return str(inspect.Signature(parameters)).replace("=0", "=...")

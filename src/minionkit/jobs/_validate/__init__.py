@@ -1,1 +1,0 @@
-"""Checks a spec, and reads it into the fields of a job."""
