@@ -22,7 +22,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def ignore_logs_of_earlier_tests(caplog):
     """A thread that a test left waiting, such as a lookup on a silent server, may log later."""
-    earlier = set(threading.enumerate()) - {threading.current_thread()}
+    reused = ("MainThread", "minionkit-worker")
+    earlier = {thread for thread in threading.enumerate() if thread.name not in reused}
     with caplog.filtering(lambda record: threading.current_thread() not in earlier):
         yield
 
