@@ -11,7 +11,7 @@ import pytest
 from minionkit import UsageError
 from minionkit.jobs import Cron, Every, InvalidJob, Job, Splay
 from minionkit.store import Backend, Conflict, JobNotFound, ScheduleStore, UnconfirmedWrite
-from minionkit.store._file_backend import FileBackend
+from minionkit.store._file import FileBackend
 from tests.store.helpers import codes, job, periods
 
 
@@ -47,6 +47,8 @@ class StoreContract:
         schedule = store.read()
         assert (dict(schedule.jobs), schedule.problems) == ({}, ())
         assert schedule.settings.enabled
+        assert store.sync("pillar", {}).revision == store.read().revision == "0"
+        assert store.read() is schedule
 
     def test_put_adds_then_replaces_whole(self, store, other):
         assert store.put("a", job(args=[1])).added == ("a",)
@@ -133,6 +135,36 @@ class StoreContract:
             store.merge({"a": {"cron": "0 * * * *"}})
         store.merge({"a": {"cron": "0 * * * *", "seconds": None}})
         assert store.read().jobs["a"].trigger == Cron("0 * * * *")
+
+    @pytest.mark.parametrize(
+        ("puts", "seconds"),
+        [
+            ([{"minutes": 0.5}], 600),
+            ([{"seconds": 300}], 600),
+            ([{"seconds": 300}, {"minutes": 5}], 600),
+            ([{"hours": 1, "minutes": 30}], 4200),
+            ([{"hours": 1, "minutes": 30}, {"minutes": 90}], 600),
+            ([{"seconds": 5400}, {"hours": 1, "minutes": 30}], 4200),
+        ],
+    )
+    def test_merging_a_unit_never_adds_to_another_spelling(self, store, puts, seconds):
+        changes = [store.put("a", {"function": "test.ping", **interval}) for interval in puts]
+        assert not any(changes[1:])
+        store.merge({"a": {"minutes": 10}})
+        assert periods(store) == {"a": seconds}
+
+    def test_merge_deletes_an_interval_by_the_unit_that_was_given(self, store):
+        store.put("a", {"function": "test.ping", "minutes": 0.5})
+        store.merge({"a": {"minutes": None, "cron": "0 * * * *"}})
+        assert store.read().jobs["a"].trigger == Cron("0 * * * *")
+
+    def test_merge_replaces_explicit_times_and_keeps_a_real_trigger(self, store):
+        first, second = "2031-01-01T09:00:00", "2031-02-02T09:00:00"
+        store.put("a", {"function": "test.ping", "run_explicit": [first]})
+        store.put("b", {"function": "test.ping", "when": first})
+        store.merge({name: {"run_explicit": [second]} for name in "ab"})
+        specs = [str(each.to_spec()) for each in store.read().jobs.values()]
+        assert [(first in spec, second in spec) for spec in specs] == [(False, True), (True, True)]
 
     def test_merge_replaces_with_a_typed_job(self, store):
         store.put("a", job(args=[1]))

@@ -71,18 +71,36 @@ class TestUsersBackend(StoreContract):
 
     def test_the_stamped_sample_opens_here_and_as_a_file(self, store, location, path):
         location.data = (DATA / "store-v1-stamped.conf").read_bytes()
-        assert store.read().revision == "7"
         path.write_bytes(location.data)
         assert ScheduleStore(path).put("b", job()).warnings == ()
         assert periods(store) == {"a": 60}
 
+    @pytest.mark.parametrize("use", [ScheduleStore.read, ScheduleStore.resume_all])
+    def test_a_return_to_a_backup_is_reported_until_the_next_write(self, store, location, use):
+        store.put("purge", job())
+        backup = location.data
+        other = ScheduleStore(location)
+        other.put("billing", job())
+        other.pause("purge")
+        use(store)
+        location.data = backup
+        for _ in range(2):
+            assert codes(store.read().problems) == ["jobs-dropped", "pauses-dropped"]
+        assert "'billing'" in store.read().problems[0].message
+        assert codes(other.resume_all().warnings) == ["jobs-dropped", "pauses-dropped"]
+        assert store.read().problems == other.read().problems == ()
 
-def test_a_no_op_saves_nothing_in_memory():
-    backend = MemoryBackend()
-    ScheduleStore(backend).put("a", job())
-    before = backend.load()
-    ScheduleStore(backend).put("a", job())
-    assert backend.load() is before
+    def test_another_writers_removal_is_no_loss(self, store, location):
+        store.merge({"a": job(), "b": job()})
+        ScheduleStore(location).remove("a")
+        assert (periods(store), store.read().problems) == ({"b": 60}, ())
+
+    def test_content_that_vanishes_is_served_until_a_write_restores_it(self, store, location):
+        store.put("a", job())
+        location.data = None
+        assert (periods(store), codes(store.read().problems)) == ({"a": 60}, ["file-deleted"])
+        store.put("b", job())
+        assert periods(ScheduleStore(location)) == {"a": 60, "b": 60}
 
 
 class Contested(Backend):

@@ -47,15 +47,15 @@ DAMAGE = {
     "holds a list": lambda data: b"schedule: [a]\n",
     "holds nothing": lambda data: b"schedule:\n",
     "not a mapping with": lambda data: b"schedule\n",
-    "'minionkit' holds": lambda data: b"minionkit: yes\nschedule: {}\n",
-    "'pillar' holds": lambda data: b"minionkit: {sources: {pillar: 5}}\nschedule: {}\n",
-    "'sources' holds": lambda data: b"minionkit: {sources: false}\nschedule: {}\n",
-    "list of names": lambda data: b"minionkit: {paused: {pillar: a}}\nschedule: {}\n",
-    "name of a source": lambda data: b"minionkit: {sources: {5: {}}}\nschedule: {}\n",
+    "'minionkit_store' holds": lambda data: b"minionkit_store: yes\nschedule: {}\n",
+    "'pillar' holds": lambda data: b"minionkit_store: {sources: {pillar: 5}}\nschedule: {}\n",
+    "'sources' holds": lambda data: b"minionkit_store: {sources: false}\nschedule: {}\n",
+    "list of names": lambda data: b"minionkit_store: {paused: {pillar: a}}\nschedule: {}\n",
+    "name of a source": lambda data: b"minionkit_store: {sources: {5: {}}}\nschedule: {}\n",
     "under `sources:`": lambda data: data.replace(b'"pillar"', b'"local"'),
     "not indented": lambda data: data.replace(b'  "a"', b'"a"').replace(b'  "b"', b'"b"'),
     "an edit removed": lambda data: data.replace(b"# end\n", b""),
-    "format version": lambda data: data.replace(b"version: 1", b"version: one"),
+    "format version": lambda data: data.replace(b"version: 2", b"version: one"),
 }
 
 
@@ -87,23 +87,33 @@ def test_each_damaged_file_is_kept(store, path, written):
     assert len(kept) == 2
 
 
-def test_a_deleted_file_is_reported_and_can_be_recovered(store, path, written, caplog):
+def test_a_deleted_file_is_served_from_its_copy_until_it_is_recovered(store, path, written, caplog):
     path.unlink()
-    assert (periods(store), codes(store.read().problems)) == ({}, ["file-deleted"])
+    for reader in (store, ScheduleStore(path)):
+        assert (periods(reader), codes(reader.read().problems)) == (JOBS, ["file-deleted"])
+        assert reader.read() is reader.read()
     assert "recover()" in caplog.text
+    assert not path.exists()
     recovery = ScheduleStore(path).recover()
     assert (recovery.restored, recovery.kept) == (True, None)
     assert (periods(store), store.read().problems) == (JOBS, ())
 
 
-def test_deleting_the_file_starts_over_and_loses_nothing(store, path, written):
+@pytest.mark.parametrize("added", [{}, {"d": 4}], ids=["no-op", "change"])
+def test_any_write_restores_a_deleted_file(store, path, written, added):
     path.unlink()
-    (warning,) = store.put("d", job(4)).warnings
-    (kept,) = path.parent.glob("*.dropped-*")
-    assert (warning.code, kept.read_bytes()) == ("file-deleted", written)
-    assert kept.name in warning.hint
-    assert (periods(store), store.read().problems) == ({"d": 4}, ())
+    changes = ScheduleStore(path).merge({name: job(seconds) for name, seconds in added.items()})
+    assert (changes.added, codes(changes.warnings)) == (tuple(added), ["file-deleted"])
+    assert (periods(store), store.read().problems) == (JOBS | added, ())
     assert not store.recover()
+
+
+def test_a_deleted_file_with_a_damaged_copy_is_not_an_empty_schedule(store, path, written):
+    path.unlink()
+    path.with_name(path.name + ".last-good").write_bytes(written[:99])
+    with pytest.raises(DamagedStore, match="deleted, and its last good copy is damaged"):
+        ScheduleStore(path).read()
+    assert periods(store) == JOBS  # it had read the file
 
 
 def test_an_empty_file_with_no_copy_is_damage_with_advice_that_works(store, path):
@@ -139,13 +149,13 @@ def test_a_damaged_copy_harms_nothing(store, path, written):
     assert periods(store) == {**JOBS, "d": 4}
 
 
-@pytest.mark.parametrize("version", [b"2", b'"2"'])
+@pytest.mark.parametrize("version", [b"3", b'"3"'])
 @pytest.mark.parametrize("restyle", [bytes, lambda data: yaml.dump(yaml.safe_load(data)).encode()])
 def test_a_newer_format_is_refused_and_is_not_damage(store, path, written, restyle, version):
-    newer = restyle(written.replace(b"version: 1", b"version: " + version))
+    newer = restyle(written.replace(b"version: 2", b"version: " + version))
     path.write_bytes(newer)
     for call in (store.read, store.pause_all, store.recover):
-        with pytest.raises(StoreError, match=r"version 2.*Upgrade"):
+        with pytest.raises(StoreError, match=r"version 3.*Upgrade"):
             call()
     assert path.read_bytes() == newer
 
@@ -160,7 +170,7 @@ EDITS = {
     "UTF-16": (lambda data: data.decode().encode("utf-16"), {}),
     "a byte order mark": (lambda data: data.decode().encode("utf-8-sig"), {}),
     "no last newline": (bytes.rstrip, {}),
-    "a quoted version": (lambda data: data.replace(b"version: 1", b"version: '1'"), {}),
+    "a quoted version": (lambda data: data.replace(b"version: 2", b"version: '2'"), {}),
     "an indented end": (lambda data: data.replace(b"# end\n", b"  # end\n"), {}),
     "a YAML library": (lambda data: yaml.safe_dump(yaml.safe_load(data)).encode(), {}),
 }
@@ -173,7 +183,8 @@ def test_an_edit_is_not_damage(store, path, written, name):
     assert periods(store) == {**JOBS, **effect}
     assert store.read().problems == ()
     warnings = store.put("e", job(5)).warnings
-    assert codes(warnings) == (["original-kept"] if "comment" in name else [])
+    assert codes(warnings) == ["original-kept"]
+    assert [each.read_bytes() for each in path.parent.glob("*.original-*")] == [edit(written)]
     assert periods(ScheduleStore(path)) == {**JOBS, **effect, "e": 5}
 
 
@@ -190,7 +201,11 @@ def test_an_appended_script_keeps_a_line_that_looks_like_the_end(store, path, wr
     [
         (b'  "b"', b'"b"', [("misplaced-job", 9)]),
         (b"sources:", b"source:", [("unknown-key", 4)]),
-        (b"minionkit:", b"minionkt:", [("sources-dropped", None), ("misplaced-job", 6)]),
+        (
+            b"minionkit_store:",
+            b"minionkt_store:",
+            [("sources-dropped", None), ("misplaced-job", 6)],
+        ),
     ],
 )
 def test_a_slip_that_hides_jobs_is_reported(store, path, written, right, slip, expected):
@@ -215,7 +230,7 @@ def test_sources_that_salt_dropped_are_reported_and_kept(store, path, written, c
     assert "'pillar'" in warning.message
     assert "'pillar'" in caplog.text
 
-    (warning,) = store.put("d", job(4)).warnings
+    _, warning = store.put("d", job(4)).warnings
     (kept,) = path.parent.glob("*.dropped-*")
     assert kept.name in warning.hint
     assert kept.read_bytes() == written

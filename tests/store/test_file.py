@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from minionkit import _files
-from minionkit.formats import _file_checks, load_schedule
+from minionkit.formats import load_schedule
 from minionkit.jobs import InvalidJob
 from minionkit.store import Conflict, JobNotFound, ScheduleStore, StoreError
 from tests import DATA
@@ -23,18 +23,26 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
-def test_version_1_is_written_as_in_the_sample(store, path):
+def test_version_2_is_written_as_in_the_sample(store, path):
     store.put("backup", {"function": "cmd.run", "args": ["backup.sh"], "cron": "0 3 * * *"})
     store.put("__mine_interval", {"function": "mine.update", "minutes": 60})
     store.merge({"splay": 10, "report": job(kwargs={"to": "Zoë", "ratio": 1e-05})})
     store.sync("pillar", {"highstate": {"function": "state.apply", "hours": 1}, "backup": job()})
     store.pause("highstate")
     store.pause("report")
-    assert path.read_text("utf-8") == (DATA / "store-v1.conf").read_text("utf-8")
+    spec = {"function": "mine.update", "minutes": 60}
+    store.sync("internal", {"__mine_interval": spec, "__typo": job("5m")}, partial=True)
+    assert path.read_text("utf-8") == (DATA / "store-v2.conf").read_text("utf-8")
 
 
-def test_the_sample_of_version_1_is_read():
-    schedule = ScheduleStore(DATA / "store-v1.conf").read()
+@pytest.mark.parametrize("rewrite", [False, True])
+@pytest.mark.parametrize("sample", ["store-v1.conf", "store-v2.conf"])
+def test_the_sample_of_each_version_is_read(store, path, sample, rewrite):
+    path.write_bytes((DATA / sample).read_bytes())
+    if rewrite:
+        assert store.merge({"splay": 10, "enabled": True}).warnings == ()
+        assert list(yaml.safe_load(path.read_bytes())) == ["minionkit_store", "schedule"]
+    schedule = ScheduleStore(path).read()
     assert {
         name: (each.enabled, schedule.sources(name)) for name, each in schedule.jobs.items()
     } == {
@@ -44,6 +52,39 @@ def test_the_sample_of_version_1_is_read():
         "highstate": (False, ("pillar",)),
     }
     assert schedule.settings.splay.end == 10
+
+
+def test_a_job_that_version_1_set_aside_keeps_its_place_and_its_pause(store, path):
+    path.write_bytes((DATA / "store-v1-set-aside.conf").read_bytes())
+    assert (periods(store), store.read().sources("a")) == ({}, ("local", "controller"))
+    store.put("b", job())
+    assert list(yaml.safe_load(path.read_bytes())["schedule"]) == ["b"]
+    store.merge({"a": {"seconds": 300}})
+    assert (periods(store)["a"], store.read().jobs["a"].enabled) == (300, False)
+
+
+@pytest.mark.parametrize("of_version_1", ["", ", version: 1, sources: {pillar: {}}"])
+def test_the_salt_extensions_options_are_left_alone(store, path, of_version_1):
+    path.write_text(f"minionkit: {{guard: true{of_version_1}}}\nschedule: {{}}\n")
+    assert store.read().problems == ()
+    store.sync("pillar", {"a": job()})
+    assert yaml.safe_load(path.read_bytes())["minionkit"] == {"guard": True}
+    assert (periods(store), store.read().problems) == ({"a": 60}, ())
+
+
+def test_a_stored_job_with_a_slip_stays_in_the_file_and_does_not_run(store, path):
+    path.write_text("schedule: {a: {function: test.ping, seconds: 60, disabled: true}}")
+    store.sync("pillar", {"a": job()})
+    assert (periods(store), codes(store.read().problems)) == ({}, ["misspelt-key", "shadowed"])
+    assert yaml.safe_load(path.read_bytes())["schedule"] == {"a": job(disabled=True)}
+
+
+def test_a_local_job_that_lost_its_indent_still_hides_another(store, path):
+    store.sync("pillar", {"a": job()})
+    store.merge({"b": job(), "a": job(enabled=False)})
+    path.write_bytes(path.read_bytes().replace(b'\n  "a"', b'\n"a"'))
+    assert periods(store) == {"b": 60}
+    assert codes(store.read().problems) == ["misplaced-job", "shadowed"]
 
 
 def test_an_empty_schedule_is_a_mapping(store, path):
@@ -78,7 +119,7 @@ def test_switching_a_paused_job_on_by_hand_ends_the_pause(store, path):
 def test_a_file_that_salt_wrote_keeps_every_value(store, path, sample):
     path.write_bytes(sample.read_bytes())
     assert store.read().jobs == load_schedule(sample).jobs
-    assert store.put("new", job()).warnings == ()
+    assert codes(store.put("new", job()).warnings) == ["original-kept"]
     expected = {**yaml.safe_load(sample.read_bytes())["schedule"], "new": job()}
     assert yaml.safe_load(path.read_bytes())["schedule"] == expected
 
@@ -88,7 +129,7 @@ master: [a, b]
 timeout: 1:30
 7: {yes: ~}
 key: !!binary /wA=
-minionkit: {later: [1]}
+minionkit_store: {later: [1]}
 schedule:
   enabled: true
   good: &good {function: test.ping, seconds: 5, mine: {x: 2.5e+3}}
@@ -103,8 +144,8 @@ schedule:
 def test_a_write_keeps_what_it_did_not_touch(store, path):
     path.write_text(ODD)
     expected = yaml.safe_load(ODD)
-    expected["minionkit"]["version"] = 1
-    for name, warnings in (("one", ["original-kept"]), ("two", [])):  # for the alias
+    expected["minionkit_store"]["version"] = 2
+    for name, warnings in (("one", ["original-kept"]), ("two", [])):
         assert codes(ScheduleStore(path).put(name, job()).warnings) == warnings
         expected["schedule"][name] = job()
         assert yaml.safe_load(path.read_bytes()) == expected
@@ -153,8 +194,8 @@ def test_problems_have_their_lines(store, path):
     assert lines(store) == lines(ScheduleStore(path)) == expected
 
 
-@pytest.mark.parametrize("line", ["seconds: 5  # why", "when: 17:00"])
-def test_the_original_is_kept_if_its_text_cannot_be(store, path, line, caplog):
+@pytest.mark.parametrize("line", ["seconds: 5  # why", "when: 17:00", "seconds: 0x5"])
+def test_a_hand_written_file_is_kept_whatever_it_holds(store, path, line, caplog):
     original = f"schedule:\n  a:\n    function: test.ping\n    {line}\n"
     path.write_text(original)
     before = store.read().jobs["a"]
@@ -183,18 +224,12 @@ def test_an_edit_of_equal_size_and_time_is_noticed(store, path):
     assert periods(store) == {"a": 61}
 
 
-def test_a_read_after_a_change_checks_only_that_job(store, path, monkeypatch):
-    def check_job(name, *args, **options):
-        checked.append(name)
-        return real(name, *args, **options)
-
-    checked, real = [], _file_checks.check_job
-    store.sync("local", {f"job-{number}": job() for number in range(50)})
-    store.read()
-    ScheduleStore(path).put("job-7", job(1))
-    monkeypatch.setattr(_file_checks, "check_job", check_job)
-    store.read()
-    assert checked == ["job-7"]
+def test_a_hand_edit_leaves_the_other_jobs_the_same_objects(store, path):
+    text = "schedule:\n  a: {function: test.ping, hours: 1}\n  b: {function: test.ping, days: 1}\n"
+    path.write_text(text)
+    before = store.read().jobs
+    path.write_text(text.replace("days: 1", "days: 2"))
+    assert [store.read().jobs[name] is before[name] for name in "ab"] == [True, False]
 
 
 def test_reading_and_refused_writes_create_nothing(tmp_path):

@@ -9,9 +9,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minionkit.formats._yaml.document import read_text
+from minionkit import _yaml
 from minionkit.store import ScheduleStore
-from minionkit.store._format.lines import Line, make_line, read_lines, write_lines
+from minionkit.store._lines import Line, make_line, read_lines, write_lines
 from tests.store import strategies
 from tests.store.helpers import job
 
@@ -26,7 +26,7 @@ def assert_yaml_reads(text, value):
     """By repr, so that 1, 1.0 and True differ, and NaN equals itself."""
     for loader in LOADERS:
         assert repr(yaml.load(text, loader)) == repr(value)
-    assert repr(read_text(text.decode()).value) == repr(value)
+    assert repr(_yaml.load(text.decode()).value) == repr(value)
 
 
 def layout(mapping):
@@ -124,4 +124,6 @@ def test_values_read_back_identically_from_a_store(tmp_path_factory, name, value
     spec = job(args=[value], kwargs={name: value})
     ScheduleStore(path).put(name, spec)
     assert repr(ScheduleStore(path).read().jobs[name].args) == repr([value])
-    assert_yaml_reads(path.read_bytes(), {"minionkit": {"version": 1}, "schedule": {name: spec}})
+    assert_yaml_reads(
+        path.read_bytes(), {"minionkit_store": {"version": 2}, "schedule": {name: spec}}
+    )

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from minionkit import _files
-from minionkit.formats._internal import MAX_BYTES
+from minionkit._yaml import MAX_BYTES
 from minionkit.store import DamagedStore, ScheduleStore
 from tests.store.helpers import codes, job, periods, posix_only
 
@@ -47,13 +47,12 @@ def test_a_file_that_vanishes_is_reported_and_kept(tmp_path, prepare, then, capl
     remove = prepare(path)
     store.merge({})  # sees the file, but leaves the last read() as it was
     remove()
-    assert (periods(store), codes(store.read().problems)) == ({}, ["file-deleted"])
+    assert (periods(store), codes(store.read().problems)) == ({"a": 60}, ["file-deleted"])
     assert caplog.text.count("file-deleted") == 1
     if then == "recover":
         assert store.recover()
     else:
-        assert codes(store.put("b", job()).warnings) == ["file-deleted"]
-        (path,) = path.parent.glob("*.dropped-*")
+        assert codes(store.put("a", job()).warnings)[-1] == "file-deleted"
     assert periods(ScheduleStore(path)) == {"a": 60}
 
 
@@ -88,7 +87,7 @@ def test_a_link_that_is_replaced_by_a_file(store, path):
     store.put("precious", job())
     path.unlink()
     path.write_bytes(MANAGED)
-    assert codes(store.put("b", job()).warnings) == ["jobs-dropped"]
+    assert codes(store.put("b", job()).warnings) == ["original-kept", "jobs-dropped"]
 
 
 @posix_only
@@ -214,7 +213,7 @@ def test_an_edit_of_a_value_or_of_enabled_is_no_loss(store, path):
 
 
 def test_only_the_newest_copies_of_dropped_jobs_are_kept(store, path, monkeypatch):
-    monkeypatch.setattr("minionkit.store._file_backend._MAX_DROPPED", 3)
+    monkeypatch.setattr("minionkit.store._file._MAX_BACKUPS", 3)
     for seconds in range(1, 7):
         store.put("a", job(seconds))
         path.write_bytes(MANAGED)

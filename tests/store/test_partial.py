@@ -84,6 +84,17 @@ def test_a_malformed_local_job_can_be_repaired_replaced_and_removed(store):
     assert (periods(store), store.read().problems) == ({"a": 1, "b": 2}, ())
 
 
+@pytest.mark.parametrize("source", ["controller", "pillar"])
+def test_a_typo_in_a_disabled_job_does_not_start_the_one_that_it_hides(store, path, source):
+    store.sync(source, {"a": job()})
+    store.put("a", job(enabled=False))
+    store.sync("local", {"a": job("1 dya", enabled=False)}, partial=True)
+    assert periods(store) == periods(ScheduleStore(path)) == {}
+    assert store.read().sources("a") == ("local", source)
+    line = store.read().problems[0].line
+    assert "1 dya" in path.read_text().splitlines()[line - 1]
+
+
 def test_the_files_aliases_count(store, path):
     path.write_text("whens: {tea: 4pm}\nschedule: {}\n")
     spec = {"function": "test.ping", "when": "tea"}

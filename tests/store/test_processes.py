@@ -67,7 +67,7 @@ def test_threads_queue_for_the_lock_and_do_not_poll(path, monkeypatch):
     monkeypatch.setattr(_files.lock, "sleep_before_retry", lambda: polls.append(1))
     with ThreadPoolExecutor(64) as pool:
         list(pool.map(write, range(64)))
-    assert (len(periods(ScheduleStore(path))), polls, _files.lock._queues) == (64, [], {})
+    assert (len(periods(ScheduleStore(path))), polls, len(_files.lock._queues)) == (64, [], 0)
 
 
 def test_a_killed_process_frees_the_lock(store, path):
@@ -276,6 +276,18 @@ def test_a_reader_needs_no_right_to_the_copy(users_path):
         users_path.write_text("schedule: {b: {function: test.ping, seconds: 5}}")
         Path(f"{users_path}.last-good").chmod(0)
         assert periods(ScheduleStore(users_path)) == {"b": 5}
+
+    as_user(check)
+
+
+@posix_only
+def test_an_unreadable_copy_is_named_if_the_file_is_gone(users_path):
+    def check():
+        ScheduleStore(users_path).put("a", job())
+        users_path.unlink()
+        Path(f"{users_path}.last-good").chmod(0)
+        with pytest.raises(StoreError, match=r"Cannot read.*last-good: Permission denied"):
+            ScheduleStore(users_path).read()
 
     as_user(check)
 

@@ -30,7 +30,7 @@ RESPELT = [
     ({"when": [NOON]}, {"when": TEXT}),
     ({"when": time(17), "cron": None}, {"when": "17:00"}),
     ({"hours": 1, "minutes": 0.5}, {"seconds": 3630}),
-    ({"run_explicit": EXPLICIT}, {"when": TEXT}),
+    ({"run_explicit": EXPLICIT}, {"when": TEXT, "run_explicit": []}),
     ({"days": 1, "skip_explicit": [NOON]}, {"days": 1, "skip_explicit": EXPLICIT}),
     ({"days": 1, "job_args": [1]}, {"days": 1, "args": [1]}),
     ({"days": 1, "job_kwargs": [{"x": 1}]}, {"days": 1, "kwargs": {"x": 1}}),

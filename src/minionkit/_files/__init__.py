@@ -7,6 +7,7 @@ from minionkit._files.replace import discard as discard
 from minionkit._files.replace import make_folder as make_folder
 from minionkit._files.replace import read_file as read_file
 from minionkit._files.replace import rename as rename
+from minionkit._files.replace import replace_file as replace_file
 from minionkit._files.replace import resolve as resolve
-from minionkit._files.replace import staged as staged
 from minionkit._files.replace import sync_folder as sync_folder
+from minionkit._files.replace import write_files as write_files

@@ -5,9 +5,9 @@ import os
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from weakref import WeakValueDictionary
 
 from minionkit._files.access import AnyPath
 from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, sleep_before_retry
@@ -18,20 +18,17 @@ _lock_descriptors: set[int] = set()
 
 
 class _Queue:
-    """The threads of this process that want one lock file, in order. Only the first polls it."""
+    """The threads of this process that want one lock file. Only the one in front polls it."""
 
     def __init__(self) -> None:
-        self.turns: deque[threading.Event] = deque()
+        self.front = threading.Lock()
         self.last_release = float("-inf")
 
 
-_queues: dict[str, _Queue] = {}
-_queues_mutex = threading.RLock()
+_queues: "WeakValueDictionary[str, _Queue]" = WeakValueDictionary()
 
 
 def _drop_inherited_locks() -> None:
-    global _queues_mutex
-    _queues_mutex = threading.RLock()
     _queues.clear()
     while _lock_descriptors:
         os.close(_lock_descriptors.pop())
@@ -50,9 +47,9 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
     """Hold the lock file `path` against other threads and processes, or raise TimeoutError.
 
     The system frees the lock when its holder dies. Whoever may write `like` may take a new lock.
-    Threads take turns in order, and `timeout` starts again each time that one ahead finishes.
+    Threads queue, and `timeout` starts again each time that one ahead finishes.
     """
-    began = time.monotonic()
+    began, queue = time.monotonic(), _queues.setdefault(os.fspath(path), _Queue())
 
     def time_left() -> float:
         left = max(began, queue.last_release) + timeout - time.monotonic()
@@ -60,9 +57,10 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
             raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
         return min(left, threading.TIMEOUT_MAX)
 
-    with _queued(os.fspath(path)) as (queue, turn):
-        while not turn.is_set():
-            turn.wait(time_left())
+    is_in_front = queue.front.acquire(blocking=False)
+    try:
+        while not is_in_front:
+            is_in_front = queue.front.acquire(timeout=time_left())
         while True:
             with _lock_file(path, like) as descriptor:
                 while not _try_lock(descriptor):
@@ -77,25 +75,9 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
                     queue.last_release = time.monotonic()
                     with suppress(OSError):  # closing frees it as well
                         _unlock(descriptor)
-
-
-@contextmanager
-def _queued(path: str) -> Iterator[tuple[_Queue, threading.Event]]:
-    """Join the queue for `path`. The event is set once this thread is the first in it."""
-    turn = threading.Event()
-    with _queues_mutex:
-        queue = _queues.setdefault(path, _Queue())
-        queue.turns.append(turn)
-        queue.turns[0].set()
-    try:
-        yield queue, turn
     finally:
-        with _queues_mutex:
-            queue.turns.remove(turn)
-            if queue.turns:
-                queue.turns[0].set()
-            else:
-                _queues.pop(path, None)
+        if is_in_front:
+            queue.front.release()
 
 
 @contextmanager

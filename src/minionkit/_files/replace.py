@@ -8,8 +8,8 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from minionkit._files.access import AnyPath, copy_access
@@ -45,44 +45,49 @@ def read_file(path: AnyPath, *, limit: int = sys.maxsize) -> bytes | None:
             raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
         if status.st_size > limit:
             raise OSError(errno.EFBIG, "File too large", os.fspath(path))
-        chunks = [os.read(descriptor, status.st_size + 1)]
-        while chunk := os.read(descriptor, 65536):
-            chunks.append(chunk)
-        return b"".join(chunks)
+        with open(descriptor, "rb", buffering=0, closefd=False) as file:
+            return file.read()
     finally:
         os.close(descriptor)
 
 
-@contextmanager
-def staged(
-    data: bytes, *temporaries: str, like: AnyPath, lost: set[str]
-) -> Iterator[Callable[[], None]]:
-    """Write `data` to each temporary file, with the access rights of `like`.
-
-    Yields a function that fsyncs them; call it before renaming. No other writer may use the same
-    names. The files are removed if anything fails. What cannot be copied from `like`, such as an
-    extended attribute, is added to `lost`.
-    """
-    descriptors: list[int] = []
-    open_files = ExitStack()
-
-    def wait() -> None:
-        with open_files:
-            while descriptors:
-                _sync(descriptors.pop(0))
-
+def replace_file(path: str, data: bytes, *, like: AnyPath | None = None) -> None:
+    """Put `data` at `path`, atomically and durably. The caller keeps other writers of it out."""
+    temporary = f"{path}.tmp"
     try:
-        with open_files:
-            for temporary in temporaries:
-                descriptors.append(descriptor := _create(temporary))
-                open_files.callback(os.close, descriptor)
-                _write(descriptor, data)
-            for descriptor in descriptors:  # while the disk is busy; until now they were private
-                lost.update(copy_access(like, descriptor))
-            yield wait
+        write_files(data, temporary, like=like)
+        rename(temporary, path)
     except BaseException:
-        discard(*temporaries)
+        discard(temporary)
         raise
+    sync_folder(os.path.dirname(path))
+
+
+def write_files(data: bytes, *paths: str, like: AnyPath | None = None) -> set[str]:
+    """Create temporary files that hold `data`, and fsync them. On failure they are removed.
+
+    They have the access rights of `like` if that exists, and are otherwise private. Returns what
+    could not be copied from it, such as an extended attribute.
+    """
+    lost: set[str] = set()
+    try:
+        for path in paths:
+            discard(path)  # a writer that was killed may have left it
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_FLAGS
+            descriptor = os.open(path, flags, PRIVATE_MODE)
+            try:
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+                if like is not None:
+                    lost.update(copy_access(like, descriptor))
+                _sync(descriptor)
+            finally:
+                os.close(descriptor)
+    except BaseException:
+        discard(*paths)
+        raise
+    return lost
 
 
 def discard(*paths: str) -> None:
@@ -90,25 +95,6 @@ def discard(*paths: str) -> None:
     for path in paths:
         with suppress(OSError):
             os.unlink(path)
-
-
-def _create(path: str) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_FLAGS
-    try:
-        return os.open(path, flags, PRIVATE_MODE)
-    except FileExistsError:  # left by a writer that was killed
-        os.unlink(path)
-        return os.open(path, flags, PRIVATE_MODE)
-
-
-def _write(descriptor: int, data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        rest = rest[os.write(descriptor, rest) :]
-    if sys.platform == "linux":
-        # This hint starts writeback at once, so that the fsyncs of several files overlap.
-        with suppress(OSError):
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def rename(source: str, target: str, *, timeout: float = 10.0) -> None:

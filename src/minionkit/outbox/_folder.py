@@ -132,8 +132,7 @@ class Folder:
 
     def _write_message(self, folder: str, message_id: str, data: bytes) -> None:
         content = _seal(message_id, data)
-        with _files.staged(content, f"{folder}/new", like=self._lock, lost=set()) as sync:
-            sync()
+        _files.write_files(content, f"{folder}/new", like=self._lock)
         _files.rename(f"{folder}/new", f"{folder}/{message_id}")
 
     def _set_aside(self, message_id: str, error: OSError) -> None:

@@ -8,10 +8,10 @@ from minionkit.store._errors import (
     StoreError,
     UnconfirmedWrite,
 )
-from minionkit.store._layers import StoredSchedule
 from minionkit.store._results import Changes, Recovery
 from minionkit.store._store import ScheduleStore
 from minionkit.store._transaction import Transaction
+from minionkit.store._view import StoredSchedule
 
 __all__ = [
     "Backend",

@@ -1,22 +1,41 @@
-"""The interface to a store's storage, and a backend in memory."""
+"""The interface to a store's storage, and a backend in memory.
 
+Outside a file, each saved text ends with a stamp, `# write SERIAL RANDOM`. It gives every save a
+new revision, which defeats any earlier save that is still on its way. A serial that fails to rise
+shows that the content was edited, or restored from a backup.
+"""
+
+import os
+import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import attrs
+
+# The second form is that of format 1, which has no serial.
+_STAMP = re.compile(rb"# write (?:([0-9]{1,15}) [0-9a-f]{16}|[0-9a-f]{16}[0-9a-f ]*)\n")
 
 
 @attrs.frozen
 class Stored:
-    """A backend's content at one moment. `data` is None if nothing was ever saved.
+    """A backend's content at one moment. `data` is None if there is none.
 
     `revision` is any text that differs whenever `data` does.
     """
 
     data: bytes | None = attrs.field(repr=False)
     revision: str
+
+
+class Commit(NamedTuple):
+    """The outcome of a write."""
+
+    stored: Stored
+    kept: Mapping[str, str] = {}  # where each backup is, by its label
+    lost: Collection[str] = ()  # properties that could not be kept, such as a file's group
 
 
 class Backend(ABC):
@@ -26,7 +45,7 @@ class Backend(ABC):
     failure. `str()` of a backend names it in messages.
 
     Once any write to the store returns, an earlier unconfirmed one must never take effect. So the
-    store calls `save` even when the schedule has not changed, with a new stamp in the text.
+    store calls `save` even when the schedule has not changed, with a new last line in the text.
     """
 
     @abstractmethod
@@ -48,38 +67,28 @@ class Backend(ABC):
     def __str__(self) -> str:
         return type(self).__name__
 
+    def _commit(self, text: bytes, over: Stored, keep: Mapping[str, bytes]) -> Commit | None:
+        """Save `text` in place of `over`, as `save` does. First back up `keep`, if that can be."""
+        serial = split_stamp(over.data or b"")[1] + 1
+        data = text + b"# write %d %s\n" % (serial, os.urandom(8).hex().encode())
+        revision = self.save(data, expected=over.revision)
+        return None if revision is None else Commit(Stored(data, revision))
+
     def _fence(self, data: bytes, *, expected: str) -> bool:
-        """Finish a no-op write: make sure that no save sent earlier can still take effect.
+        """Finish a write that changes nothing: make `data` durable, and defeat earlier saves.
 
-        `data` is the current content. Return False if the revision is not `expected`, and
-        otherwise keep the revision. A backend that lacks this method is wrapped (`_fencing.py`).
+        Return False if the revision is not `expected`.
         """
-        raise NotImplementedError
-
-    # The hooks below serve the file backend, whose content others may edit or damage.
+        text = split_stamp(data)[0].removesuffix(b"\n") + b"\n"
+        return self._commit(text, Stored(data, expected), {}) is not None
 
     def _lock(self) -> AbstractContextManager[None]:
-        """Keep other writers out during `save` and its retries."""
+        """Keep other writers out during `_commit` and its retries."""
         return nullcontext()
 
-    def _last_good(self) -> bytes | None:
-        """A separate copy of what was last saved."""
+    def _last_good(self, current: bytes | None = None) -> bytes | None:
+        """A separate copy of the last write, if one is kept. `current` is the content, if any."""
         return None
-
-    def _is_being_saved(self, data: bytes) -> bool:
-        """Whether a save has stored `data`, but has yet to renew the copy."""
-        return False
-
-    def _backing_up(self, data: bytes, label: str) -> AbstractContextManager[str | None]:
-        """Back up `data`, which the block may overwrite, and yield the backup's name."""
-        return nullcontext()
-
-    def _lost_properties(self) -> Collection[str]:
-        """What the last save could not keep, such as a file's group. Call it under the lock."""
-        return ()
-
-    def _make_durable(self, data: bytes) -> None:  # noqa: B027
-        """Finish saving `data`, in case its writer crashed before fsync."""
 
 
 class MemoryBackend(Backend):
@@ -101,5 +110,9 @@ class MemoryBackend(Backend):
             self._stored = Stored(data, str(int(expected) + 1))
             return self._stored.revision
 
-    def _fence(self, data: bytes, *, expected: str) -> bool:
-        return True  # a save cannot outlive its call
+
+def split_stamp(data: bytes) -> tuple[bytes, int]:
+    """`data` without its stamp, and the stamp's serial, or else 0."""
+    start = data.rfind(b"\n", 0, -1) + 1
+    stamp = _STAMP.fullmatch(data, start)
+    return (data[:start], int(stamp[1] or 0)) if stamp else (data, 0)

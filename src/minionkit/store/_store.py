@@ -1,4 +1,4 @@
-"""The store: reads through a cache, and commits by compare-and-swap."""
+"""The store: reads the latest snapshot, and commits edits to it by compare-and-swap."""
 
 import logging
 import os
@@ -6,8 +6,8 @@ import random
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
 
 import attrs
 
@@ -15,32 +15,19 @@ from minionkit._checks import seconds
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import Functions, problem
-from minionkit.store._backend import Backend, Stored
+from minionkit.jobs._internal import Functions, check_options, problem
+from minionkit.store._backend import Backend, Commit
+from minionkit.store._document import Document, Parsed, encode, read
+from minionkit.store._edits import Edit, apply
+from minionkit.store._entries import Rules
 from minionkit.store._errors import Conflict, DamagedStore
-from minionkit.store._fencing import fenced
-from minionkit.store._file_backend import FileBackend
-from minionkit.store._layers import ScheduleBuilder, StoredSchedule
-from minionkit.store._merge import Draft
+from minionkit.store._file import FileBackend
 from minionkit.store._results import Changes, Recovery
-from minionkit.store._revisions import Revision, RevisionCache
-from minionkit.store._transaction import Edit, Transaction, Writer
-from minionkit.store._validation import Validator
+from minionkit.store._snapshots import Snapshot, Snapshots
+from minionkit.store._transaction import Transaction, Writer
+from minionkit.store._view import StoredSchedule, View
 
 _log = logging.getLogger("minionkit.store")
-
-
-class _Plan(NamedTuple):
-    """Edits that have been applied to one revision, but not yet saved."""
-
-    state: Revision
-    draft: Draft
-    changes: Changes
-
-    @property
-    def must_save(self) -> bool:
-        """Whether it changes anything, or must back up lost jobs before it renews their copy."""
-        return bool(self.changes or (self.state.losses and self.state.is_canonical))
 
 
 class ScheduleStore(Writer[Changes]):
@@ -65,31 +52,30 @@ class ScheduleStore(Writer[Changes]):
     ) -> None:
         self._timeout = seconds("timeout", timeout, allow_zero=True)
         self._backend = _backend_for(path, self._timeout)
-        self._validator = Validator(functions, whens)
-        self._revisions = RevisionCache(self._backend)
-        self._builder = ScheduleBuilder(self._validator)
-        self._last_read: tuple[object, StoredSchedule] | None = None
+        check_options(functions, whens)
+        self._rules = Rules(functions, {} if whens is None else whens)
+        self._snapshots = Snapshots(self._backend)
+        self._view: View | None = None
         self._turns: dict[int, threading.RLock] = {}  # by process: a fork may inherit a held one
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._backend}>"
 
     def read(self) -> StoredSchedule:
-        """The current schedule. Cheap while nothing changes; unchanged jobs stay the same objects.
+        """The current schedule: the same object while nothing changes, as is each unchanged job.
 
-        Invalid jobs are left out and reported in `problems`.
+        Invalid jobs are left out. They, and any jobs that another program has dropped, are
+        reported in `problems`. If the file was deleted, its last good copy is served and reported.
 
         Raises:
             DamagedStore: The content is not a whole schedule.
             StoreError: It cannot be read.
         """
-        state = self._revisions.latest()
-        last, key = self._last_read, (state.stored.revision, state.losses)
-        if last is None or last[0] != key or self._builder.has_new_functions():
-            schedule = self._builder.build(state.parsed, state.stored.revision, state.losses)
-            self._last_read = last = key, schedule
-            self._warn(state.losses)
-        return last[1]
+        view, snapshot = self._view, self._snapshots.latest()
+        if view is None or not view.shows(snapshot):
+            self._view = view = View(snapshot, self._rules, view)
+            self._warn(snapshot.losses)
+        return view.schedule
 
     @contextmanager
     def transaction(
@@ -106,7 +92,7 @@ class ScheduleStore(Writer[Changes]):
         """
         if not isinstance(expected, str | None):
             raise UsageError(f"expected must be a schedule's revision, not {quoted(expected)}")
-        transaction = Transaction(self._validator, self._revisions)
+        transaction = Transaction(self._rules, self._document)
         try:
             yield transaction
         finally:
@@ -135,46 +121,86 @@ class ScheduleStore(Writer[Changes]):
     def _try_to_recover(self) -> Recovery | None:
         """Recover if necessary. Return None if the content changed meanwhile."""
         backend, stored = self._backend, self._backend.load()
-        with suppress(DamagedStore):
-            if not (state := self._revisions.open(stored)).is_deleted:
-                health = "is healthy" if state.stored.data else "has never been written"
+        try:
+            snapshot = self._snapshots.latest()
+            if not snapshot.is_deleted:
+                health = "is healthy" if snapshot.stored.data else "has never been written"
                 return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
-        with backend._lock():
-            if backend.load().revision != stored.revision:
-                return None
-            if (copy := self._revisions.restorable(stored)) is None:
+            stored, copy = snapshot.stored, snapshot.parsed
+        except DamagedStore as damage:
+            if (good := self._snapshots.parse_copy(backend._last_good())) is None:
                 raise DamagedStore(
                     f"{backend} is damaged, and there is no good copy to restore; nothing was "
-                    "changed. Repair it by hand, or move it away to start with an empty schedule."
-                )
-            data = stored.data
-            with nullcontext() if data is None else backend._backing_up(data, "damaged") as kept:
-                if backend.save(copy, expected=stored.revision) is None:
-                    return None
+                    "changed. Repair it by hand, or move it away to start again."
+                ) from damage
+            copy = good
+        with backend._lock():
+            keep = {} if stored.data is None else {"damaged": stored.data}
+            if (commit := backend._commit(copy.text, stored, keep)) is None:
+                return None
+        kept = commit.kept.get("damaged")
         where = f" The damaged content is at {kept}." if kept else ""
         message = f"Restored the last acknowledged write to {backend}.{where}"
         return Recovery(restored=True, kept=kept, message=message)
+
+    def _document(self) -> Document:
+        return self._snapshots.latest().parsed.document
 
     def _submit(self, edit: Edit) -> Changes:
         return self._commit([edit], None, False)
 
     def _commit(self, edits: Sequence[Edit], expected: str | None, dry_run: bool) -> Changes:
-        # The first plan is made without the lock, so a refused or no-op write never needs it.
-        plan = self._plan(edits, expected)
-        if dry_run:
-            return plan.changes
-        with self._backend._lock() if plan.must_save else nullcontext():
-            if (changes := self._apply(plan)) is None:
-                with self._turn_to_retry():
-                    delays = self._retry_delays()
-                    while changes is None:
-                        next(delays)
-                        changes = self._apply(plan := self._plan(edits, expected))
-        if not plan.must_save and (data := plan.state.stored.data) and plan.state.is_canonical:
-            # A no-op write may be a retry of a write that crashed before fsync, so fsync now.
-            self._backend._make_durable(data)
-        self._warn(changes.warnings)
+        # The first attempt edits without the lock, so a refused or no-op write never needs it.
+        changes = self._attempt(edits, expected, dry_run, self._backend._lock())
+        if changes is None:
+            with self._turn_to_retry(), self._backend._lock():
+                delays = self._retry_delays()
+                while changes is None:
+                    next(delays)
+                    changes = self._attempt(edits, expected, dry_run, nullcontext())
+        self._warn(() if dry_run else changes.warnings)
         return changes
+
+    def _attempt(
+        self,
+        edits: Sequence[Edit],
+        expected: str | None,
+        dry_run: bool,
+        lock: AbstractContextManager[None],
+    ) -> Changes | None:
+        """Apply the edits to the latest content. Return None if another writer came first."""
+        base = self._snapshots.latest(check_copy=True)
+        if expected is not None and expected != base.revision:
+            raise Conflict(
+                f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "
+                "written. Read it again."
+            )
+        document, changes = apply(base.parsed.document, edits, self._rules)
+        if not dry_run and (document is not base.parsed.document or base.needs_saving):
+            with lock:
+                return self._save(base, document, changes)
+        data = base.stored.data or base.parsed.text
+        is_done = dry_run or self._backend._fence(data, expected=base.stored.revision)
+        return attrs.evolve(changes, revision=base.revision) if is_done else None
+
+    def _save(self, base: Snapshot, document: Document, changes: Changes) -> Changes | None:
+        """Replace `base`, and back up whatever that would lose."""
+        keep = {}
+        if base.parsed.is_hand_written:
+            keep["original"] = base.parsed.text
+        if base.losses and base.last_write and not base.is_deleted:
+            keep["dropped"] = base.last_write
+        text = encode(document)
+        if (commit := self._backend._commit(text, base.stored, keep)) is None:
+            return None
+        # What the YAML parser gave has the lines and the quoting of the old text.
+        is_stale = base.parsed.yaml is not None
+        parsed = read(text, str(self._backend)) if is_stale else Parsed(text, document)
+        return attrs.evolve(
+            changes,
+            revision=self._snapshots.remember(commit.stored, parsed),
+            warnings=(*changes.warnings, *_side_effects(base, keep, commit)),
+        )
 
     @contextmanager
     def _turn_to_retry(self) -> Iterator[None]:
@@ -187,55 +213,6 @@ class ScheduleStore(Writer[Changes]):
             if turn.acquire(timeout=min(self._timeout, threading.TIMEOUT_MAX)):
                 held.callback(turn.release)
             yield
-
-    def _plan(self, edits: Sequence[Edit], expected: str | None) -> _Plan:
-        state = self._revisions.before_write()
-        if expected is not None and expected != state.stored.revision:
-            raise Conflict(
-                f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "
-                "written. Read it again."
-            )
-        draft = Draft(state.parsed.document, self._validator)
-        for edit in edits:
-            edit(draft)
-        return _Plan(state, draft, draft.changes(state.stored.revision))
-
-    def _apply(self, plan: _Plan) -> Changes | None:
-        """Commit a plan, or return None if another writer came first."""
-        if plan.must_save:
-            return self._save(plan)
-        stored = plan.state.stored
-        data = stored.data or plan.draft.document.encode()
-        return plan.changes if self._backend._fence(data, expected=stored.revision) else None
-
-    def _save(self, plan: _Plan) -> Changes | None:
-        state, draft, changes = plan
-        data = draft.document.encode()
-        with ExitStack() as kept:
-            notes = tuple(self._back_up(state, kept))
-            revision = self._backend.save(data, expected=state.stored.revision)
-        if revision is None:
-            return None
-        self._revisions.saved(Stored(data, revision), draft.document)
-        if lost := self._backend._lost_properties():
-            message = f"replacing the file could not keep its {', '.join(sorted(lost))}"
-            hint = "restore that by hand if it matters"
-            notes += (problem("warning", "property-lost", message, hint),)
-        return attrs.evolve(changes, revision=revision, warnings=changes.warnings + notes)
-
-    def _back_up(self, state: Revision, kept: ExitStack) -> Iterator[Problem]:
-        """Back up whatever overwriting `state` would lose, and yield a warning for each backup."""
-        backend = self._backend
-        if state.stored.data and (loss := state.parsed.would_lose):
-            where = kept.enter_context(backend._backing_up(state.stored.data, "original"))
-            message = f"the text was rewritten with one job a line, and {loss}"
-            hint = f"the original is at {where}" if where else "keep an annotated copy of your own"
-            yield problem("warning", "original-kept", message, hint)
-        if state.copy:
-            where = kept.enter_context(backend._backing_up(state.copy, "dropped"))
-            found = f"they are in {where}" if where else "this backend keeps no copy"
-            hint = f"write them again if that was not meant; {found}"
-            yield from (attrs.evolve(loss, hint=hint) for loss in state.losses)
 
     def _retry_delays(self) -> Iterator[None]:
         """Each step waits before another try. Raises Conflict when the time is up."""
@@ -256,9 +233,27 @@ class ScheduleStore(Writer[Changes]):
             _log.warning("%s: %s", self._backend, warning)
 
 
+def _side_effects(base: Snapshot, keep: Mapping[str, bytes], commit: Commit) -> Iterator[Problem]:
+    """What a write did besides its edits."""
+
+    def whereabouts(label: str) -> str:
+        where = commit.kept.get(label)
+        return f"the earlier text is at {where}" if where else "this backend keeps no earlier text"
+
+    if "original" in keep:
+        message = "hand-written text was rewritten with one job a line, without comments or aliases"
+        yield problem("warning", "original-kept", message, whereabouts("original"))
+    for loss in base.losses:
+        hint = f"{loss.hint}; {whereabouts('dropped')}"
+        yield attrs.evolve(loss, hint="this write has restored it" if base.is_deleted else hint)
+    if commit.lost:
+        message = f"replacing the file could not keep its {', '.join(sorted(commit.lost))}"
+        yield problem("warning", "property-lost", message, "restore that by hand if it matters")
+
+
 def _backend_for(path: str | os.PathLike[str] | Backend, timeout: float) -> Backend:
     if isinstance(path, Backend):
-        return fenced(path)
+        return path
     with suppress(TypeError, UnicodeError):
         if (name := os.fsencode(path)) and b"\0" not in name:
             return FileBackend(os.fsdecode(name), timeout)

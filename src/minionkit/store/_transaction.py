@@ -1,43 +1,37 @@
 """The writing methods, shared by ScheduleStore and Transaction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.jobs import InvalidJob, Job, Problem
-from minionkit.jobs._internal import problem
-from minionkit.store._format.document import INTERNAL, is_source_name, source_for
-from minionkit.store._merge import Draft
+from minionkit.jobs import InvalidJob, Job
+from minionkit.store import _edits
+from minionkit.store._document import Document, is_source_name
+from minionkit.store._edits import Edit
+from minionkit.store._entries import Checked, Rules, all_or_none, check, check_partly, job_line
 from minionkit.store._results import Changes
-from minionkit.store._revisions import RevisionCache
-from minionkit.store._validation import Accepted, Validator, copy_patch
+from minionkit.store._spelling import copy_patch
 
-Edit = Callable[[Draft], None]
 _Result = TypeVar("_Result")
 
 
 class Writer(ABC, Generic[_Result]):
     """The writing methods. Each validates its arguments, then submits an edit to apply later."""
 
-    _validator: Validator
-    _revisions: RevisionCache
+    _rules: Rules
+    _document: Callable[[], Document]
 
     @abstractmethod
     def _submit(self, edit: Edit) -> _Result: ...
 
-    def _accept(self, check: Callable[[Validator], Accepted]) -> Accepted:
-        try:
-            accepted = check(self._validator)
-            if not (accepted.bad_names and any(found.key == "when" for found in accepted.problems)):
-                return accepted
-        except InvalidJob as error:
-            if all(found.key != "when" for found in error.problems):
-                raise
-        # The time may be an alias that the file defines. Only then is the file read this early.
-        document = self._revisions.latest().parsed.document
-        return check(self._validator.for_document(document))
+    def _rules_for(self, specs: Iterable[object]) -> Rules:
+        """The store's rules, with the file's aliases if any of `specs` may use one."""
+        if any(isinstance(spec, Mapping) and "when" in spec for spec in specs):
+            return self._rules.within(self._document())
+        return self._rules
 
     def put(self, name: str, spec: Mapping[str, Any] | Job) -> _Result:
         """Add or replace one job: an internal one if `name` starts with `__`, else a local one.
@@ -54,8 +48,11 @@ class Writer(ABC, Generic[_Result]):
             InvalidJob: The job could not run.
             StoreError: The store could not be written. Any write may raise this.
         """
-        accepted = self._accept(lambda rules: rules.accept([(name, spec)], settings=False))
-        return self._submit(lambda draft: draft.put(accepted))
+        line, problems = job_line(name, spec, self._rules_for([spec]))
+        if line is None:
+            raise InvalidJob(problems)
+        checked = Checked({line.key: line}, list(problems), [], set())
+        return self._submit(lambda draft: _edits.put(draft, checked))
 
     def remove(self, name: str) -> _Result:
         """Remove a local or internal job.
@@ -64,19 +61,20 @@ class Writer(ABC, Generic[_Result]):
             JobNotFound: There is none of that name, or it belongs to a source such as pillar.
         """
         _check_name(name)
-        return self._submit(lambda draft: draft.remove(name))
+        return self._submit(lambda draft: _edits.remove(draft, name))
 
     def merge(self, patches: Mapping[str, Any]) -> _Result:
         """Patch local jobs, internal jobs and settings key by key, as in RFC 7386.
 
-        None deletes a key, a job or a setting. A typed Job replaces the whole job.
+        None deletes a key, a job or a setting. A typed Job replaces the whole job. A unit of
+        time that the job lacks, such as `minutes` for `seconds`, replaces its whole interval.
 
         Raises:
             InvalidJob: A patched job could not run, or belongs to a source such as pillar.
         """
         _check_mapping("merge", patches)
         own_copy = {name: copy_patch(patch) for name, patch in patches.items()}
-        return self._submit(lambda draft: draft.merge(own_copy))
+        return self._submit(lambda draft: _edits.merge(draft, own_copy))
 
     def sync(self, source: str, jobs: Mapping[str, Any], *, partial: bool = False) -> _Result:
         """Make one source hold exactly `jobs`, and touch no other.
@@ -94,19 +92,12 @@ class Writer(ABC, Generic[_Result]):
         if not is_source_name(source):
             raise UsageError(f"a source needs a short name such as 'pillar', not {quoted(source)}")
         _check_mapping("sync", jobs)
-        foreign = [name for name in jobs if (source_for(name) == INTERNAL) != (source == INTERNAL)]
-        refusals = [_wrong_source(source, name) for name in foreign]
+        rules = self._rules_for(jobs.values())
         if partial:
-            skip = set(foreign)
-            own = {name: spec for name, spec in jobs.items() if name not in skip}
-            accepted = self._accept(lambda rules: rules.accept_partly(own))
-            accepted.bad_names.extend(foreign)
-            accepted.problems.extend(refusals)
-        elif refusals:
-            raise InvalidJob(refusals)
+            checked = check_partly(jobs, rules, source)
         else:
-            accepted = self._accept(lambda rules: rules.accept(jobs.items()))
-        return self._submit(lambda draft: draft.sync(source, accepted))
+            checked = all_or_none(check(jobs, rules, source=source))
+        return self._submit(lambda draft: _edits.sync(draft, source, checked))
 
     def pause(self, name: str) -> _Result:
         """Switch off a job of any source until `resume`. The pause outlasts `put` and `sync`.
@@ -115,7 +106,7 @@ class Writer(ABC, Generic[_Result]):
             JobNotFound: No source has a job of that name.
         """
         _check_name(name)
-        return self._submit(lambda draft: draft.pause(name))
+        return self._submit(lambda draft: _edits.pause(draft, name))
 
     def resume(self, name: str) -> _Result:
         """Switch a job on again.
@@ -124,22 +115,22 @@ class Writer(ABC, Generic[_Result]):
             JobNotFound: No source has a job of that name.
         """
         _check_name(name)
-        return self._submit(lambda draft: draft.resume(name))
+        return self._submit(lambda draft: _edits.resume(draft, name))
 
     def pause_all(self) -> _Result:
         """Switch off the whole schedule until `resume_all`."""
-        return self._submit(Draft.pause_all)
+        return self._submit(_edits.pause_all)
 
     def resume_all(self) -> _Result:
         """Switch the whole schedule on again. Jobs that were paused one by one stay paused."""
-        return self._submit(Draft.resume_all)
+        return self._submit(_edits.resume_all)
 
 
 class Transaction(Writer[None]):
     """Writes that take effect together when the `with` block of `store.transaction()` ends."""
 
-    def __init__(self, validator: Validator, revisions: RevisionCache) -> None:
-        self._validator, self._revisions = validator, revisions
+    def __init__(self, rules: Rules, document: Callable[[], Document]) -> None:
+        self._rules, self._document = rules, cache(document)
         self._edits: list[Edit] = []
         self._is_open = True
         self._changes: Changes | None = None
@@ -169,15 +160,3 @@ def _check_mapping(method: str, value: object) -> None:
             f"{method}() takes a mapping of names to jobs, not {quoted(value)}; "
             f"nothing was changed.{hint}"
         )
-
-
-def _wrong_source(source: str, name: object) -> Problem:
-    if source == INTERNAL:
-        message = "the source 'internal' holds only names that start with '__'"
-        hint = "rename it, or write it to another source"
-    else:
-        message = (
-            f"a name that starts with '__' is internal, so not for the source {quoted(source)}"
-        )
-        hint = "rename it, or write it with put() or sync('internal', ...)"
-    return problem("error", "wrong-source", message, hint, str(name))

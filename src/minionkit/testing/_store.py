@@ -7,6 +7,8 @@ from typing import Any
 
 from minionkit._checks import count
 from minionkit.store import MemoryBackend, ScheduleStore, Stored, StoreError, UnconfirmedWrite
+from minionkit.store._backend import split_stamp
+from minionkit.store._document import NEVER_WRITTEN
 
 
 class FaultyStore(ScheduleStore):
@@ -69,7 +71,7 @@ class _FaultyBackend(MemoryBackend):
                 raise StoreError(f"Cannot write {self}: an injected fault; nothing was changed.")
             revision = super().save(data, expected=expected)
             if revision is not None:
-                self._copy = data
+                self._copy = split_stamp(data)[0]
                 if self._should_fail("acknowledge"):
                     raise UnconfirmedWrite(f"A write to {self} is unconfirmed: an injected fault.")
             return revision
@@ -89,11 +91,11 @@ class _FaultyBackend(MemoryBackend):
         with self._fault_lock:
             stored = super().load()
             # Even a store that was never written must be able to recover.
-            self._copy = self._copy or b"schedule: {}\n"
+            self._copy = self._copy or NEVER_WRITTEN
             data = stored.data or b""
             super().save(data[: len(data) // 2], expected=stored.revision)
 
-    def _last_good(self) -> bytes | None:
+    def _last_good(self, current: bytes | None = None) -> bytes | None:
         return self._copy
 
     def _should_fail(self, fault: str) -> bool:

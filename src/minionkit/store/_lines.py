@@ -13,8 +13,12 @@ from typing import Any
 
 import attrs
 
+from minionkit._yaml import Map
+
 # The only keys that go unquoted. YAML reads each as a string.
-_WORDS = frozenset({"minionkit", "version", "paused", "sources", "schedule"})
+_WORDS = frozenset(
+    ["minionkit", "minionkit_store", "version", "paused", "set_aside", "sources", "schedule"]
+)
 # YAML refuses these or folds them into spaces, although JSON leaves them raw.
 _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 # YAML 1.1 looks no further than 1024 characters for the colon after a key.
@@ -40,7 +44,10 @@ class Line:
     text: bytes
 
 
-Block = dict[Any, "Line | Block"]
+class Block(Map):
+    """A mapping that takes a line for each entry. Each value is a `Line` or a `Block`."""
+
+    __slots__ = ()
 
 
 def make_line(key: object, value: object) -> Line:
@@ -89,7 +96,7 @@ def _float(number: float) -> str:
     return text if "." in text else text.replace("e", ".0e")  # YAML reads 1e-05 as a string
 
 
-def write_lines(block: Block) -> bytes:
+def write_lines(block: Mapping[Any, Any]) -> bytes:
     """The text of `block`, each line ended."""
     return b"\n".join([*_pieces(block, b""), b""])
 
@@ -110,30 +117,14 @@ def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
             yield from _pieces(node, indent + b"  ")
 
 
-def walk(block: Block, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
-    """The path of keys to each line of `block`, from top to bottom."""
-    for key, node in block.items():
-        yield (*path, key)
-        if not isinstance(node, Line):
-            yield from walk(node, (*path, key))
-
-
-def read_lines(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
+def read_lines(data: bytes, known: Mapping[bytes, Line], start: int = 1) -> Block | None:
     """Read text in the writer's layout. Return None if it needs a full YAML parser.
 
-    A line whose text is in `known` is not parsed again.
+    A line whose text is in `known` is not parsed again. `start` is the number of the first line.
     """
-    try:
-        return _read(data, known)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _read(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
     *rows, unended = data.split(b"\n")
-    root: Block = {}
-    blocks, block, indent = [root], root, 0
-    for row in rows:
+    blocks, indent = [block := Block()], 0
+    for number, row in enumerate(rows, start):
         text = row.lstrip(b" ")
         if len(row) - len(text) != indent:
             indent = len(row) - len(text)
@@ -141,18 +132,19 @@ def _read(data: bytes, known: Mapping[bytes, Line]) -> Block | None:
                 return None
             del blocks[indent // 2 + 1 :]
             block = blocks[-1]
-        line = known.get(text) or _parse(text)
+        try:
+            line = known.get(text) or _parse(text)
+        except (ValueError, RecursionError):
+            return None
         # Loaders differ on what a repeated key means.
         if line.key in block or indent > _WIDEST_INDENT:
             return None
+        block[line.key], block.lines[line.key] = line, number
         if line.value is _OPENS_BLOCK:
-            block = {}
-            blocks[-1][line.key] = block
+            blocks[-1][line.key] = block = Block()
             blocks.append(block)
             indent += 2
-        else:
-            block[line.key] = line
-    return root if block and not unended else None
+    return blocks[0] if block and not unended else None
 
 
 def _parse(raw: bytes) -> Line:

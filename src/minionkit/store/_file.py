@@ -5,22 +5,22 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 from minionkit import _files
 from minionkit._messages import printable
-from minionkit.formats._internal import MAX_BYTES
-from minionkit.store._backend import Backend, Stored
+from minionkit._yaml import MAX_BYTES
+from minionkit.store._backend import Backend, Commit, Stored
+from minionkit.store._document import OVERSIZED
 from minionkit.store._errors import StoreError, UnconfirmedWrite
-from minionkit.store._format.document import OVERSIZED
 
 _log = logging.getLogger("minionkit.store")
 
 # Salt loads every *.conf in the folder, so each companion's name ends in something else.
-_LOCK, _COPY, _TEMPORARY = ".lock", ".last-good", ".tmp"
-_COMPANION = r"\.(lock|tmp|last-good(\.tmp)?|(damaged|original|dropped)-[0-9a-f]{8})"
-_MAX_DROPPED = 20  # copies; a program that keeps rewriting the file must not fill the disk
+_LOCK, _COPY, _NEW, _NEW_COPY = ".lock", ".last-good", ".tmp", ".last-good.tmp"
+_COMPANION = r"\.(lock|tmp|last-good|(damaged|original|dropped)-[0-9a-f]{8})(\.tmp)?"
+_MAX_BACKUPS = 20  # of each kind; a program that keeps rewriting the file must not fill the disk
 
 _ADVICE = {
     errno.ENOSPC: "Free some space and try again.",
@@ -40,9 +40,7 @@ class FileBackend(Backend):
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._timeout = timeout
         self._latest = _stored(None)
-        self._copy: bytes | None = None  # as last seen, in case it vanishes with its folder
         self._access: tuple[int, int] | None = None  # the file's mode and group, as last seen
-        self._lost: set[str] = set()
 
     def __str__(self) -> str:
         return printable(self._path)
@@ -50,45 +48,52 @@ class FileBackend(Backend):
     def load(self) -> Stored:
         """Read the whole file, since an edit can leave its size and times as they were."""
         self._follow_chmod()
-        return self._load()
-
-    def _load(self) -> Stored:
-        data = self._read(self._path)
-        latest = self._latest
+        data, latest = self._read(self._path), self._latest
         if data != latest.data:
             self._latest = latest = _stored(data)
         return latest
 
     def save(self, data: bytes, *, expected: str) -> str | None:
-        """Replace the file, then its copy. The caller holds the lock."""
-        stored = self._load()
-        if stored.revision != expected:
+        """Replace the file, if its revision is `expected`."""
+        with self._lock():
+            stored = self.load()
+            commit = self._commit(data, stored, {}) if stored.revision == expected else None
+        return commit.stored.revision if commit else None
+
+    def _commit(self, text: bytes, over: Stored, keep: Mapping[str, bytes]) -> Commit | None:
+        """Write the backups, then the file, then its copy. The caller holds the lock."""
+        if self._read(self._path) != over.data:
             return None
         target = self._target()
-        copy = target + _COPY
-        new, new_copy = target + _TEMPORARY, copy + _TEMPORARY
-        like = copy if stored.data is None else target
-        self._lost = set()
-        # Both are on disk before either is renamed, so a full disk changes nothing. The copy is
-        # not a hard link, since a link would share any damage done to the file in place.
-        with (
-            self._explaining_errors(),
-            _files.staged(data, new, new_copy, like=like, lost=self._lost) as wait_for_disk,
-        ):
-            saved = _stored(data)  # hashed while the disk is busy
-            wait_for_disk()
-            if self._load().revision != expected:  # editors do not take the lock
-                _files.discard(new, new_copy)
+        copy, new, new_copy = target + _COPY, target + _NEW, target + _NEW_COPY
+        like = copy if over.data is None else target
+        with self._explaining_errors(), ExitStack() as undo:
+            kept = {label: self._back_up(label, data, like, undo) for label, data in keep.items()}
+            # Both are on disk before either is renamed, so a full disk changes nothing. The copy
+            # is not a hard link, since a link would share any damage done to the file in place.
+            undo.callback(_files.discard, new, new_copy)
+            lost = _files.write_files(text, new, new_copy, like=like)
+            if self._read(self._path) != over.data:  # editors do not take the lock
                 return None
             _files.rename(new, target, timeout=self._timeout)
-            with self._unconfirmed_on_error():
-                _files.rename(new_copy, copy, timeout=self._timeout)
-                _files.sync_folder(os.path.dirname(target))
-        self._latest, self._copy = saved, data
-        return saved.revision
+            undo.pop_all()
+        with self._unconfirmed_on_error():
+            _files.rename(new_copy, copy, timeout=self._timeout)
+            _files.sync_folder(os.path.dirname(target))
+        for path in kept.values():
+            self._delete_old_backups(path)
+        self._latest = saved = _stored(text)
+        return Commit(saved, {label: printable(path) for label, path in kept.items()}, lost)
 
     def _fence(self, data: bytes, *, expected: str) -> bool:
-        return True  # a save cannot outlive its call
+        # No save outlives its call. But this may be the retry of one that crashed half way.
+        target = self._target()
+        if self._read(target + _NEW_COPY) == data:
+            return False  # the store tries again under the lock, which finishes that save
+        if self._read(target + _COPY) == data:
+            with self._unconfirmed_on_error():
+                _files.sync_folder(os.path.dirname(target))
+        return True
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -111,21 +116,24 @@ class FileBackend(Backend):
                         f"Cannot open {printable(lock)}: {_cause(error)}; nothing was changed. "
                         "Write as the schedule's owner, who must own this lock file too."
                     ) from error
+                # A writer may have stopped between its two renames.
+                new_copy = self._read(target + _NEW_COPY)
+                if new_copy is not None and new_copy == self._read(target):
+                    _files.rename(target + _NEW_COPY, target + _COPY, timeout=self._timeout)
             yield
 
-    def _last_good(self) -> bytes | None:
-        if (copy := self._read(self._target() + _COPY)) is None:
-            return self._copy
-        self._copy = copy
-        return copy
-
-    def _is_being_saved(self, data: bytes) -> bool:
-        if is_staged := self._read(self._target() + _COPY + _TEMPORARY) == data:
-            self._copy = data
-        return is_staged
-
-    def _lost_properties(self) -> Collection[str]:
-        return self._lost
+    def _last_good(self, current: bytes | None = None) -> bytes | None:
+        target = self._target()
+        try:
+            if (copy := self._read(target + _COPY)) == current or current is None:
+                return copy
+            # A save of `current` may be about to renew the copy, or may just have done so.
+            is_being_saved = self._read(target + _NEW_COPY) == current
+            return current if is_being_saved else self._read(target + _COPY)
+        except StoreError as error:
+            if current is None or not isinstance(error.__cause__, PermissionError):
+                raise
+            return None  # whoever may read the file may lack the right to read its copy
 
     def _follow_chmod(self) -> None:
         """Make the files beside the schedule no more open than it is: they hold its secrets too."""
@@ -145,46 +153,25 @@ class FileBackend(Backend):
         except OSError as error:
             _log.warning("Cannot restrict the files beside %s: %s.", self, _cause(error))
 
-    @contextmanager
-    def _backing_up(self, data: bytes, label: str) -> Iterator[str]:
+    def _back_up(self, label: str, data: bytes, like: str, undo: ExitStack) -> str:
+        """Keep `data` beside the file, and return its path."""
         target = self._target()
-        kept = f"{target}.{label}-{_digest(data)[:8]}"
+        is_oversized = data == OVERSIZED  # the file was too large to read
+        kept = f"{target}.{label}-{_digest(os.urandom(8) if is_oversized else data)[:8]}"
+        if self._read(kept) is None:
+            undo.callback(_files.discard, kept)
+        if is_oversized:
+            os.link(target, kept)
+        else:  # the program that dropped jobs may also have widened the file's mode
+            _files.replace_file(kept, data, like=target + _COPY if label == "dropped" else like)
+        return kept
+
+    def _delete_old_backups(self, newest: str) -> None:
         try:
-            with self._explaining_errors():
-                if data == OVERSIZED and label == "damaged":  # too large to copy
-                    kept = f"{target}.{label}-{os.urandom(4).hex()}"
-                    os.link(target, kept)
-                    _files.sync_folder(os.path.dirname(target))
-                else:  # the program that dropped jobs may also have widened the file's mode
-                    self._replace(kept, data, like=target + _COPY if label == "dropped" else target)
-            yield printable(kept)
-        except StoreError as error:
-            is_unchanged = not isinstance(error, UnconfirmedWrite)
-            if is_unchanged and (self._read(target) == data or self._last_good() == data):
-                _files.discard(kept)
-            raise
-        if label == "dropped":
-            try:
-                older = set(_beside(target, r"\.dropped-[0-9a-f]{8}")) - {kept}
-                _files.discard(*sorted(older, key=os.path.getmtime)[: 1 - _MAX_DROPPED])
-            except OSError as error:
-                _log.warning("Cannot delete old copies beside %s: %s.", self, _cause(error))
-
-    def _make_durable(self, data: bytes) -> None:
-        if self._read(self._target() + _COPY) == data:
-            with self._unconfirmed_on_error():
-                _files.sync_folder(os.path.dirname(self._target()))
-            return
-        with self._lock(), self._unconfirmed_on_error():
-            if self._load().data == data:
-                self._replace(self._target() + _COPY, data, like=self._path)
-
-    def _replace(self, path: str, data: bytes, *, like: str) -> None:
-        temporary = self._target() + _TEMPORARY
-        with _files.staged(data, temporary, like=like, lost=set()) as wait_for_disk:
-            wait_for_disk()
-            _files.rename(temporary, path, timeout=self._timeout)
-        _files.sync_folder(os.path.dirname(path))
+            older = set(_beside(newest[:-8], "[0-9a-f]{8}")) - {newest}
+            _files.discard(*sorted(older, key=os.path.getmtime)[: 1 - _MAX_BACKUPS])
+        except OSError as error:
+            _log.warning("Cannot delete old copies beside %s: %s.", self, _cause(error))
 
     def _target(self) -> str:
         """The path with symlinks resolved, so that links survive and share one lock."""

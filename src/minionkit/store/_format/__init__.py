@@ -1,1 +1,0 @@
-"""The text format of the store's file."""

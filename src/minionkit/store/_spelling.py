@@ -1,0 +1,186 @@
+"""How a spec is spelt in the store, and how to compare and patch specs despite that.
+
+A valid spec is stored as it was given, except where Salt would misread it.
+"""
+
+import copy
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from minionkit import _yaml
+from minionkit.jobs import Job, Settings
+from minionkit.jobs._internal import (
+    KEYS,
+    KNOWN,
+    SETTINGS,
+    TRIGGER_KEYS,
+    UNITS,
+    BadValue,
+    check_job,
+    exact,
+    freeze,
+    ignoring_warning,
+    plain,
+    thaw,
+)
+from minionkit.store._lines import Line
+
+# Salt takes these names in schedule.add, but ignores them in a file.
+_RENAMED = {"job_args": "args", "job_kwargs": "kwargs"}
+
+_SALT_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
+_MISREAD = object()
+
+
+def _salt_reads(key: str, value: Any) -> bool:
+    """Whether Salt reads this valid value of `key` as minionkit does."""
+    if key not in KEYS and key not in TRIGGER_KEYS:
+        return True
+    if value is None or key in _RENAMED:
+        return key == "splay"
+    if key in UNITS:  # Salt cuts fractions off
+        return value.isdigit() if isinstance(value, str) else bool(value == int(value))
+    if key in TRIGGER_KEYS or KEYS[key].extension:
+        return True
+    match KEYS[key].kind:  # mypy reports a missing return if a kind is left out
+        case "flag":
+            return isinstance(value, bool) or value == "nocache"
+        case "number":
+            return type(value) is int
+        case "mapping":
+            return isinstance(value, dict)
+        case "splay":
+            ends = value.values() if isinstance(value, dict) else [value]
+            return all(type(end) is int for end in ends)
+        case "window":
+            return isinstance(value, dict) and isinstance(value.get("invert", False), bool)
+        case "times":
+            return isinstance(value, list) and all(
+                isinstance(each, dict) and each.get("time_fmt") for each in value
+            )
+        case "text" | "list" | "time":
+            return True
+
+
+# Keys that together give one value, and so are respelt together.
+_GROUPS = {
+    **dict.fromkeys(UNITS, tuple(UNITS)),
+    **dict.fromkeys(("once", "once_fmt"), ("once", "once_fmt")),
+    **{old: (old, new) for old, new in _RENAMED.items()},
+}
+
+
+def job_spelling(spec: Mapping[str, Any] | Job, job: Job) -> dict[str, Any]:
+    """Plain, unshared data for `spec`, which was read as `job`."""
+    if isinstance(spec, Job):
+        return spec.to_spec()
+    stored = {str.__str__(key): _as_given(key, value) for key, value in spec.items()}
+    misread = {key for key, value in stored.items() if value is _MISREAD}
+    once = stored.get("once")
+    if isinstance(once, str) and not spec.get("once_fmt") and not _SALT_TIME.fullmatch(once):
+        misread.add("once")
+    if spec.get("run_explicit") and all(spec.get(key) is None for key in TRIGGER_KEYS):
+        # Salt needs a trigger, so the times move to `when`. The empty list tells `patched` so.
+        stored["run_explicit"] = []
+        misread = misread - {"run_explicit"} | {"when"}
+    if not misread:
+        return stored
+    respelt = {each for key in misread for each in _GROUPS.get(key, (key,))}
+    kept = {key: value for key, value in stored.items() if key not in respelt}
+    return kept | {key: value for key, value in job.to_spec().items() if key in respelt}
+
+
+def setting_spelling(name: str, value: object, settings: Settings) -> Any:
+    """Plain, unshared data for the setting `name`, which was read into `settings`."""
+    given = _as_given(name, value)
+    return plain(getattr(settings, name)) if given is _MISREAD else given
+
+
+def copy_data(value: object) -> Any:
+    """A plain deep copy. Raises BadValue for anything that is not JSON's kind of data."""
+    if type(value) is bool or (type(value) is str and value.isascii()):
+        return value
+    return thaw(ignoring_warning(freeze, value))
+
+
+def copy_patch(patch: object) -> object:
+    """Copy a patch, so that its caller cannot change it. It is validated later, once applied."""
+    if isinstance(patch, Mapping):
+        return {key: _copy_value(value) for key, value in patch.items()}
+    return patch
+
+
+def _copy_value(value: object) -> object:
+    try:
+        return copy_data(value)
+    except BadValue as bad:
+        if isinstance(value, Mapping) and bad.code in ("data-too-deep", "data-too-large"):
+            return MappingProxyType(value)  # it may be a cycle, and only dicts are merged
+        return copy.copy(value) if isinstance(value, dict | list) else value
+
+
+def patched(line: Line | None, patch: object) -> object:
+    """Patch a stored entry, so that a key replaces its value however that was spelt."""
+    spec = _yaml.plain(line.value) if line else None
+    if isinstance(spec, dict) and isinstance(patch, dict):
+        for old, new in _RENAMED.items():
+            if (old in patch) != (new in patch):
+                given, other = (old, new) if old in patch else (new, old)
+                if other in spec and given not in spec:
+                    spec[given] = spec.pop(other)
+        has_trigger = any(patch.get(key) is not None for key in TRIGGER_KEYS)
+        if has_trigger and any(unit in patch and unit not in spec for unit in UNITS):
+            spec = {key: value for key, value in spec.items() if key not in UNITS}
+        if "run_explicit" in patch and spec.get("run_explicit") == []:
+            spec.pop("when", None)
+    return _merged(spec, patch)
+
+
+def _merged(target: object, patch: object) -> object:
+    """Apply a JSON merge patch (RFC 7386). Anything but a dict replaces the target."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = _merged(result.get(key), value)
+    return result
+
+
+def is_same(old: Line, new: Line) -> bool:
+    """Whether two lines mean the same to minionkit and to Salt, however they are spelt."""
+    if old.text == new.text or exact(_yaml.plain(old.value)) == exact(_yaml.plain(new.value)):
+        return True
+    if old.key in SETTINGS:
+        return False
+    # With no aliases, since a time and an alias for it may not stay equal.
+    job, other = (check_job(x.key, x.value, functions=None, whens=None)[0] for x in (old, new))
+    if job is None or job != other or job_spelling(old.value, job) != old.value:
+        return False
+    # To Salt, a null switches off the schedule's splay.
+    return (old.value.get("splay", 0) is None) == (new.value.get("splay", 0) is None)
+
+
+def may_keep(old: Line, new: Line) -> bool:
+    """Whether `old` can stay in place of `new`: it is the same, also to any later patch."""
+    return old.text == new.text or (_details(old) == _details(new) and is_same(old, new))
+
+
+def _details(line: Line) -> dict[Any, Any]:
+    """The parts of a spec that a Job does not tell apart, but a patch or a person does."""
+    spec = line.value if isinstance(line.value, dict) else {}
+    units = spec.keys() & UNITS
+    keys = {"once_fmt", "run_explicit", "splay", *(units if len(units) > 1 else ())}
+    return {key: value for key, value in spec.items() if key in keys or key not in KNOWN}
+
+
+def _as_given(key: str, value: object) -> Any:
+    try:
+        data = copy_data(value)
+    except BadValue:  # a datetime, a Window, or one of the runtime keys that Salt never saves
+        return _MISREAD
+    return data if _salt_reads(key, data) else _MISREAD
