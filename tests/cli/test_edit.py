@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minionkit.cli._words import read_words, write_words
+from minionkit._yaml import read_word, write_word
 from minionkit.store import ScheduleStore
-from tests.store.helpers import contents, job, periods, posix_only
+from tests.store.helpers import contents, job, periods, posix_only, python
 
 PING = ("function=test.ping", "seconds=5")
 
@@ -58,7 +58,7 @@ def test_an_agent_sees_each_edit(run, agent):
     ],
 )
 def test_values(text, value):
-    assert repr(read_words([f"key={text}"])) == repr({"key": value})
+    assert repr(read_word(text)) == repr(value)
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
@@ -67,9 +67,9 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
 @settings(max_examples=100)
 @given(scalars | st.lists(scalars) | st.dictionaries(st.text(), scalars))
 def test_any_value_is_written_so_that_it_reads_back(value):
-    (word,) = write_words({"key": value})
+    word = write_word(value)
     assert word.isprintable()
-    assert repr(read_words([word])) == repr({"key": value})
+    assert repr(read_word(word)) == repr(value)
 
 
 @posix_only
@@ -158,9 +158,51 @@ def test_a_name_that_is_taken_meanwhile_is_not_overwritten(run, agent, monkeypat
     assert periods(agent)["new"] == 9
 
 
-def test_a_deleted_file_is_not_started_afresh(run, agent):
+def test_an_edit_restores_a_deleted_file_and_says_so(run, agent):
     Path("s.conf").unlink()
-    assert "minionkit recover" in run("add", "s.conf", "new", *PING).err
+    assert "file-deleted" in run("add", "s.conf", "new", *PING).err
+    assert set(periods(ScheduleStore("s.conf"))) == {"mine", "theirs", "new"}
+
+
+def salt_files(root, config, schedule, pidfile):
+    """Lay out a minion that has a job, and that runs as this process."""
+    texts = {config: f"root_dir: '{root}'", pidfile: str(os.getpid())}
+    for name, text in (texts | {schedule: f"schedule: {{old: {job()}}}"}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root / schedule
+
+
+MINION = ("etc/minion", "etc/minion.d/_schedule.conf", "var/run/salt-minion.pid")
+PROXY = ("etc/proxy", "etc/proxy.d/sw1/_schedule.conf", "var/run/salt/sw1/salt-minion.pid")
+
+
+@pytest.mark.parametrize(
+    ("layout", "argv", "advice"),
+    [
+        (MINION, ("add", "new", *PING), "schedule.add new function=test.ping seconds=5"),
+        (MINION, ("add", "new", "args=[secret]", "when=17:00"), "job_args=... 'when=\"17:00\"'"),
+        (MINION, ("add", "old", *PING, "--replace"), "schedule.modify old"),
+        (MINION, ("remove", "old"), "schedule.delete old"),
+        (MINION, ("resume", "old"), "schedule.enable_job old"),
+        (MINION, ("recover",), "schedule.save"),
+        (PROXY, ("pause", "old"), "salt sw1 schedule.disable_job old"),
+    ],
+)
+def test_a_running_minions_file_is_left_to_salt(run, tmp_path, layout, argv, advice):
+    path = salt_files(tmp_path, *layout)
+    before = contents(path.parent)
+    result = run(argv[0], path, *argv[1:])
+    assert (result.code, advice in result.err) == (1, True)
+    assert contents(path.parent) == before
+
+
+@posix_only
+def test_the_file_of_a_minion_that_was_killed_can_be_edited(run, tmp_path):
+    path = salt_files(tmp_path, *MINION)
+    with python("") as process:
+        (tmp_path / MINION[2]).write_text(str(process.pid))
+    assert run("pause", path, "old").code == 0
 
 
 def test_adding_to_a_schedule_that_is_off_says_so(run, agent):

@@ -1,26 +1,33 @@
 """`minionkit add`, `remove`, `pause` and `resume`: edit a store that a live agent may follow."""
 
 import difflib
+import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from minionkit._messages import quoted
+from minionkit._yaml import read_word, write_word
 from minionkit.cli._console import Console
 from minionkit.cli._inputs import STDIN
 from minionkit.cli._problems import as_json, show
-from minionkit.cli._words import WORD, read_words, write_words
+from minionkit.cli._salt_minion import refuse_if_running
 from minionkit.errors import UsageError
 from minionkit.jobs import InvalidJob, Schedule
 from minionkit.scheduler import Scheduler
 from minionkit.store import Changes, Conflict, JobNotFound, ScheduleStore, StoreError
+from minionkit.store._internal import NEVER_WRITTEN
 
 _DONE = {"add": "added", "remove": "removed", "pause": "paused", "resume": "resumed"}
+_IN_SALT = {"add": "add", "remove": "delete", "pause": "disable_job", "resume": "enable_job"}
+_WORD = re.compile(r"([^\d\W][\w.-]*)=(?!=)(.*)", re.DOTALL)  # as Salt's command line splits one
 _ATTEMPTS = 50  # each failure means that another writer succeeded
 
 
@@ -28,6 +35,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     """Make one edit. Failure changes nothing."""
     path, name = options.file, options.name
     spec = _spec(options) if options.command == "add" else None
+    refuse_if_running(path, _salt_words(options, spec or {}))
     store = ScheduleStore(path, whens=dict(options.whens))
     is_new = _is_new(store, path, may_create=spec is not None)
     try:
@@ -74,9 +82,24 @@ def _why_idle(schedule: Schedule, name: str) -> str | None:
 
 def _spec(options: Namespace) -> dict[str, Any]:
     """The job to add. The options of Salt's own `schedule.add` are no part of it."""
-    if WORD.fullmatch(options.name):
+    if _WORD.fullmatch(options.name):
         raise UsageError(f"the job's name must come before {quoted(options.name)}")
-    spec = read_words(options.words)
+    spec: dict[str, Any] = {}
+    for word in options.words:
+        if not (found := _WORD.fullmatch(word)):
+            raise UsageError(
+                f"{quoted(word)} is not like key=value; put a value that has spaces in quotes, "
+                "as in when='Monday 5pm'"
+            )
+        key, text = found.groups()
+        if key in spec:
+            raise UsageError(f"{key} is given twice; give several values as a list, [a, b]")
+        spec[key] = read_word(text)
+        if spec[key] == text and text.startswith(("[", "{")):
+            raise UsageError(
+                f"the value of {key} starts like a list or a mapping, but is not valid YAML; check "
+                f"its brackets, quotes and repeated keys, and quote the word: \"{key}=['a', 'b']\""
+            )
     spec.pop("offline", None)
     if not spec.pop("persist", True):
         raise UsageError("a store keeps every job, so leave out persist")
@@ -85,17 +108,25 @@ def _spec(options: Namespace) -> dict[str, Any]:
     return spec
 
 
+def _salt_words(options: Namespace, spec: dict[str, Any]) -> Iterator[str]:
+    """The same edit as a call of Salt's. The job's arguments may be secret, so are left out."""
+    yield "schedule." + ("modify" if spec and options.replace else _IN_SALT[options.command])
+    yield options.name
+    for key, value in spec.items():
+        if key.removeprefix("job_") in ("args", "kwargs"):
+            yield f"job_{key.removeprefix('job_')}=..."
+        elif isinstance(value, str) and ":" in value:  # Salt reads a bare 17:00 as a number
+            yield f"{key}={json.dumps(value)}"
+        else:
+            yield f"{key}={write_word(value)}"
+
+
 def _is_new(store: ScheduleStore, path: str, *, may_create: bool) -> bool:
     """Whether the file must be created. To a store a mistyped path is just an empty schedule."""
     if path == STDIN:
         raise UsageError("this edits a file in place, so it cannot take standard input")
-    if os.path.exists(path):
+    if os.path.exists(path) or store.has_good_copy():
         return False
-    if store.has_good_copy():
-        raise StoreError(
-            f"{path} was deleted; restore it with 'minionkit recover', or delete its .last-good "
-            "copy to start afresh"
-        )
     if not may_create:
         raise StoreError(f"there is no file {path}; check the path")
     if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
@@ -112,7 +143,7 @@ def _create_for_folders_owner(path: str) -> None:
         folder = os.stat(os.path.dirname(target))
         if folder.st_uid != 0:
             with tempfile.NamedTemporaryFile(dir=os.path.dirname(target), buffering=0) as file:
-                file.write(b"schedule: {}\n")
+                file.write(NEVER_WRITTEN)
                 os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
                 os.fsync(file.fileno())
                 with suppress(FileExistsError):  # the agent came first
@@ -186,12 +217,13 @@ def _show_refusal(error: InvalidJob, options: Namespace, out: Console, err: Cons
 def _corrected_command(error: InvalidJob, options: Namespace) -> str | None:
     """The command that adds the suggested job, or None if there is none that can be pasted."""
     spec = next((each.suggestion for each in error.problems if each.suggestion), None)
-    if spec is None or not all(WORD.fullmatch(f"{key}=") for key in spec):
+    if spec is None or not all(_WORD.fullmatch(f"{key}=") for key in spec):
         return None
     flags = ["--replace"] * options.replace + ["--dry-run"] * options.dry_run
     flags += ["--json"] * options.json + [f"--when={alias}={time}" for alias, time in options.whens]
     if options.file.startswith("-") or options.name.startswith("-"):
         flags.append("--")
-    words = ["minionkit", "add", *flags, options.file, options.name, *write_words(spec)]
+    words = ["minionkit", "add", *flags, options.file, options.name]
+    words += [f"{key}={write_word(value)}" for key, value in spec.items()]
     command = subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
     return command if command.isprintable() else None

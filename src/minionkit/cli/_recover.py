@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from minionkit.cli._console import Console, counted
 from minionkit.cli._inputs import STDIN
+from minionkit.cli._salt_minion import refuse_if_running
 from minionkit.errors import UsageError
 from minionkit.store import ScheduleStore, StoreError
 
@@ -14,6 +15,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     path = options.file
     if path == STDIN:
         raise UsageError("recover works on a file in place, so it cannot take standard input")
+    refuse_if_running(path, ["schedule.save"])
     store = ScheduleStore(path)
     recovery = store.recover()
     # To a store a missing file is an empty schedule, but here it is a mistyped path.

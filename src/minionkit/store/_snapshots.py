@@ -31,7 +31,7 @@ class Snapshot:
     Attributes:
         stored: The backend's content.
         parsed: The text to serve: that content, or its last good copy if it was deleted.
-        revision: What users see. Unlike the backend's, it outlasts a write that changes nothing.
+        revision: What users see: "0" for no content. Unlike the backend's, it outlasts a no-op.
         last_write: The latest text that a store is known to have written.
         losses: What has gone since that write, other than through a store.
         serial: That of the content's stamp.
@@ -122,7 +122,7 @@ class Snapshots:
                 f"{self._backend} was deleted, and its last good copy is damaged. Repair the "
                 "copy, or move it away to start with an empty schedule."
             )
-        return Snapshot(stored, parsed, f"{_revision(parsed.text)}-deleted", copy, (_DELETED,))
+        return Snapshot(stored, parsed, last_write=copy, losses=(_DELETED,))
 
     def _parse(self, text: bytes, revision: str, known: Parsed) -> Parsed:
         damage = self._damage

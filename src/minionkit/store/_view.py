@@ -23,7 +23,7 @@ class StoredSchedule(Schedule):
     """A `Schedule` as read from a store, with its `jobs`, `settings` and `problems`.
 
     Attributes:
-        revision: Differs whenever the stored content does.
+        revision: Differs whenever the stored content does. It is "0" if there is none.
         hidden_problems: The problems of the jobs that another source hides.
     """
 
@@ -51,8 +51,7 @@ class View:
 
     def shows(self, snapshot: Snapshot) -> bool:
         """Whether this is still the schedule of `snapshot`."""
-        mine = self._snapshot
-        is_same = (mine.revision, mine.losses) == (snapshot.revision, snapshot.losses)
+        is_same = self._parsed is snapshot.parsed and self._snapshot.losses == snapshot.losses
         return is_same and not self._has_new_function()
 
     def _has_new_function(self) -> bool:

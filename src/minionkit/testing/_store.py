@@ -7,8 +7,7 @@ from typing import Any
 
 from minionkit._checks import count
 from minionkit.store import MemoryBackend, ScheduleStore, Stored, StoreError, UnconfirmedWrite
-from minionkit.store._backend import split_stamp
-from minionkit.store._document import NEVER_WRITTEN
+from minionkit.store._internal import NEVER_WRITTEN, split_stamp
 
 
 class FaultyStore(ScheduleStore):
