@@ -8,7 +8,7 @@ import re
 
 import attrs
 
-PARTS = "clock jobs formats store scheduler outbox resolver masters presence etcd testing"
+PARTS = "clock jobs formats store scheduler monitor outbox resolver masters presence etcd testing"
 MODULES = ["minionkit", *(f"minionkit.{part}" for part in PARTS.split())]
 if not importlib.util.find_spec("urllib3"):  # an extra; `nox -s newest` has it
     MODULES.remove("minionkit.etcd")

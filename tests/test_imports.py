@@ -28,11 +28,12 @@ MAY_IMPORT = {
     "formats": {"jobs"},
     "store": {"jobs", "formats"},
     "scheduler": {"jobs"},
+    "monitor": {"jobs", "scheduler"},
     "outbox": set(),
     "resolver": set(),
     "masters": {"resolver"},
     "presence": set(),
-    "etcd": {"store", "scheduler", "presence"},
+    "etcd": {"store", "scheduler", "presence", "resolver"},
 }
 MAY_IMPORT_ANYTHING = {"testing", "cli", "saltext", "__main__", "_pytest_plugin"}
 LIBRARIES = {"yaml": "formats", "dns": "resolver", "croniter": "jobs", "dateutil": "jobs"}
