@@ -1,22 +1,14 @@
 """Splits and types the words of a Salt command line."""
 
-import math
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
-
-from minionkit.jobs._data import MAX_DEPTH
 
 # Each opening quote, straight or typographic, with its closing one.
 QUOTES = dict(
     zip("'\"\u201c\u2018\u201e\u201d\u2019", "'\"\u201d\u2019\u201c\u201d\u2019", strict=True)
 )
 _KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
-_CONSTANTS = {
-    **dict.fromkeys(("yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"), True),
-    **dict.fromkeys(("no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"), False),
-    **dict.fromkeys(("None", "null", "Null", "NULL", "~")),
-}
 
 
 class Word(NamedTuple):
@@ -89,53 +81,10 @@ def _bracketed(line: str, at: int) -> tuple[str, int] | None:
 
 
 def typed(word: str) -> Any:
-    """Read a value as Salt's command line does, except that `17:00` and `5 #b` stay text."""
-    text = word.strip(" ")
-    if not text or "\t" in text or "\n" in text:
-        return word
-    if text[0] in "[{":
-        return _collection(text)
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]:
-        return text[1:-1]
-    return _scalar(text)
+    """Read a value as Salt's command line does."""
+    from minionkit._yaml import read_word  # slow to import, and only a correction needs it
 
-
-def _scalar(text: str) -> Any:
-    if text in _CONSTANTS:
-        return _CONSTANTS[text]
-    if re.fullmatch(r"[-+]?[0-9]{1,100}", text):
-        return text if len(text) == 20 else int(text)  # twenty digits are a job id
-    if re.fullmatch(r"[-+]?(0x[0-9a-fA-F]{1,100}|0b[01]{1,100})", text):
-        return int(text, 0)
-    if re.fullmatch(r"([-+]?[0-9]+\.[0-9]*|\.[0-9]+)([eE][-+][0-9]+)?", text):
-        return float(text) if math.isfinite(float(text)) else text
-    return text
-
-
-def _collection(text: str) -> Any:
-    """Read a YAML list or mapping. Anything else stays text, as it does in Salt."""
-    import yaml  # late: it is slow to import, and few command lines need it
-
-    def build(node: Any) -> Any:
-        if isinstance(node, yaml.SequenceNode):
-            return [build(item) for item in node.value]
-        if isinstance(node, yaml.MappingNode):
-            return {key.value: build(item) for key, item in node.value}
-        return node.value if node.style else _scalar(node.value or "null")
-
-    try:
-        depth = 0
-        for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH or isinstance(event, yaml.AliasEvent):
-                return text
-        # `{print $1}` is a mapping to YAML, but without a colon it was not meant as one.
-        if text[0] == "{" and ":" not in text and text != "{}":
-            return text
-        return build(yaml.compose(text, yaml.BaseLoader))
-    except (yaml.YAMLError, TypeError, ValueError):  # TypeError: a list used as a key
-        return text
+    return read_word(word)
 
 
 def arguments(words: Iterable[str]) -> tuple[list[Any], dict[str, Any]]:

@@ -165,9 +165,12 @@ def _from_python(name: str, inside: str) -> Call | None:
     while at < len(inside):
         if not (found := _ARGUMENT.match(inside, at)):
             return None
-        value = (
-            _unescaped(found["text"], found["quote"]) if found["quote"] else typed(found["other"])
-        )
+        if found["quote"]:
+            value = _unescaped(found["text"], found["quote"])
+        else:  # YAML's word for None is null
+            value = typed(
+                re.sub(r"""('.*?'|".*?")|\bNone\b""", lambda m: m[1] or "null", found["other"])
+            )
         if found["keyword"]:
             call.kwargs[found["keyword"]] = value
         else:

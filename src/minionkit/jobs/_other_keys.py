@@ -55,10 +55,18 @@ _SYNONYMS = {
     "retries": "retry maxretries",
     "max_late": "misfiregracetime",
 }
-_OPPOSITES_OF_ENABLED = ("disabled", "isdisabled", "paused", "suspended", "inactive", "skip")
+_OPPOSITES_OF_ENABLED = (
+    "isdisabled",
+    "pause",
+    "paused",
+    "suspend",
+    "suspended",
+    "inactive",
+    "skip",
+)
 _ANY_TRIGGER = ("every", "interval", "period", "frequency", "schedule", "time", "trigger")
 # Ordinary words that happen to be one letter from a key.
-_WORDS = ("alter", "util", "spray", "crown", "ones", "arms", "whens", "maxrate", "maxdate")
+_WORDS = ("alter", "util", "spray", "crown", "one", "functions", "whens", "maxrate", "maxdate")
 _CRON_FIELDS = frozenset({"minute", "hour", "daymonth", "month", "dayweek"})  # as in cron.present
 _WINDOW_PARTS = ("start", "end", "invert")
 _SPLAY_ENDS = {"min_splay": "start", "splay_min": "start", "max_splay": "end", "splay_max": "end"}
@@ -109,7 +117,7 @@ def advice(key: str, spec: Mapping[Any, Any]) -> Advice:
     for owner in ("kwargs", "job_kwargs"):
         if spec.get(owner, {}) is None:
             return Advice(f"`{owner}` is empty: indent this under it")
-    near = "seconds" if key in _ANY_TRIGGER and value else nearest(key, _READERS, 0.7)
+    near = "seconds" if key in _ANY_TRIGGER and value else _nearest_key(key)
     if near and _fits(near, value) and not _is_taken(near, spec):
         return Advice(f"did you mean {quoted(near)}?")
     return Advice("put it under kwargs or args if it is an argument; else it is the application's")
@@ -178,7 +186,7 @@ def _meant(word: str, value: object, spec: Mapping[Any, Any]) -> Patch | None:
     if real := _typo_for(word):
         return {real: value}
     switch = if_valid(flag, value)
-    if switch is not None and any(_is_typo(word, each) for each in _OPPOSITES_OF_ENABLED):
+    if switch is not None and (word in _OPPOSITES_OF_ENABLED or _is_typo(word, "disabled")):
         return {"enabled": not switch}
     if word in ("week", "weeks") and (weeks := number(value)) and not _is_taken("days", spec):
         return {"days": 7 * weeks}
@@ -190,6 +198,11 @@ def _meant(word: str, value: object, spec: Mapping[Any, Any]) -> Patch | None:
                 return {real: switch}
             return None if _is_taken(real, spec) else {real: value}
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _nearest_key(key: str) -> str | None:
+    return nearest(key, _READERS, 0.7)
 
 
 def _letters(key: str) -> str:

@@ -54,8 +54,11 @@ _ROUNDS = 5  # one fix can uncover another: a list, the command line in it, a mi
 # A blank filter may be a template's missing value, and removing it would allow more runs.
 _NEVER_DROPPED = ("enabled", "range", "after", "until")
 _REMARKS = ("comment", "description", "name", "note", "reason")
-_ENDS = dict.fromkeys(("from", "begin", "min"), "start")
-_ENDS |= dict.fromkeys(("to", "stop", "until", "max"), "end")
+_PARTS = {
+    **dict.fromkeys(("from", "begin", "min"), "start"),
+    **dict.fromkeys(("to", "stop", "until", "max"), "end"),
+    **dict.fromkeys(("inverted", "inverse"), "invert"),
+}
 
 
 def with_suggestions(
@@ -83,10 +86,9 @@ def repair(spec: Spec, read: _Read, context: Context) -> dict[str, Any] | None:
             if patch.keys().isdisjoint(more := _patch(spec, each, context) or {}):
                 patch |= more
         if not patch:
-            is_valid = all(each.severity != "error" for each in problems)
-            return (
-                plain({key: spec[key] for key in spec if _is_kept(key, spec)}) if is_valid else None
-            )
+            if any(each.severity == "error" for each in problems):
+                return None
+            return {plain(key): plain(spec[key]) for key in spec if _is_kept(key, spec)}
         spec = {k: v for k, v in {**spec, **patch}.items() if v is not None or k not in patch}
     return None
 
@@ -136,21 +138,24 @@ def _of_value(mend: Callable[[Any], object]) -> _Fix:
 
 
 def _replaced(spec: Spec, key: str, value: object) -> Patch | None:
-    return None if value is None or value is spec[key] else {key: value}
+    is_same = type(value) is type(spec[key]) and (value is spec[key] or value == spec[key])
+    return None if value is None or is_same else {key: value}
 
 
 def _function(spec: Spec, key: str, context: Context) -> Patch | None:
     """Split a call into the function's name and arguments, merged with those that the job has."""
     value = spec[key]
-    if isinstance(value, list | tuple) and len(value) == 1:
-        return {key: value[0]}
+    if _only(value) is not value:
+        return {key: _only(value)}
     call = call_in(value) if isinstance(value, str) else _call_in_collection(value)
     if call is None or not (call.args or call.kwargs):
         return call and {key: call.function}
     if key == "skip_function":
         return None
     # `function=f job_args=[1] seconds=5` was pasted from schedule.add, and holds the job's keys.
-    is_pasted = str(value).lstrip().startswith("function=") or "job_args" in call.kwargs
+    is_pasted = (
+        isinstance(value, str) and value.startswith("function=")
+    ) or "job_args" in call.kwargs
     if is_pasted and not call.args and call.kwargs.keys() <= KNOWN - {"name", "test"}:
         keys = {each.removeprefix("job_"): item for each, item in call.kwargs.items()}
         is_free = all(spec.get(each) is None for each in (*keys, *call.kwargs))
@@ -238,17 +243,12 @@ def _as_text(value: object) -> object:
     return value if number(value) is None else str(value)
 
 
-def _in_texts(value: Any, mend: Callable[[str], str]) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _in_texts(item, mend) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_in_texts(item, mend) for item in value]
-    return mend(value) if isinstance(value, str) else value
-
-
 def _paths(value: object) -> object:
-    fixed = _in_texts(value, restored_path)
-    return None if fixed == plain(value) else fixed
+    if isinstance(value, Mapping):
+        return {key: _paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_paths(item) for item in value]
+    return restored_path(value) if isinstance(value, str) else value
 
 
 def _bad_keys(spec: Spec, key: None, context: Context) -> Patch | None:
@@ -271,9 +271,9 @@ def _count(spec: Spec, key: str, context: Context) -> Patch | None:
     return {key: max(1, math.ceil(found))} if key == "maxrunning" and found is not None else None
 
 
-def _label(value: object) -> object:
-    text = " ".join(value.split()) if isinstance(value, str) else _as_text(value)
-    return text if isinstance(text, str) and text and text != value else None
+def _label(spec: Spec, key: str, context: Context) -> Patch | None:
+    text = _as_text(spec[key]) if key == "name" and spec[key] else None
+    return _replaced(spec, key, " ".join(text.split())) if isinstance(text, str) else None
 
 
 def _zone(value: object) -> str | None:
@@ -318,7 +318,9 @@ def _only(value: object) -> object:
 
 
 def _times(spec: Spec, key: str, context: Context) -> Patch | None:
-    value = _only(spec[key]) if key == "once" else spec[key]
+    value = spec[key]
+    if key == "once" and _only(value) is not value:
+        return {key: _only(value)}
     aliases = (context.whens or {}) if key == "when" else {}
 
     def mended(item: object) -> object:
@@ -327,19 +329,14 @@ def _times(spec: Spec, key: str, context: Context) -> Patch | None:
             return near[0] if len(near) == 1 else item
         return time_in_number(item) or item
 
-    if key in KEYS and KEYS[key].kind == "window" and (ends := as_mapping(value)):
-        value = _changed_items(ends, {part: mended(item) for part, item in ends.items()})
+    if key in ("range", "skip_during_range") and (ends := as_mapping(value)):
+        value = {part: mended(item) for part, item in ends.items()}
     elif isinstance(value, list | tuple):
-        items = [mended(item) for item in value]
-        value = None if all(new is old for new, old in zip(items, value, strict=True)) else items
+        value = [mended(item) for item in value]
     else:
         value = (key == "when" and _listed_times(value)) or mended(value)
-    # Moving `once` to another key would turn one run into many.
-    return _replaced(spec, key, value) or (_moved(spec, key) if key == "when" else None)
-
-
-def _changed_items(old: Spec, new: Spec) -> Spec | None:
-    return new if any(key not in old or old[key] is not new[key] for key in new) else None
+    # Only `when` moves: under another key, `once` would turn from one run into many.
+    return (key == "when" and _moved(spec, key)) or _replaced(spec, key, value)
 
 
 def _listed_times(value: object) -> list[str] | None:
@@ -355,15 +352,8 @@ def _listed_times(value: object) -> list[str] | None:
 def _window(value: Any) -> Spec | None:
     """Find the ends in `9am-10am`, `9am to 10am`, `[9am, 10am]` or `{from: 9am, to: 10am}`."""
     if parts := as_mapping(value):
-        kept = [key for key in parts if key not in _REMARKS]
-        names = [
-            _ENDS.get(k) or nearest(quoted(k).strip("'"), ("start", "end", "invert"))
-            for k in kept[:4]
-        ]
-        is_plain = None not in names and len(set(names)) == len(kept) and names != list(parts)
-        return (
-            {name: parts[key] for name, key in zip(names, kept, strict=True)} if is_plain else None
-        )
+        named = [(_PARTS.get(key, key), item) for key, item in parts.items() if key not in _REMARKS]
+        return dict(named) if len(dict(named)) == len(named) else None
     if isinstance(value, str) and len(value) < 200:
         ends = re.split(r"\s+(?:-|to|until)\s+|\s*(?:\u2013|\u2014|\.\.)\s*", value.strip())
         value = [typed(end) for end in (ends if len(ends) == 2 else value.split("-"))]
@@ -372,18 +362,13 @@ def _window(value: Any) -> Spec | None:
 
 
 def _splay(value: object) -> object:
-    if value is True:
-        return 1
-    if found := duration_seconds(value) or _window(value):
-        return found
-    ends = as_mapping(value) or {}
-    seconds: list[Any] = [
-        duration_seconds(ends.get(k)) or number(ends.get(k)) for k in ("start", "end")
-    ]
-    if None in seconds:
+    ends = _window(value) or {}
+    if ends.keys() != {"start", "end"}:
+        return 1 if value is True else duration_seconds(value)
+    start, end = (duration_seconds(each) or number(each) for each in ends.values())
+    if start is None or end is None:
         return None
-    fixed = dict(zip(("start", "end"), sorted(seconds), strict=True))
-    return fixed if ends.keys() == fixed.keys() and fixed != ends else None
+    return {"start": min(start, end), "end": max(start, end)}
 
 
 def _wrapping_span(spec: Spec, key: str, context: Context) -> Patch | None:
@@ -413,7 +398,7 @@ _FIXES: dict[str, _Fix] = {
     "control-character": _of_value(_paths),
     "bad-flag": _of_value(_flag),
     "bad-count": _count,
-    "bad-text": _of_value(_label),
+    "bad-text": _label,
     "unknown-timezone": _of_value(_zone),
     "bad-interval": _interval,
     "conflicting-triggers": _zero_interval,

@@ -163,12 +163,9 @@ class _Reader:
         found = {}
         if units := [key for key in given if key in UNITS]:
             found[units[0]] = self.read_interval(units)
-        if "cron" in given:
-            found["cron"] = self.read("cron", TRIGGER_READERS["cron"])
-        if "when" in given:
-            found["when"] = self.read("when", _values.when, self.context.whens)
-        if "once" in given:
-            found["once"] = self.read("once", _values.once, fmt)
+        options = {"cron": (), "when": (self.context.whens,), "once": (fmt,)}
+        for key in (key for key in given if key in options):
+            found[key] = self.read(key, TRIGGER_READERS[key], *options[key])
         trigger = next(iter(found.values())) if found else self.implied_trigger()
         if len(keys := list(found)) > 1:
             message = f"{' and '.join(keys)} each say when to run, and a job has one trigger"
@@ -221,7 +218,7 @@ def _not_a_job(name: object, spec: object) -> Problem:
     hint = "write its keys, such as function and minutes, indented under its name"
     if _values.as_mapping(spec):
         hint = "remove the dash before each of its keys"
-    elif name in KNOWN:
+    elif isinstance(name, str) and name in KNOWN:
         hint = "this is a key of a job, so indent it under a job's name"
     elif name in _BESIDE_SCHEDULE:
         hint = "this is an option of Salt's, which stands beside `schedule`, not under it"

@@ -152,9 +152,9 @@ def test_arguments_are_taken_apart(text, args, kwargs):
         *[("None", None), ("null", None), ("~", None), ("'5'", "5"), (" 5a ", "5a")],
         *[("[1, a, '2', 17:00]", [1, "a", "2", "17:00"]), ("{a: {b: on}}", {"a": {"b": True}})],
         *[("[]", []), ("{}", {})],
-        *[(text, text) for text in ("17:00", "1:30:00", "08:30", "5 #b", "a: b", "- a", "", "---")],
+        *[(text, text) for text in ("17:00", "1:30:00", "08:30", "a #b", "a: b", "- a", "", "---")],
         *[(text, text) for text in ("!", "1_000", "1e3", "0o17", "none", "y", "2027-01-01", "*")],
-        *[(text, text) for text in ("[a", "a\tb", "{print $1}", "[&a 1, *a]", ".inf", "a==b")],
+        *[(text, text) for text in ("[a", "a\tb", "a==b")],
         ("20271225061728123456", "20271225061728123456"),
     ],
 )

@@ -5,6 +5,7 @@ import enum
 import pytest
 import yaml
 
+from minionkit.jobs._keys import KEYS, TRIGGER_KEYS
 from tests.jobs.specs import BASE, job, refusal
 
 
@@ -53,6 +54,14 @@ def test_data_must_be_storable(case, key):
     value, code = UNSTORABLE[case]
     problem = refusal(BASE | {key: {"a": value}})[0]
     assert (problem.code, problem.key, problem.suggestion) == (code, key, None)
+
+
+@pytest.mark.parametrize("case", ["deep", "cycle"])
+def test_no_correction_walks_into_data_that_is_past_a_limit(case):
+    value = UNSTORABLE[case][0]
+    for key in (*KEYS, *TRIGGER_KEYS, "kwarg", "disabled", "start", "cmd.run", "min_splay"):
+        for each in (value, ["a.b", 1, value], {"a.b": value}, {"start": 1020, "end": value}):
+            assert refusal(BASE | {key: each})[0].suggestion is None
 
 
 def test_enum_members_become_their_plain_values():
