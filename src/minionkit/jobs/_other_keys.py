@@ -55,15 +55,7 @@ _SYNONYMS = {
     "retries": "retry maxretries",
     "max_late": "misfiregracetime",
 }
-_OPPOSITES_OF_ENABLED = (
-    "isdisabled",
-    "pause",
-    "paused",
-    "suspend",
-    "suspended",
-    "inactive",
-    "skip",
-)
+_TURN_OFF = ("isdisabled", "pause", "paused", "suspend", "suspended", "inactive", "skip")
 _ANY_TRIGGER = ("every", "interval", "period", "frequency", "schedule", "time", "trigger")
 # Ordinary words that happen to be one letter from a key.
 _WORDS = ("alter", "util", "spray", "crown", "one", "functions", "whens", "maxrate", "maxdate")
@@ -86,7 +78,7 @@ def check_other_key(key: str, spec: Mapping[Any, Any]) -> Problem | None:
         return None
     hint, _, slip_for = advice(key, spec)
     if slip_for:
-        message = f"this has no effect, so the job would run without the `{slip_for}` that is meant"
+        message = f"this looks like a slip for `{slip_for}`, and the job would run without it"
         return problem("error", "misspelt-key", message, hint, key=key)
     if key in CALL_OPTIONS:
         message = "this is an option of Salt's schedule.add, and has no effect in a job"
@@ -158,13 +150,12 @@ def _slip(key: str, spec: Mapping[Any, Any]) -> Advice | None:
     if word == "test" and value and isinstance(function, str) and function.startswith("state."):
         return _test_run(key, spec)
     if _changes_nothing(real, value, spec):
-        return Advice(hint, {key: None} if _is_taken(real, spec) else {key: None, real: value})
+        return Advice(hint, {key: None, _key(real, spec): value})
     slip_for = None if real.startswith(_LABELS) else real
     if word in _CRON_FIELDS and len(_CRON_FIELDS.intersection(spec)) > 1:
         hint = "write one trigger: a time of day under `cron` or `when`, or an interval"
         return Advice(hint, None, slip_for)
-    # Salt writes `enabled: true` into every job that it saves, so that one yields.
-    if _is_taken(real, spec) and not (real == "enabled" and value is False):
+    if _is_taken(real, spec):
         hint = "the job says this under another key already: change that one, and remove this"
         return Advice(hint, None, slip_for)
     return Advice(hint, {key: None, real: value}, slip_for)
@@ -178,7 +169,7 @@ def _test_run(key: str, spec: Mapping[Any, Any]) -> Advice | None:
         return None
     hint = "put it under kwargs to pass it to the function, or use `dry_run` to launch nothing"
     patch = None if kwargs is None else {key: None, owner: {**kwargs, "test": True}}
-    return Advice(hint, patch, "kwargs: {test: true}")
+    return Advice(hint, patch, "dry_run")
 
 
 def _meant(word: str, value: object, spec: Mapping[Any, Any]) -> Patch | None:
@@ -186,8 +177,10 @@ def _meant(word: str, value: object, spec: Mapping[Any, Any]) -> Patch | None:
     if real := _typo_for(word):
         return {real: value}
     switch = if_valid(flag, value)
-    if switch is not None and (word in _OPPOSITES_OF_ENABLED or _is_typo(word, "disabled")):
+    if switch is not None and (word in _TURN_OFF or _is_typo(word, "disabled")):
         return {"enabled": not switch}
+    if word == "disabled" and isinstance(value, str) and value:  # the reason for it
+        return {"enabled": False}
     if word in ("week", "weeks") and (weeks := number(value)) and not _is_taken("days", spec):
         return {"days": 7 * weeks}
     if word in _ANY_TRIGGER:
@@ -234,23 +227,36 @@ def _fits(key: str, value: object) -> bool:
 
 
 def _is_taken(key: str, spec: Mapping[Any, Any]) -> bool:
-    """Whether the job gives `key` already, by any name, or has a trigger that excludes it."""
-    rivals = {key_for(KEYS[key].field, spec) if key in KEYS else key}
+    """Whether the job sets `key` already, or has a trigger that excludes it.
+
+    A default does not count, since Salt writes some, such as `enabled: true`, into every job.
+    """
+    rivals = [key]
     if key in TRIGGER_KEYS - {"once_fmt"}:
-        rivals |= {"cron", "when", "once", *(() if key in UNITS else UNITS)}
-    return any(spec.get(each) is not None for each in rivals)
+        rivals += ["cron", "when", "once", *(() if key in UNITS else UNITS)]
+    return any(_value(each, spec) != _default(each, spec) for each in rivals)
 
 
 def _changes_nothing(key: str, value: object, spec: Mapping[Any, Any]) -> bool:
     """Whether the job is the same with `key: value` as it is now."""
+    return _fits(key, value) and _value(key, spec) == _value(key, {**spec, _key(key, spec): value})
+
+
+def _key(key: str, spec: Mapping[Any, Any]) -> str:
+    return key_for(KEYS[key].field, spec) if key in KEYS else key
+
+
+def _value(key: str, spec: Mapping[Any, Any]) -> object:
+    """Return what the job holds for `key`, under any of its names. An empty value gives None."""
+    given = spec.get(_key(key, spec))
+    if given is None:
+        return _default(key, spec)
+    return (_READERS[key](given) or None) if _fits(key, given) else "unreadable"
+
+
+def _default(key: str, spec: Mapping[Any, Any]) -> object:
     is_interval = any(spec.get(unit) is not None for unit in UNITS)
-    defaults = {"enabled": True, "run_on_start": is_interval, "maxrunning": 1}
-    now = spec.get(key_for(KEYS[key].field, spec) if key in KEYS else key)
-    now = defaults.get(key) if now is None else now
-    meant = if_valid(_READERS[key], value)
-    return meant is not None and (
-        not meant if now is None else meant == if_valid(_READERS[key], now)
-    )
+    return {"enabled": True, "run_on_start": is_interval or None, "maxrunning": 1}.get(key)
 
 
 def trigger_for(value: object) -> Patch | None:
