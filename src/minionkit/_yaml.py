@@ -38,8 +38,8 @@ class Map(dict[Any, Any]):
 class Seq(list[Any]):
     """A list that knows the line of each item."""
 
-    __slots__ = ("lines",)
-    lines: list[int]
+    __slots__ = ("item_lines",)
+    item_lines: list[int]
 
 
 class Sexagesimal(str):
@@ -74,7 +74,7 @@ class Document(NamedTuple):
 def entries(value: Any) -> Iterator[tuple[Any, Any, int | None]]:
     """Yield the key or index, the value and the line of each entry of any mapping or list."""
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield key, item, value.lines[key] if isinstance(value, Seq) else line_of(value, key)
+        yield key, item, value.item_lines[key] if isinstance(value, Seq) else line_of(value, key)
 
 
 def line_of(mapping: object, key: object) -> int | None:
@@ -247,7 +247,7 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
             raise _unknown_tag(line)
         if isinstance(node, yaml.SequenceNode):
             items = Seq(item for item, _ in node.value)
-            items.lines = [at for _, at in node.value]
+            items.item_lines = [at for _, at in node.value]
             return items
         mapping, merged = Map(), []
         for (key, at), (value, _) in node.value:
@@ -415,4 +415,5 @@ def write_word(value: object) -> str:
     is_text = isinstance(value, str) and re.fullmatch(r"(?![\[{])[ -~]*", value)
     if is_text and read_word(str(value)) == value:
         return str(value)
-    return dump(value, one_line=True, ascii_only=True)
+    word = dump(value, one_line=True, ascii_only=True)
+    return word.replace("#", "\\x23") if isinstance(value, str) else word  # or its quotes stay

@@ -39,12 +39,36 @@ def stored(tmp_path):
 
 
 def test_check_passes_a_good_file(run):
-    assert run("check", "-", stdin=GOOD) == (0, "No problems in 1 file; 1 valid job.\n", "")
+    summary = "No problems in 1 file; 1 job checked, 0 not checked.\n"
+    assert run("check", "-", stdin=GOOD) == (0, summary, "")
+
+
+@pytest.mark.parametrize("options", [(), ("--json",), ("--salt",), ("--salt", "--json")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "schedule: {a: {function: a.b, seconds: 5m, kwargs: {password: SECRET}}}",
+        "schedule: {a: {function: a.b, seconds: 5m, metadata: {token: SECRET}}}",
+        "schedule: {a: {function: a.b, days: 1, kwarg: {password: SECRET}}}",
+        "schedule: {a: {function: cmd.run 'login SECRET', days: 1}}",
+        "a: {schedule.present: [function: a.b, seconds: 5m, runas_password: SECRET]}",
+        "a: {schedule.present: [function: a.b, seconds: 5m], user.present: [password: SECRET]}",
+    ],
+)
+def test_a_pipe_gets_arguments_only_on_request(run, text, options):
+    result = run("check", *options, "-", stdin=text)
+    assert (result.code, "SECRET" in result.out + result.err) == (1, False)
+    assert ('"withheld": true' if "--json" in options else "add --show-args") in result.out
+    assert "SECRET" in run("check", "--show-args", *options, "-", stdin=text).out
+
+
+def test_a_pipe_gets_a_correction_that_has_no_arguments(run):
+    assert "corrected:\n" in run("check", "-", stdin=schedule(a={"seconds": "5m"})).out
 
 
 def test_check_prints_a_correction_that_passes_when_pasted(run):
     Path("jobs.conf").write_text(MANGLED)
-    code, out, _ = run("check", "jobs.conf")
+    code, out, _ = run("check", "--show-args", "jobs.conf")
     assert code == 1
     assert out.startswith("jobs.conf:3: error: job 'a', key 'function': ")
     pasted = "schedule:\n" + out.split("\n\n")[1]
@@ -55,7 +79,8 @@ def test_check_prints_a_correction_that_passes_when_pasted(run):
 def test_check_goes_on_past_files_that_it_cannot_read(run):
     Path("star.conf").write_text("schedule:\n  a:\n    cron: */5 * * * *\n")
     Path("empty").mkdir()
-    code, out, _ = run("check", "missing", "empty", "star.conf", "-", "--json", stdin=MANGLED)
+    paths = "missing", "empty", "star.conf", "-"
+    code, out, _ = run("check", *paths, "--json", "--show-args", stdin=MANGLED)
     files = json.loads(out)["files"]
     assert code == 1
     assert [(f["file"], f["problems"][0]["code"], f["problems"][0]["line"]) for f in files] == [

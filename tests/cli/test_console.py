@@ -57,19 +57,20 @@ def test_output_that_cannot_be_written_is_a_failure():
 
 @posix
 @pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
-def test_colour_on_a_terminal(no_color, coloured):
+def test_a_terminal_gets_colour_and_arguments(no_color, coloured):
     screen, terminal = os.openpty()
-    start("check", "-", stdin=b"schedule: {}", stdout=terminal, NO_COLOR=no_color)
+    text = b"schedule: {a: {function: a.b, days: 1, args: SECRET}}"
+    start("check", "-", stdin=text, stdout=terminal, NO_COLOR=no_color)
     shown = os.read(screen, 1000)
     os.close(screen)
     os.close(terminal)
-    assert b"No problems" in shown
+    assert b"SECRET" in shown
     assert (b"\x1b[" in shown) == coloured
 
 
 def test_a_console_that_is_not_utf_8():
     text = "schedule:\n  備份: {function: a.b, args: café, days: 1}".encode()
-    done = start("check", "-", stdin=text, PYTHONIOENCODING="ascii")
+    done = start("check", "--show-args", "-", stdin=text, PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stderr) == (1, b"")
     assert b'- "caf\\xE9"' in done.stdout
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from minionkit.formats import _folder
+from minionkit.formats._lint import tree
 from minionkit.store import ScheduleStore
 
 PING = "{function: test.ping, hours: 1}"
 GOOD, BAD = f"schedule:\n  a: {PING}\n", "schedule:\n  a: {function: test.ping, hours: 1h}\n"
 TEMPLATE = "j:\n  schedule.present:\n    - function: test.ping\n    - hours: {{ n }}\n"
+HIDDEN = "schedule: {{ jobs | json }}\n"
 TEA = "schedule:\n  t: {function: test.ping, when: tea}\n"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs symlinks and named pipes")
 
@@ -73,21 +74,49 @@ def test_it_finds_schedules_and_is_quiet_about_the_rest(check):
 
 
 @pytest.mark.parametrize("options", [(), ("--salt",)])
-def test_a_template_is_listed_with_its_command_and_fails_nothing(check, run, options):
+def test_a_template_is_checked_and_what_it_hides_is_counted(check, run, options):
     files = {"srv/top.sls": "", "srv/web/jobs/init.sls": TEMPLATE, "srv/a.sls": GOOD}
     found = [("srv/web/jobs/init.sls", "note", "unrendered-jinja")]
     assert check(files, "--strict", *options) == (0, found)
     out = run("check", *options, "top").out
     assert "'salt-call minionkit.check_sls web.jobs'" in out
-    assert out.endswith("No problems in 1 file; 1 valid job; 1 template not checked.\n")
+    assert out.endswith("No problems in 2 files; 2 jobs checked, 0 not checked.\n")
+    assert check({"srv/b.sls": HIDDEN}, *options)[0] == 0
+    assert run("check", "--strict", *options, "top").code == 1
+    assert run("check", *options, "top").out.endswith("; 2 jobs checked, 1 not checked.\n")
+    assert check({"srv/b.sls": "{# ours #}\n" + BAD}, *options)[0] == 1
 
 
-def test_a_template_that_is_named_does_not_pass_unnoticed(run):
+def test_a_run_that_checked_nothing_does_not_say_no_problems(run):
+    Path("jobs.sls").write_text(HIDDEN)
+    out = run("check", "--salt", "--ignore", "unrendered-jinja", "jobs.sls").out
+    assert out.startswith("Nothing checked in 1 file; 0 jobs checked, 1 not checked;")
+    result = run("check", "--salt", "--json", "jobs.sls").json
+    assert (result["not_checked"], result["jobs_not_checked"]) == (["jobs.sls"], 1)
+    assert run("check", "-", stdin="schedule: {}").out.startswith("Nothing checked")
+
+
+def test_a_named_template_passes_only_for_salt_since_an_agent_refuses_it(run):
     Path("jobs.sls").write_text(TEMPLATE)
     assert run("check", "jobs.sls").code == 1
-    assert run("check", "--salt", "--strict", "jobs.sls").code == 1
-    result = run("check", "--salt", "--json", "jobs.sls")
-    assert (result.code, result.json["not_checked"]) == (0, ["jobs.sls"])
+    assert run("check", "--salt", "--strict", "jobs.sls").code == 0
+    assert run("check", "--salt", "--strict", "-", stdin=TEMPLATE).code == 0
+
+
+@pytest.mark.parametrize("name", ["times.sls", "grains", "minion.d/times.conf"])
+def test_a_file_of_aliases_that_cannot_be_read_is_named(check, name):
+    aliases = "grains: {whens: {tea: 4pm}}" if ".conf" in name else "whens: {tea: 4pm}"
+    files = {name: f"# f\xfcr\n{aliases}".encode("cp1252"), "jobs.sls": TEA}
+    assert (name, "error", "bad-encoding") in check(files)[1]
+
+
+def test_a_template_gives_its_aliases(check):
+    assert check({"times.sls": "whens:\n  tea: {{ t }}\n", "jobs.sls": TEA}) == (0, [])
+
+
+def test_the_extensions_options_are_not_unknown(check):
+    files = {"minion": "minionkit: {guard: true, interval: 10}\n" + GOOD}
+    assert check(files, "--strict") == check({}, "--strict", "--salt") == (0, [])
 
 
 def test_jinja_in_config_is_an_error_unless_it_is_among_states(check):
@@ -174,9 +203,9 @@ def test_links_are_followed_once_and_pipes_are_left_alone(check):
 
 def test_a_file_that_salt_reads_and_we_cannot_is_an_error(check, monkeypatch):
     def refuse(path):
-        raise _folder.FormatError("cannot read the file", code="unreadable")
+        raise tree.FormatError("cannot read the file", code="unreadable")
 
-    monkeypatch.setattr(_folder, "read_bytes", refuse)  # permissions would not stop root
+    monkeypatch.setattr(tree, "read_bytes", refuse)  # permissions would not stop root
     found = [("a.sls", "error", "unreadable"), ("b.json", "warning", "unreadable")]
     assert check({"a.sls": GOOD, "b.json": ""}) == (1, found)
 
@@ -190,7 +219,10 @@ def test_a_note_fails_nothing_and_stays_out_of_problems(run):
 
 def test_a_code_can_be_accepted(run):
     result = run("check", "--ignore", "x,bad-interval", "--ignore", "y", "-", stdin=BAD)
-    assert result[:2] == (0, "No problems in 1 file; 0 valid jobs; 1 problem ignored.\n")
+    assert result[:2] == (
+        0,
+        "No problems in 1 file; 1 job checked (0 valid), 0 not checked; 1 problem ignored.\n",
+    )
     assert run("check", "--ignore", "bad-cron", "-", stdin=BAD).code == 1
 
 

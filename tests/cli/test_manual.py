@@ -18,5 +18,7 @@ def page(name):
 @pytest.mark.parametrize("command", ["check", "list", "next"])
 def test_the_transcripts_are_true(run, monkeypatch, command):
     monkeypatch.chdir(SAMPLES)
-    found = re.search(rf"\$ minionkit ({command} \w+\.conf.*)\n((?:.*\n)+?)```", page("cli.md"))
+    found = re.search(
+        rf"\$ minionkit ({command} (?:--show-args )?\w+\.conf.*)\n((?:.*\n)+?)```", page("cli.md")
+    )
     assert run(*shlex.split(found[1])).out == found[2]

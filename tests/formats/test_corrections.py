@@ -82,7 +82,7 @@ def test_a_line_break_is_written_as_an_escape():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-@pytest.mark.parametrize("top", ["", "minionkit: {}\n"])
+@pytest.mark.parametrize("top", ["", "minionkit_store: {version: 2}\n"])
 def test_a_correction_survives_its_encoding(encoding, top):
     text = f"{top}schedule:\n  a: {{function: a.b, args: café, days: 1}}"
     text = corrected(text, encoding=encoding)
@@ -91,7 +91,7 @@ def test_a_correction_survives_its_encoding(encoding, top):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-@pytest.mark.parametrize("top", ["schedule: {\n", "minionkit: {}\nschedule: {\n"])
+@pytest.mark.parametrize("top", ["schedule: {\n", "minionkit_store: {version: 2}\nschedule: {\n"])
 def test_values_on_one_line_paste_back_unchanged(top, encoding):
     values = "[1.0e-05, 1.0e+22, 2027-06-08, '010', 'no', null, true, \U0001f600, 17:00]"
     job = f"  a: {{function: 'a.b ', args: {values}, once: 2031-05-06 12:00:00}}\n"

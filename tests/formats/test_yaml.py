@@ -10,10 +10,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minionkit import UsageError
+from minionkit import UsageError, _yaml
 from minionkit.formats import FormatError, load_schedule
-from minionkit.formats._yaml import builder
-from minionkit.formats._yaml.document import read_text
+from minionkit.formats._internal import parse
 from tests.formats.reading import PING, found, load, refusal
 
 pytestmark = pytest.mark.usefixtures("either_parser")
@@ -22,7 +21,7 @@ HEAD = "schedule:\n  a:\n    function: test.ping\n    minutes: 5\n"
 
 
 def value_of(text):
-    return read_text(text).value
+    return _yaml.plain(parse(text).value)
 
 
 @pytest.mark.parametrize(
@@ -42,24 +41,9 @@ def test_scalars_are_read_as_salt_reads_them_except_base_60(text, meant):
 
 
 def test_merges_keep_lines_and_unquoted_times():
-    text = b"x: &x {a: 17:00, b: 1}\ny: &y {b: 2, c: 3}\nz:\n  <<: [*x, *y]\n  c: 4\nw: [*x]\n"
-    document = read_text(text.decode())
-    assert document.value["z"] == {"a": "17:00", "b": 1, "c": 4}
-    assert document.base60 == {("x", "a"), ("z", "a"), ("w", 0, "a")}
-    assert [document.line("z", key) for key in ("a", "c", "missing")] == [1, 5, 3]
-    assert document.line("missing") is None
-
-
-@pytest.mark.parametrize(
-    ("text", "has"),
-    [
-        ("a: b#c\nd: b#c\ne: '# f'\ng: |\n  # h\n", False),
-        ("a: b#c # d", True),
-        ('{"a": "#"}', False),
-    ],
-)
-def test_comments_are_told_from_text(text, has):
-    assert read_text(text).has_comments is has
+    top = parse("x: &x {a: 17:00, b: 1}\ny: &y {b: 2, c: 3}\nz:\n  <<: [*x, *y]\n  c: 4\n").value
+    assert _yaml.plain(top["z"], list) == {"a": list("17:00"), "b": 1, "c": 4}
+    assert top["z"].lines == {"a": 1, "b": 1, "c": 5}
 
 
 PLAIN_DATA = st.recursive(
@@ -74,6 +58,7 @@ PLAIN_DATA = st.recursive(
 def test_what_yaml_and_json_write_is_read_back(data):
     for text in (yaml.safe_dump([data]), json.dumps([data]), json.dumps([data], indent="\t")):
         assert value_of(text) == [data]
+    assert _yaml.read_word(_yaml.write_word([data])) == [data]
 
 
 def test_json_is_read_as_json_with_lines():
@@ -165,6 +150,11 @@ def test_duplicates_in_json_are_refused():
     assert (error.code, error.line) == ("duplicate-key", 2)
 
 
+def test_json_has_true_lines_whatever_its_text_holds():
+    top = parse('{"a\\\\": "\\":{",\n"b\\"": [{"c": 1},\n{"d": 2}],\n"e": 3}').value
+    assert (top.lines, top['b"'][1].lines) == ({"a\\": 1, 'b"': 2, "e": 4}, {"d": 3})
+
+
 def test_a_markdown_fence_is_recognised():
     assert "Markdown" in str(refusal(f"```yaml\n{HEAD}```\n"))
 
@@ -221,9 +211,10 @@ def test_listings_cannot_each_use_up_the_allowance_of_a_file():
     assert refusal(json.dumps({"minion": listing})).code == "too-large"
 
 
-def test_too_many_values_are_refused(monkeypatch):
-    monkeypatch.setattr(builder, "MAX_VALUES", 10)
-    assert refusal(str([1] * 11)).code == "too-large"
+@pytest.mark.parametrize("text", [str([1] * 11), "- 1\n" * 11, "a: &a [1, 1]\nb: [*a, *a]"])
+def test_too_many_values_are_refused(monkeypatch, text):
+    monkeypatch.setattr(_yaml, "MAX_VALUES", 10)
+    assert refusal(text).code == "too-large"
 
 
 def test_an_endless_stream_is_refused():

@@ -4,7 +4,7 @@ import difflib
 import os
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,22 @@ from typing import Any
 import attrs
 
 from minionkit.cli._console import Console, counted
-from minionkit.cli._inputs import STDIN, Names, label_of, open_input, read_input, source_of
-from minionkit.cli._problems import show
+from minionkit.cli._inputs import (
+    STDIN,
+    Names,
+    explaining_errors,
+    label_of,
+    read_store,
+    source_of,
+    whole_schedule,
+)
+from minionkit.cli._problems import as_json, show
 from minionkit.errors import UsageError
 from minionkit.formats import CheckedFile, FormatError, ScheduleFile, check_paths, load_functions
 from minionkit.jobs import PROBLEM_CODES, Problem
+from minionkit.store import StoredSchedule
 
-_Result = tuple[CheckedFile, int]  # a file or a folder with no schedule, and its valid jobs
+_COUNTS = ("jobs_checked", "jobs_valid", "jobs_not_checked")
 
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
@@ -29,29 +38,32 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
         err.line(f"minionkit: warning: --ignore: no problem has the code {code}{hint}")
     counts: Counter[str] = Counter()
     documents, templates = [], []
-    for report, jobs in _results(options):
+    show_args = options.show_args or out.is_terminal  # a pipe may end in a public log
+    for report in _reports(options):
         kept = [problem for problem in report.problems if problem.code not in options.ignore]
         kept.sort(key=lambda problem: problem.line or 0)
         counts.update(problem.severity for problem in kept)
-        counts.update(ignored=len(report.problems) - len(kept), jobs=jobs)
-        counts.update(files=not (report.is_template or os.path.isdir(report.path)))
-        templates += [report.path] * report.is_template
+        counts.update({name: getattr(report, name) for name in _COUNTS})
+        counts.update(
+            ignored=len(report.problems) - len(kept), files=not os.path.isdir(report.path)
+        )
+        templates += [report.path] if report.jobs_not_checked else []
         report = attrs.evolve(report, problems=tuple(kept))
         if options.json:
-            documents.append(_as_json(report, jobs))
+            documents.append(_as_json(report, show_args))
         else:
-            _show(out, report)
+            _show(out, report, show_args)
     ok = not (counts["error"] or (counts["warning"] and options.strict))
     if options.json:
         totals = {f"{severity}s": counts[severity] for severity in ("error", "warning", "note")}
-        extra = {"ignored": counts["ignored"], "not_checked": templates}
-        out.json({"ok": ok, **totals, **extra, "files": documents})
+        totals |= {name: counts[name] for name in ("ignored", *_COUNTS)}
+        out.json({"ok": ok, **totals, "not_checked": templates, "files": documents})
     else:
-        _show_summary(out, ok, counts, len(templates))
+        _show_summary(out, ok, counts)
     return ok
 
 
-def _results(options: Namespace) -> Iterator[_Result]:
+def _reports(options: Namespace) -> Iterator[CheckedFile]:
     if [*options.files, options.functions].count(STDIN) > 1:
         raise UsageError("standard input can be read only once, so give '-' only once")
     functions = None if options.functions is None else _read_functions(options.functions)
@@ -66,19 +78,16 @@ def _results(options: Namespace) -> Iterator[_Result]:
     has_schedules = any(Path(each.path).is_relative_to(top) for each in results for top in folders)
     for path in options.files:
         if path not in folders:
-            found = named.get(path)
-            if found and found.file and not found.is_template:
-                yield _with_jobs(attrs.evolve(found, path=path), functions)
-            else:  # a search would pass over it, but it was asked for by name
-                yield _check_file(path, options, functions)
+            yield _report(path, named.get(path), options, functions)
         elif has_schedules:
-            inside = [each for each in tree if each.is_relative_to(path)]
-            yield from (_with_jobs(tree.pop(each), functions) for each in inside)
+            for found in [tree.pop(each) for each in [*tree] if each.is_relative_to(path)]:
+                is_final = found.is_template or not found.file
+                yield found if is_final else _report(found.path, found, options, functions)
         else:
             message = "no file in this folder holds a schedule"
             hint = "check the path, or name the file if it is hidden or has an unusual ending"
             refusal = FormatError(message, hint, code="no-schedule").as_problem()
-            yield CheckedFile(path, (attrs.evolve(refusal, severity="warning"),)), 0
+            yield CheckedFile(path, (attrs.evolve(refusal, severity="warning"),))
 
 
 def _read_functions(path: str) -> frozenset[str]:
@@ -89,53 +98,53 @@ def _read_functions(path: str) -> frozenset[str]:
         raise UsageError(f"--functions: {error}") from error
 
 
-def _check_file(path: str, options: Namespace, functions: Names) -> _Result:
-    label, whens = label_of(path), dict(options.whens)
-    of_template: tuple[Problem, ...] = ()
+def _report(
+    path: str, found: CheckedFile | None, options: Namespace, functions: Names
+) -> CheckedFile:
+    """Return a file's report. `found` is the tree's, unless the search passed over the file."""
     try:
-        file = open_input(path, whens, functions)
-        if options.salt and file.is_template:
-            of_template = file.salt_problems()
-        schedule, _ = read_input(path, file, whens, functions)
-        problems = schedule.problems
-        if options.salt:
-            problems = _with_store_problems(of_template or file.salt_problems(), file, problems)
+        with explaining_errors(path):
+            if not (file := found and found.file):
+                file = ScheduleFile(source_of(path), functions=functions, whens=dict(options.whens))
+            stored = None if file.is_template else read_store(path, file, functions)
+            report = found if found and found.file else file.check(salt=options.salt)
+            if file.is_template and not options.salt:  # an agent that is given it refuses it
+                report = attrs.evolve(report, problems=file.load().problems)
     except FormatError as error:
-        return CheckedFile(label, of_template or (error.as_problem(),), None, bool(of_template)), 0
-    return CheckedFile(label, problems, file, bool(of_template)), len(schedule.jobs)
+        return CheckedFile(label_of(path), (error.as_problem(),))
+    report = attrs.evolve(report, path=label_of(path))
+    return _with_all_sources(report, stored, salt=options.salt) if stored else report
 
 
-def _with_jobs(found: CheckedFile, functions: Names) -> _Result:
-    if not found.file:
-        return found, 0
-    try:
-        schedule, _ = read_input(found.path, found.file, found.file.whens, functions)
-    except FormatError as error:  # a damaged store
-        return attrs.evolve(found, problems=(error.as_problem(),)), 0
-    problems = _with_store_problems(found.problems, found.file, schedule.problems)
-    return attrs.evolve(found, problems=problems), len(schedule.jobs)
+def _with_all_sources(report: CheckedFile, stored: StoredSchedule, *, salt: bool) -> CheckedFile:
+    """Complete the report on a store's file. Salt sees only what stands under `schedule:`."""
+    own = whole_schedule(stored).problems
+    problems = [each for each in report.problems if each.code != "other-sources"]
+    if not salt:  # only the tree sees the other files that hide a job
+        problems = [*own, *(each for each in problems if each.code == "shadowed")]
+    names = {*stored.jobs, *(each.job for each in own if each.job and stored.sources(each.job))}
+    counts = {"jobs_checked": len(names), "jobs_valid": len(stored.jobs)}
+    return CheckedFile(report.path, tuple(problems), report.file, False, **counts)
 
 
-def _with_store_problems(
-    problems: Iterable[Problem], file: ScheduleFile, of_all_sources: Iterable[Problem]
-) -> tuple[Problem, ...]:
-    """Add what only a store sees: the problems of its other sources."""
-    known = {(each.code, each.job, each.line) for each in file.load().problems}
-    added = [each for each in of_all_sources if (each.code, each.job, each.line) not in known]
-    return (*(each for each in problems if each.code != "other-sources"), *added)
+def _is_withheld(report: CheckedFile, problem: Problem, show_args: bool) -> bool:
+    return not show_args and report.file is not None and report.file.shows_arguments(problem)
 
 
-def _show(out: Console, report: CheckedFile) -> None:
+def _show(out: Console, report: CheckedFile, show_args: bool) -> None:
     shown = set()  # the jobs of one state's `names` share a correction
     for _, of_one_job in groupby(report.problems, key=lambda problem: problem.job):
-        corrections = []
+        corrections = {}
         for problem in of_one_job:
             show(out, report.path, problem)
             text = report.file and report.file.correction(problem, encoding=out.encoding)
             if text and text not in shown:
                 shown.add(text)
-                corrections.append(text)
-        for text in corrections:
+                corrections[text] = _is_withheld(report, problem, show_args)
+        for text, is_withheld in corrections.items():
+            if is_withheld:
+                out.line(("  corrected: not shown, since it has arguments; add --show-args", "dim"))
+                continue
             # Indented only as the file is, so that it can be pasted.
             out.line(("  corrected:", "dim"))
             out.line()
@@ -144,22 +153,33 @@ def _show(out: Console, report: CheckedFile) -> None:
         out.line()
 
 
-def _show_summary(out: Console, ok: bool, counts: Counter[str], templates: int) -> None:
-    found = f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
-    parts = [f" in {counted(counts['files'], 'file')}", counted(counts["jobs"], "valid job")]
-    if templates:
-        parts.append(f"{counted(templates, 'template')} not checked")
+def _show_summary(out: Console, ok: bool, counts: Counter[str]) -> None:
+    checked, valid, unchecked = (counts[name] for name in _COUNTS)
+    outcome = "No problems" if checked else "Nothing checked"
+    if counts["error"] or counts["warning"]:
+        outcome = f"{counted(counts['error'], 'error')}, {counted(counts['warning'], 'warning')}"
+    jobs = f"{counted(checked, 'job')} checked" + (f" ({valid:,} valid)" if valid < checked else "")
+    parts = [f" in {counted(counts['files'], 'file')}", f"{jobs}, {unchecked:,} not checked"]
     if counts["ignored"]:
         parts.append(f"{counted(counts['ignored'], 'problem')} ignored")
-    outcome = found if counts["error"] or counts["warning"] else "No problems"
     out.line((outcome, "green" if ok else "red"), "; ".join(parts), ".")
 
 
-def _as_json(report: CheckedFile, jobs: int) -> dict[str, Any]:
+def _as_json(report: CheckedFile, show_args: bool) -> dict[str, Any]:
     # Notes stand apart, so that `problems` holds only the two severities that can fail a check.
     lists: dict[str, list[Any]] = {"problems": [], "notes": []}
     for problem in report.problems:
-        fields = attrs.asdict(problem, recurse=False)  # only `check` gives the suggestion
-        fields["correction"] = report.file and report.file.correction(problem)
+        is_withheld = _is_withheld(report, problem, show_args)
+        fields = as_json(problem) | {
+            "suggestion": None,
+            "correction": None,
+            "withheld": is_withheld,
+        }
+        if report.file and not is_withheld:
+            fields |= {
+                "suggestion": problem.suggestion,
+                "correction": report.file.correction(problem),
+            }
         lists["notes" if problem.severity == "note" else "problems"].append(fields)
-    return {"file": report.path, "jobs": jobs, **lists}
+    counts = {"jobs_checked": report.jobs_checked, "jobs_not_checked": report.jobs_not_checked}
+    return {"file": report.path, "jobs": report.jobs_valid, **counts, **lists}

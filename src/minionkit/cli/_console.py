@@ -7,6 +7,7 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TextIO
 
 from minionkit._messages import printable
@@ -23,7 +24,8 @@ class Console:
 
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
-        self._colour = stream is not None and _wants_colour(stream)
+        self.is_terminal = stream is not None and stream.isatty()
+        self._colour = self.is_terminal and _wants_colour()
         self.encoding = getattr(stream, "encoding", None) or "utf-8"
         self.failure: str | None = None
 
@@ -44,7 +46,10 @@ class Console:
 
     def json(self, value: object) -> None:
         """Print a JSON document, in ASCII."""
-        self._write(json.dumps(value, indent=2) + "\n")
+        chunks = json.JSONEncoder(indent=2).iterencode(value)
+        while text := "".join(islice(chunks, 10_000)):  # all at once, they could take gigabytes
+            self._write(text)
+        self._write("\n")
 
     def flush(self) -> None:
         """Send what is buffered."""
@@ -81,12 +86,11 @@ class Console:
         return len(spacing) + sum(unicodedata.east_asian_width(char) in "WF" for char in spacing)
 
 
-def _wants_colour(stream: TextIO) -> bool:
+def _wants_colour() -> bool:
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return False
     # The old Windows console prints the codes as they are; better terminals set these variables.
-    understood = sys.platform != "win32" or "WT_SESSION" in os.environ or "TERM" in os.environ
-    return understood and stream.isatty()
+    return sys.platform != "win32" or "WT_SESSION" in os.environ or "TERM" in os.environ
 
 
 def counted(number: int, noun: str) -> str:

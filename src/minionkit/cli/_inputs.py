@@ -28,36 +28,9 @@ def source_of(path: str) -> str | IO[bytes]:
     return sys.stdin.buffer if path == STDIN else path
 
 
-def open_input(path: str, whens: dict[str, str], functions: Names) -> ScheduleFile:
-    """Read the bytes of a FILE argument, or raise FormatError."""
-    with _explaining_errors(path):
-        return ScheduleFile(source_of(path), functions=functions, whens=whens)
-
-
-def read_input(
-    path: str, file: ScheduleFile, whens: dict[str, str], functions: Names
-) -> tuple[Schedule, StoredSchedule | None]:
-    """Return an opened file's whole schedule, and what a store read, if one wrote the file."""
-    has_copy = _has_good_copy(path)
-    with _explaining_errors(path):
-        if not (has_copy or file.is_store):
-            return file.load(), None
-        content = MemoryBackend()  # the file may be a pipe, which cannot be read twice
-        content.save(file.data, expected=content.load().revision)
-        try:
-            store = ScheduleStore(path if has_copy else content, functions=functions, whens=whens)
-            stored = store.read()
-        except StoreError as error:
-            file.load()  # raises a more exact error, if the fault is one of syntax
-            code = "damaged-store" if isinstance(error, DamagedStore) else "unreadable"
-            message = str(error).rstrip(".").replace(str(content), label_of(path), 1)
-            raise FormatError(message, code=code) from error
-    problems = map(_as_in_other_files, (*stored.problems, *stored.hidden_problems))
-    return Schedule(stored.jobs, stored.settings, problems), stored
-
-
 @contextmanager
-def _explaining_errors(path: str) -> Iterator[None]:
+def explaining_errors(path: str) -> Iterator[None]:
+    """Name the FILE argument in a FormatError, and offer recovery if that is possible."""
     try:
         yield
     except FormatError as error:
@@ -65,6 +38,28 @@ def _explaining_errors(path: str) -> Iterator[None]:
         if _has_good_copy(path):
             error.hint += ("; or " if error.hint else "") + "restore it with 'minionkit recover'"
         raise
+
+
+def read_store(path: str, file: ScheduleFile, functions: Names) -> StoredSchedule | None:
+    """Return what a store reads in an opened file, or None if no store wrote it."""
+    has_copy = _has_good_copy(path)
+    if not (has_copy or file.is_store):
+        return None
+    content = MemoryBackend()  # the file may be a pipe, which cannot be read twice
+    content.save(file.data, expected=content.load().revision)
+    whens = file.whens  # this raises the more exact error, if the fault is one of syntax
+    try:
+        return ScheduleStore(path if has_copy else content, functions=functions, whens=whens).read()
+    except StoreError as error:
+        code = "damaged-store" if isinstance(error, DamagedStore) else "unreadable"
+        message = str(error).rstrip(".").replace(str(content), label_of(path), 1)
+        raise FormatError(message, code=code) from error
+
+
+def whole_schedule(stored: StoredSchedule) -> Schedule:
+    """Return a store's jobs, and all its problems, those of hidden jobs too."""
+    problems = map(_as_in_other_files, (*stored.problems, *stored.hidden_problems))
+    return Schedule(stored.jobs, stored.settings, problems)
 
 
 def _as_in_other_files(found: Problem) -> Problem:

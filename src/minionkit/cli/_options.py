@@ -49,7 +49,14 @@ def _check(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "files", nargs="+", metavar="FILE_OR_FOLDER", help=f"a folder to search, or {_FILE}"
     )
-    command.add_argument("--strict", action="store_true", help="fail on warnings too")
+    command.add_argument(
+        "--strict", action="store_true", help="fail on warnings too, and on jobs not checked"
+    )
+    command.add_argument(
+        "--show-args",
+        action="store_true",
+        help="print corrected jobs that have arguments even if the output is no terminal",
+    )
     command.add_argument(
         "--salt", action="store_true", help="judge by what Salt 3008 would do with the schedule"
     )

@@ -12,10 +12,11 @@ import attrs
 from minionkit._datetimes import to_datetime
 from minionkit._messages import quoted
 from minionkit.cli._console import Console
-from minionkit.cli._inputs import label_of, open_input, read_input
+from minionkit.cli._inputs import explaining_errors, label_of, read_store, source_of, whole_schedule
 from minionkit.cli._problems import as_json, show
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
+from minionkit.formats import ScheduleFile
 from minionkit.jobs import Schedule, When
 from minionkit.scheduler import SavedState, Scheduler
 from minionkit.store import StoredSchedule
@@ -140,8 +141,10 @@ def open_preview(options: Namespace, state: SavedState | None = None) -> Preview
     # A live agent may have written within this very second.
     start = time.time() if state and not options.at else _start(options.at, zone)
     agent_id = options.agent_id or (state.agent_id if state else "")
-    file = open_input(options.file, whens := dict(options.whens), None)
-    whole, stored = read_input(options.file, file, whens, None)
+    with explaining_errors(options.file):
+        file = ScheduleFile(source_of(options.file), whens=dict(options.whens))
+        stored = read_store(options.file, file, None)
+        whole = whole_schedule(stored) if stored else file.load()
     sources = ("local",) if stored else file.minions or ("local",)
     agents = []
     for source in sources:

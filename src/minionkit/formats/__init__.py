@@ -1,9 +1,18 @@
 """Reads schedules from the files that Salt and its users write."""
 
+from typing import TYPE_CHECKING
+
 from minionkit.formats._errors import FormatError
-from minionkit.formats._folder import CheckedFile, check_paths
-from minionkit.formats._load import ScheduleFile, load_functions, load_schedule
-from minionkit.formats._salt_data import salt_problems, sls_problems
+from minionkit.formats._load import load_functions, load_schedule
+
+if TYPE_CHECKING:
+    from minionkit.formats._lint import (
+        CheckedFile,
+        ScheduleFile,
+        check_paths,
+        salt_problems,
+        sls_problems,
+    )
 
 __all__ = [
     "CheckedFile",
@@ -15,3 +24,12 @@ __all__ = [
     "salt_problems",
     "sls_problems",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Import the linter only when it is asked for, since an agent does not need it."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from minionkit.formats import _lint
+
+    return getattr(_lint, name)

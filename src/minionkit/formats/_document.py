@@ -35,15 +35,15 @@ def read_bytes(path: File) -> bytes:
         is_folder = isinstance(error, IsADirectoryError)
         hint = "name the files in it" if is_folder else "check the path and its permissions"
         raise FormatError(f"cannot read the file: {cause}", hint, code="unreadable") from error
+    if room <= 0:
+        raise _too_large()
     return b"".join(chunks)
 
 
 def to_text(data: bytes) -> str:
     """Return Unicode of any encoding as text with plain line ends, or raise FormatError."""
     if len(data) > MAX_BYTES:
-        raise refused(
-            _yaml.too_large(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
-        )
+        raise _too_large()
     try:
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
@@ -64,6 +64,10 @@ def parse(text: str, *, renumber: Callable[[int], int] = int, embedded: bool = F
         refusal = refused(explain(error, text, renumber))
     # Raised out here so that PyYAML's error, which quotes the file, is not even its context.
     raise refusal
+
+
+def _too_large() -> FormatError:
+    return refused(_yaml.too_large(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB"))
 
 
 def refused(refusal: Refusal) -> FormatError:

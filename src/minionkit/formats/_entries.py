@@ -5,13 +5,11 @@ They take plain data too. A problem has a line if its mapping knows one.
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
-
-import attrs
+from typing import Any, Literal
 
 from minionkit._messages import quoted
 from minionkit._yaml import Unquoted, entries, line_of
-from minionkit.formats._salt_states import holds_states
+from minionkit.formats._states import holds_states
 from minionkit.formats._syntax import JINJA, RENDER_HINT
 from minionkit.jobs import Job, Problem
 from minionkit.jobs._internal import (
@@ -26,6 +24,7 @@ from minionkit.jobs._internal import (
     problem,
 )
 
+OnJinja = Literal["ignore", "warn", "refuse"]
 MISSPELT_SCHEDULE = re.compile(r"\W*s[ch]{1,2}[ae]?d[a-z]{1,3}e?[sdr]?\W*", re.IGNORECASE)
 # These hold the application's own data, in which any text and any shape is legitimate.
 DATA_KEYS = tuple(name for name, key in KEYS.items() if key.kind in ("list", "mapping"))
@@ -61,44 +60,54 @@ def read_entry(
     whens: Mapping[str, Any],
     *,
     line: int | None = None,
-    is_rendered: bool = False,
+    jinja: OnJinja = "warn",
 ) -> tuple[Job | None, tuple[Problem, ...]]:
     """Return one job of a file, or None if it is refused, and its problems.
 
-    `line` is that of its name. Jinja refuses a job in a file that Salt renders. Salt does not
-    render config, so there a job that is valid with its braces runs, with a warning.
+    `line` is that of its name. Salt does not render config, so by default a job that is valid
+    with its braces runs, with a warning.
     """
-    job, found = check_job(name, spec, functions=functions, whens=whens)
-    found = tuple(attrs.evolve(each, line=line_of(spec, each.key) or line) for each in found)
+    job, found = check_job(name, spec, functions=functions, whens=whens, line=line)
     keys = spec if isinstance(spec, dict) else {}
-    own = {None: name} | {k: v for k, v in keys.items() if k in KNOWN and k not in DATA_KEYS}
-    if templated := [key for key in own if any(map(JINJA.search, texts_in(own[key])))]:
-        job = None if is_rendered else job
-        severity: Severity = "warning" if job else "error"
-        what = "unrendered-jinja", "this is Jinja that has not been rendered", RENDER_HINT, name
-        found = (
-            # Any other problem with such a value would mislead.
-            *(each for each in found if each.key is None or each.key not in templated),
-            *(problem(severity, *what, k, line=line_of(spec, k) or line) for k in templated),
-        )
+    for key, cause, hint, refuses in _jinja_in(name, keys) if jinja != "ignore" else ():
+        job = None if refuses and jinja == "refuse" else job
+        severity: Severity = "error" if refuses and not job else "warning"
+        at = line_of(spec, key) or line
+        # Any other problem with such a value would mislead.
+        found = tuple(each for each in found if not (refuses and key and each.key == key))
+        found += (problem(severity, "unrendered-jinja", cause, hint, name, key, line=at),)
     return job, (*found, *_slips_of_yaml(name, keys))
 
 
+def _jinja_in(name: Any, spec: dict[Any, Any]) -> Iterator[tuple[Any, str, str, bool]]:
+    """Yield each key with Jinja (None for the name), what to say, and whether it is an error."""
+    for key, value in [(None, name), *(each for each in spec.items() if each[0] in KNOWN)]:
+        texts = [text for text in texts_in(value) if JINJA.search(text)]
+        if texts and key not in DATA_KEYS:
+            yield key, "this is Jinja that has not been rendered", RENDER_HINT, True
+        elif any(isinstance(text, Unquoted) for text in texts):
+            cause = "this looks like Jinja that has not been rendered, and is passed on as it is"
+            yield (
+                key,
+                cause,
+                "render the file, or quote the text if it is meant as it stands",
+                False,
+            )
+
+
 def _slips_of_yaml(name: Any, spec: dict[Any, Any]) -> Iterator[Problem]:
-    """Find a job that is indented too far, and arguments that lack quotes."""
-    for key, value, line in entries(spec):
-        if key not in DATA_KEYS:
-            if is_job(value):
-                message = f"this job is indented inside {quoted(name)}, so it is never run"
-                hint = "indent it exactly one level under 'schedule:'"
-                yield problem("error", "outside-schedule", message, hint, key, line=line)
-        elif any(isinstance(text, Unquoted) and JINJA.search(text) for text in texts_in(value)):
-            message = "this looks like Jinja that has not been rendered, and is passed on as it is"
-            hint = "render the file first, or put the text in quotes if it is meant as it stands"
-            yield problem("warning", "unrendered-jinja", message, hint, name, key, line=line)
+    """Find a job that is indented too far, and an argument that lacks quotes."""
+    for key, value in spec.items():
+        if key not in DATA_KEYS and is_job(value):
+            message = f"this job is indented inside {quoted(name)}, so it is never run"
+            hint = "indent it exactly one level under 'schedule:'"
+            yield problem("error", "outside-schedule", message, hint, key, line=line_of(spec, key))
         elif key in ("args", "job_args") and isinstance(value, list) and any(map(_is_split, value)):
             message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
-            hint = "if it is meant as text, put all of it in single quotes"
+            hint, line = (
+                "if it is meant as text, put all of it in single quotes",
+                line_of(spec, key),
+            )
             yield problem("warning", "needs-quotes", message, hint, name, key, line=line)
 
 

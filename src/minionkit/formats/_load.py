@@ -5,31 +5,28 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
+from minionkit._yaml import Document, entries
 from minionkit.errors import UsageError
+from minionkit.formats._document import STORE_HEAD, File, parse, read_bytes, to_text
+from minionkit.formats._entries import OnJinja, aliases_in, read_entry
 from minionkit.formats._errors import FormatError
-from minionkit.formats._file_checks import aliases_in, check_section
-from minionkit.formats._section import Host, Section, Shape
-from minionkit.formats._shapes import STORE_HEAD, find_sections, store_sections
-from minionkit.formats._templates import (
-    first_template_line,
-    jinja_failures,
-    not_checked,
-    read_sls,
-    renderers,
-)
-from minionkit.formats._yaml.decode import File, decode, read_bytes
-from minionkit.formats._yaml.document import YamlDocument, read_text
+from minionkit.formats._shapes import Section, Shape, find_sections, store_key, store_sections
 from minionkit.jobs import InvalidJob, Problem, Schedule, with_settings
-from minionkit.jobs._internal import Functions, Severity, check_options, problem
+from minionkit.jobs._internal import (
+    SETTINGS,
+    Functions,
+    check_options,
+    check_settings,
+    in_context,
+    problem,
+)
 
-_DAEMONS = ("minion", "master", "proxy")
-_SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
+_SHEBANG = re.compile(r"#!(?!/)(.*)")
 
 
 def load_schedule(
@@ -53,7 +50,7 @@ def load_schedule(
     Raises:
         FormatError: The file cannot be read at all.
     """
-    return ScheduleFile(path, functions=functions, whens=whens).load(minion=minion)
+    return Reader(path, functions=functions, whens=whens).load(minion=minion)
 
 
 def load_functions(path: File) -> frozenset[str]:
@@ -69,7 +66,7 @@ def load_functions(path: File) -> frozenset[str]:
     Raises:
         FormatError: The file cannot be read, or names no function.
     """
-    words = _function_names(read_text(decode(read_bytes(path))[0]).value)
+    words = _function_names(parse(to_text(read_bytes(path))).value)
     names = frozenset(word for word in words if re.fullmatch(r"[\w-]+\.\w+", word))
     if not names:
         hint = "save the output of 'salt-call sys.list_functions --out=json'"
@@ -88,19 +85,8 @@ def _function_names(value: object, *, is_answer: bool = False) -> Iterator[str]:
         yield from value.split()
 
 
-class ScheduleFile:
-    """A schedule file, for tools that ask more of it than `load_schedule` does.
-
-    It reads the bytes at once into `data`. They are parsed and validated once, when first needed.
-
-    Args:
-        path: A path, or a file opened for bytes.
-        functions: As for `parse_job`.
-        whens: As for `load_schedule`.
-
-    Raises:
-        FormatError: From any member, if the file cannot be read at all.
-    """
+class Reader:
+    """One file, and its schedule. `ScheduleFile` adds the linter to it."""
 
     def __init__(
         self,
@@ -112,40 +98,21 @@ class ScheduleFile:
         check_options(functions, whens)
         self._functions, self._given_whens = functions, whens
         self._label = _label(path)
-        main_file = main_file_of(Path(self._label))
-        self._is_config = main_file is not None or self._label.endswith(".conf")
-        self._is_master = main_file is not None and main_file.name == "master"
         self._is_sls = self._label.endswith(".sls")
         self._schedules: dict[Section, Schedule] = {}
         with self._labelling_errors():
             self.data = read_bytes(path)
-            self._text, self._encoding = decode(self.data)
+            self._text = to_text(self.data)
 
     @property
     def is_store(self) -> bool:
         """Whether a ScheduleStore wrote it, in which case only a store sees all of its jobs."""
-        return self._text.startswith(STORE_HEAD) or self._document.is_store
+        return self._text.startswith(STORE_HEAD) or store_key(self._document.value) is not None
 
     @property
     def minions(self) -> tuple[str, ...]:
         """The minions of a listing. Any other file with a schedule has just "local"."""
         return tuple(section.source for section in self._layout[0])
-
-    @property
-    def is_template(self) -> bool:
-        """Whether Salt renders it before reading it, and it holds something to render."""
-        if not self._is_sls:
-            try:
-                if not any(section.is_template for section in self._layout[0]):
-                    return False
-            except FormatError as error:
-                return error.code == "unrendered-jinja" and not self._is_config
-        return first_template_line(self._text) is not None
-
-    @property
-    def whens(self) -> dict[str, Any]:
-        """The aliases that apply to it: the caller's, and its own."""
-        return self._aliases(self._document.value)
 
     def load(self, *, minion: str | None = None) -> Schedule:
         """Return what `load_schedule` does, for the whole file or for one `minion` of a listing."""
@@ -153,102 +120,46 @@ class ScheduleFile:
         whole = _combine({each: self._schedule(each) for each in sections})
         return Schedule(whole.jobs, whole.settings, by_line([*problems, *whole.problems]))
 
-    def salt_problems(self) -> tuple[Problem, ...]:
-        """Return every problem, with the severity that it has in Salt 3008.4.
+    @cached_property
+    def _renderers(self) -> set[str]:
+        """Those that the first line asks for, or else Salt's default."""
+        found = _SHEBANG.match(self._text)
+        return set(re.findall(r"(?:^|[|_])\s*([a-z]+)", found[1])) if found else {"jinja", "yaml"}
 
-        The severities are those of the function `salt_problems`. A template is checked as far as
-        it can be read. It gets an `unrendered-jinja` warning if that leaves a job unchecked, and
-        otherwise a note.
-        """
-        if not self.is_template:
-            return by_line(self._salt_findings())
-        try:
-            found, is_read = list(self._salt_findings()), True
-        except FormatError as error:
-            if error.code != "unrendered-jinja":
-                raise
-            found, is_read = [], False
-        rest = [each for each in found if each.code != "unrendered-jinja"]
-        severity: Severity = "note" if is_read and rest == found else "warning"
-        line = first_template_line(self._text)
-        unchecked = [not_checked(severity, self._label, line, is_read=is_read)]
-        return by_line([*(list(jinja_failures(self._text)) or unchecked), *rest])
-
-    def correction(self, problem: Problem, *, encoding: str = "utf-8") -> str | None:
-        """Return a problem's suggestion as text to paste over its job, or None if there is none.
-
-        Characters that `encoding` lacks are written as escapes.
-        """
-        from minionkit.formats._correction import correction
-
-        return correction(problem, self._all_sections, encoding) if problem.suggestion else None
-
-    def _salt_findings(self) -> Iterator[Problem]:
-        # Imported late, like the corrections, since an agent needs neither.
-        from minionkit.formats._salt_lint.file import file_problems
-        from minionkit.formats._salt_lint.severity import layout_problems, section_problems
-
-        sections, problems = self._layout
-        is_output = any(each.minion is not None for each in sections)
-        if sections and not is_output:
-            yield from file_problems(self._document, self._encoding)
-        if not sections and _is_salt_error(self._document.value):
-            message = "this is an error message from Salt, which could not render the file"
-            yield problem("error", "salt-file", message, "run the Salt command alone, to read it")
-            return
-        for found in layout_problems(problems, sections, self._host({})):
-            # Salt takes a file with such a name for config or pillar, and never for a listing.
-            if found.code == "outside-schedule" and is_output and (self._is_sls or self._is_config):
-                found = attrs.evolve(found, severity="error")
-            yield found
-        for each in sections:
-            prefix = f"{each.source}/" if is_output and len(sections) > 1 else ""
-            for found in section_problems(each, self._schedule(each), self._host(each.holder)):
-                yield attrs.evolve(found, job=found.job and prefix + found.job)
+    @property
+    def _needs_another_renderer(self) -> bool:
+        return self._is_sls and not self._renderers <= {"jinja", "yaml", "json", "gpg", "nacl"}
 
     @cached_property
-    def _document(self) -> YamlDocument:
+    def _document(self) -> Document:
         with self._labelling_errors():
-            return read_sls(self._text) if self._is_sls else read_text(self._text)
+            if self._needs_another_renderer:
+                message = "the file is written for another of Salt's renderers"
+                raise FormatError(message, "render it first", code="unrendered-jinja", line=1)
+            return parse(self._text)
 
     @cached_property
     def _layout(self) -> tuple[list[Section], list[Problem]]:
         with self._labelling_errors():
-            sections, problems = find_sections(self._document)
-        is_rendered = "jinja" in renderers(self._text)
-        for each in sections:
-            if each.minion is None:
-                each.is_pillar = self._is_sls and each.shape is Shape.CONFIG
-                each.is_template = is_rendered and (self._is_sls or each.shape is Shape.STATES)
-        return sections, problems
+            return find_sections(self._document)
 
     @cached_property
     def _all_sections(self) -> list[Section]:
-        return self._layout[0] + store_sections(self._document)
+        return self._layout[0] + store_sections(self._document.value)
 
-    def _options(self, holder: Any) -> dict[Any, Any]:
-        """Return the options that stand beside a schedule. A config folder has more of them."""
-        return holder if isinstance(holder, dict) else {}
+    def _aliases(self, top: Any, holder: dict[Any, Any]) -> dict[str, Any]:
+        return aliases_in(top, aliases_in(holder, self._given_whens))
 
-    def _aliases(self, holder: Any) -> dict[str, Any]:
-        nearer = aliases_in(self._options(holder), self._given_whens)
-        return aliases_in(self._document.value, nearer)
-
-    def _host(self, holder: dict[Any, Any]) -> Host:
-        options, aliases = self._options(holder), self._aliases(holder)
-        seen = aliases_in({"grains": options.get("grains")}, self._given_whens)
-        return Host(
-            functions=self._functions,
-            whens=aliases,
-            loop_interval=options.get("loop_interval", 60 if self._is_master else 1),
-            is_master=self._is_master,
-            misplaced_whens=frozenset(aliases.keys() - seen.keys() if self._is_config else ()),
-        )
+    def _is_rendered(self, section: Section) -> bool:
+        """Tell whether Salt renders a section, so that its Jinja is not meant as it stands."""
+        is_source = section.minion is None and (self._is_sls or section.shape is Shape.STATES)
+        return is_source and "jinja" in self._renderers
 
     def _schedule(self, section: Section) -> Schedule:
         if section not in self._schedules:
-            aliases = self._aliases(section.holder)
-            self._schedules[section] = check_section(section, self._functions, aliases)
+            jinja: OnJinja = "refuse" if self._is_rendered(section) else "warn"
+            aliases = self._aliases(self._document.value, section.holder)
+            self._schedules[section] = read_section(section, self._functions, aliases, jinja)
         return self._schedules[section]
 
     def _section(self, source: str) -> Section:
@@ -267,23 +178,20 @@ class ScheduleFile:
             raise
 
 
-def main_file_of(path: Path) -> Path | None:
-    """Return the main config file to which `path` belongs by Salt's defaults, if there is one."""
-    if path.name in _DAEMONS:
-        return path
-    folder = path.parent
-    daemon = folder.name.removesuffix(".d")
-    is_included = folder.name.endswith(".d") and daemon in _DAEMONS and path.suffix == ".conf"
-    return folder.with_name(daemon) if is_included else None
-
-
-def _is_salt_error(top: object) -> bool:
-    """Tell whether this is what `state.show_sls` prints in place of states: a list of messages."""
-    return isinstance(top, dict) and any(
-        isinstance(answer, list)
-        and any(isinstance(each, str) and _SLS_ERROR.search(each) for each in answer)
-        for answer in top.values()
-    )
+def read_section(
+    section: Section, functions: Functions | None, whens: Mapping[str, Any], jinja: OnJinja
+) -> Schedule:
+    """Return the schedule of one section, with a line for each problem."""
+    settings, found = check_settings(section.specs, functions=functions)
+    problems = list(found)
+    jobs, jinja = {}, "ignore" if section.is_output else jinja
+    for name, spec, line in entries(section.specs):
+        if name not in SETTINGS:
+            job, found = read_entry(name, spec, functions, whens, line=line, jinja=jinja)
+            problems += [p for p in found if not (section.is_output and p.code == "needs-quotes")]
+            if job:
+                jobs[job.name] = job
+    return Schedule(jobs, settings, in_context(problems, settings))
 
 
 def _combine(schedules: Mapping[Section, Schedule]) -> Schedule:

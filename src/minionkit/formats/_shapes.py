@@ -1,52 +1,81 @@
 """Finds the schedule in a document, whichever of Salt's shapes it has."""
 
+import enum
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import attrs
+
 from minionkit._messages import quoted
+from minionkit._yaml import Document, Map, entries, line_of
+from minionkit.formats._document import STORE_END, STORE_HEAD, parse
+from minionkit.formats._entries import MISSPELT_SCHEDULE, is_job, misplaced
 from minionkit.formats._errors import FormatError
-from minionkit.formats._file_checks import MISSPELT_SCHEDULE, outside_schedule
-from minionkit.formats._salt_formula import formula_config, read_formula
-from minionkit.formats._salt_states import holds_states, read_states
-from minionkit.formats._section import Section, Shape, is_job
-from minionkit.formats._yaml.builder import KeyPath
-from minionkit.formats._yaml.document import YamlDocument, read_text
+from minionkit.formats._states import AppliedStates, apply_states, holds_states
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import SETTINGS, looks_like_job, problem
-
-# Text cut at the end of a line is still valid YAML. So a file with a store's first line must also
-# have its last. Both are comments, so a program that rewrites the file drops the two together.
-STORE_HEAD = '# minionkit schedule. You may edit it, but keep the "# end" line.'
-STORE_END = "# end"
 
 _WHERE_JOBS_GO = "put jobs under a top-level 'schedule:' key, or in schedule.present states"
 _LISTING_TEXT = re.compile(r"schedule:(\s|$)")
 _FAILURE = re.compile("did not return|not available|exception|ERROR")
 
 
-def find_sections(document: YamlDocument) -> tuple[list[Section], list[Problem]]:
+class Shape(enum.Enum):
+    """The kind of file that a section came from."""
+
+    CONFIG = enum.auto()  # _schedule.conf, minion config or pillar
+    STATES = enum.auto()
+    FORMULA = enum.auto()  # pillar from which salt-formula writes a minion's config
+    LISTING = enum.auto()  # what `schedule.list` prints
+    RENDERED = enum.auto()  # pillar as `slsutil.renderer` or `pillar.items` prints it
+
+
+@attrs.define(eq=False, repr=False)
+class Section:
+    """One minion's schedule: the mapping that would stand under `schedule:`, unchecked."""
+
+    shape: Shape
+    specs: dict[Any, Any]
+    holder: dict[Any, Any]  # the states, or else the mapping with `schedule` and `whens`
+    minion: str | None = None  # or the source, in a store's file
+    states: AppliedStates = attrs.Factory(AppliedStates)
+
+    @property
+    def source(self) -> str:
+        """Its name among the sections of its file."""
+        return "local" if self.minion is None else self.minion
+
+    @property
+    def is_output(self) -> bool:
+        """Whether Salt printed this, so that it says nothing of how a person wrote it."""
+        return self.shape in (Shape.LISTING, Shape.RENDERED)
+
+    @property
+    def names(self) -> list[Any]:
+        """The names of its jobs, valid or not."""
+        return [name for name in {**self.specs, **self.states.malformed} if name not in SETTINGS]
+
+    def line(self, name: Any, key: Any = None) -> int | None:
+        """Return the line of a job's key, or else of the job."""
+        return line_of(self.specs.get(name), key) or line_of(self.specs, name)
+
+
+def find_sections(document: Document) -> tuple[list[Section], list[Problem]]:
     """Return a section for each minion (so one, as a rule), and the problems of the layout."""
-    top = document.value
-    problems: list[Problem] = []
+    top, problems = document.value, list[Problem]()
     if _is_listing_text(top):
-        return [_from_text(top, None, 1)], problems
+        return [_from_text(top, "the listing", 1)], problems
     if not isinstance(top, dict | None):
         kind = "a list" if isinstance(top, list) else "a single value"
-        raise FormatError(
-            f"there is no schedule in the file: it holds {kind}, not keys and values",
-            _WHERE_JOBS_GO,
-            code="no-schedule",
-            line=1,
-        )
+        message = f"there is no schedule in the file: it holds {kind}, not keys and values"
+        raise FormatError(message, _WHERE_JOBS_GO, code="no-schedule", line=1)
     top = top or {}
-    sections = own_sections(document, top, (), problems) or _listings(document, top, problems)
+    sections = own_sections(top) or _listings(top, problems)
+    problems += [found for section in sections for found in section.states.problems]
     if not sections or sections[0].minion is None:
-        rest = {key: top[key] for key in top if key != "salt" or not formula_config(top)}
-        problems += outside_schedule(
-            rest, document.line, document.aliased, is_config=_is_config(top)
-        )
-        problems += _store_problems(document)
+        rest = Map(each for each in entries(top) if each[0] != "salt" or not _formula(top))
+        problems += [*misplaced(rest, is_config=_is_config(top)), *_store_problems(document)]
     if not sections and not any(found.code == "other-sources" for found in problems):
         empty = "the file is empty, so " if document.value is None else ""
         message = f"{empty}there is no schedule in {'it' if empty else 'the file'}"
@@ -54,16 +83,26 @@ def find_sections(document: YamlDocument) -> tuple[list[Section], list[Problem]]
     return sections, problems
 
 
-def own_sections(
-    document: YamlDocument, top: dict[Any, Any], path: KeyPath, problems: list[Problem]
-) -> list[Section]:
-    """Return the schedules in the data of one config, pillar or state file, which is at `path`."""
-    if not _is_config(top) and holds_states(top):
-        return [read_states(document, top, path, problems)]
-    sections = [_under_key(document, top, path, Shape.CONFIG)] if _is_config(top) else []
-    if config := formula_config(top):
-        sections.append(read_formula(document, config, path))
-    return sections
+def own_sections(top: dict[Any, Any]) -> list[Section]:
+    """Return the schedules in the data of one config, pillar or state file."""
+    if _is_config(top):
+        return [_under_key(top, Shape.CONFIG), *_formula(top)]
+    return [_from_states(top)] if holds_states(top) else _formula(top)
+
+
+def count_jobs(data: Mapping[str, Any] | None) -> int:
+    """Count the jobs, valid or not, in rendered states or pillar."""
+    try:
+        return sum(len(section.names) for section in own_sections(dict(data or {})))
+    except FormatError:  # `sls_problems` reports it
+        return 0
+
+
+def _is_config(top: dict[Any, Any]) -> bool:
+    """Tell whether a `schedule` key holds jobs. It may also be a state's ID or a minion's name."""
+    body = top.get("schedule")
+    is_state = holds_states({"": body}) or _is_state(body)
+    return "schedule" in top and not (is_state or _is_listing_text(body))
 
 
 def _is_state(body: Any) -> bool:
@@ -79,60 +118,72 @@ def _is_state(body: Any) -> bool:
     )
 
 
-def _is_config(top: dict[Any, Any]) -> bool:
-    """Tell whether a `schedule` key holds jobs. It may also be a state's ID or a minion's name."""
-    body = top.get("schedule")
-    is_state = holds_states({"": body}) or _is_state(body)
-    return "schedule" in top and not (is_state or _is_listing_text(body))
+def _from_states(top: dict[Any, Any]) -> Section:
+    applied = apply_states(top)
+    return Section(Shape.STATES, applied.specs, top, states=applied)
 
 
-def _under_key(
-    document: YamlDocument, holder: dict[Any, Any], path: KeyPath, shape: Shape
-) -> Section:
-    path = (*path, "schedule")
+def _under_key(holder: dict[Any, Any], shape: Shape) -> Section:
     specs = holder["schedule"]
     if not isinstance(specs, dict | None) and specs != []:
-        raise FormatError(
-            "'schedule' must hold a mapping from job names to jobs, not "
-            + ("a list" if isinstance(specs, list) else "a single value"),
-            "write each job as 'NAME:' on a line of its own, with no dash, and its keys below",
-            code="no-schedule",
-            line=document.line(*path),
-        )
-    return Section(shape, specs or {}, document, path, holder=holder)
+        kind = "a list" if isinstance(specs, list) else "a single value"
+        message = f"'schedule' must hold a mapping from job names to jobs, not {kind}"
+        hint = "write each job as 'NAME:' on a line of its own, with no dash, and its keys below"
+        raise FormatError(message, hint, code="no-schedule", line=line_of(holder, "schedule"))
+    return Section(shape, specs or {}, holder)
 
 
-def _listings(
-    document: YamlDocument, top: dict[Any, Any], problems: list[Problem]
-) -> list[Section]:
+def _formula(top: dict[Any, Any]) -> list[Section]:
+    """Read salt-formula's `salt:minion:schedule`. Jobs and their keys may each have a dash."""
+    config = top["salt"].get("minion") if isinstance(top.get("salt"), dict) else None
+    if not (isinstance(config, dict) and config.get("schedule")):
+        return []
+    if not isinstance(jobs := _undashed(config["schedule"]), dict):
+        message = "'salt:minion:schedule' holds something other than jobs"
+        hint = "write each job as '- NAME:', with its keys below"
+        raise FormatError(message, hint, code="no-schedule", line=line_of(config, "schedule"))
+    specs = Map((name, _undashed(spec), line) for name, spec, line in entries(jobs))
+    return [Section(Shape.FORMULA, specs, config)]
+
+
+def _undashed(value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        return Map(entry for item in value for entry in entries(item))
+    return value
+
+
+def _listings(top: dict[Any, Any], problems: list[Problem]) -> list[Section]:
     """Read `{MINION: answer}`, which is how Salt prints what a function returned."""
-    found: list[Problem] = []
-    sections, others = [], []
-    for minion, answer in top.items():
-        if section := _answer(document, minion, answer, found):
+    sections, others, doubtful = [], [], []
+    for minion, answer, line in entries(top):
+        if isinstance(answer, dict) and "ret" in answer and "retcode" in answer:  # --full-return
+            answer, line = answer["ret"], line_of(answer, "ret")
+        if section := _answer(minion, answer, line):
             section.minion = str(minion)
             sections.append(section)
-        elif answer != {}:
+            if not (isinstance(answer, str) or _is_from_salt(section)):
+                doubtful.append(minion)
+        elif top[minion] != {}:
             others.append(minion)
-    unconfirmed = [section for section in sections if not _is_from_salt(section)]
-    if len(unconfirmed) == len(sections) and not all(_is_failure(top[key]) for key in others):
+    if len(doubtful) == len(sections) and not all(_is_failure(top[key]) for key in others):
         return []  # config or pillar, with jobs under the wrong key
-    for section in unconfirmed:
-        message = f"the jobs stand outside a top-level 'schedule:', under {quoted(section.source)}"
+    for minion in doubtful:
+        message = f"the jobs stand outside a top-level 'schedule:', under {quoted(str(minion))}"
         hint = "this is read as a listing from that minion; in config, Salt would not run them"
-        line = document.line(section.path[0])
-        found.append(problem("warning", "outside-schedule", message, hint, line=line))
+        line = line_of(top, minion)
+        problems.append(problem("warning", "outside-schedule", message, hint, line=line))
     for minion in others:
-        message = f"the minion {quoted(minion)} did not return a schedule"
-        line = document.line(minion)
-        found.append(problem("warning", "no-schedule", message, "ask it again", line=line))
-    problems += found
+        message, line = (
+            f"the minion {quoted(minion)} did not return a schedule",
+            line_of(top, minion),
+        )
+        problems.append(problem("warning", "no-schedule", message, "ask it again", line=line))
     return sections
 
 
 def _is_from_salt(section: Section) -> bool:
     """Tell whether Salt printed this. It adds `enabled` to each job and `__sls__` to each state."""
-    if section.minion == "local" or section.outer_line or section.shape is Shape.FORMULA:
+    if section.minion == "local" or section.shape is Shape.FORMULA:
         return True
     if section.shape is Shape.STATES:
         return all("__sls__" in body for body in section.holder.values() if isinstance(body, dict))
@@ -143,30 +194,23 @@ def _is_failure(answer: object) -> bool:
     return answer is False or (isinstance(answer, str) and _FAILURE.search(answer) is not None)
 
 
-def _answer(
-    document: YamlDocument, minion: Any, answer: Any, problems: list[Problem]
-) -> Section | None:
-    path: KeyPath = (minion,)
-    if isinstance(answer, dict) and "ret" in answer and "retcode" in answer:  # --full-return
-        path, answer = (minion, "ret"), answer["ret"]
+def _answer(minion: Any, answer: Any, line: int | None) -> Section | None:
     if _is_listing_text(answer):
-        return _from_text(answer, minion, document.line(*path))
+        return _from_text(answer, f"the listing of {quoted(minion)}", line or 1)
     if not isinstance(answer, dict) or is_job(answer):
         return None
     if holds_states(answer):  # state.show_sls, or a rendered template
-        return read_states(document, answer, path, problems)
+        return _from_states(answer)
     inner = answer.get("schedule")
     if answer.keys() == {"schedule"} and _is_printed_schedule(inner):
-        return _under_key(document, answer, path, Shape.LISTING)
+        return _under_key(answer, Shape.LISTING)
     if _holds_jobs(inner) or (minion == "local" and _is_config(answer) and not is_job(inner)):
-        section = _under_key(document, answer, path, Shape.RENDERED)
-        section.is_pillar = True
-        return section
-    if config := formula_config(answer):
-        return read_formula(document, config, path)
-    section = Section(Shape.LISTING, answer, document, path)
-    misspelt = MISSPELT_SCHEDULE.fullmatch(str(minion)) and not _is_from_salt(section)
-    return section if _holds_jobs(answer) and not misspelt else None
+        return _under_key(answer, Shape.RENDERED)
+    if formula := _formula(answer):
+        return formula[0]
+    section = Section(Shape.LISTING, answer, {})
+    is_misspelt = MISSPELT_SCHEDULE.fullmatch(str(minion)) and not _is_from_salt(section)
+    return section if _holds_jobs(answer) and not is_misspelt else None
 
 
 def _holds_jobs(value: Any) -> bool:
@@ -186,38 +230,40 @@ def _is_listing_text(value: Any) -> bool:
     return isinstance(value, str) and _LISTING_TEXT.match(value) is not None
 
 
-def _from_text(text: str, minion: Any, line: int | None) -> Section:
+def _from_text(text: str, whose: str, line: int) -> Section:
     """Read a listing that is YAML in a string, as `schedule.list` returns by default."""
     try:
-        inner = read_text(text, embedded=True)
-        section = _under_key(inner, inner.value, (), Shape.LISTING)
+        return _under_key(parse(text, renumber=lambda _: line, embedded=True).value, Shape.LISTING)
     except FormatError as error:
-        whose = "the listing" if minion is None else f"the listing of {quoted(minion)}"
-        message = f"in {whose}, at its line {error.line or 1}: {error.message}"
+        message = f"in {whose}: {error.message}"
         raise FormatError(message, error.hint, code=error.code, line=line) from None
-    section.outer_line = line
-    return section
 
 
-def _store_problems(document: YamlDocument) -> Iterator[Problem]:
-    """Report the parts of a store's file that `load_schedule` leaves out, and a missing end."""
-    own = document.value["minionkit"] if document.is_store else {}
-    if own.get("sources") or own.keys() - {"version", "paused", "sources"}:
-        message = "the jobs and pauses of other sources, under 'minionkit:', are left out"
-        hint = "this is a store's file: read all of it with ScheduleStore(path).read()"
-        yield problem("warning", "other-sources", message, hint, line=document.line("minionkit"))
-    if document.text.startswith(STORE_HEAD) and STORE_END not in map(str.strip, document.lines):
-        message = f"the file lacks its last line, '{STORE_END}', so it may have been cut short"
-        yield problem("error", "damaged-store", message, "repair it, or run 'minionkit recover'")
+def store_key(top: Any) -> str | None:
+    """Return the key of a store's own block. Format 1 shared it with the Salt extension."""
+    for key in ("minionkit_store", "minionkit") if isinstance(top, dict) else ():
+        if isinstance(top.get(key), dict) and top[key].keys() & {"version", "sources", "paused"}:
+            return key
+    return None
 
 
-def store_sections(document: YamlDocument) -> list[Section]:
-    """Return the sources that a store keeps under `minionkit:`, out of Salt's sight."""
-    sources = document.value
-    for key in ("minionkit", "sources"):
-        sources = sources.get(key) if isinstance(sources, dict) else None
+def store_sections(top: Any) -> list[Section]:
+    """Return the sources that a store keeps out of Salt's sight."""
+    sources = top[key].get("sources") if (key := store_key(top)) else None
     return [
-        Section(Shape.CONFIG, specs, document, ("minionkit", "sources", source), str(source))
+        Section(Shape.CONFIG, specs, {}, str(source))
         for source, specs in (sources.items() if isinstance(sources, dict) else ())
         if isinstance(specs, dict)
     ]
+
+
+def _store_problems(document: Document) -> Iterator[Problem]:
+    """Report the parts of a store's file that `load_schedule` leaves out, and a missing end."""
+    top, text = document.value, document.text
+    if (key := store_key(top)) and (top[key].get("sources") or top[key].get("set_aside")):
+        message = f"the jobs and pauses of other sources, under '{key}:', are left out"
+        hint = "this is a store's file: read all of it with ScheduleStore(path).read()"
+        yield problem("warning", "other-sources", message, hint, line=line_of(top, key))
+    if text.startswith(STORE_HEAD) and not re.search(rf"(?m)^[ \t]*{STORE_END}[ \t]*$", text):
+        message = f"the file lacks its last line, '{STORE_END}', so it may have been cut short"
+        yield problem("error", "damaged-store", message, "repair it, or run 'minionkit recover'")

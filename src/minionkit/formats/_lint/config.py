@@ -14,13 +14,24 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from minionkit._yaml import line_of
+from minionkit.formats._document import parse, read_bytes, to_text
 from minionkit.formats._errors import FormatError
-from minionkit.formats._yaml.decode import decode, read_bytes
-from minionkit.formats._yaml.document import YamlDocument, read_text
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import problem
 
+_DAEMONS = ("minion", "master", "proxy")
 _OPTIONS = ("grains", "whens", "loop_interval")  # the ones that bear on a schedule
+
+
+def main_file_of(path: Path) -> Path | None:
+    """Return the main config file to which `path` belongs by Salt's defaults, if there is one."""
+    if path.name in _DAEMONS:
+        return path
+    folder = path.parent
+    daemon = folder.name.removesuffix(".d")
+    is_included = folder.name.endswith(".d") and daemon in _DAEMONS and path.suffix == ".conf"
+    return folder.with_name(daemon) if is_included else None
 
 
 class Hidden(NamedTuple):
@@ -42,22 +53,22 @@ class ConfigFolder:
     """The config of one minion, master or proxy. No file outside `limit` is included."""
 
     def __init__(self, main: Path, limit: Path) -> None:
-        self.documents: dict[Path, YamlDocument] = {}
+        self.documents: dict[Path, dict[Any, Any]] = {}
         self.hidden: dict[Path, list[Hidden]] = {}
         self.notes: dict[Path, list[Problem]] = {}
         self._limit = os.path.abspath(limit)
         merged = self._read(main)
-        top = self.documents[main].value
+        top = self.documents[main]
         self._replace(
             merged, self._include(top.get("default_include", f"{main.name}.d/*.conf"), main)
         )
         self._replace(merged, self._include(top.get("include"), main))
         self.options = merged.options
-        grains = read_mapping(main.with_name("grains")).value  # the static grains
+        grains = _read_options(main.with_name("grains"))  # the static grains
         self.options["grains"] = _merged(grains, self.options.get("grains", {}))
 
     def _read(self, path: Path) -> _Layer:
-        top = self.documents.setdefault(path, read_mapping(path)).value
+        top = self.documents.setdefault(path, _read_options(path))
         layer = _Layer({key: top[key] for key in _OPTIONS if key in top}, source=path)
         if "schedule" in top:
             names = top["schedule"] if isinstance(top["schedule"], dict) else ()
@@ -72,7 +83,7 @@ class ConfigFolder:
                 # Salt adds these before it reads the file's own includes, which cannot hide them.
                 self._add(layer, later)
                 later.entries = None
-            self._replace(later, self._include(self.documents[path].value.get("include"), path))
+            self._replace(later, self._include(self.documents[path].get("include"), path))
             layer.options = _merged(layer.options, later.options)
             self._add(layer, later)
         return layer
@@ -104,7 +115,7 @@ class ConfigFolder:
             if pattern.startswith("~") or not target.is_relative_to(self._limit):
                 message = "this includes files outside the folder, which were not read"
                 hint = "run 'salt-call minionkit.check' on the minion"
-                line = self.documents[parent].line("include")
+                line = line_of(self.documents[parent], "include")
                 found = problem("note", "includes-elsewhere", message, hint, line=line)
                 self.notes[parent] = [found]
                 continue
@@ -114,13 +125,13 @@ class ConfigFolder:
                     yield path
 
 
-def read_mapping(path: Path) -> YamlDocument:
-    """Read a file for its options. One that cannot be read has none, and Salt skips it too."""
+def _read_options(path: Path) -> dict[Any, Any]:
+    """Read a file's options. One that cannot be read has none, and Salt skips it too."""
     try:
-        document = read_text(decode(read_bytes(path) if os.path.isfile(path) else b"")[0])
+        top = parse(to_text(read_bytes(path))).value if os.path.isfile(path) else {}
     except FormatError:
-        return YamlDocument({})  # if it may hold a schedule, its own check reports the error
-    return document if isinstance(document.value, dict) else YamlDocument({})
+        return {}  # if it may hold a schedule or aliases, its own check reports the error
+    return top if isinstance(top, dict) else {}
 
 
 def _merged(earlier: Any, later: Any) -> Any:

@@ -8,13 +8,14 @@ from typing import Any
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.formats._config_folder import ConfigFolder, Hidden, read_mapping
+from minionkit._yaml import line_of
+from minionkit.formats._document import read_bytes
+from minionkit.formats._entries import aliases_in, is_job
 from minionkit.formats._errors import FormatError
-from minionkit.formats._file_checks import aliases_in
-from minionkit.formats._load import ScheduleFile, by_line, main_file_of
-from minionkit.formats._search import SUFFIXES, Outline, walk
-from minionkit.formats._templates import not_checked
-from minionkit.formats._yaml.decode import decode, read_bytes
+from minionkit.formats._lint.config import ConfigFolder, Hidden, main_file_of
+from minionkit.formats._lint.file import CheckedFile, FileInTree, ScheduleFile
+from minionkit.formats._lint.search import SUFFIXES, Outline, walk
+from minionkit.formats._load import by_line
 from minionkit.jobs import Problem, parse_schedule
 from minionkit.jobs._internal import (
     INTERNAL_PREFIX,
@@ -26,24 +27,8 @@ from minionkit.jobs._internal import (
 )
 
 _SAVED = "_schedule.conf"  # where a minion saves its jobs
+_TEMPLATES = (".jinja", ".j2")
 _INCOMPLETE = ("no-function", "no-trigger")
-
-
-@attrs.frozen
-class CheckedFile:
-    """One result of `check_paths`.
-
-    Attributes:
-        path: The file, starting with the path that was given.
-        problems: All of its problems, in the order of their lines.
-        file: The file, for its jobs and corrections. None if it cannot be read as a schedule.
-        is_template: Whether Salt must render it, so that it was not checked in full.
-    """
-
-    path: str
-    problems: tuple[Problem, ...]
-    file: ScheduleFile | None = None
-    is_template: bool = False
 
 
 def check_paths(
@@ -54,8 +39,8 @@ def check_paths(
 ) -> list[CheckedFile]:
     """Check the files that hold schedules, as one tree, and leave out the rest.
 
-    A daemon's config is merged as Salt merges it, even if only one of its files is given. A
-    template gets a note.
+    A daemon's config is merged as Salt merges it, even if only one of its files is given. What is
+    literal in a template is checked, if the extra `jinja` is installed.
 
     Args:
         paths: Files and folders. Subfolders are searched too, unless they are hidden.
@@ -73,17 +58,6 @@ def check_paths(
     return [found for each in folders for found in each.check({**pillar, **(whens or {})}, grains)]
 
 
-class _MergedFile(ScheduleFile):
-    """A config file whose options are those of all its daemon's files."""
-
-    def __init__(self, path: Path, config: ConfigFolder, **options: Any) -> None:
-        super().__init__(path, **options)
-        self._config, self._is_config = config, True
-
-    def _options(self, holder: Any) -> dict[Any, Any]:
-        return self._config.options
-
-
 class _Folder:
     """A folder, or one file of it. Paths are absolute, and are made relative only in results."""
 
@@ -91,7 +65,7 @@ class _Folder:
         self._given = given.parent if (is_file := os.path.isfile(given)) else given
         self._root = Path(os.path.abspath(self._given))
         self._salt, self._functions = salt, functions
-        self._unreadable: list[CheckedFile] = []
+        self._unreadable: dict[Path, CheckedFile] = {}
         self._paths = {self._root / given.name} if is_file else {*walk(self._root, self._unlisted)}
         self._sls_folders = {path.parent for path in self._paths if path.suffix == ".sls"}
         self._configs: dict[Path, ConfigFolder] = {}
@@ -111,16 +85,31 @@ class _Folder:
         if config := self._configs.get(path):
             self.grain_whens |= aliases_in({"grains": config.options["grains"]}, None)
         elif path.suffix == ".sls" and "whens" in keys:
-            self.pillar_whens |= aliases_in(read_mapping(path).value, None)
+            self.pillar_whens |= self._aliases(path)
         elif keys & {"whens", "grains"} and "schedule" not in keys:  # they are for other files
-            self.grain_whens |= aliases_in(read_mapping(path).value, None)
+            self.grain_whens |= self._aliases(path)
         is_saved = path.name == _SAVED  # a schedule even if it is cut short or full of zeros
         # A minion does not start if it cannot read one of these, whatever the file is for.
         must_load = (
             self._salt and path.parent.name == "minion.d" and not self._may_be_rendered(path)
         )
-        if is_saved or must_load or outline.may_hold_jobs(path.suffix, is_config=bool(config)):
+        gives_aliases = config and outline.mentions_whens
+        if (
+            is_saved
+            or must_load
+            or gives_aliases
+            or outline.may_hold_jobs(path.suffix, bool(config))
+        ):
             self._wanted[path] = outline
+
+    def _aliases(self, path: Path) -> dict[str, Any]:
+        """Return a file's aliases. If it cannot be read, it is reported as the cause."""
+        try:
+            return ScheduleFile(path).whens
+        except FormatError as error:
+            if path.suffix == ".sls" or path.name == "grains" or error.code == "bad-encoding":
+                self._unreadable[path] = CheckedFile(self._label(path), (error.as_problem(),))
+            return {}
 
     def check(self, whens: dict[str, Any], grain_whens: dict[str, Any]) -> list[CheckedFile]:
         """Check each file. A daemon has its own grains, but other files may go to any minion."""
@@ -132,12 +121,13 @@ class _Folder:
         for path, config in self._configs.items():
             if path in config.notes and path not in results and path in self._paths:
                 results[path] = CheckedFile(self._label(path), tuple(config.notes[path]))
-        return sorted([*results.values(), *self._unreadable], key=lambda each: Path(each.path))
+        return [found for _, found in sorted((self._unreadable | results).items())]
 
     def _unlisted(self, error: OSError) -> None:
         message = f"cannot search the folder: {error.strerror}"
         found = problem("warning", "unreadable", message, "check its permissions")
-        self._unreadable.append(CheckedFile(self._label(Path(error.filename)), (found,)))
+        path = Path(error.filename)
+        self._unreadable[path] = CheckedFile(self._label(path), (found,))
 
     def _label(self, path: Path) -> str:
         return str(self._given / os.path.relpath(path, self._root))
@@ -150,18 +140,18 @@ class _Folder:
         if not (is_named or path in self._configs or self._has_wrong_suffix(path)):
             return None
         try:
-            return Outline(decode(read_bytes(path), "ignore")[0])
+            return Outline(read_bytes(path))
         except FormatError as error:
             found: tuple[Problem, ...] = (error.as_problem(),)
             if not self._is_read_by_salt(path):
                 found = () if error.code == "too-large" else _as_warnings(found)
             if found:
-                self._unreadable.append(CheckedFile(self._label(path), found))
+                self._unreadable[path] = CheckedFile(self._label(path), found)
             return None
 
     def _may_be_rendered(self, path: Path) -> bool:
         """Tell whether states, or another tool, may render a file before a daemon reads it."""
-        return (
+        return path.name != _SAVED and (
             path not in self._configs
             or not self._sls_folders.isdisjoint(path.parents)
             or not {"files", "templates"}.isdisjoint(Path(self._label(path)).parts)
@@ -171,39 +161,47 @@ class _Folder:
         label, config, main = self._label(path), self._configs.get(path), main_file_of(path)
         functions = None if main and main.name == "master" else self._functions
         whens = self._whens if config else self._all_whens
-        options: dict[str, Any] = {"functions": functions, "whens": whens}
         try:
-            file = _MergedFile(path, config, **options) if config else ScheduleFile(path, **options)
-            ours = file.load().problems
-            if not self._holds_schedule(path, file, ours):
-                return self._misplaced(path, outline, ours)
-            problems = file.salt_problems() if self._salt else ours
+            file = FileInTree(path, functions=functions, whens=whens)
+            file.place(
+                config.options if config else None, may_be_rendered=self._may_be_rendered(path)
+            )
+            result = file.check(salt=self._salt)
         except FormatError as error:
-            return self._refused(path, outline, error)
-        jinja = [each for each in (*problems, *ours) if each.code == "unrendered-jinja"]
-        if is_template := file.is_template or (bool(jinja) and self._may_be_rendered(path)):
-            unread = {each.job for each in jinja} - {None}
-            problems = tuple(p for p in problems if p not in jinja and p.job not in unread)
-            if jinja:  # else Salt is sure to fail on it, and that has been reported
-                problems += (not_checked("note", label, jinja[0].line, is_read=True),)
+            # Many other programs have a `schedule` key.
+            is_ours = outline.has_salt_shape and error.code != "no-schedule"
+            is_ours = self._is_read_by_salt(path) or (is_ours and path.suffix not in _TEMPLATES)
+            return CheckedFile(label, (error.as_problem(),)) if is_ours else None
+        problems = result.problems
+        if not self._holds_schedule(path, outline, file, result):
+            return self._misplaced(path, outline, problems)
         if config:
             problems = self._with_merge_problems(path, config, problems)
         elif self._salt and self._has_wrong_suffix(path):
             message = f"Salt never sees these jobs: it reads only {path.parent.name}/*.conf"
             problems += (problem("error", "salt-file", message, "rename the file", line=1),)
-        return CheckedFile(label, by_line(problems), file, is_template)
+        return attrs.evolve(result, path=label, problems=by_line(problems))
 
     def _has_wrong_suffix(self, path: Path) -> bool:
         """Tell whether a file is in a folder such as minion.d, but has the wrong ending for it."""
         is_beside_config = main_file_of(path.with_suffix(".conf")) is not None
         return is_beside_config and path.suffix in ("", ".yaml", ".yml", ".json")
 
-    def _holds_schedule(self, path: Path, file: ScheduleFile, ours: tuple[Problem, ...]) -> bool:
-        if file.is_store or set(file.minions) == {"local"} or path.name == _SAVED:
+    def _holds_schedule(
+        self, path: Path, outline: Outline, file: FileInTree, result: CheckedFile
+    ) -> bool:
+        minions = {each.source for each in file.sections(salt=self._salt)}
+        if minions == {"local"} or path.name == _SAVED:
             return True
+        if result.is_template:  # it may be another program's, such as a Helm chart
+            is_ours = outline.has_salt_shape or self._is_read_by_salt(path)
+            is_broken = any(each.code == "salt-file" for each in result.problems)
+            return is_ours and (is_broken or result.jobs_not_checked > 0)
         # Other data can look like a listing, so only one that is surely Salt's counts.
-        is_doubtful = any(each.code == "outside-schedule" and each.job is None for each in ours)
-        return bool(file.minions) and not (is_doubtful or self._is_read_by_salt(path))
+        is_doubtful = any(
+            each.code == "outside-schedule" and each.job is None for each in result.problems
+        )
+        return file.is_store or (bool(minions) and not (is_doubtful or self._is_read_by_salt(path)))
 
     def _misplaced(
         self, path: Path, outline: Outline, ours: tuple[Problem, ...]
@@ -216,21 +214,6 @@ class _Folder:
         if found and path.suffix == ".sls" and outline.has_misspelt_schedule:
             return CheckedFile(self._label(path), _as_warnings(found))  # a state may loop over them
         return None
-
-    def _refused(self, path: Path, outline: Outline, error: FormatError) -> CheckedFile | None:
-        label = self._label(path)
-        has_jinja = error.code == "unrendered-jinja" and self._may_be_rendered(path)
-        if has_jinja or path.suffix in (".jinja", ".j2"):
-            if not (outline.has_salt_shape or self._is_read_by_salt(path)):
-                return None  # another program's template, such as a Helm chart
-            found = (not_checked("note", label, error.line, is_read=False),)
-            if self._salt and path.suffix == ".sls":
-                in_salt = ScheduleFile(path).salt_problems()
-                found = next(((each,) for each in in_salt if each.severity == "error"), found)
-            return CheckedFile(label, found, is_template=True)
-        if self._is_read_by_salt(path) or (outline.has_salt_shape and error.code != "no-schedule"):
-            return CheckedFile(label, (error.as_problem(),))
-        return None  # another program's file, with a `schedule` key of its own
 
     def _with_merge_problems(
         self, path: Path, config: ConfigFolder, problems: tuple[Problem, ...]
@@ -256,7 +239,7 @@ class _Folder:
             else:
                 message = f"Salt never sees this, since 'schedule' in {other} replaces it whole"
                 hint = "move it to a file beside that one"
-            line = config.documents[path].line("schedule", name)
+            line = line_of(config.documents[path]["schedule"], name)
             yield problem(severity, "shadowed", message, hint, name, line=line)
 
     def _is_copy(self, path: Path, hidden: Hidden, config: ConfigFolder) -> bool:
@@ -264,9 +247,7 @@ class _Folder:
         if not hidden.is_replaced:
             return False
         whens = aliases_in(config.options, self._whens)
-        specs = [
-            config.documents[each].value["schedule"][hidden.name] for each in (path, hidden.by)
-        ]
+        specs = [config.documents[each]["schedule"][hidden.name] for each in (path, hidden.by)]
         first, second = (parse_schedule({hidden.name: spec}, whens=whens).jobs for spec in specs)
         return bool(specs[0] == specs[1] or (first and first == second))
 
@@ -276,7 +257,7 @@ def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedF
 
     Salt merges pillar key by key. Only a minion knows which files it gets, so this leaves a note.
     """
-    whole = {name for each in pillar.values() if each.file for name in each.file.load().jobs}
+    whole = {name for each in pillar.values() for name in _whole_jobs(each)}
     message = "not checked: this is only part of a job, and another file has one of this name"
     hint = "run 'salt-call minionkit.check' on a minion that gets both files"
     results = {}
@@ -290,6 +271,12 @@ def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedF
         ]
         results[path] = attrs.evolve(each, problems=by_line(kept))
     return results
+
+
+def _whole_jobs(result: CheckedFile) -> Iterator[Any]:
+    if isinstance(result.file, FileInTree):
+        for section in result.file.sections(salt=True):
+            yield from (name for name, spec in section.specs.items() if is_job(spec))
 
 
 def _as_warnings(problems: Iterable[Problem]) -> tuple[Problem, ...]:

@@ -7,11 +7,12 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.formats._entries import aliases_in
 from minionkit.formats._errors import FormatError
-from minionkit.formats._file_checks import aliases_in, check_section
-from minionkit.formats._section import Host, Shape
-from minionkit.formats._shapes import own_sections
-from minionkit.formats._yaml.document import YamlDocument
+from minionkit.formats._lint.findings import Host
+from minionkit.formats._lint.verdict import layout_problems, section_problems
+from minionkit.formats._load import read_section
+from minionkit.formats._shapes import Shape, own_sections
 from minionkit.jobs import Job, Problem
 from minionkit.jobs._internal import Functions, check_options, thaw
 
@@ -73,23 +74,20 @@ def _check(
     *,
     pillar: bool,
 ) -> list[dict[str, Any]]:
-    # Imported late, since an agent does not need it.
-    from minionkit.formats._salt_lint.severity import layout_problems, section_problems
-
     check_options(functions, whens)
     top = _as_dicts(data, depth=4)  # as deep as a job's windows
     host = Host(functions=functions, whens={}, loop_interval=loop_interval)
-    found: list[Problem] = []
     try:
-        sections = own_sections(YamlDocument(top), top, (), found)
+        sections = own_sections(top)
     except FormatError as error:
         return _plain([error.as_problem()])
-    found = layout_problems(found, sections, host)
+    found = layout_problems([p for each in sections for p in each.states.problems], sections, host)
     for section in sections:
-        section.is_pillar = pillar and section.shape is Shape.CONFIG
         aliases = aliases_in(section.holder, aliases_in(top, whens))
-        schedule = check_section(section, functions, aliases)
-        found += section_problems(section, schedule, attrs.evolve(host, whens=aliases))
+        host = attrs.evolve(host, whens=aliases, is_pillar=pillar and section.shape is Shape.CONFIG)
+        found += section_problems(
+            section, read_section(section, functions, aliases, "ignore"), host
+        )
     return _plain(found)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import timezone
 from functools import lru_cache
 from itertools import pairwise
@@ -10,20 +10,29 @@ from typing import Any
 
 import attrs
 
-from minionkit.formats._salt_lint.failures import RAISES, is_false_text
-from minionkit.formats._salt_lint.libraries import SAMPLE_START
-from minionkit.formats._section import Host, Section, Shape, differs, remark
+from minionkit.formats._lint.failures import RAISES, is_false_text
+from minionkit.formats._lint.findings import Host, differs, remark
+from minionkit.formats._lint.libraries import SAMPLE_START
 from minionkit.jobs import Cron, Every, Job, Once, Problem, Settings, When, with_settings
-from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, UNITS, Salt
+from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, UNITS
 
 # In the order in which Salt applies them.
 _FILTERS = ("range", "skip_during_range", "skip_explicit", "until", "after")
-_EXTENSIONS = {name: key.salt for name, key in KEYS.items() if isinstance(key.salt, str)}
-_SALT_KEYS = {name: key.salt for name, key in KEYS.items() if isinstance(key.salt, Salt)}
-_STATE_KEYS = ("job_args", "job_kwargs")  # Salt reads these only in a state
-_UNLISTED = ["fun", "func", *(key for key, salt in _SALT_KEYS.items() if Salt.UNLISTED in salt)]
+# minionkit's own keys. Each text completes "Salt ignores it, and ...".
+_EXTENSIONS = {
+    "timezone": "uses the minion's local time",
+    "catch_up": "never makes up a run that was missed",
+    "timeout": "lets the job run for as long as it likes",
+    "max_late": "runs the job however late",
+    "retries": "never retries",
+    "retry_delay": "never retries",
+}
+_STATE_KEYS = {"job_args": "args", "job_kwargs": "kwargs"}  # Salt reads these only in a state
+_UNLISTED = ("fun", "func", "dry_run", "run_explicit", "skip_explicit")
+_DROPPED_BY_STATES = ("dry_run", "run_after_skip_range", "run_explicit", "skip_explicit")
+# Salt does not take null as absent for these. failures.py has those on which it then fails.
+_NEVER_NULL = (*FUNCTION_KEYS, "maxrunning", "run_on_start", "jid_include")
 _KEYWORD = re.compile(r"[^\d\W][\w.-]*=[^=].*")
-_DROPPED_BY_STATES = tuple(key for key, salt in _SALT_KEYS.items() if Salt.NO_STATE in salt)
 
 
 @attrs.frozen(repr=False)
@@ -61,11 +70,15 @@ def job_warnings(valid: ValidJob) -> Iterator[Problem]:
 def as_built(arguments: dict[Any, Any]) -> dict[Any, Any]:
     """Return the job that `schedule.present` makes of a state's arguments."""
     lost = ("args", "kwargs", "fun", "func", *_DROPPED_BY_STATES)
-    return {
-        key.removeprefix("job_") if key in _STATE_KEYS else key: value
-        for key, value in arguments.items()
-        if key not in lost
-    }
+    return {_STATE_KEYS.get(key, key): arguments[key] for key in arguments if key not in lost}
+
+
+def as_arguments(spec: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return a job with its keys named as `schedule.present` needs them."""
+    names = {own: key for key, own in _STATE_KEYS.items()} | dict.fromkeys(
+        FUNCTION_KEYS, "function"
+    )
+    return {names.get(key, key): value for key, value in spec.items()}
 
 
 def _arguments(valid: ValidJob) -> Iterator[Problem]:
@@ -94,23 +107,21 @@ def _extensions(valid: ValidJob) -> Iterator[Problem]:
             yield differs("salt-extension", key, message, "remove it from a job that Salt runs")
 
 
-def lost_keys(spec: dict[Any, Any], section: Section) -> Iterator[Problem]:
-    """Yield the keys that Salt loses from a state, or from a job under `schedule:`."""
-    if section.shape is Shape.STATES:
-        yield from _lost_from_state(spec)
-        return
+def lost_from_config(spec: dict[Any, Any], host: Host) -> Iterator[Problem]:
+    """Yield the keys that Salt loses from a job under `schedule:`."""
     for key in _STATE_KEYS:
         if spec.get(key):
             message = f"Salt ignores '{key}' outside a state, and calls the function without them"
             yield differs("salt-ignored-key", key, message, f"write '{key.removeprefix('job_')}'")
-    for key in () if section.is_pillar else _UNLISTED:  # Salt edits no job of pillar
+    for key in () if host.is_pillar else _UNLISTED:  # Salt edits no job of pillar
         if spec.get(key):
             message = f"Salt hides '{key}' from schedule.list, and an offline edit then erases it"
             hint = "write 'function'" if key in FUNCTION_KEYS else "avoid offline=True on this file"
             yield remark("salt-unlisted-key", key, message, hint)
 
 
-def _lost_from_state(spec: dict[Any, Any]) -> Iterator[Problem]:
+def lost_from_state(spec: dict[Any, Any]) -> Iterator[Problem]:
+    """Yield the keys that `schedule.present` loses."""
     for key in ("args", "kwargs"):
         if spec.get(key):
             message = f"schedule.present drops '{key}', so the function is called without them"
@@ -124,8 +135,8 @@ def _lost_from_state(spec: dict[Any, Any]) -> Iterator[Problem]:
 def _spellings(valid: ValidJob) -> Iterator[Problem]:
     """Find spellings that have one plain meaning, which Salt misses."""
     spec = valid.spec
-    for key, salt in _SALT_KEYS.items():
-        if Salt.NO_NULL in salt and key not in _STATE_KEYS and spec.get(key, "") is None:
+    for key in (key for key in spec if key in KEYS and key not in _EXTENSIONS):
+        if key in _NEVER_NULL and spec[key] is None:
             message = f"Salt does not take an empty '{key}' as absent"
             yield differs("salt-spelling", key, message, "remove the key")
         elif KEYS[key].kind == "flag":

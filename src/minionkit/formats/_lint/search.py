@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from minionkit.formats._file_checks import MISSPELT_SCHEDULE
+from minionkit.formats._entries import MISSPELT_SCHEDULE
 
 SUFFIXES = (".sls", ".conf", ".yaml", ".yml", ".json", ".jinja", ".j2")
 _SKIPPED_FOLDERS = ("pki", "node_modules", "__pycache__", "site-packages")
-_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
-_STATE = re.compile(r"(?m)\bschedule\.(present|absent|enabled|disabled)\b|^ +schedule\.\w+:")
-_TOP_KEY = re.compile(r"""^["']?([\w-]+)["']? *:""", re.MULTILINE)
-_SCHEDULE_KEY = re.compile(r"""\bschedule["']? *:""")
-_FUNCTION_KEY = re.compile(r"""\bfun(c|ction)?["']? *:""")
+_COMMENT = re.compile(rb"(?m)^[ \t]*#.*")
+_STATE = re.compile(rb"(?m)\bschedule\.(present|absent|enabled|disabled|add)\b|^ +schedule\.[\w{]")
+# A byte order mark or a Jinja tag may stand before a key.
+_TOP_KEY = re.compile(rb"""(?m)(?:^[\x80-\xff]*|[%#]\})["']?([\w-]{1,20})["']? *:""")
+_SCHEDULE_KEY = re.compile(rb"""\bschedule["']? *:""")
+_FUNCTION_KEY = re.compile(rb"""\bfun(c|ction)?["']? *:""")
 
 
 def walk(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
@@ -41,17 +42,19 @@ def walk(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
 class Outline:
     """The keys that a file mentions outside comments. It may be a template, or broken."""
 
-    def __init__(self, text: str) -> None:
-        text = _COMMENT.sub("", text.replace("\0", ""))  # a damaged file must be reported too
-        self.top_keys = set(_TOP_KEY.findall(text))
+    def __init__(self, data: bytes) -> None:
+        # Keys are ASCII, so the search needs no decoding, and finds them in a damaged file too.
+        text = _COMMENT.sub(b"", data.replace(b"\0", b"").replace(b"\r", b"\n"))
+        self.top_keys = {found[1].decode() for found in _TOP_KEY.finditer(text)}
         self._has_state = _STATE.search(text) is not None
         self._has_function = _FUNCTION_KEY.search(text) is not None
         self._has_schedule = _SCHEDULE_KEY.search(text) is not None
+        self.mentions_whens = b"whens" in text
         self.has_salt_shape = self._has_state or "schedule" in self.top_keys
         others = self.top_keys - {"schedule"}
         self.has_misspelt_schedule = any(map(MISSPELT_SCHEDULE.fullmatch, others))
 
-    def may_hold_jobs(self, suffix: str, *, is_config: bool) -> bool:
+    def may_hold_jobs(self, suffix: str, is_config: bool) -> bool:
         """Tell whether the file is worth parsing. Many other programs have a `schedule` key."""
         if self._has_state or ((suffix in (".sls", ".conf") or is_config) and self.has_salt_shape):
             return True

@@ -1,17 +1,18 @@
-"""Finds the times that Salt 3008.4 can read, but reads or uses differently."""
+"""Finds the times and settings that Salt 3008.4 can read, but reads or uses differently."""
 
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from typing import Any
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.formats._salt_lint.failures import PLAIN_TIME, backwards_days, explicit_times, listed
-from minionkit.formats._salt_lint.jobs import ValidJob, false_text, sample_runs
-from minionkit.formats._salt_lint.libraries import SAMPLE_START, TODAYS, cron_runs, parse_time
-from minionkit.formats._section import differs
-from minionkit.jobs import Cron, Moment, Once, Problem, When
+from minionkit.formats._lint.differences import ValidJob, false_text, sample_runs
+from minionkit.formats._lint.failures import PLAIN_TIME, backwards_days, explicit_times, listed
+from minionkit.formats._lint.findings import Host, differs, remark
+from minionkit.formats._lint.libraries import SAMPLE_START, TODAYS, cron_runs, parse_time
+from minionkit.jobs import Cron, Moment, Once, Problem, Settings, When
 
 _CRON_FIELD_ENDS = (("59",), ("23",), ("31",), ("12", "dec"), ("6", "sat"), ("59",))
 _CRON_RANGE = re.compile(r"(\w+)-(\w+)(/\d+)?")
@@ -33,7 +34,7 @@ def time_warnings(valid: ValidJob) -> Iterator[Problem]:
     for key in ("after", "until"):
         yield from _time(key, spec.get(key))
     for key in ("range", "skip_during_range"):
-        yield from window_warnings(key, spec.get(key))
+        yield from _window(key, spec.get(key))
     for key in ("run_explicit", "skip_explicit"):
         if times := explicit_times(spec.get(key)):
             yield from _explicit(valid, key, times)
@@ -119,7 +120,29 @@ def _old_croniter_differs(fields: list[str]) -> bool:
     return False
 
 
-def window_warnings(key: str, window: object) -> Iterator[Problem]:
+def setting_warnings(key: str, value: Any, settings: Settings, host: Host) -> Iterator[Problem]:
+    """Yield how Salt differs on one of the schedule's own settings."""
+    if key == "enabled":
+        yield from false_text(key, value)
+        if host.is_pillar:
+            message = "in pillar, a schedule's own 'enabled' makes Salt's next pillar refresh fail"
+            yield differs("salt-setting", key, message, "set 'enabled' on each job")
+    elif not getattr(settings, key):
+        return
+    elif key == "skip_function":
+        message = "once 'skip_function' has stood in for a job, Salt calls it for every later run"
+        yield differs("salt-setting", key, message, "remove it")
+    else:
+        message = f"Salt copies '{key}' into each job and saves it, so later edits miss them"
+        yield remark("salt-setting", key, message, f"set '{key}' on each job")
+        if key == "skip_during_range":
+            yield from _window(key, value)
+        elif isinstance(value, int):
+            message = "a number as the schedule's own 'splay' makes Salt's schedule.list fail"
+            yield differs("salt-setting", key, message, "set 'splay' on each job")
+
+
+def _window(key: str, window: object) -> Iterator[Problem]:
     """Yield how Salt differs on a `range` or a `skip_during_range` without failing."""
     if not isinstance(window, dict):
         return

@@ -11,8 +11,8 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.formats._salt_lint.libraries import TODAYS, cron_runs, is_cron, parse_time, strptime
-from minionkit.formats._section import Host, fails
+from minionkit.formats._lint.findings import Host, fails
+from minionkit.formats._lint.libraries import TODAYS, cron_runs, is_cron, parse_time, strptime
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import FUNCTION_KEYS, SALT_TIME_FORMAT, UNITS, check_call
 

@@ -1,0 +1,221 @@
+"""Combines our own problems with Salt's failures and differences, and sets each one's severity.
+
+An error means that Salt fails. So a job that only we refuse gets a warning, and a job on which
+only Salt fails gets an error.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import yaml
+
+from minionkit._messages import quoted
+from minionkit._yaml import Document, Sexagesimal, entries, line_of, plain
+from minionkit.formats._document import parse
+from minionkit.formats._entries import DATA_KEYS, aliases_in, texts_in
+from minionkit.formats._errors import FormatError
+from minionkit.formats._lint import differences
+from minionkit.formats._lint.differences import ValidJob, as_arguments, as_built
+from minionkit.formats._lint.failures import RAISES, job_failures, setting_failures, state_failures
+from minionkit.formats._lint.findings import Host, differs, fails
+from minionkit.formats._lint.states import compile_failures
+from minionkit.formats._lint.times import setting_warnings, time_warnings
+from minionkit.formats._shapes import Section, Shape, store_sections
+from minionkit.formats._states import job_of
+from minionkit.jobs import Problem, Schedule
+from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem
+
+# These say how we read the file, and nothing about Salt.
+_ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
+# These stay errors even if no rule of failures.py applies, since those rules cannot see them.
+_ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
+_TIME_KEYS = ("when", "once", "after", "until", "range", "skip_during_range")
+
+
+def document_problems(document: Document) -> Iterator[Problem]:
+    """Yield what concerns the whole of a text that Salt reads."""
+    faults = [(each.message, each.hint, each.line) for each in document.salt_refuses]
+    if document.is_json:
+        hint = "write 1000.0 for 1e3, write characters in place of \\u escapes, and use no tabs"
+        try:
+            if parse(f"# not JSON\n{document.text}").value != document.value:
+                message = "Salt reads JSON as YAML, which reads this file differently"
+                yield problem("warning", "salt-file", message, hint, line=1)
+        except FormatError:
+            faults.append(("it reads JSON as YAML, and this is not valid YAML", hint, 1))
+    yield from (refused_by_salt(*fault) for fault in faults)
+    for section in store_sections(top := document.value):
+        message = f"Salt does not see the jobs of the source {quoted(section.source)}"
+        hint = "give Salt these jobs through its own pillar or config"
+        line = section.line(next(iter(section.specs), None))
+        yield problem("warning", "salt-extension", message, hint, line=line)
+    for holder in (top, top.get("grains")) if aliases_in(top, None) else ():
+        whens = holder.get("whens") if isinstance(holder, dict) else None
+        for _, time, line in entries(whens) if isinstance(whens, dict) else ():
+            if isinstance(time, Sexagesimal):
+                yield attrs.evolve(_unquoted_time("when"), key=None, line=line)
+
+
+def refused_by_salt(cause: str, hint: str, line: int | None) -> Problem:
+    """Report that Salt cannot load a file."""
+    message = f"Salt refuses the whole file, because {cause}"
+    return problem("error", "salt-file", message, hint, line=line)
+
+
+def layout_problems(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
+    """Give Salt's severity to the problems of no one entry, and add compile errors of states."""
+    uncompiled: dict[int | None, list[Problem]] = defaultdict(list)
+    tolerated = set()  # the malformed states that Salt applies all the same
+    for section in (each for each in sections if each.shape is Shape.STATES):
+        for found in compile_failures(section.holder):
+            uncompiled[found.line].append(found)
+        for name, state in section.states.malformed.items():
+            is_job = state.function == "present" and state.key and name not in SETTINGS
+            if is_job and not _failures(section, name, job_of(state), host):
+                tolerated.add(as_text(name))
+    result = []
+    for found in problems:
+        if found.code in _ALWAYS_NOTES:
+            found = _as(found, "note")
+        elif found.code == "bad-state":
+            explains = uncompiled.pop(found.line, []) if found.line else []
+            if found.job in tolerated and not explains:
+                found = _as(found, "warning")
+        result.append(found)
+    return result + [found for each in uncompiled.values() for found in each]
+
+
+def section_problems(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
+    """Yield every problem of a section's entries. `schedule` is our own reading of it."""
+    ours = defaultdict(list)
+    for found in schedule.problems:
+        ours[found.key if found.job is None else found.job].append(found)
+    is_empty = section.holder.get("schedule", {}) in (None, [])
+    if is_empty and section.shape in (Shape.CONFIG, Shape.RENDERED):
+        message = "on an empty 'schedule:', Salt raises an error at every poll, and runs no job"
+        found = fails("salt-setting", None, message, "write 'schedule: {}', or remove the key")
+        yield attrs.evolve(found, line=line_of(section.holder, "schedule"))
+    for name in section.specs:
+        problems = _entry_problems(section, name, ours.pop(as_text(name), []), schedule, host)
+        yield from _with_mended_state(section, name, problems, host)
+    for nested in ours.values():  # jobs inside other jobs
+        yield from nested
+
+
+def _entry_problems(
+    section: Section, name: Any, own: list[Problem], schedule: Schedule, host: Host
+) -> list[Problem]:
+    written, state = section.specs[name], section.states.makers.get(name)
+    causes, warnings = list(_unquoted_times(section, name)), list[Problem]()
+    for key in (misindented := state.misindented if state else []):
+        message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
+        causes.append(differs("salt-spelling", key, message, "indent them two more spaces"))
+    seen = plain(written, _as_number) if causes else written  # by Salt's loader
+    failures = _failures(section, name, seen | dict.fromkeys(misindented) if state else seen, host)
+    if name in SETTINGS:
+        warnings += setting_warnings(name, written, schedule.settings, host)
+    elif job := schedule.jobs.get(name):
+        valid = ValidJob(as_built(written) if state else written, job, schedule.settings, host)
+        if state:
+            warnings += differences.lost_from_state(written)
+        else:
+            warnings += differences.lost_from_config(written, host)
+        warnings += [*differences.job_warnings(valid), *time_warnings(valid)]
+        failures += [_as(each, "error") for each in own if _never_runs(each, valid)]
+        own = [each for each in own if not _never_runs(each, valid)]
+    own, added = _combine(own, failures, causes, warnings)
+    label = None if name in SETTINGS else as_text(name)
+    unique = dict.fromkeys(added)
+    return own + [attrs.evolve(p, job=label, line=section.line(name, p.key)) for p in unique]
+
+
+def _unquoted_times(section: Section, name: Any) -> Iterator[Problem]:
+    spec = section.specs[name]
+    is_job = isinstance(spec, dict) and name not in SETTINGS
+    # Data that is from no file has no lines, and no limit on its depth.
+    for key, value in (spec if is_job else {name: spec}).items() if section.line(name) else ():
+        if any(isinstance(text, Sexagesimal) for text in texts_in(value)):
+            yield _unquoted_time(key if is_job or name in SETTINGS else None)
+
+
+def _unquoted_time(key: Any) -> Problem:
+    message = "Salt reads an unquoted time such as 17:00 as the number 1020"
+    if key in _TIME_KEYS:
+        message += f", and {RAISES}"
+    elif key in DATA_KEYS:
+        message += ", and passes that on"
+    return differs("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
+
+
+def _as_number(time: str) -> Any:
+    return yaml.safe_load(time[:100])
+
+
+def _with_mended_state(
+    section: Section, name: Any, problems: list[Problem], host: Host
+) -> list[Problem]:
+    """Offer with each error of a state the arguments that mend all of them, if there are any."""
+    errors = [each for each in problems if each.severity == "error"]
+    if section.shape is not Shape.STATES or not errors:
+        return problems
+    is_valid = all(each.code.startswith("salt-") or each.code == "bad-arguments" for each in errors)
+    spec = next((p.suggestion for p in errors if p.suggestion), is_valid and section.specs[name])
+    mended = as_arguments(spec or {})
+    if mended == section.specs[name] or _failures(section, name, mended, host):
+        return problems
+    return [attrs.evolve(p, suggestion=plain(mended)) if p in errors else p for p in problems]
+
+
+def _combine(
+    own: list[Problem], failures: list[Problem], causes: list[Problem], warnings: list[Problem]
+) -> tuple[list[Problem], list[Problem]]:
+    """Return our own problems of one entry with their severity in Salt, and the ones to add.
+
+    A key on which Salt fails is reported once, by the most helpful problem: our own error, which
+    may have a correction; else a cause in how the YAML is written; else the failure itself.
+    """
+    refused = {each.key for each in own if each.severity == "error"}
+    if not (failures or any(each.code in _ALWAYS_ERRORS for each in own)):
+        own = [_accepted_by_salt(each) for each in own]
+    failing = {each.key for each in failures}
+    explained = refused | {each.key for each in causes}
+    added = [_as(each, "error") if each.key in failing else each for each in causes]
+    if None not in refused:
+        codes = {each.code for each in own if each.severity == "error"}
+        added += [each for each in failures if each.key not in explained and each.code not in codes]
+    added += [each for each in warnings if each.key not in failing]
+    own = [each for each in own if each.severity == "error" or each.key not in failing - {None}]
+    return own, [each for each in added if each.key not in refused]
+
+
+def _as(found: Problem, severity: Severity) -> Problem:
+    return attrs.evolve(found, severity=severity)
+
+
+def _accepted_by_salt(found: Problem) -> Problem:
+    # Salt ignores a slip such as `disabled: true`, and so runs the job for real.
+    if found.severity != "error" or found.code == "misspelt-key":
+        return found
+    message = found.message.removesuffix(", so no job runs until it is fixed")
+    message += "; Salt accepts this, but may not do what was meant"
+    return attrs.evolve(found, severity="warning", message=message)
+
+
+def _failures(section: Section, name: Any, spec: Any, host: Host) -> list[Problem]:
+    if name in SETTINGS:
+        return list(setting_failures(name, spec))
+    if section.shape is Shape.STATES:
+        return list(state_failures(spec, host)) or list(job_failures("", as_built(spec), host))
+    return list(job_failures(name, spec, host))
+
+
+def _never_runs(found: Problem, valid: ValidJob) -> bool:
+    """Tell whether this is our warning that a filter blocks every run, and it holds in Salt too."""
+    escapes = ("splay", "run_explicit", "run_after_skip_range", "run_on_start")
+    return (
+        found.code == "never-runs"
+        and len(valid.filters) == 1
+        and not (valid.settings.splay or any(valid.spec.get(key) for key in escapes))
+    )

@@ -1,1 +1,0 @@
-"""Finds what Salt would refuse in a schedule, or run differently."""
