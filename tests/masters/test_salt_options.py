@@ -1,5 +1,5 @@
-import random
 import fnmatch
+import random
 import re
 import socket
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from minionkit.resolver import Answer
+from minionkit.resolver import Answer, ResolveError
 from tests.resolver.support import odd_server, response, wait_until
 
 ONE, TWO, V6 = "192.0.2.1", "192.0.2.2", "2001:db8::1"
@@ -54,3 +54,22 @@ def test_a_late_family_adds_to_a_newer_answer_and_does_not_undo_it(make, shorten
         assert resolver.resolve("m.test").addresses == (TWO,)
         may_answer.set()
         wait_until(lambda: resolver.resolve("m.test").addresses == (TWO, V6))
+
+
+def test_a_late_family_does_not_lengthen_a_ttl(make, server, shorten, clock, caplog):
+    caplog.set_level("INFO")
+    shorten("OTHER_FAMILY")
+    server.set("m.test", ONE, V6, ttl=2)
+    server.fail()
+    resolver = make(server, timeout=600)
+    with pytest.raises(ResolveError):
+        resolver.resolve("m.test")
+    server.restore()
+    server.hang(only="AAAA")
+    clock.advance(1)
+    resolver.resolve("m.test")
+    clock.advance(2)
+    server.restore()
+    wait_until(lambda: "m.test works again" in caplog.text)  # logged with the late reply
+    server.set("m.test", TWO, ttl=2)
+    assert resolver.resolve("m.test").addresses == (TWO,)

@@ -61,7 +61,7 @@ def test_a_silent_server_is_not_waited_for_again_until_it_is_back(
         server.set(name, ADDRESS)
         second_server.set(name, OTHER)
     server.hang()
-    resolver = make(server, second_server, family="ipv4")
+    resolver = make(server, second_server, family="ipv4", timeout=FOREVER)
     shorten("PATIENCE")
     assert resolver.resolve("a.test") == Answer((OTHER,), 30)
     shorten("PATIENCE", to=30)
@@ -272,3 +272,15 @@ def test_silence_over_tcp_does_not_hold_up_the_next_server(make, server, shorten
     with odd_server(truncated) as address, socket.create_server(parse_server(address)):
         resolver = make(address, server, family="ipv4", timeout=FOREVER)
         assert resolver.resolve("m.test").addresses == (ADDRESS,)
+
+
+def test_a_server_that_stays_silent_leaves_the_next_ones_ttl_whole(
+    make, server, second_server, shorten
+):
+    shorten("PATIENCE", to=0.3)
+    server.hang()
+    resolver = make(server, second_server, timeout=FOREVER)
+    for name in ("a.test", "b.test"):
+        second_server.set(name, OTHER)
+        resolver.resolve(name)
+    wait_until(lambda: resolver.resolve("b.test") == Answer((OTHER,), 30))

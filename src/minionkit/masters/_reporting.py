@@ -29,6 +29,8 @@ log = Log("minionkit.masters")
 _LOSSES = (Reason.BROKEN, Reason.SILENT, Reason.RETRY_AFTER)
 # Errors that networks and masters cause. Any other may be a bug, so its traceback is logged.
 _EXPECTED = (OSError, EOFError, MinionkitError, asyncio.CancelledError, *TIMEOUTS)
+# A port, address, duration or id. A whole number of up to three digits may be a status code.
+_VARYING = re.compile(r"\b(?!\d{1,3}\b(?!\.\d))[\w.]*\d[\w.]*")
 
 ErrorTypes = type[Exception] | tuple[type[Exception], ...]
 
@@ -69,14 +71,19 @@ class Reporter:
 
     def _note_cause(self, attempt: AttemptFailed) -> bool:
         """Record why an attempt failed, and return whether that is news about its master."""
-        endpoint, error = attempt.endpoint, attempt.error
-        # A call's own timeout races with ours, and numbers such as a local port differ each time.
-        cause = "timeout" if isinstance(error, TIMEOUTS) else re.sub(r"\d+", "", describe(error))
+        endpoint, cause = attempt.endpoint, _cause_of(attempt.error)
         causes = self._causes.setdefault(endpoint.master if endpoint else attempt.name, {})
         is_new = cause not in causes.values()
         if is_new or endpoint in causes:  # a pool's endless addresses must not fill the memory
             causes[endpoint] = cause
         return is_new
+
+
+def _cause_of(error: BaseException) -> str:
+    """An error's text, without what differs from one retry to the next."""
+    if isinstance(error, TIMEOUTS):  # a call's own timeout races with the connector's
+        return "timeout"
+    return _VARYING.sub("", describe(error))
 
 
 def name_of(call: Call) -> str:

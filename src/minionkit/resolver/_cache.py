@@ -156,8 +156,7 @@ class Cache:
     def _revise(self, lookup: _Lookup, late: Reply, asked: float) -> None:
         with self._lock:
             if entry := self._entries.get(lookup.question):
-                now = self._clock.monotonic()
-                self._entries[lookup.question] = revised(entry, late, self._limits, asked, now)
+                self._entries[lookup.question] = revised(entry, late, self._limits, asked)
         _log_change(lookup, late)
 
 

@@ -72,12 +72,8 @@ class Exchange:
     async def wait(self, until: float) -> Reply:
         """The reply, once it is whole or good enough, or else at `until` on the loop's clock."""
         while not all(map(self._is_settled, self._types)) and self._loop.time() < until:
-            before, timer = self.reply(), self._loop.call_at(until, self._changed.set)
-            await self._changed.wait()
-            self._changed.clear()
-            timer.cancel()
-            for task in filter(asyncio.Task.done, self._queries):
-                task.result()  # raises what was not foreseen
+            before = self.reply()
+            await self._next_change(until)
             reply = self.reply()
             if reply.found or not reply.failure:
                 until = min(until, self._loop.time() + OTHER_FAMILY)
@@ -86,9 +82,11 @@ class Exchange:
         return self.reply()
 
     async def finish(self, until: float) -> Reply:
-        """The reply once every server that was asked has answered, or else at `until`."""
-        while self.is_running and (left := until - self._loop.time()) > 0:
-            await asyncio.wait(self._queries, timeout=left)
+        """The reply once no server can still improve on it, or else at `until`."""
+        while self.is_running and self._loop.time() < until:
+            if self._out_of_patience and not self.reply().failure:
+                break
+            await self._next_change(until)
         return self.reply()
 
     def reply(self) -> Reply:
@@ -102,6 +100,14 @@ class Exchange:
             faults = (self._describe(server, missing[0]) for server in self._servers.listed)
             failure = f"asked for {' and '.join(missing)} of {self._name}, {'; '.join(faults)}"
         return Reply(records, Origin("dns", self._name), failure)
+
+    async def _next_change(self, until: float) -> None:
+        timer = self._loop.call_at(until, self._changed.set)
+        await self._changed.wait()
+        self._changed.clear()
+        timer.cancel()
+        for query in filter(asyncio.Task.done, self._queries):
+            query.result()  # raises what was not foreseen
 
     def _describe(self, server: Server, kind: str) -> str:
         outcome = self._outcomes.get((server, kind), "did not answer")

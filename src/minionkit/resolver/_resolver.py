@@ -112,7 +112,8 @@ class Resolver:
         A slow part of DNS does not hold up the rest:
 
         - The first server that works decides. It has 2.2 s, or less with a short timeout, before
-          a later one's answer is taken. It is then not waited for until it answers again.
+          a later one's answer is taken. It is then not waited for until it answers again, and an
+          answer given without it has a `ttl` of 5 s at most until the 2.2 s have confirmed it.
         - If one address family fails or is slow, the other's addresses are returned within 0.2 s,
           with the last ones of the first. The `ttl` is then 5 s at most.
         - If a search domain is silent, the name is tried as typed, and then under later domains.

@@ -115,12 +115,13 @@ def updated(
     return Entry(held, origin, refresh_at, reply.failure, asked, now, failed, early)
 
 
-def revised(entry: Entry, late: Reply, limits: Limits, asked: float, now: float) -> Entry:
+def revised(entry: Entry, late: Reply, limits: Limits, asked: float) -> Entry:
     """The entry with a lookup's late reply. A newer lookup's entry gains only what it lacks."""
     is_newer = entry.asked != asked
     is_partial = entry.failure and not entry.failed_lookups and entry.origin == late.origin
     if late.failure or (is_newer and not is_partial):
         return entry
+    now = entry.updated_at  # the floor on TTLs must not give old records a new life
     held = {
         kind: limits.cached(new, asked, now) for kind, new in late.records.items() if new.values
     }
