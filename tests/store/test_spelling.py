@@ -73,7 +73,7 @@ def test_an_alias_for_a_time_stays_an_alias(path):
 
 
 def test_a_write_passes_on_the_jobs_warnings(store):
-    changes = store.put("a", {"function": "test.ping", "days": 1, "splai": 5})
+    changes = store.put("a", {"function": "test.ping", "days": 1, "colour": 5})
     assert codes(changes.warnings) == ["unknown-key"]
 
 
