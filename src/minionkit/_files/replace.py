@@ -9,7 +9,7 @@ import stat
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from minionkit._files.access import AnyPath, copy_access
@@ -71,23 +71,28 @@ def write_files(data: bytes, *paths: str, like: AnyPath | None = None) -> set[st
     """
     lost: set[str] = set()
     try:
-        for path in paths:
-            discard(path)  # a writer that was killed may have left it
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_FLAGS
-            descriptor = os.open(path, flags, PRIVATE_MODE)
-            try:
-                rest = memoryview(data)
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-                if like is not None:
-                    lost.update(copy_access(like, descriptor))
+        with ExitStack() as open_files:
+            descriptors = [_create(path, data, open_files) for path in paths]
+            for descriptor in descriptors:
+                lost.update(copy_access(like, descriptor) if like else ())
                 _sync(descriptor)
-            finally:
-                os.close(descriptor)
     except BaseException:
         discard(*paths)
         raise
     return lost
+
+
+def _create(path: str, data: bytes, open_files: ExitStack) -> int:
+    discard(path)  # a writer that was killed may have left it
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_FLAGS, PRIVATE_MODE)
+    open_files.callback(os.close, descriptor)
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+    if sys.platform == "linux":
+        with suppress(OSError):  # a hint that starts writeback now, so that the fsyncs overlap
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    return descriptor
 
 
 def discard(*paths: str) -> None:
