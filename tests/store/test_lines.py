@@ -18,6 +18,10 @@ from tests.store.helpers import job
 LOADERS = {yaml.SafeLoader, getattr(yaml, "CSafeLoader", yaml.SafeLoader)}
 
 
+def read(text):
+    return read_lines(text.removesuffix(b"\n").split(b"\n"), {})
+
+
 def plain(block):
     return {k: node.value if isinstance(node, Line) else plain(node) for k, node in block.items()}
 
@@ -40,7 +44,7 @@ mappings = st.dictionaries(strategies.texts, strategies.data, max_size=3)
 @given(mappings)
 def test_what_is_written_is_read_fast_and_alike(mapping):
     text = write_lines(layout(mapping))
-    assert repr(plain(read_lines(text, {}))) == repr(plain(layout(mapping)))
+    assert repr(plain(read(text))) == repr(plain(layout(mapping)))
     assert_yaml_reads(text, plain(layout(mapping)))
 
 
@@ -54,7 +58,7 @@ def test_what_is_written_is_read_fast_and_alike(mapping):
 )
 def test_what_json_cannot_say_is_written_as_yaml(mapping):
     text = write_lines(layout(mapping))
-    assert read_lines(text, {}) is None
+    assert read(text) is None
     assert_yaml_reads(text, plain(layout(mapping)))
 
 
@@ -76,7 +80,7 @@ def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, seed):
         start = chance.randrange(len(original))
         end = start + chance.randrange(3)
         texts.append((original[:start] + chance.choice(["", *SPLINTERS]) + original[end:]).encode())
-    accepted = {text: block for text in texts if (block := read_lines(text, {})) is not None}
+    accepted = {text: block for text in texts if (block := read(text)) is not None}
     assert texts[0] in accepted
     for text, block in accepted.items():
         assert_yaml_reads(text, plain(block))
@@ -85,7 +89,7 @@ def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, seed):
 @given(strategies.data, st.booleans(), st.sampled_from([(",", ":"), (" , ", " : ")]))
 def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape, separators):
     text = f'"a": {json.dumps(value, ensure_ascii=escape, separators=separators)}\n'.encode()
-    block = read_lines(text, {})
+    block = read(text)
     if block is not None:
         assert_yaml_reads(text, plain(block))
     else:  # only an escape, an unprintable character or an exponent is a reason to decline
@@ -108,14 +112,13 @@ def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape, separator
         '"a":\n',
         '"a":\n"b": 1\n',
         '"a": 1\n  "b": 2\n',
-        '"a": 1',
         '"a": ' + "[" * 200 + "]" * 200 + "\n",
         '"a": {"' + "k" * 1100 + '": 1}\n',
     ],
     ids=lambda text: ascii(text[:24]),
 )
 def test_the_fast_reader_declines(text):
-    assert read_lines(text.encode(), {}) is None
+    assert read(text.encode()) is None
 
 
 @given(name=strategies.names, value=strategies.data)

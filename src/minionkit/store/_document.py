@@ -158,7 +158,7 @@ def _read_our_layout(text: bytes, earlier: Parsed | None) -> Mapping[Any, Any] |
     # Values from the YAML parser carry their line numbers, which would now be stale.
     sources = earlier.document.sources if earlier and earlier.yaml is None else {}
     known = {line.text: line for entries in sources.values() for line in entries.values()}
-    return read_lines(text[len(_HEAD) : -len(_TAIL)], known, start=2)
+    return read_lines(text.split(b"\n")[1:-2], known, start=2)
 
 
 def _read_yaml(data: bytes) -> Mapping[Any, Any]:

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -118,7 +119,7 @@ class FileBackend(Backend):
                     ) from error
                 # A writer may have stopped between its two renames.
                 new_copy = self._read(target + _NEW_COPY)
-                if new_copy is not None and new_copy == self._read(target):
+                if new_copy and new_copy == self._read(target):
                     _files.rename(target + _NEW_COPY, target + _COPY, timeout=self._timeout)
             yield
 
@@ -174,8 +175,11 @@ class FileBackend(Backend):
             _log.warning("Cannot delete old copies beside %s: %s.", self, _cause(error))
 
     def _target(self) -> str:
-        """The path with symlinks resolved, so that links survive and share one lock."""
+        """The file that the path leads to, so that symlinks survive and share one lock."""
         try:
+            with suppress(FileNotFoundError):
+                if stat.S_ISREG(os.lstat(self._path).st_mode):
+                    return self._path
             return _files.resolve(self._path)
         except OSError as error:
             raise StoreError(f"Cannot reach {self}: {_cause(error)}.") from error

@@ -52,41 +52,41 @@ class Block(Map):
 
 def make_line(key: object, value: object) -> Line:
     """The line that holds `value`, which is plain data as a YAML loader gives it."""
-    return Line(key, value, _pair(key, value).encode())
+    return Line(key, value, _pair(key, value))
 
 
 def key_text(key: object) -> bytes:
     """How a line, or a mapping within one, writes `key`."""
-    return f"{_flow(key)}: ".encode()
+    return _flow(key) + b": "
 
 
-def _pair(key: object, value: object) -> str:
+def _pair(key: object, value: object, separator: bytes = b"\n") -> bytes:
     name = _flow(key)
     if len(name) > _LONGEST_KEY:
-        return f"? {name}\n: {_flow(value)}"
-    return f"{name}: {_flow(value)}"
+        return b"? %s%s: %s" % (name, separator, _flow(value))
+    return b"%s: %s" % (name, _flow(value))
 
 
-def _flow(value: object) -> str:
+def _flow(value: object) -> bytes:
     """JSON where YAML reads it alike, and YAML's own spelling elsewhere."""
     if isinstance(value, str):
-        return value if isinstance(value, Bare) else _string(value)
+        return value.encode() if isinstance(value, Bare) else _string(value)
     if isinstance(value, dict):
-        return "{" + ", ".join([_pair(*item) for item in value.items()]).replace("\n", " ") + "}"
+        return b"{%s}" % b", ".join([_pair(key, item, b" ") for key, item in value.items()])
     if isinstance(value, list):
-        return "[" + ", ".join([_flow(item) for item in value]) + "]"
-    if isinstance(value, float):
-        return _float(value)
+        return b"[%s]" % b", ".join([_flow(item) for item in value])
     if isinstance(value, bytes):  # Salt saves these, and a write must keep what it does not touch
-        return f'!!binary "{base64.b64encode(value).decode()}"'
-    return str(value) if type(value) is int else json.dumps(value)
+        return b'!!binary "%s"' % base64.b64encode(value)
+    if type(value) is int:
+        return b"%d" % value
+    return (_float(value) if isinstance(value, float) else _encode(value)).encode()
 
 
-def _string(text: str) -> str:
+def _string(text: str) -> bytes:
     quoted = _encode(text)
-    if quoted.isprintable():
-        return quoted
-    return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+    if not quoted.isprintable():
+        quoted = _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+    return quoted.encode()
 
 
 def _float(number: float) -> str:
@@ -112,17 +112,16 @@ def _pieces(block: Mapping[Any, Any], indent: bytes) -> Iterator[bytes]:
         if isinstance(node, Line):
             yield indent + node.text.replace(b"\n", b"\n" + indent)  # a long key takes two lines
         else:
-            heading = (key if key in _WORDS else _string(key)).encode()
+            heading = key.encode() if key in _WORDS else _string(key)
             yield indent + heading + (b":" if node else b": {}")
             yield from _pieces(node, indent + b"  ")
 
 
-def read_lines(data: bytes, known: Mapping[bytes, Line], start: int = 1) -> Block | None:
-    """Read text in the writer's layout. Return None if it needs a full YAML parser.
+def read_lines(rows: list[bytes], known: Mapping[bytes, Line], start: int = 1) -> Block | None:
+    """Read lines in the writer's layout. Return None if they need a full YAML parser.
 
     A line whose text is in `known` is not parsed again. `start` is the number of the first line.
     """
-    *rows, unended = data.split(b"\n")
     blocks, indent = [block := Block()], 0
     for number, row in enumerate(rows, start):
         text = row.lstrip(b" ")
@@ -144,7 +143,7 @@ def read_lines(data: bytes, known: Mapping[bytes, Line], start: int = 1) -> Bloc
             blocks[-1][line.key] = block = Block()
             blocks.append(block)
             indent += 2
-    return blocks[0] if block and not unended else None
+    return blocks[0] if block else None
 
 
 def _parse(raw: bytes) -> Line:
@@ -158,7 +157,7 @@ def _parse(raw: bytes) -> Line:
         raise ValueError("not a key that the writer writes")
     if text[end : end + 2] == ": ":
         value, end = _scan(text, end + 2)
-    elif text[end:] == ":" and _flow(key) == text[:end] and end <= _LONGEST_KEY:
+    elif text[end:] == ":" and _flow(key) == raw[:-1] and end <= _LONGEST_KEY:
         return Line(str(key), _OPENS_BLOCK, raw)
     else:
         raise ValueError("no value")
@@ -168,7 +167,8 @@ def _parse(raw: bytes) -> Line:
     if end > 2 * _DEEPEST and text.count("[") + text.count("{") > _DEEPEST:
         _check_depth(value, _DEEPEST)
     is_odd = end > _LONGEST_KEY or "\\u" in text or not text.isprintable()
-    if is_odd and _pair(key, value) != text:
+    del text  # it may take four times the memory of `raw`
+    if is_odd and _pair(key, value) != raw:
         raise ValueError("not exactly as the writer writes it")
     return Line(str(key), value, raw)
 
