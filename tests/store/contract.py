@@ -161,10 +161,12 @@ class StoreContract:
     def test_merge_replaces_explicit_times_and_keeps_a_real_trigger(self, store):
         first, second = "2031-01-01T09:00:00", "2031-02-02T09:00:00"
         store.put("a", {"function": "test.ping", "run_explicit": [first]})
-        store.put("b", {"function": "test.ping", "when": first})
-        store.merge({name: {"run_explicit": [second]} for name in "ab"})
+        store.put("b", {"function": "test.ping", "when": first, "run_explicit": []})
+        store.put("c", {"function": "test.ping", "run_explicit": [first]})
+        store.merge({name: {"run_explicit": [second]} for name in "ab"} | {"c": {"when": second}})
         specs = [str(each.to_spec()) for each in store.read().jobs.values()]
-        assert [(first in spec, second in spec) for spec in specs] == [(False, True), (True, True)]
+        assert [first in spec for spec in specs] == [False, True, True]
+        assert all(second in spec for spec in specs)
 
     def test_merge_replaces_with_a_typed_job(self, store):
         store.put("a", job(args=[1]))

@@ -55,6 +55,7 @@ DAMAGE = {
     "under `sources:`": lambda data: data.replace(b'"pillar"', b'"local"'),
     "not indented": lambda data: data.replace(b'  "a"', b'"a"').replace(b'  "b"', b'"b"'),
     "an edit removed": lambda data: data.replace(b"# end\n", b""),
+    "its last line": lambda data: data.replace(b"\n# end", b" # end"),
     "format version": lambda data: data.replace(b"version: 2", b"version: one"),
 }
 

@@ -153,7 +153,8 @@ def read(text: bytes, label: str, earlier: Parsed | None = None) -> Parsed:
 
 
 def _read_our_layout(text: bytes, earlier: Parsed | None) -> Mapping[Any, Any] | None:
-    if not (text.startswith(_HEAD) and text.endswith(_TAIL) and _is_surely_within_limits(text)):
+    is_framed = text.startswith(_HEAD) and text.endswith(b"\n" + _TAIL)
+    if not (is_framed and _is_surely_within_limits(text)):
         return None
     # Values from the YAML parser carry their line numbers, which would now be stale.
     sources = earlier.document.sources if earlier and earlier.yaml is None else {}

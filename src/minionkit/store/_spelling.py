@@ -21,7 +21,6 @@ from minionkit.jobs._internal import (
     check_job,
     exact,
     freeze,
-    ignoring_warning,
     plain,
     thaw,
 )
@@ -57,9 +56,8 @@ def _salt_reads(key: str, value: Any) -> bool:
         case "window":
             return isinstance(value, dict) and isinstance(value.get("invert", False), bool)
         case "times":
-            return isinstance(value, list) and all(
-                isinstance(each, dict) and each.get("time_fmt") for each in value
-            )
+            times = value if isinstance(value, list) and value else [None]
+            return all(isinstance(each, dict) and each.get("time_fmt") for each in times)
         case "text" | "list" | "time":
             return True
 
@@ -82,7 +80,7 @@ def job_spelling(spec: Mapping[str, Any] | Job, job: Job) -> dict[str, Any]:
     if isinstance(once, str) and not spec.get("once_fmt") and not _SALT_TIME.fullmatch(once):
         misread.add("once")
     if spec.get("run_explicit") and all(spec.get(key) is None for key in TRIGGER_KEYS):
-        # Salt needs a trigger, so the times move to `when`. The empty list tells `patched` so.
+        # Salt needs a trigger, so the times move to `when`. The empty list is the sign of that.
         stored["run_explicit"] = []
         misread = misread - {"run_explicit"} | {"when"}
     if not misread:
@@ -100,9 +98,7 @@ def setting_spelling(name: str, value: object, settings: Settings) -> Any:
 
 def copy_data(value: object) -> Any:
     """A plain deep copy. Raises BadValue for anything that is not JSON's kind of data."""
-    if type(value) is bool or (type(value) is str and value.isascii()):
-        return value
-    return thaw(ignoring_warning(freeze, value))
+    return thaw(freeze(value))
 
 
 def copy_patch(patch: object) -> object:
@@ -125,17 +121,24 @@ def patched(line: Line | None, patch: object) -> object:
     """Patch a stored entry, so that a key replaces its value however that was spelt."""
     spec = _yaml.plain(line.value) if line else None
     if isinstance(spec, dict) and isinstance(patch, dict):
-        for old, new in _RENAMED.items():
-            if (old in patch) != (new in patch):
-                given, other = (old, new) if old in patch else (new, old)
-                if other in spec and given not in spec:
-                    spec[given] = spec.pop(other)
-        has_trigger = any(patch.get(key) is not None for key in TRIGGER_KEYS)
-        if has_trigger and any(unit in patch and unit not in spec for unit in UNITS):
-            spec = {key: value for key, value in spec.items() if key not in UNITS}
-        if "run_explicit" in patch and spec.get("run_explicit") == []:
-            spec.pop("when", None)
+        spec = _spelt_like(spec, patch)
     return _merged(spec, patch)
+
+
+def _spelt_like(spec: dict[Any, Any], patch: dict[Any, Any]) -> dict[Any, Any]:
+    """Undo whatever `job_spelling` may have done to the keys that `patch` sets."""
+    for given, stored in _RENAMED.items():
+        if given in patch and stored not in patch and stored in spec:
+            spec[given] = spec.pop(stored)
+    has_trigger = any(patch.get(key) is not None for key in TRIGGER_KEYS)
+    if has_trigger and any(unit in patch and unit not in spec for unit in UNITS):
+        spec = {key: value for key, value in spec.items() if key not in UNITS}
+    if spec.get("run_explicit") == [] and (has_trigger or "run_explicit" in patch):
+        times = spec["when"] if isinstance(spec.get("when"), list) else [spec.get("when")]
+        if all(_SALT_TIME.match(str(time)) for time in times):
+            spec["run_explicit"] = times
+            del spec["when"]
+    return spec
 
 
 def _merged(target: object, patch: object) -> object:

@@ -1,5 +1,6 @@
 """Builds one schedule from a document's sources, settings and pauses."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from minionkit.store._lines import Line
 from minionkit.store._snapshots import Snapshot
 
 _UNSET, _PAUSED = Settings(), Settings(enabled=False)
+_identity = operator.attrgetter("parsed", "revision", "losses")
 _Result = tuple[Job | None, tuple[Problem, ...]]
 
 
@@ -51,8 +53,7 @@ class View:
 
     def shows(self, snapshot: Snapshot) -> bool:
         """Whether this is still the schedule of `snapshot`."""
-        is_same = self._parsed is snapshot.parsed and self._snapshot.losses == snapshot.losses
-        return is_same and not self._has_new_function()
+        return _identity(self._snapshot) == _identity(snapshot) and not self._has_new_function()
 
     def _has_new_function(self) -> bool:
         return any(name in (self._rules.functions or ()) for name in self._awaited)
