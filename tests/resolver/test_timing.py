@@ -14,7 +14,7 @@ from minionkit.resolver._records import Records
 from minionkit.testing import FakeClock
 
 INSIDE, OUTSIDE, V6 = "192.0.2.1", "192.0.2.2", "2001:db8::1"
-NEVER = math.inf
+NEVER, SERVFAIL = math.inf, "answered SERVFAIL"
 
 
 def serving(address, after=0.0, names=None):
@@ -35,7 +35,7 @@ def timed(monkeypatch, clock, hosts, resolv_conf):
     async def query(name, kind, server, *, tcp):
         seconds, address = servers[server[1] - 1](name, kind)
         await asyncio.sleep(min(seconds, 1000))
-        return Records((address,) if address else (), 30)
+        return address if address == SERVFAIL else Records((address,) if address else (), 30)
 
     async def timed_search(*args):
         result = await search(*args)
@@ -106,12 +106,13 @@ def test_a_silent_domain_is_not_held_against_the_server(timed):
     assert resolve("m.test") == ((INSIDE,), 0.3)
 
 
-def test_two_servers_addresses_are_not_mixed(timed):
+@pytest.mark.parametrize(("aaaa", "seconds"), [((NEVER, None), 0.2), ((0, SERVFAIL), 0)])
+def test_two_servers_addresses_are_not_mixed(timed, aaaa, seconds):
     def first(name, kind):
-        return (0, INSIDE) if kind == "A" else (NEVER, None)
+        return (0, INSIDE) if kind == "A" else aaaa
 
     resolve = timed(first, lambda name, kind: (0, OUTSIDE if kind == "A" else V6))
-    assert resolve("m.test") == ((INSIDE,), 0.2)
+    assert resolve("m.test") == ((INSIDE,), seconds)
 
 
 @pytest.mark.parametrize(

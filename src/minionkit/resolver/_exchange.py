@@ -121,15 +121,13 @@ class Exchange:
             if isinstance(outcome, Records):
                 ttl = min(outcome.ttl, PROVISIONAL_TTL) if is_provisional else outcome.ttl
                 return attrs.evolve(outcome, ttl=ttl)
-            if outcome is None and self._is_awaited(server):
-                break
-            is_provisional |= outcome is None and not self._out_of_patience
+            if any(records.values for records in self._answers_of(server)):
+                break  # a later server's addresses may be another machine's
+            if outcome is None and not self._out_of_patience:
+                if server not in self._servers.silent:
+                    break
+                is_provisional = True
         return None
-
-    def _is_awaited(self, server: Server) -> bool:
-        # Another server's addresses may be another machine's, so the two are never mixed.
-        has_addresses = any(records.values for records in self._answers_of(server))
-        return has_addresses or not (self._out_of_patience or server in self._servers.silent)
 
     def _is_settled(self, kind: str) -> bool:
         all_heard = all((server, kind) in self._outcomes for server in self._servers.listed)
