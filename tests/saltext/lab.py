@@ -79,6 +79,11 @@ class Lab:
     def count_files(self, pattern):
         return len(list(self.root.glob(pattern)))
 
+    def is_in_files(self, pattern, text):
+        paths = [path for path in self.root.glob(pattern) if path.is_file()]
+        assert paths, f"no file matches {pattern}"
+        return any(text.encode() in path.read_bytes() for path in paths)
+
     def log(self, name):
         return self.read(f"{name}/log")
 
@@ -121,10 +126,10 @@ class Lab:
         for name in sorted(set(MASTERS) - set(self._daemons)):
             self.start_master(name)
 
-    def start_minion(self, name, **config):
+    def start_minion(self, name, zone="UTC", **config):
         usual = {"id": name, "master": NAME, "source_address": MINION}
         self.configure(name, "minion", **{**usual, **config})
-        self._start(name, "salt-minion", "--disable-keepalive")
+        self._start(name, "salt-minion", "--disable-keepalive", TZ=zone)
 
     def start_proxy(self, name, **config):
         # With the master's file server, salt-proxy hangs here in its first sync_all.
@@ -135,13 +140,14 @@ class Lab:
     def _command(self, name, program, *args):
         return [Path(sysconfig.get_path("scripts"), program), "-c", self.root / name, *args]
 
-    def _start(self, name, *command):
+    def _start(self, name, *command, **environment):
         with open(self.root / name / "output", "a") as output:
             self._daemons[name] = subprocess.Popen(
                 self._command(name, *command),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                env={**os.environ, **environment},
                 start_new_session=True,
             )
 
@@ -183,9 +189,9 @@ class Lab:
         self._daemons[master].send_signal(signal.SIGSTOP)  # or it would start another
         os.kill(self._listeners(master)[4505], signal.SIGKILL)
 
-    def run(self, name, program, *args):
+    def run(self, name, program, *args, out="json"):
         """Run one of Salt's commands with a daemon's config. Returns [exit code, output]."""
-        command = self._command(name, program, "--out=json", *args)
+        command = self._command(name, program, *([f"--out={out}"] if out else []), *args)
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE
         )

@@ -216,8 +216,8 @@ def test_the_guard_shows_no_argument_that_was_not_just_typed(guarded):
 
 
 def test_version_1_of_the_presence_file_opens():
-    from minionkit.saltext import _presence_file
+    from minionkit.saltext._master import StateFile
 
     tracker = PresenceTracker()
-    assert _presence_file.load(DATA / "presence" / "salt-v1.json", tracker) is False  # not fresh
+    assert StateFile({"cachedir": DATA / "presence"}, "salt-v1", tracker).load() is False  # stale
     assert (tracker.present(), tracker.absent()) == ({"web-1"}, {"web-2"})

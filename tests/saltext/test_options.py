@@ -3,7 +3,13 @@ import pytest
 from minionkit import UsageError
 from minionkit.saltext._options import read_options
 
-DEFAULTS = {"guard": False, "salt_presence_tags": False, "interval": 10, "lost_after": None}
+DEFAULTS = {
+    "guard": False,
+    "salt_presence_tags": False,
+    "interval": 10,
+    "lost_after": None,
+    "grace": 300,
+}
 
 
 @pytest.mark.parametrize("opts", [{}, {"minionkit": None}, {"minionkit": {"interval": None}}])

@@ -50,6 +50,10 @@ def test_salt_misses_the_minion_behind_nat_and_the_engine_does_not(lab):
     code, present = lab.run("a", "salt-run", "manage.present")
     assert (code, "direct" in present, "natted" in present) == (0, True, False)
     status_once(lab, direct="present", natted="present")
+    assert list(lab.run("a", "salt-run", "minionkit.status", "nat*", "state=present")[1]) == [
+        "natted"
+    ]
+    assert lab.run("a", "salt-run", "minionkit.status", "direct,natted", "state=lost") == [0, {}]
 
 
 def test_heartbeats_leave_nothing_in_the_job_cache(lab):

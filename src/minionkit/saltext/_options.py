@@ -10,7 +10,7 @@ from minionkit import UsageError
 _log = logging.getLogger(__name__)
 
 _FLAGS = {"guard": False, "salt_presence_tags": False}
-_SECONDS = {"interval": 10, "lost_after": None}
+_SECONDS = {"interval": 10, "lost_after": None, "grace": 300}
 
 
 def read_options(opts: Mapping[str, Any], **overrides: object) -> dict[str, Any]:

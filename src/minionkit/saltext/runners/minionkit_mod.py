@@ -1,58 +1,173 @@
-"""Show which minions are there, as the ``minionkit_presence`` engine knows it."""
+"""Show which minions are there, and which of their jobs failed or did not run."""
 
+import fnmatch
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
+
+from minionkit import UsageError
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 
 __virtualname__ = "minionkit"
 
+_Choice = str | list[str] | None
+_FAULTS = ("failed", "overdue", "invalid")
+
+# The functions import the library late, since Salt loads every runner to find one.
+
 
 def __virtual__() -> str:
     return __virtualname__
 
 
-def status() -> dict[str, Any]:
+def status(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     """Return each accepted minion's state, since when it has been so, and when it was last heard.
 
-    The state is ``present``, ``suspect`` (overdue), ``lost`` or ``never-seen``. Nothing is sent
-    to the minions. It fails if the ``minionkit_presence`` engine has not saved its state for
-    three intervals and 30 seconds, which is a minute by default.
+    Nothing is sent to the minions. It fails if the ``minionkit_presence`` engine has not saved its
+    state for three intervals and 30 seconds, which is a minute by default.
+
+    minion
+        Show only these minions: globs, with commas between them.
+
+    state
+        Show only these states: ``present``, ``suspect``, ``lost`` or ``never-seen``.
 
     CLI Example:
 
     .. code-block:: bash
 
         salt-run minionkit.status
+        salt-run minionkit.status 'web-*' state=suspect,lost
     """
-    # Imported late, since Salt loads every runner to find one.
-    from minionkit.presence import InvalidPresenceData, PresenceTracker
-    from minionkit.saltext import _presence_file
+    from minionkit.presence import PresenceTracker, State
 
-    path, tracker = _presence_file.path_of(__opts__), PresenceTracker()
+    tracker = PresenceTracker()
     try:
-        is_fresh = _presence_file.load(path, tracker)
-    except (OSError, InvalidPresenceData) as error:
-        return _failure(f"Cannot read the presence engine's file ({error})")
-    if not is_fresh:
-        return _failure(f"The presence engine has stopped updating {path}")
+        states, minions = _states(state, State), _minions(minion)
+        _load("presence", tracker)
+    except UsageError as error:
+        return _failure(error)
     return {
         each.agent_id: {
             "state": each.state.value,
             "since": _text(each.since),
             "last_heard": _text(each.last_heard),
         }
-        for each in map(tracker.status, sorted(_presence_file.accepted_minions(__opts__)))
+        for each in map(tracker.status, minions)
+        if each.state.value in states
     }
 
 
-def _failure(cause: str) -> dict[str, Any]:
+def jobs(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
+    """Return the state of each minion's scheduled jobs, as the ``minionkit_jobs`` engine knows it.
+
+    ``minions`` maps each id to its jobs. ``retcode`` is 1 if any of those is failed, overdue or
+    invalid. ``unknown`` lists the minions that have never told their schedule, if there are any.
+    Nothing is sent to the minions. It fails if the engine has not saved its state for a minute.
+
+    minion
+        Show only these minions: globs, with commas between them.
+
+    state
+        Show only these states: ``new``, ``ok``, ``failed``, ``overdue``, ``invalid``,
+        ``unwatched`` or ``removed``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run minionkit.jobs
+        salt-run minionkit.jobs 'web-*' state=failed,overdue --out=json
+    """
+    from minionkit.monitor import JobState
+    from minionkit.saltext._job_watch import JobWatch
+
+    watch = JobWatch()
+    try:
+        states, minions = _states(state, JobState), _minions(minion)
+        _load("jobs", watch)
+    except UsageError as error:
+        return _failure(error)
+    result: dict[str, Any] = {"retcode": 0, "minions": {}}
+    for name in minions:
+        if (rows := watch.status(name)) is None:
+            result.setdefault("unknown", []).append(name)
+            continue
+        rows = {job: row for job, row in rows.items() if row["state"] in states}
+        if rows or state is None:
+            result["minions"][name] = rows
+        if any(row["state"] in _FAULTS for row in rows.values()):
+            __context__["retcode"] = result["retcode"] = 1
+    if __opts__.get("fun") == "minionkit.jobs" and not __opts__.get("output"):  # a person asks
+        result["outputter"] = "minionkit_jobs"
+    return result
+
+
+def forget(minion: _Choice) -> dict[str, Any]:
+    """Have the ``minionkit_jobs`` engine forget minions, such as those now on another master.
+
+    It learns their schedules again when they come back.
+
+    minion
+        Globs, with commas between them.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run minionkit.forget web-1
+    """
+    try:
+        return {"forgotten": _minions(minion)}  # the engine sees this return on the bus
+    except UsageError as error:
+        return _failure(error)
+
+
+def _words(choice: object) -> list[str]:
+    words = choice if isinstance(choice, list) else str(choice).split(",")
+    return [str(word).strip() for word in words]
+
+
+def _states(choice: _Choice, kind: Iterable[Any]) -> list[str]:
+    names = [each.value for each in kind]
+    chosen = names if choice is None else _words(choice)
+    if unknown := [word for word in chosen if word not in names]:
+        raise UsageError(f"There is no state {unknown[0]!r}; choose from {', '.join(names)}")
+    return chosen
+
+
+def _minions(choice: _Choice) -> list[str]:
+    from minionkit.saltext._master import accepted_minions
+
+    accepted = accepted_minions(__opts__)
+    if choice is None:
+        return sorted(accepted)
+    chosen = {name for pattern in _words(choice) for name in fnmatch.filter(accepted, pattern)}
+    if not chosen:
+        raise UsageError(f"No accepted minion matches {choice!r}; see salt-key")
+    return sorted(chosen)
+
+
+def _load(engine: str, tracker: Any) -> None:
+    from minionkit.saltext._master import StateFile, Unreadable
+
+    file = StateFile(__opts__, f"minionkit_{engine}", tracker)
+    advice = f"add minionkit_{engine} to the master's engines, and see its log"
+    try:
+        is_fresh = file.load()
+    except Unreadable as error:
+        raise UsageError(f"Cannot read the {engine} engine's file ({error}); {advice}") from error
+    if not is_fresh:
+        raise UsageError(f"The {engine} engine has stopped updating {file.path}; {advice}")
+
+
+def _failure(error: Exception) -> dict[str, Any]:
     # Salt would show an exception as a traceback. It takes the job's success from the context,
     # and salt-run's exit code from the result.
     __context__["retcode"] = 1
-    advice = "add minionkit_presence to the master's engines, and see its log"
-    return {"retcode": 1, "comment": f"{cause}; {advice}"}
+    return {"retcode": 1, "comment": str(error)}
 
 
 def _text(time: datetime | None) -> str | None:

@@ -1,0 +1,1 @@
+"""Outputters. Salt loads them by path."""
