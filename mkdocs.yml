@@ -1,20 +1,17 @@
-# The manual as a site: `nox -s docs` builds it in build/site. It loads nothing from the network.
+# The manual as a Zensical site: `nox -s docs` builds it in build/site. It loads nothing from the network.
 site_name: minionkit
+docs_dir: build/pages # docs/site/pages.py writes it
 site_dir: build/site
 strict: true
 use_directory_urls: false # so that it can be read from a folder; only search needs a server
-exclude_docs: /site/*.py
-hooks: [docs/site/pages.py]
-extra_css: [site/style.css]
+extra_css: [style.css]
 
 validation:
-  omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, toc.follow]
   palette:
@@ -72,17 +69,18 @@ nav:
       - store.md
       - scheduler.md
       - runners.md
+      - isolated.md
       - journal.md
       - outbox.md
       - masters.md
       - resolver.md
       - presence.md
+      - monitor.md
       - etcd.md
   - Reference:
       - cli.md
       - times.md
       - formats.md
-      - store-format.md
       - problems.md
       - glossary.md
       - API:
@@ -93,6 +91,7 @@ nav:
           - formats: api/formats.md
           - jobs: api/jobs.md
           - masters: api/masters.md
+          - monitor: api/monitor.md
           - outbox: api/outbox.md
           - presence: api/presence.md
           - resolver: api/resolver.md

@@ -73,7 +73,8 @@ def servers(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """Build the manual and the API reference in build/site, and check that nothing is missing."""
     session.install("-q", "-e.[etcd]", *nox.project.dependency_groups(PROJECT, "docs", "tests"))
-    session.run("mkdocs", "build", "--strict")
+    session.run("python", "docs/site/pages.py")
+    session.run("zensical", "build", "--strict", "--clean")
     session.run("pytest", "-q", "-m", "site", "tests/test_docs.py")
 
 
@@ -120,5 +121,5 @@ def windows(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Measure minionkit beside its peers, and rewrite docs/performance.md."""
-    session.install("-q", ".", "salt", "APScheduler<4", "SQLAlchemy", "celery", "schedule")
+    session.install("-q", ".[etcd]", "salt", "APScheduler<4", "SQLAlchemy")
     session.run("python", "-m", "benchmarks", *session.posargs)

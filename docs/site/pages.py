@@ -1,4 +1,4 @@
-"""MkDocs hooks: they add the pages that are not in docs/, and point links at them.
+"""Writes the site's pages to build/pages: those in docs/, and those that they link to.
 
 The pages are written to be read in the repository, so they link to the README, to examples and to
 source files. On the site, those links lead to the README's page, to a page that shows the example,
@@ -7,12 +7,12 @@ and to the API reference.
 
 import posixpath
 import re
+import shutil
 from pathlib import Path
-
-from mkdocs.structure.files import File, InclusionLevel
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src" / "minionkit"
+PAGES = ROOT / "build" / "pages"
 COPIED = {"README.md": "overview.md", "CHANGELOG.md": "changelog.md"}
 MODULES = ["clock", *(path.parent.name for path in SOURCE.glob("[a-z]*/__init__.py"))]
 LANGUAGES = {".py": "python", ".conf": "yaml", ".service": "ini"}
@@ -34,7 +34,7 @@ What Salt's `sys.doc` prints. [Inside Salt](../salt.md) is the guide.
 ## Runner: `salt-run minionkit.NAME`
 
 ::: minionkit.saltext.runners.minionkit_mod
-    options: {heading_level: 3, members: [status]}
+    options: {heading_level: 3, members: [status, jobs, forget]}
 
 ## Engines
 """
@@ -61,20 +61,8 @@ def example_pages():
     }
 
 
-def on_files(files, config):
-    copies = {page: (ROOT / name).read_text("utf-8") for name, page in COPIED.items()}
-    for page, text in (copies | api_pages()).items():
-        files.append(File.generated(config, page, content=text))
-    for page, text in example_pages().items():
-        files.append(
-            File.generated(config, page, content=text, inclusion=InclusionLevel.NOT_IN_NAV)
-        )
-
-
-def on_page_markdown(markdown, page, **_):
-    if page.file.src_uri.startswith(("api/", "examples/")):
-        return markdown
-    folder = "" if page.file.src_uri in COPIED.values() else "docs"
+def with_site_links(source):
+    folder = source.parent.relative_to(ROOT).as_posix()
 
     def relink(match):
         if not match["path"]:
@@ -84,8 +72,18 @@ def on_page_markdown(markdown, page, **_):
             target = f"{path}.md" if path.startswith("examples/") else COPIED.get(path, path)
             return f"[{match['text']}]({target.removeprefix('docs/')}{match['anchor']})"
         module = Path(path.split("/")[2]).stem
-        if path.endswith("__init__.py") or module == "clock":
+        if path.endswith("__init__.py") or module == "clock" or "`" not in match["text"]:
             return f"[{match['text']}](api/{module if module in MODULES else 'minionkit'}.md)"
         return f"[{match['text']}][minionkit.{module}.{match['text'].strip('`')}]"
 
-    return CODE_OR_LINK.sub(relink, markdown)
+    return CODE_OR_LINK.sub(relink, source.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    shutil.rmtree(PAGES, ignore_errors=True)
+    sources = [*ROOT.glob("docs/*.md"), *(ROOT / name for name in COPIED)]
+    manual = {COPIED.get(path.name, path.name): with_site_links(path) for path in sources}
+    for name, text in (manual | api_pages() | example_pages()).items():
+        (PAGES / name).parent.mkdir(parents=True, exist_ok=True)
+        (PAGES / name).write_text(text, "utf-8")
+    shutil.copy(ROOT / "docs" / "site" / "style.css", PAGES)
