@@ -3,35 +3,30 @@
 import asyncio
 import contextlib
 import http.client
-import importlib.util
 import json
-import os
-import shutil
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timezone
 from pathlib import Path
 
-from benchmarks.contenders import MINIONKIT
-from benchmarks.rows import Row, within
+from benchmarks.contenders import FLOOR
+from minionkit.etcd import Etcd, EtcdClaims
+from minionkit.jobs import parse_schedule
+from minionkit.scheduler import Scheduler
 from tests.etcd.cluster import Cluster, encode
 
-BASELINE = "baseline"
 DEVICES = 1_000
 CONNECTIONS = 16
 
 
 def claims(contender):
-    if not (shutil.which(os.environ.get("ETCD", "etcd")) and importlib.util.find_spec("urllib3")):
-        return {}
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
-        if contender == BASELINE:
+        if contender == FLOOR:
             took = bare_transactions(cluster.ports[0])
         else:
             took = asyncio.run(claim_together(cluster.urls))
         assert sum("/claims/" in key for key in cluster.keys("/minionkit/v1/")) == DEVICES
-    return {"value": took}
+    return {"seconds": took}
 
 
 def bare_transactions(port):
@@ -56,25 +51,13 @@ def bare_transactions(port):
 
 async def claim_together(urls):
     """Claims as an AsyncRunner makes them, from a new client: its leases count too."""
-    from minionkit.etcd import Etcd, EtcdClaims
-    from minionkit.jobs import Every, Job
-    from minionkit.scheduler import Run
-
-    run = Run(Job("job", "test.ping", Every(seconds=60)), time.time(), time.time(), timezone.utc)
+    scheduler = Scheduler(timezone="UTC")
+    scheduler.update(parse_schedule({"job": {"function": "test.ping", "seconds": 60}}))
+    [run] = scheduler.due()
     with Etcd(urls) as etcd:
-        devices = [EtcdClaims(etcd, str(n)) for n in range(DEVICES)]
-        began = time.perf_counter()
-        assert all(await asyncio.gather(*(claim._call_async(run) for claim in devices)))
-        return time.perf_counter() - began
-
-
-CLAIMS = [
-    Row(
-        "1,000 claims due together on etcd",
-        "s",
-        (claims,),
-        (MINIONKIT, BASELINE),
-        (within(3, BASELINE),),
-        rounds=3,
-    )
-]
+        async with contextlib.AsyncExitStack() as stack:
+            holds = [EtcdClaims(etcd, str(n)).hold(run, within=30) for n in range(DEVICES)]
+            began = time.perf_counter()
+            refusals = await asyncio.gather(*map(stack.enter_async_context, holds))
+            assert not any(refusals)
+            return time.perf_counter() - began

@@ -10,38 +10,31 @@ from collections import defaultdict, deque
 from tests import ROOT
 
 
-def isolated(function, *arguments, under=()):
-    """Call a function in a new interpreter, optionally under another command."""
+def in_new_process(function, *arguments):
     call = json.dumps([function.__module__, function.__name__, arguments])
-    command = [*under, sys.executable, "-m", __name__, call]
-    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, timeout=600)
-    return json.loads(output.stdout)
+    command = [sys.executable, "-m", __name__, call]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, timeout=600))
 
 
-def measure(rows, only=None, rounds=None):
-    """Each row's figure for each contender."""
+def measure(rows):
+    """Each row's median for each contender."""
     samples = defaultdict(list)
     trials = {row.trial: row for row in rows}
     # Rows take turns too: some are compared, and a machine's speed drifts.
-    for done in range(rounds or max(row.rounds for row in rows)):
+    for done in range(max(row.rounds for row in rows)):
         for trial, row in trials.items():
             function, *arguments = trial
-            names = deque(name for name in row.contenders if not only or name in only)
+            names = deque(row.contenders)
             names.rotate(-done)
             for name in names if done < row.rounds else ():
-                samples[trial, name].append(isolated(function, name, *arguments))
+                samples[trial, name].append(in_new_process(function, name, *arguments))
     return {
         row: {
-            name: row.summary(found)
+            name: statistics.median(sample[row.figure] for sample in samples[row.trial, name])
             for name in row.contenders
-            if (found := [s[row.figure] for s in samples[row.trial, name] if row.figure in s])
         }
         for row in rows
     }
-
-
-def percentile(values, percent):
-    return statistics.quantiles(values, n=100, method="inclusive")[percent - 1]
 
 
 if __name__ == "__main__":

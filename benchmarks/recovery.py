@@ -1,7 +1,6 @@
 """How soon the example agent is back on a master, with real processes, sockets and DNS."""
 
 import signal
-import statistics
 import tempfile
 import threading
 import time
@@ -9,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.contenders import MINIONKIT
-from benchmarks.rows import Row, at_most
 from examples.harness import Agent, Master
 from minionkit.testing import DnsServer
 
@@ -92,20 +89,4 @@ def recover(contender, name):
             return fault(scene, phase)
 
     with ThreadPoolExecutor(TRIALS) as pool:
-        times = list(pool.map(trial, range(TRIALS)))
-    return {"value": statistics.median(times), "worst": max(times)}
-
-
-def rows(title, fault, limit):
-    row = Row(f"{title}: median", "s", (recover, fault.__name__), (MINIONKIT,), rounds=1)
-    worst = row._replace(title=f"{title}: worst", figure="worst", targets=(at_most(limit, "s"),))
-    return [row, worst]
-
-
-RECOVERY = [
-    *rows("Master killed, standby listed", killed, 1),
-    *rows("Master frozen (SIGSTOP)", frozen, 5),
-    *rows("Master killed, DNS re-pointed later", repointed_later, TTL + 1),
-    *rows("DNS re-pointed, old master healthy, no gap", repointed, 2 * TTL + 2),
-    *rows("Preferred master returns, with failback", returned, 6),
-]
+        return {"seconds": max(pool.map(trial, range(TRIALS)))}

@@ -1,6 +1,10 @@
-"""Durable writes, and opening a store."""
+"""Writing to a store, opening it, and what a kill does to it."""
 
+import contextlib
 import gc
+import itertools
+import logging
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -9,18 +13,10 @@ import time
 from pathlib import Path
 
 from benchmarks import work
-from benchmarks.contenders import (
-    APSCHEDULER,
-    APSCHEDULER_EXTRA,
-    APSCHEDULER_WAL,
-    MINIONKIT,
-    SALT,
-    adapter,
-)
-from benchmarks.measure import isolated
-from benchmarks.rows import NOISY, Row, beats
+from benchmarks.contenders import adapter
+from benchmarks.measure import in_new_process
 
-STORES = (MINIONKIT, APSCHEDULER, APSCHEDULER_EXTRA, APSCHEDULER_WAL, SALT)
+KILLS = 50
 WRITES = 100
 BUDGET = 1.5  # seconds, after which no further write is begun
 
@@ -33,13 +29,13 @@ def fill(contender, count, folder):
     adapter(contender).Store(Path(folder)).fill(stored_jobs(count))
 
 
-def filled(contender, count, parent=None):
+def filled(contender, count):
     """A new folder holding a store that another process wrote, so that no cache here is warm."""
     original = Path(tempfile.gettempdir(), f"{contender}-{count}")
     if not original.exists():
         original.mkdir()
-        isolated(fill, contender, count, str(original))
-    return shutil.copytree(original, Path(tempfile.mkdtemp(dir=parent), "store"))
+        in_new_process(fill, contender, count, str(original))
+    return shutil.copytree(original, Path(tempfile.mkdtemp(), "store"))
 
 
 def write(contender, count):
@@ -54,7 +50,7 @@ def write(contender, count):
         store.add(job)
         times.append(time.perf_counter() - began)
     assert len(open_store(folder).names()) == count + len(times)
-    return {"value": statistics.median(times)}
+    return {"seconds": statistics.median(times)}
 
 
 def load(contender, count):
@@ -65,28 +61,38 @@ def load(contender, count):
     names = open_store(folder).names()
     took = time.perf_counter() - began
     assert sorted(names) == [job.name for job in stored_jobs(count)]
-    return {"value": took}
+    return {"seconds": took}
 
 
-def writes(count, rounds, *targets):
-    return Row(f"Add a job to {count:,}", "s", (write, count), STORES, targets, rounds=rounds)
+def add_forever(contender, folder, pipe):
+    store = adapter(contender).Store(folder)
+    for name in map("new-{}".format, itertools.count()):
+        store.add(work.Job(name, seconds=300))
+        pipe.send(name)
 
 
-WRITE = [
-    writes(20, NOISY, beats(APSCHEDULER))._replace(
-        chart="Add a job to 20", readme="Add a job to a store of 20"
-    ),
-    writes(1_000, 3),
-    writes(10_000, 5, beats(SALT, 50))._replace(readme="Add a job to a store of 10,000"),
-]
-OPEN = [
-    Row(
-        "Open 10,000 jobs",
-        "s",
-        (load, 10_000),
-        (MINIONKIT, APSCHEDULER, SALT),
-        (beats(APSCHEDULER),),
-        rounds=NOISY,
-        chart="Open 10,000 jobs",
+def kills(contender):
+    """How many kills lost a job that was there before, or whose write had returned."""
+    open_store, processes, harmful = (
+        adapter(contender).Store,
+        multiprocessing.get_context("fork"),
+        0,
     )
-]
+    logging.disable()  # Salt logs each damaged file
+    for kill in range(KILLS):
+        folder = filled(contender, 100)
+        receiver, sender = processes.Pipe(duplex=False)
+        writer = processes.Process(target=add_forever, args=(contender, folder, sender))
+        writer.start()
+        sender.close()
+        owed = {job.name for job in stored_jobs(100)} | {receiver.recv()}
+        began = time.perf_counter()
+        owed.add(receiver.recv())
+        time.sleep((time.perf_counter() - began) * kill / KILLS)  # evenly through the next write
+        writer.kill()
+        writer.join()
+        with receiver, contextlib.suppress(EOFError):
+            while True:
+                owed.add(receiver.recv())
+        harmful += not owed <= set(open_store(folder).names())
+    return {"lost": harmful}

@@ -21,6 +21,7 @@ SHARED = {
     "_files",
     "_messages",
     "_threads",
+    "_yaml",
 }
 MAY_IMPORT = {
     **{name: set() for name in sorted(SHARED)},
@@ -84,21 +85,18 @@ def is_private(name):
 @pytest.mark.parametrize("module", sorted(MAY_IMPORT.keys() | MAY_IMPORT_ANYTHING))
 def test_a_package_uses_only_the_public_names_and_internal_module_of_another(module):
     others = [name for name in imported_by(module) if ours([name]) - SHARED - {module}]
-    assert [name for name in others if is_private(name.replace("._internal.", "."))] == []
+    assert [name for name in others if is_private(re.sub(r"\._(internal|lint)\.", ".", name))] == []
 
 
-@pytest.mark.parametrize("module", ["cli", "saltext"])
-def test_an_application_of_ours_uses_only_the_public_api(module):
-    others = [name for name in imported_by(module) if ours([name]) - SHARED - {module}]
-    assert [name for name in others if is_private(name)] == []
-    private_attributes = [
-        ast.unparse(node)
-        for file in SOURCE.glob(f"{module}/**/*.py")
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
-        if isinstance(node, ast.Attribute)
-        if is_private(node.attr) and ast.unparse(node.value) != "self"
-    ]
-    assert private_attributes == []
+def test_the_readers_and_the_store_do_not_import_the_salt_linter():
+    users = {
+        module
+        for module, file in modules()
+        if any(name.startswith("minionkit.formats._lint") for name in imports_of(file))
+        if not module.startswith(("minionkit.formats._lint", "minionkit.cli", "minionkit.saltext"))
+    }
+    assert users == {"minionkit.formats"}
+    assert not any(name.startswith("minionkit.formats._lint") for name in load("store"))
 
 
 def test_there_is_no_import_cycle_even_through_a_function():

@@ -8,7 +8,6 @@ from apscheduler.jobstores.sqlalchemy import SQLAlchemyJobStore
 from apscheduler.schedulers import base
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.schedulers.background import BackgroundScheduler
-from apscheduler.triggers.cron import CronTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
 from benchmarks.work import START, ZONE, body
@@ -37,11 +36,8 @@ class Threadless(base.BaseScheduler):
 
 
 def add(scheduler, job, function=body, origin=None, **options):
-    if job.cron:
-        trigger = CronTrigger.from_crontab(job.cron, ZONE)
-    else:
-        first = origin and datetime.fromtimestamp(origin + job.seconds, ZONE)
-        trigger = IntervalTrigger(seconds=job.seconds, start_date=first, timezone=ZONE)
+    first = origin and datetime.fromtimestamp(origin + job.seconds, ZONE)
+    trigger = IntervalTrigger(seconds=job.seconds, start_date=first, timezone=ZONE)
     scheduler.add_job(function, trigger, args=[job.name], id=job.name, **options)
 
 
@@ -73,25 +69,23 @@ def load(scheduler, folder, fill):
 
 
 class Core:
-    def __init__(self, jobs, clock=None, folder=None):
-        if clock:
-            follow(clock)
+    def __init__(self, jobs, clock, folder):
+        follow(clock)
         scheduler = Threadless()
-        load(scheduler, folder, lambda: [add(scheduler, j, origin=clock and START) for j in jobs])
+        load(scheduler, folder, lambda: [add(scheduler, j, origin=START) for j in jobs])
         scheduler.resume()
         self.turn = scheduler._process_jobs
 
 
-def add_all(scheduler, jobs, body, at_once):
-    options = {"next_run_time": datetime.now(ZONE)} if at_once else {}
-    for job in reversed(jobs):  # the soonest last, so that none falls due during the loading
-        add(scheduler, job, body, **options)
+def add_all(scheduler, jobs, body):
+    for job in jobs:
+        add(scheduler, job, body, next_run_time=datetime.now(ZONE))
 
 
 class Async:
     def __init__(self, jobs, body):
         self.scheduler = AsyncIOScheduler(**OPTIONS)
-        load(self.scheduler, None, lambda: add_all(self.scheduler, jobs, body, True))
+        load(self.scheduler, None, lambda: add_all(self.scheduler, jobs, body))
 
     async def start(self):
         self.scheduler.resume()
@@ -101,34 +95,22 @@ class Async:
 
 
 class Threaded:
-    def __init__(self, jobs, body, *, at_once, folder=None):
+    def __init__(self, jobs, body, folder):
         self.scheduler = BackgroundScheduler(**OPTIONS)
-        load(self.scheduler, folder, lambda: add_all(self.scheduler, jobs, body, at_once))
+        load(self.scheduler, folder, lambda: add_all(self.scheduler, jobs, body))
         self.start, self.stop = self.scheduler.resume, self.scheduler.shutdown
-
-    def slot(self, name):
-        return self.scheduler.get_job(name).next_run_time.timestamp()
 
 
 class Store:
-    pragmas = ()
-
     def __init__(self, folder):
-        self.engine = sqlalchemy.create_engine(f"sqlite:///{folder / 'jobs.sqlite'}")
-        sqlalchemy.event.listen(self.engine, "connect", self.configure)
-        self.scheduler = Threadless(jobstores={"default": SQLAlchemyJobStore(engine=self.engine)})
+        self.folder = folder
+        store = SQLAlchemyJobStore(url=f"sqlite:///{folder / 'jobs.sqlite'}")
+        self.scheduler = Threadless(jobstores={"default": store})
         self.scheduler.start()
 
-    def configure(self, connection, record):
-        for pragma in self.pragmas:
-            connection.execute(f"PRAGMA {pragma}")
-
     def fill(self, jobs):
-        self.pragmas = (*self.pragmas, "synchronous=OFF")  # filling is not timed
-        self.engine.dispose()
-        for job in jobs:
-            self.add(job)
-        self.engine.dispose()
+        filler = Threadless()
+        load(filler, self.folder, lambda: [add(filler, job) for job in jobs])
 
     def add(self, job):
         add(self.scheduler, job)

@@ -19,13 +19,11 @@ def new_scheduler(folder=None, clock=time):
 
 
 class Core:
-    def __init__(self, jobs, clock=None, folder=None, *, at_once=False):
-        schedule = parse(jobs, run_on_start=at_once)
-        if clock:
-            clock.move_to(START)
-        self.scheduler = new_scheduler(folder, clock or time)
+    def __init__(self, jobs, clock, folder):
+        schedule = parse(jobs, run_on_start=False)
+        clock.move_to(START)
+        self.scheduler = new_scheduler(folder, clock)
         self.scheduler.update(schedule)
-        self.poll = self.scheduler.due
 
     def turn(self):
         scheduler = self.scheduler
@@ -36,14 +34,11 @@ class Core:
 
 
 class Threaded:
-    def __init__(self, jobs, body, *, at_once, folder=None):
-        self.scheduler = new_scheduler(folder)
-        self.scheduler.update(parse(jobs, run_on_start=at_once))
-        runner = Runner(self.scheduler, {FUNCTION: body})
+    def __init__(self, jobs, body, folder):
+        scheduler = new_scheduler(folder)
+        scheduler.update(parse(jobs))
+        runner = Runner(scheduler, {FUNCTION: body})
         self.start, self.stop = runner.start, runner.stop
-
-    def slot(self, name):
-        return self.scheduler.status(name).next_run.timestamp()
 
 
 class Async:

@@ -1,16 +1,13 @@
-"""Salt's scheduler and its saving code, without a minion around them."""
+"""Salt's code for saving a schedule, without a minion around it."""
 
 import logging
 import socket
-import tempfile
-from datetime import datetime
-from pathlib import Path
 
 import salt.config
 import salt.minion
-import salt.utils.schedule
+from salt.utils.schedule import Schedule
 
-from benchmarks.work import FUNCTION, START, ZONE, body
+from benchmarks.work import FUNCTION, body
 
 
 def refuse(*arguments):
@@ -21,11 +18,6 @@ socket.getaddrinfo = socket.gethostbyname = socket.gethostbyaddr = refuse
 socket.socket.connect = socket.socket.sendto = refuse
 # A minion's default. Until its logging is set up, Salt records every trace message.
 logging.getLogger().setLevel(logging.WARNING)
-
-
-class Inline(salt.utils.schedule.Schedule):
-    def _run_job(self, func, data, jid=None):
-        body(*data["args"])  # a minion would fork here
 
 
 def open_schedule(root, specs):
@@ -40,21 +32,7 @@ def open_schedule(root, specs):
         "schedule": specs,
     }
     functions = {FUNCTION: body}  # as `utils` too, or Salt would start its loader
-    return Inline(options, functions, returners={}, utils=functions, new_instance=True)
-
-
-class Core:
-    def __init__(self, jobs, clock=None):
-        specs = {job.name: job.spec() | {"run_on_start": False} for job in jobs}
-        self.schedule = open_schedule(Path(tempfile.mkdtemp()), specs)
-        self.clock, self.cron = clock, bool(jobs[0].cron)
-        if clock:
-            clock.move_to(START)
-
-    def turn(self):
-        now = self.clock and datetime.fromtimestamp(self.clock.time(), ZONE).replace(tzinfo=None)
-        if self.schedule.eval(now) and self.cron:
-            self.schedule.eval(now)  # a cron job gets its next time only in the following pass
+    return Schedule(options, functions, returners={}, utils=functions, new_instance=True)
 
 
 class Store:
