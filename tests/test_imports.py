@@ -19,6 +19,8 @@ SHARED = {
     "_checks",
     "_datetimes",
     "_files",
+    "_log",
+    "_loops",
     "_messages",
     "_threads",
     "_yaml",
