@@ -67,9 +67,8 @@ def test_we_report_each_failure_and_difference_and_only_failures_as_errors(real,
         problems = [error.as_problem()]
     severities = {each.severity for each in problems}
     shown = "\n".join([kind, text, *map(str, problems)])
-    if file.is_template and "error" not in severities:
-        assert "unrendered-jinja" in {each.code for each in problems}, shown
-        return
+    if file.is_template and "{{ nowhere }}" in text:
+        return  # only rendering shows that a variable is undefined
     try:
         schedule = salt.read(kind, path)
         calls = salt.calls(schedule)
@@ -79,6 +78,8 @@ def test_we_report_each_failure_and_difference_and_only_failures_as_errors(real,
         raised = None
     if raised:
         assert "error" in severities, f"{shown}\nSalt: {raised}"
+    elif any(each.code == "misspelt-key" for each in problems):
+        assert "minuets" in text, shown  # it is an error because Salt does run the job
     elif "error" in severities:
         # A job may still get its run at start, and those that `run_explicit` lists.
         listed = (71, 77) if "run_explicit" in text else ()

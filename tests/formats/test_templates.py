@@ -224,6 +224,9 @@ def test_without_jinja2_the_extra_is_named(sls, monkeypatch):
     monkeypatch.delitem(sys.modules, "minionkit.formats._lint.jinja", raising=False)
     [problem] = sls("{# a #}\n" + BROKEN).salt_problems()
     assert (problem.severity, "minionkit[jinja]" in problem.message) == ("warning", True)
+    file = sls(BROKEN + "  k: {function: a.b, days: '{{ n }}'}\n")
+    assert failing(file) == [("function-has-arguments", 3), ("unrendered-jinja", 5)]
+    assert counts(file) == (1, 1)
 
 
 def test_the_hint_for_pillar_does_not_ask_a_minion_for_the_file(sls):

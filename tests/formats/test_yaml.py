@@ -217,6 +217,20 @@ def test_too_many_values_are_refused(monkeypatch, text):
     assert refusal(text).code == "too-large"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "schedule: {a: 1, b: 1, c: 1}",
+        "".join(f"{name}: schedule.absent\n" for name in "abc"),
+        "a: {schedule.present: [x, y, z]}",
+        json.dumps({name: {"a": {"function": "a.b", "enabled": True}} for name in "abc"}),
+    ],
+)
+def test_too_many_states_or_problems_are_refused(monkeypatch, text):
+    monkeypatch.setattr("minionkit.formats._document.MAX_ITEMS", 2)
+    assert refusal(text).code == "too-large"
+
+
 def test_an_endless_stream_is_refused():
     class Endless:
         def read(self, size):

@@ -15,6 +15,7 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._syntax import explain, line_at
 
 File = str | os.PathLike[str] | IO[bytes]
+MAX_ITEMS = 200_000
 
 # Text cut at the end of a line is still valid YAML. So a file with a store's first line must also
 # have its last. Both are comments, so a program that rewrites the file drops the two together.
@@ -64,6 +65,12 @@ def parse(text: str, *, renumber: Callable[[int], int] = int, embedded: bool = F
         refusal = refused(explain(error, text, renumber))
     # Raised out here so that PyYAML's error, which quotes the file, is not even its context.
     raise refusal
+
+
+def check_count(count: int, what: str) -> None:
+    """Refuse a file with too many states or problems, which take far more memory than text."""
+    if count > MAX_ITEMS:
+        raise refused(_yaml.too_large(f"the file has more than the limit of {MAX_ITEMS:,} {what}"))
 
 
 def _too_large() -> FormatError:

@@ -12,7 +12,7 @@ import attrs
 from minionkit._messages import quoted
 from minionkit._yaml import Document, entries
 from minionkit.errors import UsageError
-from minionkit.formats._document import STORE_HEAD, File, parse, read_bytes, to_text
+from minionkit.formats._document import STORE_HEAD, File, check_count, parse, read_bytes, to_text
 from minionkit.formats._entries import OnJinja, aliases_in, read_entry
 from minionkit.formats._errors import FormatError
 from minionkit.formats._shapes import Section, Shape, find_sections, store_key, store_sections
@@ -100,6 +100,7 @@ class Reader:
         self._label = _label(path)
         self._is_sls = self._label.endswith(".sls")
         self._schedules: dict[Section, Schedule] = {}
+        self._problem_count = 0
         with self._labelling_errors():
             self.data = read_bytes(path)
             self._text = to_text(self.data)
@@ -159,7 +160,10 @@ class Reader:
         if section not in self._schedules:
             jinja: OnJinja = "refuse" if self._is_rendered(section) else "warn"
             aliases = self._aliases(self._document.value, section.holder)
-            self._schedules[section] = read_section(section, self._functions, aliases, jinja)
+            with self._labelling_errors():
+                self._schedules[section] = read_section(section, self._functions, aliases, jinja)
+                self._problem_count += len(self._schedules[section].problems)
+                check_count(self._problem_count, "problems")
         return self._schedules[section]
 
     def _section(self, source: str) -> Section:
@@ -189,6 +193,7 @@ def read_section(
         if name not in SETTINGS:
             job, found = read_entry(name, spec, functions, whens, line=line, jinja=jinja)
             problems += [p for p in found if not (section.is_output and p.code == "needs-quotes")]
+            check_count(len(problems), "problems")
             if job:
                 jobs[job.name] = job
     return Schedule(jobs, settings, in_context(problems, settings))

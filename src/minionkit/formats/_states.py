@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
 from minionkit._yaml import MAX_BYTES, Map, entries, line_of, too_large
-from minionkit.formats._document import refused
+from minionkit.formats._document import MAX_ITEMS, check_count, refused
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import KEYS, SETTINGS, problem
 
@@ -61,7 +62,8 @@ def holds_states(top: Any) -> bool:
 
 def apply_states(top: dict[Any, Any]) -> AppliedStates:
     """Apply the states of one file."""
-    applied, states = AppliedStates(), list(_states(top))
+    applied, states = AppliedStates(), list(islice(_states(top), MAX_ITEMS + 1))
+    check_count(len(states), "states")
     by_id = {state.id: state for state in states}
     for extension in _states(top.get("extend"), True):
         if state := by_id.get(extension.id):
@@ -76,6 +78,7 @@ def apply_states(top: dict[Any, Any]) -> AppliedStates:
     for state in states:
         for name, named in _by_name(state):
             _apply(applied, name, named)
+            check_count(len(applied.problems), "problems")
     return applied
 
 
@@ -169,7 +172,7 @@ def _by_name(state: State) -> Iterator[tuple[Any, State]]:
 
 
 def _apply(applied: AppliedStates, name: Any, state: State) -> None:
-    specs, faults = applied.specs, list(state.faults)
+    specs, faults = applied.specs, state.faults[:100]
     if name is None or isinstance(name, dict | list):
         name = state.id if isinstance(state.id, str) else ""
         faults = faults or [("the state's name is not text", "give it one name", state.line)]

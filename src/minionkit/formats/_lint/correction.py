@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from array import array
 from typing import Any
 
 from minionkit._yaml import Document, dump, line_of
@@ -18,7 +19,8 @@ class Corrections:
     """The corrections of one file. `document` has the text as it is written."""
 
     def __init__(self, document: Document, sections: list[Section]) -> None:
-        self._document, self._lines = document, document.text.split("\n")
+        self._document = document
+        self._line_starts = array("L", (each.end() for each in re.finditer("(?m)^", document.text)))
         self._entries: dict[Any, list[tuple[Section, Any]]] = {}
         for section in sections:
             for name in section.specs:
@@ -70,7 +72,8 @@ class Corrections:
         return next(iter(on_its_line or candidates), None)
 
     def _line(self, number: int | None) -> str:
-        return self._lines[min(number or 1, len(self._lines)) - 1]
+        start = self._line_starts[min(number or 1, len(self._line_starts)) - 1]
+        return self._document.text[start : start + 1000].partition("\n")[0]
 
     def _beside(self, section: Section, name: Any) -> dict[Any, Any]:
         """Return a state's arguments that are not for the job, and the other states of its ID."""

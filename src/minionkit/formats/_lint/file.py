@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -163,7 +164,12 @@ class ScheduleFile(Reader):
             return not_read("is written for another renderer than Jinja")
         function = next(iter(self._functions or ()), "test.ping")
         judge = partial(self._judge, salt=salt, is_variant=True)
-        return check_template(self._text, judge, function, is_sls=self._is_sls)
+        is_for_salt = self._is_sls or ADDS_JOB.search(self._text) is not None
+        found = check_template(self._text, judge, function, is_for_salt=is_for_salt)
+        if found.obstacle:
+            with suppress(FormatError):  # then the obstacle is all there is to report
+                return _as_written(found, self._check(salt))
+        return found
 
     def _judge(
         self,
@@ -235,11 +241,13 @@ class ScheduleFile(Reader):
             )
         else:
             hint = "run 'salt-call minionkit.check' on a minion that gets these jobs"
+        obstacle = f"the template {found.obstacle or 'hides it until Salt renders it'}"
         for line, name in found.unchecked:
-            message = f"not checked: the template {found.obstacle}"
+            message = f"not checked: {obstacle}"
             yield problem("warning", "unrendered-jinja", message, hint, name or None, line=line)
         if found.templated_line:
             message = "the values that Jinja fills in were not checked, and the rest was"
+            message = f"checked only as plain YAML: {obstacle}" if found.obstacle else message
             yield problem("note", "unrendered-jinja", message, hint, line=found.templated_line)
 
 
@@ -254,6 +262,19 @@ class FileInTree(ScheduleFile):
     def sections(self, *, salt: bool) -> list[Section]:
         """Return the sections that `check` found."""
         return self._findings(salt).sections
+
+
+def _as_written(unparsed: Findings, written: Findings) -> Findings:
+    """Of a template that is valid YAML as it stands, keep the findings that need no rendering."""
+    hidden = {p.job: p.line or 1 for p in written.problems if p.code == "unrendered-jinja"}
+    return attrs.evolve(
+        written,
+        problems=[*unparsed.problems, *(p for p in written.problems if p.job not in hidden)],
+        checked=max(written.checked - len(hidden), 0),
+        unchecked=[(line, name or "") for name, line in hidden.items()],
+        obstacle=unparsed.obstacle,
+        templated_line=None if hidden or unparsed.problems else 1,
+    )
 
 
 def _is_salt_error(top: object) -> bool:

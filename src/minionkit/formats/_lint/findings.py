@@ -35,7 +35,7 @@ class Findings:
     checked: int = 0
     # The rest is for templates.
     unchecked: list[tuple[int, str]] = attrs.Factory(list)  # each job's line, and any name
-    obstacle: str = "hides it until Salt renders it"  # completes "the template ..."
+    obstacle: str | None = None  # why it was not parsed; this completes "the template ..."
     templated_line: int | None = None  # of the first checked job that has an unknown value
     whens: dict[str, Any] = attrs.Factory(dict)
 

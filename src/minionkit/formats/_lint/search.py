@@ -9,12 +9,14 @@ from minionkit.formats._entries import MISSPELT_SCHEDULE
 
 SUFFIXES = (".sls", ".conf", ".yaml", ".yml", ".json", ".jinja", ".j2")
 _SKIPPED_FOLDERS = ("pki", "node_modules", "__pycache__", "site-packages")
-_COMMENT = re.compile(rb"(?m)^[ \t]*#.*")
-_STATE = re.compile(rb"(?m)\bschedule\.(present|absent|enabled|disabled|add)\b|^ +schedule\.[\w{]")
+_NO_COMMENT = rb"(?m)^(?![ \t]*#)"
+_STATE = re.compile(
+    _NO_COMMENT + rb"(.*\bschedule\.(present|absent|enabled|disabled|add)\b| +schedule\.[\w{])"
+)
+_SCHEDULE_KEY = re.compile(_NO_COMMENT + rb""".*\bschedule["']? *:""")
+_FUNCTION_KEY = re.compile(_NO_COMMENT + rb""".*\bfun(c|ction)?["']? *:""")
 # A byte order mark or a Jinja tag may stand before a key.
-_TOP_KEY = re.compile(rb"""(?m)(?:^[\x80-\xff]*|[%#]\})["']?([\w-]{1,20})["']? *:""")
-_SCHEDULE_KEY = re.compile(rb"""\bschedule["']? *:""")
-_FUNCTION_KEY = re.compile(rb"""\bfun(c|ction)?["']? *:""")
+_TOP_KEY = re.compile(rb"""(?m)(?:^[\x80-\xff]*|[%#]\})["']?([\w-]{5,12})["']? *:""")
 
 
 def walk(root: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
@@ -44,15 +46,17 @@ class Outline:
 
     def __init__(self, data: bytes) -> None:
         # Keys are ASCII, so the search needs no decoding, and finds them in a damaged file too.
-        text = _COMMENT.sub(b"", data.replace(b"\0", b"").replace(b"\r", b"\n"))
-        self.top_keys = {found[1].decode() for found in _TOP_KEY.finditer(text)}
+        text = data.replace(b"\0", b"").replace(b"\r", b"\n")
+        keys = (found[1].decode() for found in _TOP_KEY.finditer(text))
+        self.top_keys = {
+            k for k in keys if k in ("whens", "grains") or MISSPELT_SCHEDULE.fullmatch(k)
+        }
         self._has_state = _STATE.search(text) is not None
         self._has_function = _FUNCTION_KEY.search(text) is not None
         self._has_schedule = _SCHEDULE_KEY.search(text) is not None
         self.mentions_whens = b"whens" in text
         self.has_salt_shape = self._has_state or "schedule" in self.top_keys
-        others = self.top_keys - {"schedule"}
-        self.has_misspelt_schedule = any(map(MISSPELT_SCHEDULE.fullmatch, others))
+        self.has_misspelt_schedule = bool(self.top_keys - {"schedule", "whens", "grains"})
 
     def may_hold_jobs(self, suffix: str, is_config: bool) -> bool:
         """Tell whether the file is worth parsing. Many other programs have a `schedule` key."""

@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from minionkit._messages import quoted
@@ -18,7 +19,7 @@ _REQUISITES = {
 
 def compile_failures(states: dict[Any, Any]) -> Iterator[Problem]:
     """Yield an error for each fault. One is enough for Salt to apply none of the states."""
-    for cause, hint, line in [*_file(states)] or _cycle(states):
+    for cause, hint, line in [*islice(_file(states), 1000)] or _cycle(states):
         message = f"Salt cannot compile the file, because {cause}"
         yield problem("error", "salt-state", message, hint, line=line)
 

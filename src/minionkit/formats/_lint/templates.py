@@ -36,7 +36,7 @@ _Job = tuple[int, str]  # its line and its name
 Judge = Callable[[Document, list[Section], list[Problem]], list[Problem]]
 
 
-def check_template(text: str, judge: Judge, function: str, *, is_sls: bool) -> Findings:
+def check_template(text: str, judge: Judge, function: str, *, is_for_salt: bool) -> Findings:
     """Check a template. `judge` gives a variant's problems, and `function` is a valid name."""
     if len(text) > _MAX_LENGTH:
         return not_read("is larger than the limit of 1 MiB")
@@ -49,9 +49,8 @@ def check_template(text: str, judge: Judge, function: str, *, is_sls: bool) -> F
     except RecursionError:
         return not_read("is nested too deeply")
     except FormatError as error:
-        if is_sls:
-            return Findings([refused_by_salt(error.message, error.hint, error.line)])
-        return not_read("is not valid Jinja")
+        errors = [refused_by_salt(error.message, error.hint, error.line)] if is_for_salt else []
+        return attrs.evolve(not_read("is not valid Jinja"), problems=errors)
     source = text.split("\n")
     every = [_Variant(rows, source, judge, function) for rows in all_rows]
     read = [each for each in every if not each.error]
