@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -17,13 +18,14 @@ SECRET = "hunter2"
 PING = {"function": "test.ping"}
 OFTEN = {**PING, "minutes": 1}
 NIGHTLY = {**PING, "cron": "0 3 * * *"}
+FIRING = json.loads((DATA / "cases" / "firing.json").read_text("utf-8"))
 
 
 class Master:
     """Drives a JobWatch as the engine does, beside stock minions that answer its questions."""
 
-    def __init__(self, **schedules):
-        self.clock = FakeClock(datetime(2030, 1, 7, tzinfo=timezone.utc))
+    def __init__(self, start=datetime(2030, 1, 7, tzinfo=timezone.utc), **schedules):
+        self.clock = FakeClock(start)
         self.schedules, self.questions, self.events = schedules, [], []
         self.mute, self.running, self.ahead, self.parts = set(), [], 0, {}
         self.watch = self.new_watch()
@@ -56,7 +58,7 @@ class Master:
         local = datetime.fromtimestamp(self.clock.time(), timezone.utc) + timedelta(0, self.ahead)
         parts = {
             **dict.fromkeys(QUESTION, ""),
-            "schedule.list": self.schedules[name],
+            "schedule.list": {"__mine_interval": OFTEN, **self.schedules[name]},
             "saltutil.running": [{"schedule": each} for each in self.running],
             "status.time": local.strftime("%Y-%m-%dT%H:%M:%S"),
             **self.parts,
@@ -110,6 +112,12 @@ def test_a_broken_job_is_invalid_and_the_one_that_it_starves_is_overdue():
     assert master.states() == {"broken": "invalid", "starved": "new"}
     assert master.wait(10 * MINUTE) == [("starved", "overdue")]
     assert master.states()["starved"] == "overdue"
+
+
+def test_entries_that_are_no_jobs_are_invalid_and_hide_no_other():
+    junk = {"seconds": 5, "function": "test.ping", "nothing": None, "listed": [OFTEN], "empty": {}}
+    master = watching({"job": OFTEN, **junk})
+    assert master.states() == {"job": "new", **dict.fromkeys(junk, "invalid")}
 
 
 def test_no_argument_is_kept_or_told():
@@ -246,6 +254,26 @@ def test_a_job_that_salt_fires_differently_is_unwatched_unless_it_fails(keys):
     assert master.wait(20) == [("job", "failed")]
 
 
+@pytest.mark.parametrize("case", FIRING, ids=lambda case: case["id"])
+def test_runs_recorded_from_salt_raise_no_false_alarm(case):
+    zone = ZoneInfo(case["tz"])
+    start, end = (
+        datetime.fromisoformat(case[key]).replace(tzinfo=zone) for key in ("start", "end")
+    )
+    master = Master(start, web=case["schedule"])
+    fires = [
+        (datetime.fromisoformat(time).timestamp(), job)
+        for job, times in case["salt_fires"].items()
+        for time in times
+    ]
+    while (now := master.clock.time()) < end.timestamp():
+        master.ahead = datetime.fromtimestamp(now + 100, zone).utcoffset().total_seconds()
+        master.wait(100, step=100, running=[job for at, job in fires if now <= at < now + 100])
+    alarmed = {each["job"] for each in master.events if each["state"] in ("overdue", "invalid")}
+    assert [job for job in alarmed if case["salt_fires"].get(job)] == []
+    assert master.states().keys() >= case["salt_fires"].keys()
+
+
 def test_only_the_keys_that_salt_heeds_count():
     master = watching(
         {
@@ -259,7 +287,7 @@ def test_only_the_keys_that_salt_heeds_count():
     assert sorted(master.wait(10 * MINUTE)) == [("our zone", "overdue"), ("skipped", "overdue")]
 
 
-@pytest.mark.parametrize("listing", [{"dry": OFTEN, "tea": {"when": "tea"}}, "Traceback ..."])
+@pytest.mark.parametrize("listing", [{"dry": OFTEN, "tea": {"when": "tea"}}, "Traceback ...", {}])
 def test_what_the_listing_hides_or_fails_on_is_read_from_its_sources(listing):
     parts = {
         "schedule.list": listing,
@@ -285,7 +313,7 @@ def test_a_large_fleet_is_asked_a_few_at_a_time_and_then_rarely():
 
 
 def test_a_start_an_edit_and_an_unknown_result_each_bring_one_question():
-    master = watching({})
+    master = watching({"job": NIGHTLY})
     for cause in (
         master.start,
         lambda: master.watch.hear("salt/job/1/ret/web", {"fun": "schedule.delete"}),

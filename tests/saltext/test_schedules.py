@@ -204,7 +204,7 @@ def test_the_guard_fails_a_bad_state_and_applies_a_good_one(lab):
 @pytest.mark.parametrize("minion", ["plain", "device"])
 def test_check_sls_renders_a_state_for_the_minion_and_applies_nothing(lab, minion):
     result = lab.call("a", minion, "minionkit.check_sls", "jobs")
-    assert result["retcode"] == 1
+    assert (result["retcode"], result["ret"]["jobs"]) == (1, 2)
     assert found(result["ret"], "error") == {
         ("state jobs", f"job-of-{minion}", "function-has-arguments")
     }
@@ -249,6 +249,7 @@ def test_both_checks_work_masterless(lab):
     assert result["local"]["checked"] == ["pillar faulty"]
     code, result = lab.run("alone", "salt-call", "--local", "minionkit.check_sls", "sound")
     assert (code, result["local"]["checked"]) == (0, ["state sound", "pillar sound"])
+    assert result["local"]["jobs"] == 2
 
 
 def test_the_example_engine_runs_a_store_on_a_proxy_and_fills_the_job_cache(lab):

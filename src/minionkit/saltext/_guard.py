@@ -11,7 +11,7 @@ import json
 import logging
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import salt.syspaths
@@ -27,7 +27,6 @@ _BUILDER = "build_schedule_item"
 _CALL_OPTIONS = ("test", "persist", "offline")
 _AS_KEYWORD = {"args": "job_args", "kwargs": "job_kwargs"}
 _REFUSED = "Job {} was refused, because Salt could never run it."
-_CORRECTIONS = 4  # one correction can uncover the next fault
 
 Spec = dict[str, Any]
 
@@ -88,12 +87,6 @@ def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
     from minionkit.formats import sls_problems  # late: most calls to the module add no job
     from minionkit.saltext._audit import context_of, describe
 
-    context = context_of(module)
-
-    def errors_in(spec: Spec) -> list[Spec]:
-        state = {name: {"schedule.present": [{key: value} for key, value in spec.items()]}}
-        return [each for each in sls_problems(state, **context) if each["severity"] == "error"]
-
     options = {key: kwargs[key] for key in _CALL_OPTIONS if key in kwargs}
     spec = {key: kwargs[key] for key in kwargs if key not in options and not key.startswith("__")}
     jobs = functools.partial(
@@ -101,10 +94,12 @@ def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
     )
     # An offline schedule.modify merges into the saved job.
     saved = _as_keywords(jobs().get(name, {})) if options.get("offline") else {}
-    if not (errors := errors_in({**saved, **spec})):
+    state = {name: {"schedule.present": [{key: value} for key, value in (saved | spec).items()]}}
+    problems = sls_problems(state, **context_of(module))
+    if not (errors := [each for each in problems if each["severity"] == "error"]):
         return None
     lines = [_REFUSED.format(name), *map(describe, errors)]
-    if corrected := _corrected({**saved, **spec}, errors_in):
+    if corrected := errors[0]["suggestion"]:
         kept = {key for key in saved if key not in spec and saved[key] == corrected.get(key)}
         changed = {key: value for key, value in corrected.items() if key not in kept}
         # Salt logs a state's comment, so arguments go only to whoever has just typed them.
@@ -119,18 +114,6 @@ def _refusal(module: Mapping[str, Any], name: str, kwargs: Spec) -> str | None:
     elif kwargs.get("__pub_fun") == "schedule.modify" and not options.get("offline"):
         lines.append("schedule.modify keeps only the old job's function, so repeat its other keys.")
     return "\n".join(lines)
-
-
-def _corrected(spec: Spec, errors_in: Callable[[Spec], list[Spec]]) -> Spec | None:
-    """Return the job with the suggested corrections, if they leave no error."""
-    for _ in range(_CORRECTIONS):
-        spec = _as_keywords(spec)
-        if not (errors := errors_in(spec)):
-            return spec
-        if not (suggestions := [each["suggestion"] for each in errors if each["suggestion"]]):
-            break
-        spec = suggestions[0]
-    return None
 
 
 def _as_keywords(spec: Spec) -> Spec:

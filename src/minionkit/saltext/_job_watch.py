@@ -25,6 +25,7 @@ Event = dict[str, Any]  # has `minion` and `state`
 _BATCH, _BATCH_GAP = 20, 2  # at most this many minions are asked in this many seconds
 _REFRESH_MINUTES = 60, 120  # the least and most between two routine questions to one minion
 _RUN_IN_GRACES = 12  # how late a run may be while the minion shows it under way
+_MAX_STRAYS = 100
 _EDITS = re.compile(r"schedule\.(add|modify|delete|purge|enable|disable|skip|postpone|reload|move)")
 _UNPREDICTABLE = "Salt runs it at times that cannot be foreseen; see minionkit.check"
 _SILENT = "the minion does not answer this master"
@@ -40,9 +41,8 @@ class _Known:
     offset: int | None = None
     announced: dict[str, str] = attrs.Factory(dict)  # each job's state
     unconfirmed: list[str] = attrs.Factory(list)  # doubted jobs that still show that state
-    allowance: dict[str, float] = attrs.Factory(
-        dict
-    )  # seconds that a job's next result may be late
+    # Seconds by which a job's next result may be later than the monitor allows.
+    allowance: dict[str, float] = attrs.Factory(dict)
     is_silent: bool = False
 
 
@@ -57,6 +57,25 @@ class _Minion:
     doubted: dict[str, float] = attrs.Factory(dict)  # since when
     # Results that fit no known job, as (name, function, retcode), with the latest last.
     strays: list[tuple[str, str, int]] = attrs.Factory(list)
+
+    def ask_soon(self) -> None:
+        self.next_question = -math.inf
+
+    def allowances(self, answer: Answer, run_time: float) -> dict[str, float]:
+        """Return the seconds to add to each job's deadline, for what this new answer shows."""
+        known, waits = self.known, answer.first_waits if self.has_started else {}
+        # Salt counts in local time, so it stands still while daylight saving repeats an hour.
+        before, after = known.offset, answer.offset
+        setback = 0 if before is None or after is None else before - after
+        return {
+            job: max(
+                known.allowance.get(job, 0),
+                setback,
+                waits.get(job, 0),
+                run_time if job in self.doubted and label in answer.running else 0,
+            )
+            for job, (label, _) in answer.labels.items()
+        }
 
 
 class JobWatch:
@@ -92,7 +111,7 @@ class JobWatch:
                 minion = self._minions.setdefault(name, _Minion())  # its key may be brand new
                 minion.has_started, minion.asked_at, minion.misses = True, None, 0
                 self._heard_from(name)
-                self._ask_soon(minion)
+                minion.ask_soon()
             case ["salt", "job", _, "ret", name], {"fun": function} if name in self._minions:
                 self._heard_from(name)
                 if function == list(QUESTION):
@@ -103,7 +122,7 @@ class JobWatch:
                     retcode = data.get("retcode") or int(data.get("success") is False)
                     self._result(name, label, str(function), int(retcode))
                 elif _EDITS.match(str(function)):
-                    self._ask_soon(self._minions[name])
+                    self._minions[name].ask_soon()
             case ["salt", "run", _, "ret"], {
                 "fun": "runner.minionkit.forget",
                 "return": {"forgotten": names},
@@ -119,7 +138,7 @@ class JobWatch:
             self._events.append({"minion": name, "state": "back"})
             # Frequent jobs get time to recover, so that they need no events of their own.
             minion.doubted = dict.fromkeys(minion.doubted, now + self._grace)
-            self._ask_soon(minion)
+            minion.ask_soon()
 
     def _result(self, name: str, label: str, function: str, retcode: int) -> None:
         minion, result = self._minions[name], (label, function, retcode)
@@ -134,25 +153,14 @@ class JobWatch:
                 self._review(name, is_confirmed=False)  # now, or a quick success would hide it
         if not named and not label.startswith("__"):
             if result not in minion.strays:  # only once: it may be a job that no schedule shows
-                self._ask_soon(minion)
-            minion.strays = [*(each for each in minion.strays[-100:] if each != result), result]
+                minion.ask_soon()
+            others = [each for each in minion.strays if each != result]
+            minion.strays = [*others, result][-_MAX_STRAYS:]
 
     def _learn(self, name: str, answer: Answer) -> None:
         minion = self._minions[name]
-        known, waits = minion.known, answer.first_waits if minion.has_started else {}
-        # Salt counts in local time, so it stands still while daylight saving repeats an hour.
-        setback = (
-            0 if known.offset is None or answer.offset is None else known.offset - answer.offset
-        )
-        known.allowance = {
-            job: max(
-                known.allowance.get(job, 0),
-                setback,
-                waits.get(job, 0),
-                _RUN_IN_GRACES * self._grace if label in answer.running else 0,
-            )
-            for job, (label, _) in answer.labels.items()
-        }
+        known = minion.known
+        known.allowance = minion.allowances(answer, run_time=_RUN_IN_GRACES * self._grace)
         zone = None if answer.offset is None else timezone(timedelta(seconds=answer.offset))
         # A job that was late only by its old times is in the clear. A pause tells the monitor so.
         moved = [job for job in minion.doubted if answer.timings.get(job) != known.timings.get(job)]
@@ -175,9 +183,6 @@ class JobWatch:
     def _routine_time(self, least: int, most: int) -> float:
         """Return a time so many minutes ahead. It is a whole minute, so that questions batch."""
         return 60 * (self._clock.monotonic() // 60 + self._rng.randint(least, most))
-
-    def _ask_soon(self, minion: _Minion) -> None:
-        minion.next_question = -math.inf
 
     def to_ask(self) -> list[str]:
         """Return the minions to send `QUESTION` now. Call `asked` once it has gone out."""
@@ -239,7 +244,7 @@ class JobWatch:
                     if is_confirmed:
                         minion.next_question = min(minion.next_question, deadline)
                     elif job not in minion.doubted and not known.is_silent:
-                        self._ask_soon(minion)
+                        minion.ask_soon()
                     continue
             known.announced[job] = row["state"]
             self._events.append({"minion": name, "job": job, **row})

@@ -17,7 +17,7 @@ _TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"
 # The functions of one compound job, with their arguments. `schedule.list` is the most current, but
 # it hides keys and raises on some entries, so the schedule's two sources are read as well.
 QUESTION: dict[str, list[Any]] = {
-    "schedule.list": ["return_yaml=False"],
+    "schedule.list": ["return_yaml=False", "show_all=True"],
     "config.option": ["schedule"],
     "pillar.raw": ["schedule"],
     "grains.get": ["whens"],
@@ -35,7 +35,7 @@ _TIMING = (
 _FILTERS = ("range", "skip_during_range", "skip_explicit", "until", "after")
 # Warnings that Salt may run a job later or less often than minionkit would.
 _OTHER_TIMES = ("salt-cron", "salt-explicit", "salt-splay", "salt-time", "salt-window")
-_NEVER_DUE = {"days": 1, "enabled": False}
+_NEVER_DUE = {"function": "any.function", "days": 1, "enabled": False}
 # Every zone is a whole number of quarter hours from UTC. A clock further from those is wrong.
 _ZONE_STEP, _MAX_SKEW = 900, 120
 
@@ -70,8 +70,7 @@ def read_answer(returned: Any, now: float) -> Answer | None:
     if (entries := _entries(parts)) is None:
         return None
     whens = {**entries_of(parts.get("grains.get")), **entries_of(parts.get("config.get"))}
-    found = salt_problems(entries, whens=whens)
-    problems = [attrs.evolve(Problem(**each), suggestion=None) for each in found]
+    problems = [_problem(**each) for each in salt_problems(entries, whens=whens)]
     errors = [each for each in problems if each.severity == "error"]
     broken = {*SETTINGS, *(each.job for each in errors)}
     specs = {name: spec for name, spec in entries.items() if name not in broken}
@@ -82,10 +81,10 @@ def read_answer(returned: Any, now: float) -> Answer | None:
         each.job for each in problems if each.severity == "warning" and each.code in _OTHER_TIMES
     }
     unpredictable = [name for name in specs if name in differ or name not in jobs]
-    stand_ins = {name: {"function": _function(specs[name]), **_NEVER_DUE} for name in unpredictable}
+    stand_ins = parse_schedule(dict.fromkeys(unpredictable, _NEVER_DUE))
     running, offset = parts.get("saltutil.running"), _offset(parts.get("status.time"), now)
     return Answer(
-        schedule=Schedule({**jobs, **parse_schedule(stand_ins).jobs}, problems=errors),
+        schedule=Schedule({**jobs, **stand_ins.jobs}, problems=[*errors, *stand_ins.problems]),
         labels={name: [spec.get("name", name), _function(spec)] for name, spec in specs.items()},
         timings={
             name: zlib.crc32(json.dumps([each, offset], default=str, sort_keys=True).encode())
@@ -102,13 +101,18 @@ def read_answer(returned: Any, now: float) -> Answer | None:
     )
 
 
+def _problem(*, job: str | None, key: str | None, suggestion: object, **fields: Any) -> Problem:
+    """Drop the suggestion, which holds arguments. An entry that is no job is named by its key."""
+    return Problem(job=job or key, key=key, **fields)
+
+
 def _entries(parts: Mapping[str, Any]) -> dict[str, Any] | None:
     """Return what stands in the minion's schedule, by name."""
     listed, own, given = (
         parts.get(each) for each in ("schedule.list", "config.option", "pillar.raw")
     )
     written = {str(name): spec for name, spec in (entries_of(given) | entries_of(own)).items()}
-    if not isinstance(listed, Mapping):
+    if not (isinstance(listed, Mapping) and listed):  # it is also empty if it timed out
         return written if isinstance(own, Mapping) and isinstance(given, Mapping) else None
     entries = entries_of(listed)
     for name, spec in entries.items():
@@ -130,7 +134,7 @@ def _timing(spec: Mapping[str, Any], entries: Mapping[str, Any]) -> dict[str, An
     timing = {key: spec[key] for key in (*_TIMING, *last_filter) if spec.get(key) is not None}
     paused = {} if entries.get("enabled", True) else {"enabled": False}
     # The start-up run may have been long ago.
-    return {"function": _function(spec), **timing, **paused, "run_on_start": False}
+    return {"function": "any.function", **timing, **paused, "run_on_start": False}
 
 
 def _offset(local_time: object, now: float) -> int | None:

@@ -49,7 +49,8 @@ def check(show_args: bool = False, pillarenv: str | None = None) -> dict[str, An
 def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) -> dict[str, Any]:
     """Render a state or pillar file with this minion's data, and check its jobs. Apply nothing.
 
-    Returns what ``minionkit.check`` does, and under ``checked`` the files that it found.
+    Returns what ``minionkit.check`` does, with the files that it found under ``checked``, and the
+    number of their jobs under ``jobs``.
 
     name
         The file's name, as for ``state.apply``. Pillar files are looked for in this host's own
@@ -69,6 +70,7 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
         salt-call --local --pillar-root=pillar minionkit.check_sls schedule
     """
     from minionkit.formats import sls_problems
+    from minionkit.formats._internal import count_jobs
     from minionkit.saltext._audit import context_of
     from minionkit.saltext._specs import plain
 
@@ -79,7 +81,7 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
         if errors:
             raise _render_failure(f"{kind.title()} '{name}'", errors, show_args)
         if data is not None:
-            files[f"{kind} {name}"] = data
+            files[f"{kind} {name}"] = plain(data)
     if not files:
         raise CommandExecutionError(
             f"Environment '{saltenv}' has no state '{name}', and this host's pillar_roots have no "
@@ -88,9 +90,10 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
     problems = (
         {**each, "source": source}
         for source, data in files.items()
-        for each in sls_problems(plain(data), **context_of(globals()))
+        for each in sls_problems(data, **context_of(globals()))
     )
-    return {**_finish(problems, show_args), "checked": list(files)}
+    jobs = sum(map(count_jobs, files.values()))
+    return {**_finish(problems, show_args), "checked": list(files), "jobs": jobs}
 
 
 def _render_state(name: str, saltenv: str) -> tuple[Any, list[str]]:
