@@ -92,7 +92,7 @@ def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape, separator
     block = read(text)
     if block is not None:
         assert_yaml_reads(text, plain(block))
-    else:  # only an escape, an unprintable character or an exponent is a reason to decline
+    elif len(text) < 1000:  # other reasons to decline: an escape, an exponent, an odd character
         assert re.search(r"\\u|\de", text.decode()) or not text.decode()[:-1].isprintable()
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
+from minionkit.cli import main
 from minionkit.jobs import Every, Job
 from minionkit.store import ScheduleStore
 from tests.store import strategies
@@ -115,6 +116,7 @@ def test_a_minion_runs_our_file_and_we_read_the_one_that_it_saves(tmp_path_facto
         writes.pause("paused")
         writes.put("off", job(1, enabled="false"))
         writes.put("later", {"function": "test.ping", "once": datetime.now() + timedelta(days=9)})
+        writes.put("dated", {"function": "test.ping", "run_explicit": ["2099-01-01 09:00"]})
         writes.put("tea", {"function": "test.ping", "when": "17:00", "dry_run": True})
         writes.put("echo", {"function": "test.echo", "seconds": 1, "job_args": [text]})
         writes.put("typed", Job("typed", "test.echo", Every(seconds=1), args=[1e-05]))
@@ -123,6 +125,7 @@ def test_a_minion_runs_our_file_and_we_read_the_one_that_it_saves(tmp_path_facto
 
     with minion.running():
         wait_for(lambda: {"echo", "typed"} <= set(minion.returns()))
+        assert main(["pause", str(minion.path), "echo"]) == 1
         with minion.start(
             "salt-call", "schedule.add", "added", "function=test.ping", "days=1"
         ) as call:
