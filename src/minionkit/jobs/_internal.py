@@ -1,7 +1,5 @@
 """The private names that other minionkit packages may import from `jobs`."""
 
-from minionkit.jobs._command_line import arguments as arguments
-from minionkit.jobs._command_line import typed as typed
 from minionkit.jobs._data import exact as exact
 from minionkit.jobs._data import freeze as freeze
 from minionkit.jobs._data import thaw as thaw
@@ -17,8 +15,6 @@ from minionkit.jobs._keys import KEYS as KEYS
 from minionkit.jobs._keys import KNOWN as KNOWN
 from minionkit.jobs._keys import SETTINGS as SETTINGS
 from minionkit.jobs._keys import TRIGGER_KEYS as TRIGGER_KEYS
-from minionkit.jobs._keys import Salt as Salt
-from minionkit.jobs._keys import ignoring_warning as ignoring_warning
 from minionkit.jobs._keys import looks_like_job as looks_like_job
 from minionkit.jobs._keys import plain as plain
 from minionkit.jobs._never_runs import filter_gates as filter_gates

@@ -1,7 +1,6 @@
 """The keys of a spec, with their readers, and how values are written back under them."""
 
 import datetime
-import enum
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -11,36 +10,6 @@ from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, time_format
 from minionkit.jobs._times.triggers import UNITS, Splay
 from minionkit.jobs._times.window import Window
-
-
-class Salt(enum.Flag):
-    """How Salt 3008 treats one of its own keys."""
-
-    PLAIN = 0
-    NO_NULL = 1  # it does not take null as absent
-    UNLISTED = 2  # schedule.list hides it
-    NO_STATE = 4  # schedule.present drops it
-
-
-_EXPLICIT = Salt.NO_NULL | Salt.UNLISTED | Salt.NO_STATE
-_IN_SALT: dict[str, Salt | str] = {
-    **dict.fromkeys(("splay", "skip_during_range", "return_job", "returner"), Salt.PLAIN),
-    **dict.fromkeys(("return_config", "return_kwargs", "metadata"), Salt.PLAIN),
-    "dry_run": Salt.UNLISTED | Salt.NO_STATE,
-    "run_after_skip_range": Salt.NO_STATE,
-    "run_explicit": _EXPLICIT,
-    "skip_explicit": _EXPLICIT,
-    "timezone": "uses the minion's local time",
-    "catch_up": "never makes up a run that was missed",
-    "timeout": "lets the job run for as long as it likes",
-    "max_late": "runs the job however late",
-    "retries": "never retries",
-    "retry_delay": "never retries",
-}
-
-
-def ignoring_warning(read: Callable[[Any], Any], value: object) -> Any:
-    return read(value)
 
 
 class Key(NamedTuple):
@@ -53,10 +22,6 @@ class Key(NamedTuple):
     # A bad value only warns, and is kept in `extra`: the job can run without it.
     lenient: bool = False
     extension: bool = False  # Salt lacks it
-
-    @property
-    def salt(self) -> Salt | str:
-        return _IN_SALT.get(self.field, Salt.NO_NULL)
 
 
 _FIELDS = (
