@@ -5,6 +5,7 @@ clock then knows when every thread is idle, and can move time on without sleepin
 need asyncio, which is slow to import, are in `_loops`.
 """
 
+import contextvars
 import functools
 import opcode
 import os
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
@@ -88,6 +90,43 @@ def after_fork(reset: Call) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
+def lock_for_forks(*, order: int, before_fork: Call | None = None) -> "threading.RLock":
+    """A lock that every fork waits for, so that a child finds it free and what it guards whole.
+
+    A thread that holds several must have taken those of the lower `order` first. `before_fork`
+    is called with it held.
+    """
+    lock = threading.RLock()
+    with _registry:
+        _fork_locks[lock] = order, before_fork
+    return lock
+
+
+def _take_fork_locks() -> None:
+    _registry.acquire()
+    for lock, (_, before_fork) in sorted(_fork_locks.items(), key=lambda item: item[1][0]):
+        lock.acquire()
+        _taken.append(lock)
+        if before_fork:
+            before_fork()
+
+
+def _free_fork_locks() -> None:
+    while _taken:
+        _taken.pop().release()
+    _registry.release()
+
+
+_registry = threading.RLock()
+_fork_locks: "weakref.WeakKeyDictionary[threading.RLock, tuple[int, Call | None]]"
+_fork_locks = weakref.WeakKeyDictionary()
+_taken: "list[threading.RLock]" = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_take_fork_locks, after_in_parent=_free_fork_locks, after_in_child=_free_fork_locks
+    )
+
+
 def attempt(call: Callable[..., object], *args: object) -> Answer:
     """Call users' code. Whatever it raises is returned, and a child that it forks ends with it."""
     pid = os.getpid()
@@ -143,12 +182,13 @@ def off_main_thread(call: Callable[..., T], *args: object) -> T:
     if not _in_main_thread() or sys.is_finalizing():
         return call(*args)
     answers: list[Answer] = []
+    context = contextvars.copy_context()
     is_wanted, working, done = True, threading.Lock(), _LockWakeup()
 
     def work() -> None:
         with working:
             if is_wanted and not answers:
-                answers.append(attempt(call, *args))
+                answers.append(context.run(attempt, call, *args))
         done.set()
 
     try:

@@ -56,11 +56,32 @@ def test_why_tells_the_story(ask):
 
 
 def test_why_names_the_nights_that_a_dead_agent_has_missed(ask, monkeypatch):
-    monkeypatch.setattr("minionkit.scheduler._journal.process.identity", lambda pid: None)
+    monkeypatch.setattr("minionkit.scheduler._journal.folder.is_alive", lambda *_: False)
     options = ("--state", "state", "--schedule", "jobs.conf", "--at", "2027-06-13 10:00")
     text = ask("why", "backup", *options)[1]
     assert "web-1 is not running, and was last active on Thu 2027-06-10 10:00:00" in text
     assert "Missed     Fri 2027-06-11 03:00:00 until Sun 2027-06-13 03:00:00, because" in text
+
+
+def test_why_with_no_job_has_a_line_for_each(ask):
+    rig = Rig(load_schedule("jobs.conf"), start="2027-06-11T01:00:00+00:00", state_file="state")
+    rig.scheduler.run_now("backup")
+    rig.scheduler.finish(*rig.scheduler.due(), error=OSError(28, "hunter2"))
+    rig.scheduler.run_now("report")
+    rig.scheduler.due()
+    assert ask("why", "--state", "state")[1].splitlines() == [
+        "web-1 is running",
+        "JOB     NOW      LAST OUTCOME",
+        "backup  waiting  Fri 2027-06-11 01:00:00: failed after 0 s: OSError (errno 28, ENOSPC)"
+        " (on request)",
+        "report  running  Tue 2027-06-08 09:00:00: ok after 0 s (at start-up)",
+    ]
+    words = "why", "--state", "state", "--schedule", "jobs.conf", "--at", "2027-06-11 01:00"
+    assert "report  running  Tue 2027-06-15 09:00:00  Tue" in ask(*words)[1]
+    assert [job["job"] for job in json.loads(ask(*words, "--json")[1])["jobs"]] == [
+        "backup",
+        "report",
+    ]
 
 
 def test_why_has_json(ask):
@@ -79,9 +100,10 @@ def test_why_has_json(ask):
     ],
 )
 def test_why_names_a_mistake_and_makes_no_file(ask, tmp_path, words, advice):
+    before = set(tmp_path.iterdir())
     code, text = ask("why", *words)
     assert (code, advice in text) == (2, True)
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["jobs.conf", "state"]
+    assert set(tmp_path.iterdir()) == before
 
 
 def test_why_says_that_a_job_has_left_or_broken(ask, tmp_path):

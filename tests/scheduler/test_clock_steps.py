@@ -106,8 +106,23 @@ def test_a_step_back_and_forth_brings_up_nothing_from_before_the_start(blip):
     assert rig.times(40 * MINUTE) == ["09:35"]
 
 
-def test_a_small_step_back_does_not_run_what_an_earlier_process_may_have():
+def test_a_step_back_brings_the_times_that_have_not_run_but_no_date_from_before_the_start():
     rig = Rig(schedule(a={"cron": "40 8 * * *"}, b={"once": "2027-06-08 08:40"}))
+    rig.clock.step(-HOUR)
+    assert [run.job.name for run in rig.runs(2 * HOUR)] == ["a"]
+
+
+def test_a_step_back_keeps_a_run_that_splay_still_holds():
+    rig = Rig(schedule(job={"cron": "0 * * * *", "splay": {"start": 900, "end": 900}}))
+    rig.runs(10 * MINUTE)
+    rig.clock.step(-2 * MINUTE)
+    assert rig.times(HOUR) == ["09:15"]
+
+
+def test_a_step_back_does_not_undo_skip_next():
+    rig = Rig(schedule(job={"when": "9:10"}))
+    rig.scheduler.skip_next("job")
+    rig.runs(20 * MINUTE)
     rig.clock.step(-HOUR)
     assert rig.runs(2 * HOUR) == []
 

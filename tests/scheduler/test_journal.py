@@ -6,14 +6,13 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
-from collections import Counter
 from contextlib import closing, contextmanager
 
 import pytest
 
 from minionkit import UsageError
 from minionkit.scheduler import Runner, SavedState, Scheduler
-from minionkit.scheduler._journal import connections, database
+from minionkit.scheduler._journal import database
 from minionkit.testing import FakeClock
 from tests import DATA, ROOT
 from tests.scheduler.rig import DAY, HOUR, MINUTE, Rig, hms, schedule
@@ -110,29 +109,35 @@ def test_history_is_bounded_but_keeps_the_last_failure(boot):
     rig.scheduler.finish(*rig.scheduler.due(), error=OSError())
     rig.runs(20 * MINUTE)
     assert outcomes(rig.scheduler) == ["ok"] * 100 + ["failed"]
-    rig.clock.advance(91 * DAY)
-    assert outcomes(boot(job={"seconds": 5}).scheduler) == ["skipped", "ok", "failed"]
+    rig.clock.advance(9000 * DAY)
+    assert outcomes(boot(job={"seconds": 5}).scheduler) == ["skipped", *["ok"] * 100, "failed"]
 
 
-def test_a_job_that_stays_away_is_forgotten(boot):
-    rig = boot(job={"days": 1})
-    rig.fire()
-    rig.scheduler.update(schedule())
-    rig.clock.advance(89 * DAY)
-    assert outcomes(boot().scheduler) == ["ok"]
-    rig.clock.advance(2 * DAY)
-    assert outcomes(boot().scheduler) == []
+def test_jobs_that_have_left_are_forgotten_only_if_there_are_too_many(boot, monkeypatch):
+    monkeypatch.setattr("minionkit.scheduler._jobs._MANY_ABSENT", 2)
+    rig = boot()
+    for name in "abc":
+        rig.scheduler.update(schedule(**{name: {"days": 1}}))
+        rig.fire()
+    rig.clock.advance(9000 * DAY)
+    assert [record.job for record in boot().scheduler.history()] == ["c", "b"]
 
 
-def test_a_run_that_kills_the_process_is_interrupted_and_not_repeated(boot, path, caplog):
+@pytest.mark.parametrize(("retries", "attempts"), [(0, []), (3, [2])])
+def test_a_run_that_dies_with_the_process_is_repeated_only_by_retries(
+    boot, path, caplog, retries, attempts
+):
     with process(path, IN_A_RUN):
         pass
     assert outcomes(SavedState(path)) == ["interrupted"]
-    rig = boot(job={"days": 1, "retries": 3})
-    assert (rig.runs(HOUR), rig.scheduler.state_problem) == ([], None)
-    assert rig.scheduler.status("job").last_outcome == "interrupted"
-    assert outcomes(boot(job={"days": 1}).scheduler) == ["interrupted"]
-    assert caplog.text.count("'job' was interrupted") == 1
+    boot()  # an agent may start, and stop again, before it has its schedule
+    job = {"days": 1, "retries": retries}
+    assert boot(job=job).scheduler.status("job").last_outcome == "interrupted"
+    rig = boot(job=job)
+    assert [run.attempt for run in rig.runs(HOUR)] == attempts
+    assert rig.scheduler.state_problem is None
+    [line] = [record for record in caplog.records if "'job' was interrupted" in record.message]
+    assert line.levelname == ("WARNING" if retries else "ERROR")
 
 
 def test_runs_that_wait_at_a_stop_are_owed_and_use_the_new_job(boot):
@@ -212,13 +217,96 @@ def test_a_file_that_can_only_be_read_still_prevents_a_repeat(boot, monkeypatch)
     assert (rig.fire(), "cannot be written" in rig.scheduler.state_problem) == ([], True)
 
 
-def test_a_fork_does_not_put_off_writes(boot, path):
-    rig = boot(job={"seconds": 5})
-    rig.runs(5)
-    connections._close_all()
-    connections._unlock_all()
-    rig.runs(15)
-    assert outcomes(SavedState(path)) == ["ok"] * 5
+@pytest.mark.skipif(sys.platform == "win32", reason="an open log cannot be deleted there")
+def test_a_backup_and_an_outside_query_do_not_detach_the_journal(boot, path, tmp_path_factory):
+    rig = boot(job={"minutes": 1})
+    rig.runs(MINUTE)
+    shutil.copytree(path.parent, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+    query = "import sqlite3; c = sqlite3.connect(path); c.execute('SELECT * FROM runs'); c.close()"
+    with process(path, query):
+        rig.runs(2 * MINUTE)
+    with process(
+        path, "from minionkit.scheduler import *; assert len(SavedState(path).history()) == 4"
+    ):
+        assert rig.scheduler.state_problem is None
+
+
+def test_the_log_shrinks_once_a_reader_has_gone(boot, path, monkeypatch):
+    monkeypatch.setattr(database, "_LARGEST_LOG", 100_000)
+    rig, log = boot(job={"seconds": 1}), path.with_name("state-wal")
+    rig.runs(2)
+    with closing(sqlite3.connect(path, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM runs").fetchall()
+        while log.stat().st_size < 5e6:
+            rig.runs(10)
+    rig.runs(2)
+    assert log.stat().st_size <= 100_000
+
+
+def test_a_full_disk_is_given_the_space_that_was_kept_for_it(boot, path, monkeypatch):
+    reserve, write = path.with_name(".minionkit-reserve"), database.write
+
+    def write_if_there_is_room(*args, **options):
+        if reserve.exists():
+            raise sqlite3.OperationalError("database or disk is full")
+        return write(*args, **options)
+
+    boot(job={"days": 30}).scheduler.save_state()
+    assert reserve.stat().st_size > 100_000
+    monkeypatch.setattr(database, "write", write_if_there_is_room)
+    assert [len(boot(job={"days": 30}).fire()) for _ in range(3)] == [1, 0, 0]
+
+
+def test_a_stalled_disk_shows_and_holds_up_no_timeout_or_job_for_long(boot, monkeypatch):
+    rig, ended = boot(beat={"seconds": 1}, hang={"days": 1, "function": "t.hang", "timeout": 3}), []
+    functions = {"test.ping": int, "t.hang": lambda: rig.clock.sleep(20)}
+    with Runner(rig.scheduler, functions, on_outcome=ended.append) as runner:
+        rig.clock.advance(0.5)
+        with monkeypatch.context() as patch:
+            patch.setattr(database, "write", lambda *_, fsync: rig.clock.sleep(30))
+            rig.clock.advance(15)
+        assert "the disk does not answer" in runner.problems()[0]
+        assert [o.seconds for o in ended if o.error] == [pytest.approx(3)]
+        assert len(ended) > 10
+        rig.clock.advance(30)
+        assert runner.problems() == []
+
+
+def test_no_accepted_value_damages_the_file(boot):
+    jobs = {"job": {"days": 1, "retries": 1, "retry_delay": 999_999_999_999}, "other": {"days": 7}}
+    rig = boot(**jobs)
+    for run in rig.scheduler.due():
+        rig.scheduler.finish(run, error=OSError())
+    rig.scheduler.postpone("job", 1e300)
+    rig = boot(**jobs)
+    assert (rig.fire(), rig.scheduler.state_problem) == ([], None)
+
+
+@pytest.mark.parametrize(
+    ("statement", "repeated"),
+    [
+        ("UPDATE runs SET slot = 'noon' WHERE job = 'bad'", []),
+        ("UPDATE runs SET state = 'skipped' WHERE job = 'bad'", []),
+        ("UPDATE runs SET state = CAST(x'ff' AS TEXT) WHERE job = 'bad'", []),
+        ("UPDATE jobs SET progress = '[]' WHERE job = 'bad'", ["bad"]),
+        (
+            """UPDATE jobs SET progress = '{"trigger": "", "began": NaN}' WHERE job = 'bad'""",
+            ["bad"],
+        ),
+        ("DELETE FROM agent", []),
+    ],
+)
+def test_a_bad_row_costs_only_itself(boot, path, statement, repeated):
+    jobs = {"bad": {"days": 1}, "good": {"days": 1}}
+    boot(**jobs).runs(MINUTE)
+    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(statement)
+    rig = boot(**jobs)
+    assert [run.job.name for run in rig.fire()] == repeated
+    assert outcomes(rig.scheduler, "good") == ["ok"]
+    assert ("bad rows" in (rig.scheduler.state_problem or "")) == ("agent" not in statement)
+    assert boot(**jobs).scheduler.state_problem is None
 
 
 @pytest.mark.parametrize("harm", ["deleted", "overwritten"])
@@ -239,13 +327,8 @@ def test_a_file_that_is_lost_in_use_is_made_again(boot, path, harm):
 @pytest.mark.parametrize(
     "statement",
     [
-        "PRAGMA user_version = 3",
+        "PRAGMA user_version = 4",
         "DROP TABLE runs",
-        "DELETE FROM agent",
-        "UPDATE runs SET slot = 'noon'",
-        "UPDATE runs SET state = 'skipped'",
-        "UPDATE jobs SET progress = '[]'",
-        """UPDATE jobs SET progress = '{"trigger": "every 3600.0", "began": NaN}'""",
         None,
     ],
 )
@@ -264,6 +347,8 @@ def test_a_damaged_database_is_set_aside(boot, path, statement):
     assert rig.times(0) == ["09:00"]
     assert "is damaged" in rig.scheduler.state_problem
     assert list(path.parent.glob("state.damaged-*"))
+    rig.runs(2 * HOUR)
+    assert rig.scheduler.state_problem is None
 
 
 @pytest.mark.parametrize("kind", ["database", "folder"])
@@ -284,7 +369,7 @@ def test_what_is_not_a_state_file_is_left_alone(boot, path, kind):
 @posix
 def test_a_kill_at_any_point_of_the_migration_loses_nothing(path):
     program = """
-        import itertools, shutil
+        import itertools, shutil, threading
         from minionkit.scheduler._journal import journal
         from tests import DATA
         from tests.scheduler.test_state import SAMPLE_JOBS
@@ -298,7 +383,7 @@ def test_a_kill_at_any_point_of_the_migration_loses_nothing(path):
             shutil.copy(DATA / "run-state-v1.json", f"{path}{number}")
             if os.fork() == 0:
                 steps = itertools.count()
-                sys.setprofile(die)
+                threading.setprofile(die)
                 Rig(schedule(**SAMPLE_JOBS), state_file=f"{path}{number}")
                 os._exit(0)
             if os.wait()[1] == 0:
@@ -345,6 +430,7 @@ def test_the_first_process_hears_of_the_second(boot, path):
     with process(path, IN_A_RUN):
         rig.scheduler.run_now("job")
         assert "jobs may run twice" in rig.scheduler.state_problem
+    assert rig.scheduler.state_problem is None
 
 
 @pytest.mark.parametrize("agent", ["alive", "killed", "stopped"])
@@ -383,60 +469,32 @@ def test_a_daemon_keeps_its_journal_when_its_parent_exits(path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
-def test_many_schedulers_share_a_few_descriptors_and_batch_their_frequent_runs(
-    tmp_path, monkeypatch
-):
+def test_many_schedulers_need_few_descriptors_and_write_every_run(tmp_path, monkeypatch):
     clock, jobs = FakeClock(), schedule(job={"seconds": 5})
+    monkeypatch.setattr("minionkit.scheduler._journal.state_file._MOST_OPEN", 2)
     before = len(os.listdir("/proc/self/fd"))
-    monkeypatch.setattr(connections, "_slots", [connections.Slot() for _ in range(4)])
-    count, opened, connect = 12, [], database.connect
-    monkeypatch.setattr(database, "connect", lambda *a: opened.append(a) or connect(*a))
-    rigs = [Rig(jobs, clock=clock, state_file=tmp_path / str(n)) for n in range(count)]
-    for number in range(8):
-        if number == 3:
-            opened.clear()
-        assert [len(rig.fire()) for rig in rigs] == [1] * count
+    rigs = [Rig(jobs, clock=clock, state_file=tmp_path / str(n)) for n in range(12)]
+    for _ in range(3):
+        assert [len(rig.fire()) for rig in rigs] == [1] * 12
         clock.advance(5)
-    assert len(os.listdir("/proc/self/fd")) - before <= 3 * 4
-    assert opened == []
-    assert {tuple(outcomes(rig.scheduler)) for rig in rigs} == {("ok",) * 8}
-    # Killed now, the runs that were not written must not be made again.
-    for number in range(count):
-        again = Rig(jobs, clock=clock, state_file=tmp_path / str(number))
-        assert [run.slot.timestamp() for run in again.fire()] == [clock.time()]
+    assert len(os.listdir("/proc/self/fd")) - before <= 2 * 3 + 1
+    for state in map(SavedState, tmp_path.glob("[0-9]")):
+        assert (outcomes(state), state.agent_is_running) == (["ok"] * 3, True)
 
 
 def test_a_dropped_scheduler_closes_its_file_without_a_garbage_collection(path):
     scheduler = Scheduler(state_file=path)
     scheduler.update(schedule(job={"hours": 1}))
     scheduler.finish(*scheduler.due())
-    assert len(list(path.parent.iterdir())) == 3
+    assert path.with_name("state-wal").exists()
     del scheduler
-    assert list(path.parent.iterdir()) == [path]
+    assert {file.name for file in path.parent.iterdir()} == {"state", ".minionkit-reserve"}
 
 
-def test_a_fleet_spreads_its_writes_over_each_minute_and_keeps_no_file_open(tmp_path, monkeypatch):
-    clock, jobs, writes, write = FakeClock(), schedule(job={"seconds": 5}), [], database.write
-    monkeypatch.setattr(connections, "_slots", [slot := connections.Slot()])
-    names = [f"device-{number}" for number in range(30)]
-    rigs = [Rig(jobs, clock=clock, agent_id=name, state_file=tmp_path / name) for name in names]
-
-    def spy(connection, batch, *, fsync):
-        writes.append((batch.agent.agent_id, clock.time()))
-        return write(connection, batch, fsync=fsync)
-
-    for period in range(1 + 12):
-        assert [len(rig.fire()) for rig in rigs] == [1] * 30
-        assert slot.connection is None
-        if period == 0:
-            monkeypatch.setattr(database, "write", spy)
-        clock.advance(5)
-    assert sorted(name for name, _ in writes) == sorted(names)
-    assert max(Counter(time for _, time in writes).values()) <= 7
-
-
-def test_the_sample_of_format_2_keeps_its_history(path):
-    shutil.copy(DATA / "run-state-v2.db", path)
+@pytest.mark.parametrize("sample", ["run-state-v2.db", "run-state-v3.db"])
+def test_each_sample_keeps_its_history(boot, path, sample):
+    shutil.copy(DATA / sample, path)
     state = SavedState(path)
     assert [(r.job, r.outcome, hms(r.slot)) for r in state.history()] == [("every", "ok", "09:00")]
     assert (state.agent_id, str(state.timezone), state.agent_is_running) == ("web-1", "UTC", False)
+    assert boot(**SAMPLE_JOBS).scheduler.history() == state.history()

@@ -148,9 +148,9 @@ def test_a_boot_in_1970_neither_stalls_nor_repeats(boot, clock):
     true_time = clock.time()
     clock.step(-true_time)
     again = boot(**jobs)
-    assert [run.job.name for run in again.runs(MINUTE)] == ["often"]
+    assert again.runs(MINUTE) == []
     clock.step(true_time)
-    assert [run.job.name for run in again.runs(HOUR)] == ["often", "often"]
+    assert again.times(HOUR) == ["09:30", "10:00"]
 
 
 def test_a_daily_interval_runs_on_a_machine_that_is_off_when_it_falls_due(boot, clock, caplog):
@@ -178,9 +178,8 @@ def test_a_run_that_downtime_cost_is_a_warning(boot, clock, caplog):
     assert [record.levelname for record in caplog.records] == ["WARNING"]
 
 
-@pytest.mark.parametrize("job", [{"days": 1}, {"when": "9am", "catch_up": True}])
-def test_a_fleet_spreads_its_late_runs_after_a_power_cut(tmp_path, job):
-    delays = set()
+def test_a_fleet_spreads_its_late_runs_after_a_power_cut(tmp_path):
+    delays, job = set(), {"when": "9am", "catch_up": True}
     for number in range(12):
         options = {"clock": FakeClock(), "state_file": tmp_path / str(number)}
         jobs = schedule(job={**job, "splay": 1800})
@@ -194,12 +193,43 @@ def test_a_fleet_spreads_its_late_runs_after_a_power_cut(tmp_path, job):
 
 
 def test_a_late_run_is_spread_only_once(boot, clock):
-    job = {"days": 1, "splay": {"start": 900, "end": 1800}}
+    job = {"when": "9:30", "catch_up": True, "splay": {"start": 900, "end": 1500}}
     boot(job=job).fire()
     clock.advance(DAY + HOUR)
     assert boot(job=job).runs(MINUTE) == []
     clock.advance(HOUR)
     assert len(boot(job=job).fire()) == 1
+
+
+@pytest.mark.parametrize("down", [DAY, DAY + 2 * HOUR])
+def test_splay_does_not_delay_an_interval_that_is_due_at_a_start(boot, clock, down):
+    job = {"days": 1, "splay": {"start": 900, "end": 1800}}
+    boot(job=job).fire()
+    clock.advance(down)
+    assert len(boot(job=job).fire()) == 1
+
+
+@pytest.mark.parametrize("trigger", [{"once": "2027-06-08 10:00"}, {"cron": "0 10 8 * *"}])
+@pytest.mark.parametrize(
+    ("late", "options", "skips"),
+    [(5, {}, []), (900, {}, []), (901, {}, ["not_running"]), (61, {"max_late": 60}, ["max_late"])],
+)
+def test_a_slot_that_a_restart_just_missed_is_made_up(boot, clock, trigger, late, options, skips):
+    boot(job=trigger | options).runs(HOUR - 1)
+    clock.advance(1 + late)
+    rig = boot(job=trigger | options)
+    assert (len(rig.fire()), rig.reasons) == (0 if skips else 1, skips)
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_waiting_run_does_not_outlive_its_trigger(boot, is_restarted):
+    rig = boot(job={"when": "9am", "retries": 1})
+    rig.scheduler.finish(*rig.scheduler.due(), error=OSError())
+    edited = {"when": "4am", "retries": 1}
+    if is_restarted:
+        rig = boot(job=edited)
+    rig.scheduler.update(schedule(job=edited))
+    assert (rig.runs(HOUR), rig.reasons) == ([], ["withdrawn"])
 
 
 def test_a_start_only_job_runs_at_each_start_and_not_when_it_returns(boot, clock):
@@ -305,7 +335,7 @@ SAMPLE_JOBS = {
 }
 
 
-@pytest.mark.parametrize("sample", ["run-state-v1.json", "run-state-v2.db"])
+@pytest.mark.parametrize("sample", ["run-state-v1.json", "run-state-v2.db", "run-state-v3.db"])
 def test_each_format_still_opens(boot, path, clock, sample):
     path.parent.mkdir()
     shutil.copy(DATA / sample, path)

@@ -1,7 +1,7 @@
 """`minionkit why`: what became of a job's runs, from the agent's state file."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -9,10 +9,11 @@ import attrs
 
 from minionkit._messages import quoted
 from minionkit.cli._console import Console, Piece
-from minionkit.cli._preview import NOT_LOADED, open_preview
+from minionkit.cli._preview import NOT_LOADED, Preview, open_preview
 from minionkit.errors import UsageError
 from minionkit.scheduler import JobStatus, RunRecord, SavedState, Skip, SkipReason
 
+_TIME = "%a %Y-%m-%d %H:%M:%S"
 _STYLES = {"ok": "green", "skipped": "yellow", "waiting": "yellow", "running": ""}
 _CAUSES = {
     "start": "at start-up",
@@ -48,7 +49,7 @@ class _JobReport:
         return skip if is_new else None
 
     def time(self, when: datetime) -> str:
-        return f"{when.astimezone(self.state.timezone):%a %Y-%m-%d %H:%M:%S}"
+        return f"{when.astimezone(self.state.timezone):{_TIME}}"
 
     def iso(self, value: Any) -> Any:
         is_time = isinstance(value, datetime)
@@ -56,9 +57,18 @@ class _JobReport:
 
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
-    """Print the job's history and its next run."""
+    """Print the job's history and its next run or, with no job, a line for each."""
     state = SavedState(options.state)
-    status = _status(options, state) if options.file else None
+    preview = open_preview(options, state) if options.file else None
+    find_status = _status_finder(preview, state) if preview else lambda name: None
+    if options.name is None:
+        names = sorted({*state.loaded, *(preview.schedule.jobs if preview else ())})
+        reports = [
+            _JobReport(name, state, state.history(name), find_status(name)) for name in names
+        ]
+        _print_all(reports, state, options, out)
+        return True
+    status = find_status(options.name)
     if status is None and options.name not in state.jobs:
         known = ", ".join(map(quoted, sorted(state.jobs)[:10])) or "none"
         raise UsageError(f"the state file knows no job {quoted(options.name)}; it has {known}")
@@ -77,31 +87,57 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     return True
 
 
-def _status(options: Namespace, state: SavedState) -> JobStatus | None:
-    preview = open_preview(options, state)
+def _print_all(
+    reports: list[_JobReport], state: SavedState, options: Namespace, out: Console
+) -> None:
+    if options.json:
+        out.json({"ok": True, "jobs": [_as_json(report, options.count) for report in reports]})
+        return
+    out.line(_agent(state))
+    titles = "JOB", "NOW", *(["NEXT RUN"] if options.file else []), "LAST OUTCOME"
+    out.table([_in_one_line(report) for report in reports], titles)
+
+
+def _in_one_line(report: _JobReport) -> list[Piece]:
+    now = [state for state in ("running", "waiting") if report.latest(state)]
+    cells: list[Piece] = [report.name, ", ".join(now) or "idle"]
+    if status := report.status:
+        cells.append(report.time(status.next_run) if status.next_run else ("none", "yellow"))
+    if last := report.latest("ok", "failed", "timed out", "cancelled", "interrupted", "skipped"):
+        words, style = _what(report, last, with_start=False)
+        return [*cells, (f"{report.time(last.started or last.slot)}: {words}", style)]
+    return [*cells, "none is recorded"]
+
+
+def _status_finder(preview: Preview, state: SavedState) -> Callable[[str], JobStatus | None]:
     schedule = preview.schedule
-    if options.name in schedule.jobs and not preview.is_loaded(options.name):
-        return JobStatus(why_idle=NOT_LOADED)
-    if options.name in schedule.jobs:
-        return state.scheduler(schedule, clock=preview.clock).status(options.name)
-    faults = [
-        p.message for p in schedule.problems if (p.job, p.severity) == (options.name, "error")
-    ]
-    if faults:
-        return JobStatus(why_idle=f"it is set aside: {'; '.join(faults)}")
-    return JobStatus(why_idle="it is not in the schedule") if options.name in state.jobs else None
+    scheduler = state.scheduler(schedule, clock=preview.clock)
+
+    def find(name: str) -> JobStatus | None:
+        if name in schedule.jobs:
+            is_loaded = preview.is_loaded(name)
+            return scheduler.status(name) if is_loaded else JobStatus(why_idle=NOT_LOADED)
+        if faults := [
+            p.message for p in schedule.problems if (p.job, p.severity) == (name, "error")
+        ]:
+            return JobStatus(why_idle=f"it is set aside: {'; '.join(faults)}")
+        return JobStatus(why_idle="it is not in the schedule") if name in state.jobs else None
+
+    return find
+
+
+def _agent(state: SavedState) -> Piece:
+    agent = state.agent_id or "the agent"
+    if state.agent_is_running:
+        return f"{agent} is running"
+    return f"{agent} is not running, and was last active on {state.saved_at:{_TIME}}", "yellow"
 
 
 def _summary(report: _JobReport) -> Iterator[tuple[str, Piece]]:
     state, status = report.state, report.status
     zone = getattr(state.timezone, "key", None) or state.saved_at.tzname()
     yield "Job", f"{report.name} (times in {zone})"
-    agent = state.agent_id or "the agent"
-    if state.agent_is_running:
-        yield "Agent", f"{agent} is running"
-    else:
-        last = report.time(state.saved_at)
-        yield "Agent", (f"{agent} is not running, and was last active on {last}", "yellow")
+    yield "Agent", _agent(state)
     run = report.last_run
     if run is None:
         yield "Last run", "none is recorded"

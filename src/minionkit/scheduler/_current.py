@@ -1,15 +1,22 @@
-"""Which run the calling code serves."""
+"""Which run the calling code serves, and calling a hook on its behalf."""
 
 import functools
 import sys
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from types import ModuleType
+from types import AsyncGeneratorType, GeneratorType, ModuleType
+from typing import Any
 
+from minionkit._threads import attempt, is_from_signal
 from minionkit.errors import UsageError
 from minionkit.scheduler._isolated.child import MODULE as _CHILD_MODULE
+from minionkit.scheduler._log import Reporter
 from minionkit.scheduler._records import Run, StopReason
 
 current: ContextVar[Run | None] = ContextVar("minionkit.run", default=None)
+
+NEEDS_LOOP = "an async function needs an AsyncRunner that is running"
+IS_GENERATOR = "a generator's body does not run when it is called; return a list, and do not yield"
 
 
 def current_run() -> Run | None:
@@ -22,6 +29,35 @@ def current_run() -> Run | None:
         return run
     child = sys.modules.get(_CHILD_MODULE)
     return _run_of_child(child) if child and child.request["run"] else None
+
+
+def call_fully(call: Callable[..., object], *args: object, may_await: bool = False) -> object:
+    """Call users' code, and refuse a result which shows that the function's body has not run."""
+    result = call(*args)
+    if isinstance(result, Coroutine) and not may_await:
+        result.close()
+        raise UsageError(NEEDS_LOOP)
+    if isinstance(result, GeneratorType | AsyncGeneratorType) and result.__name__ != "<genexpr>":
+        raise UsageError(IS_GENERATOR)
+    return result
+
+
+def notify(reporter: Reporter, hook: Callable[[Any], object], event: object, run: Run) -> bool:
+    """Call a plain hook on behalf of `run`. Returns whether it succeeded."""
+    token = current.set(run)
+    try:
+        return check_hook(reporter, attempt(call_fully, hook, event)[1])
+    finally:
+        current.reset(token)
+
+
+def check_hook(reporter: Reporter, error: BaseException | None) -> bool:
+    """Whether a hook succeeded. If not, that is logged."""
+    if error is not None:
+        if is_from_signal(error):
+            raise error
+        reporter.hook_failed(error)
+    return error is None
 
 
 def refuse_during_child_import() -> None:

@@ -1,15 +1,19 @@
-"""Telling the application and the log. Neither may disturb the schedule or leak arguments."""
+"""The scheduler's log, which may neither disturb the schedule nor leak arguments."""
 
+import contextvars
 import logging
+from collections import deque
+from contextlib import suppress
 from datetime import timezone
 
+from minionkit._log import Log
 from minionkit._messages import printable, quoted
-from minionkit.jobs import Problem
 from minionkit.scheduler._errors import RunCancelled, describe_for_log
 from minionkit.scheduler._records import Row, Run, Skip, SkipReason, to_datetime
 
-_log = logging.getLogger("minionkit.scheduler")
+_log = Log("minionkit.scheduler")
 
+_BACKLOG = 100_000  # lines that a blocked handler may fall behind by
 _UNPLANNED = {
     SkipReason.MAXRUNNING,
     SkipReason.MISSED,
@@ -22,71 +26,60 @@ _UNPLANNED = {
 
 
 class Reporter:
-    """Writes the log. Each line names the agent, since one process may host a thousand."""
+    """Log lines that wait for `flush`, so that no handler is called under a lock or on a loop.
+
+    Each line names the agent, since one process may host a thousand.
+    """
 
     def __init__(self, agent_id: str) -> None:
         self._prefix = f"{printable(agent_id)}: " if agent_id else ""
-        self._drops_logged = 0
-        self._is_hook_stuck = False
+        self.lines: deque[tuple[contextvars.Context, int, str, tuple[object, ...]]]
+        self.lines = deque(maxlen=_BACKLOG)
+
+    def flush(self) -> None:
+        with suppress(IndexError):  # looking first would race with other threads
+            while True:
+                context, level, message, args = self.lines.popleft()
+                context.run(_log.log, level, "%s" + message, self._prefix, *args)
+
+    def log(self, level: int, message: str, *args: object) -> None:
+        if _log.isEnabledFor(level):
+            self.lines.append((contextvars.copy_context(), level, message, args))
+
+    def warning(self, message: str, *args: object) -> None:
+        self.log(logging.WARNING, message, *args)
+
+    def error(self, message: str, *args: object) -> None:
+        self.log(logging.ERROR, message, *args)
 
     def hook_failed(self, error: BaseException) -> None:
-        _log.error("%sa hook raised %s", self._prefix, describe_for_log(error))
-
-    def deferred_call_failed(self, error: Exception) -> None:
-        _log.error(
-            "%sa call from a signal handler raised %s", self._prefix, describe_for_log(error)
-        )
-
-    def set_aside(self, problem: Problem) -> None:
-        _log.warning("%sset aside: %s", self._prefix, problem)
+        self.error("a hook raised %s", describe_for_log(error))
 
     def skipped(self, skip: Skip) -> None:
-        level = logging.WARNING if skip.reason in _UNPLANNED else logging.INFO
-        _log.log(level, "%sjob %s", self._prefix, skip)
+        self.log(logging.WARNING if skip.reason in _UNPLANNED else logging.INFO, "job %s", skip)
 
     def failed(self, run: Run, error: BaseException) -> None:
-        name = quoted(run.job.name)
+        name, why = quoted(run.job.name), describe_for_log(error, run._module)
         if isinstance(error, RunCancelled):
-            _log.warning("%sjob %s was cancelled", self._prefix, name)
+            self.warning("job %s was cancelled", name)
+        elif run._will_retry:
+            self.warning("job %s failed with %s, and will be tried again", name, why)
         else:
-            _log.error("%sjob %s failed with %s", self._prefix, name, describe_for_log(error))
+            self.error("job %s failed with %s", name, why)
 
     def interrupted(self, row: Row) -> None:
         when = to_datetime(row.started or row.at, timezone.utc).isoformat(" ", "seconds")
-        message = "%sjob %s was interrupted: the agent died during the run that began at %s"
-        _log.error(message, self._prefix, quoted(row.job), when)
+        message = "job %s was interrupted: the agent died during the run that began at %s"
+        self.log(
+            logging.WARNING if row.will_retry else logging.ERROR, message, quoted(row.job), when
+        )
 
     def long_wait(self, waiting: list[tuple[Run, float]], holders: list[tuple[Run, float]]) -> None:
-        _log.warning(
-            "%swaiting for a place: %s. All places are held by: %s. "
+        self.warning(
+            "waiting for a place: %s. All places are held by: %s. "
             "Give those jobs a timeout, or raise max_running",
-            *(self._prefix, _list_runs(waiting), _list_runs(holders)),
+            *(_list_runs(waiting), _list_runs(holders)),
         )
-
-    def hooks_behind(self, dropped: int, *, is_stuck: bool) -> None:
-        """Given the runner's count of dropped calls, which is logged each time it has doubled."""
-        if is_stuck and not self._is_hook_stuck:
-            _log.warning("%sa hook has not returned for a minute; give it a timeout", self._prefix)
-        self._is_hook_stuck = is_stuck
-        if dropped > 2 * self._drops_logged or dropped < self._drops_logged:
-            self._drops_logged = dropped
-            if dropped:
-                _log.error("%sa hook is too slow; calls dropped so far: %d", self._prefix, dropped)
-
-    def hook_blocked_loop(self, run: Run | None, seconds: float) -> None:
-        _log.error(
-            "%sa hook called for job %s blocked the event loop, and so every job, for %.1f s; "
-            "make it async, and pass its blocking work to asyncio.to_thread",
-            *(self._prefix, quoted(run and run.job.name), seconds),
-        )
-
-    def hooks_unfinished(self, count: int) -> None:
-        message = "%sthe runner stopped before its hooks finished (calls left: %d); raise grace"
-        _log.error(message, self._prefix, count)
-
-    def forked(self) -> None:
-        message = "%sa runner does not survive a fork; to run jobs in the child, start it again"
-        _log.warning(message, self._prefix)
 
 
 def _list_runs(runs: list[tuple[Run, float]]) -> str:

@@ -4,7 +4,7 @@ import enum
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -16,6 +16,7 @@ from minionkit.jobs import Job
 from minionkit.scheduler._errors import Ending, describe_for_history, describe_for_log
 
 LAST_INSTANT = 253_402_000_000.0  # late in 9999, where datetime ends
+_FIRST_INSTANT = -62_135_000_000.0
 CLEAN_UP = 1.0  # seconds that a stopping runner gives to hooks, and to jobs that it told to stop
 
 StopReason = Literal["timeout", "cancel", "stop"]
@@ -24,7 +25,7 @@ State = Literal["waiting", "running", "skipped"] | Ending
 
 
 def to_datetime(instant: float, zone: tzinfo) -> datetime:
-    return _datetimes.to_datetime(min(instant, LAST_INSTANT), zone)
+    return _datetimes.to_datetime(max(min(instant, LAST_INSTANT), _FIRST_INSTANT), zone)
 
 
 def to_datetime_if_any(instant: float | None, zone: tzinfo) -> datetime | None:
@@ -96,17 +97,23 @@ class Run:
         cause: `schedule`, `start`, `catch_up`, `postponed`, `manual`, `retry` or `skip_function`.
     """
 
-    # Not a frozen attrs class: building one would take a fifth of the time that a launch costs.
-    # What every run sets is in slots, which are faster. The rest has its default on the class.
-    __slots__ = (
-        *("job", "agent_id", "cause", "_slot", "_due", "_at", "_zone"),
-        *("_number", "_state", "_started", "_ended", "_queue", "__dict__"),
-    )
+    # This is the one form of a run inside the scheduler, where a skip is a Run too. Most runs never
+    # set most fields, so those have their defaults on the class.
+    agent_id = ""
     attempt = 1
-    _reason: "SkipReason | str | None" = None
+    _number = 0  # grows with each run that the agent records
+    _state: State = "waiting"
+    # Where it is, until it is released. See `_runs`.
+    _stage: Literal["delayed", "ready", "taken", "claiming", None] = None
+    _started: float | None = None
+    _ended: float | None = None
     _until: float | None = None  # the end of a skipped stretch
+    _reason: "SkipReason | str | None" = None
     _error: BaseException | None = None
+    _will_retry: bool | None = False  # None: it died with the agent, and that is still to decide
+    _is_unheard = False  # it has ended, and no call of `on_outcome` for it has returned
     # A runner sets these.
+    _module: str | None = None  # of its function
     _clock: Clock = time
     _stop_reason: StopReason | None = None
     _clean_up = 0.0  # seconds that a stopping runner waits, once it has told the run to stop
@@ -116,17 +123,10 @@ class Run:
     ) -> None:
         self.job = job
         self.cause = cause
-        self.agent_id = ""
         self._slot = slot
         self._due = slot  # when it should have started; max_late counts from here
         self._at = at
         self._zone = zone
-        self._number = 0  # grows with each run that the agent records
-        # Inside the scheduler a skip is a Run too, so that each slot has one kind of record.
-        self._state: State = "waiting"
-        self._started: float | None = None
-        self._ended: float | None = None
-        self._queue: Literal["delayed", "ready", "claiming", None] = None  # while it waits
 
     @property
     def id(self) -> str:
@@ -237,17 +237,46 @@ class Outcome:
         seconds: How long it took.
         result: What its function returned.
         error: What its function raised, or why the runner ended it. None if it succeeded.
+        will_retry: Whether another attempt is to follow. False for the last one.
     """
 
     run: Run
     seconds: float
     result: object = attrs.field(default=None, repr=False)
     error: BaseException | None = attrs.field(default=None, repr=False)
+    will_retry: bool = False
 
     @property
     def reason(self) -> str | None:
         """The error as the history has it: text that is safe to send, with no job's arguments."""
-        return None if self.error is None else describe_for_history(self.error)
+        if self.error is None:
+            return None
+        is_recorded = self.error is self.run._error and self.run._reason
+        return str(self.run._reason) if is_recorded else describe_for_history(self.error)
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data about the run. It holds no arguments, result or error message."""
+        run = self.run
+
+        def text(instant: float | None) -> str | None:
+            return None if instant is None else to_datetime(instant, run._zone).isoformat()
+
+        return {
+            "id": run.id,
+            "agent_id": run.agent_id,
+            "job": run.job.name,
+            "function": run.job.function,
+            "attempt": run.attempt,
+            "cause": run.cause,
+            "slot": text(run._slot),
+            "started": text(run._started),
+            "ended": text(run._ended),
+            "seconds": self.seconds,
+            "ok": self.error is None,
+            "outcome": run._state,
+            "will_retry": self.will_retry,
+            "reason": self.reason,
+        }
 
 
 @attrs.frozen(kw_only=True)
@@ -293,7 +322,7 @@ class RunRecord:
         ended: When it ended, if it started and that is known.
         outcome: `waiting`, `running`, `ok`, `failed`, `timed out`, `cancelled`, `interrupted` or
             `skipped`.
-        reason: A skip's `SkipReason`, or an error's type and place as text.
+        reason: A skip's `SkipReason`, or an error's type, status and place as text.
     """
 
     id: str
@@ -324,6 +353,8 @@ class Row(NamedTuple):
     started: float | None
     ended: float | None
     reason: str | None
+    will_retry: bool | None = False
+    is_unheard: bool = False
 
     @classmethod
     def of(cls, run: Run) -> "Row":
@@ -340,19 +371,23 @@ class Row(NamedTuple):
             run._started,
             run._ended,
             None if run._reason is None else str(run._reason),
+            run._will_retry,
+            run._is_unheard,
         )
 
     def after_death(self) -> "Row":
         """This record, given that the process which wrote it has ended."""
         if self.state != "running":
             return self
-        return self._replace(state="interrupted", reason="the agent ended during the run")
+        reason = "the agent ended during the run"
+        return self._replace(state="interrupted", reason=reason, will_retry=None, is_unheard=True)
 
     def to_run(self, job: Job, zone: tzinfo) -> Run:
         run = Run(job, self.slot, self.at, zone, self.cause)
         run._number, run._state, run.attempt = self.number, self.state, self.attempt
         run._due, run._until, run._reason = self.due, self.until, self.reason
         run._started, run._ended = self.started, self.ended
+        run._will_retry, run._is_unheard = self.will_retry, self.is_unheard
         return run
 
     def to_record(self, zone: tzinfo) -> RunRecord:

@@ -3,21 +3,17 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from minionkit._messages import printable
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule
 from minionkit.jobs._internal import BadValue, find_zone, local_zone
-from minionkit.scheduler._engine import elapsed_time
+from minionkit.scheduler._clock import WallClock
 from minionkit.scheduler._records import Row, RunRecord, newest_first, to_datetime
 from minionkit.scheduler._scheduler import Scheduler
-
-if TYPE_CHECKING:
-    from sqlite3 import Connection
 
 T = TypeVar("T")
 
@@ -29,7 +25,7 @@ class SavedState:
         agent_id: The agent's. Empty for a file that release 0.1 wrote.
         timezone: The agent's zone if that has a name, or else this machine's.
         saved_at: When the agent last wrote.
-        agent_is_running: Whether the process that last wrote is alive, as far as this one can see.
+        agent_is_running: Whether the process that last wrote is alive.
         jobs: The names of the jobs that the file knows.
         loaded: Those that the agent was running when it last wrote: not removed or set aside.
 
@@ -39,28 +35,26 @@ class SavedState:
 
     def __init__(self, state_file: str | os.PathLike[str]) -> None:
         # Late, to keep importing light.
-        from minionkit.scheduler._journal import journal
+        from minionkit.scheduler._journal import folder, journal
         from minionkit.scheduler._journal import state_file as files
 
         self._path = journal.checked_path(state_file)
-        booted_at = time.time() - elapsed_time(time)()
-        self._agent, self._jobs, loaded = self._reading(
-            lambda connect: files.read(self._path, connect, booted_at)
-        )
-        agent = self._agent
+        self._contents = self._reading(lambda: files.read(self._path, WallClock(time).booted_at))
+        agent, self._jobs = self._contents.agent, self._contents.jobs
         self.agent_id: str = agent.agent_id if agent else ""
         self.timezone: tzinfo = _zone_named(agent.timezone if agent else "")
         left = max((job.left or 0.0 for job in self._jobs.values()), default=0.0)
         self.saved_at: datetime = to_datetime(agent.saved_at if agent else left, self.timezone)
-        self.agent_is_running: bool = agent is not None and agent.is_alive
+        self.agent_is_running: bool = bool(agent and folder.is_alive(self._path, agent.process))
         self.jobs: tuple[str, ...] = tuple(self._jobs)
-        self.loaded: frozenset[str] = frozenset(loaded)
+        self.loaded: frozenset[str] = frozenset(self._contents.loaded)
 
     def history(self, name: str | None = None) -> list[RunRecord]:
         """As `Scheduler.history`. A run that was running when the agent died is `interrupted`."""
-        from minionkit.scheduler._journal.database import read_history
+        from minionkit.scheduler._journal.state_file import history
 
-        rows = self._reading(lambda connect: read_history(connect(), name)) if self._agent else []
+        has_history = not self._contents.is_version1
+        rows = self._reading(lambda: history(self._path, name)) if has_history else []
         return newest_first(map(self._as_it_is_now, rows), lambda name: self.timezone)
 
     def scheduler(
@@ -85,19 +79,21 @@ class SavedState:
             agent_id=self.agent_id if agent_id is None else agent_id,
             timezone=timezone or self.timezone,
             clock=clock,
-            aligned=bool(self._agent and self._agent.aligned),
+            aligned=bool(self._contents.agent and self._contents.agent.aligned),
         )
-        jobs = {
-            name: job._replace(rows=tuple(map(self._as_it_is_now, job.rows)))
-            for name, job in self._jobs.items()
-        }
-        scheduler._engine.resume_copy(jobs, schedule, is_start=not self.agent_is_running)
+        for name, job in self._jobs.items():
+            rows = tuple(map(self._as_it_is_now, job.rows))
+            scheduler._jobs.absent[name] = job._replace(rows=rows)
+        is_start = not self.agent_is_running
+        scheduler._locked(lambda now: scheduler._update(schedule, now, is_start=is_start))
+        scheduler._runs.skipped.clear()  # it is the agent that reports these
+        scheduler._reporter.lines.clear()
         return scheduler
 
     def _as_it_is_now(self, row: Row) -> Row:
         return row if self.agent_is_running else row.after_death()
 
-    def _reading(self, read: "Callable[[Callable[[], Connection]], T]") -> T:
+    def _reading(self, read: Callable[[], T]) -> T:
         from minionkit.scheduler._journal import database, state_file
 
         try:
@@ -106,10 +102,7 @@ class SavedState:
             elif not os.access(self._path, os.R_OK):
                 fault = "is private to the agent; read it as the agent's user"
             else:
-                with ExitStack() as stack:
-                    return read(
-                        lambda: stack.enter_context(closing(database.connect_to_read(self._path)))
-                    )
+                return read()
         except database.NotOurs as error:
             fault = f"{error}; give the path that the agent has as state_file"
         except state_file.FAULTS as error:

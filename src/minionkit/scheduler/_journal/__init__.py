@@ -1,9 +1,8 @@
 """The state file: each job's progress and its history, in one SQLite database.
 
 journal.py      when to write, and what to do about a faulty file
-state_file.py   reading either format, creating the file, and setting it aside
-database.py     the tables (format 2)
+state_file.py   reading any format, keeping the file open, creating it, and setting it aside
+database.py     the tables (formats 2 and 3)
 version1.py     the JSON file of release 0.1, which is migrated
-connections.py  a fixed number of open databases for the whole process
-process.py      whether the process that last wrote is alive
+folder.py       the lock file that shows a process to be alive, and space for a full disk
 """

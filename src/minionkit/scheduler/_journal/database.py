@@ -1,33 +1,36 @@
-"""Format 2 of the run state: the tables of its SQLite database, and every statement on them."""
+"""The tables of the run state's SQLite database, and every statement on them."""
 
 import json
+import math
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from minionkit.scheduler._errors import Ending
 from minionkit.scheduler._job_state import SavedJob
-from minionkit.scheduler._journal import process
 from minionkit.scheduler._records import LAST_INSTANT, Row, SkipReason
 from minionkit.scheduler._timeline.progress import Extra, Progress
 
-VERSION = 2
+T = TypeVar("T")
+
+VERSION = 3
 _APPLICATION_ID = 0x6D6B7273  # "mkrs"
 # History is bounded for each outcome apart, so successes never push out a failure.
 _KEEP_COUNT = 100
-_KEEP_SECONDS = 90 * 86400
+_LARGEST_LOG = 4 * 2**20  # a reader can make SQLite's log grow, but it shrinks to this again
+BAD_VALUE = ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError
 _BUSY_SECONDS = 2.0
 _DEFAULTS = tuple(map(Progress._field_defaults.get, Progress._fields))
 _OPEN = ("waiting", "running")
 _STATES = {*_OPEN, "skipped", *get_args(Ending)}
 
-_SCHEMA = f"""
+_SCHEMA_2 = f"""
 PRAGMA journal_mode = OFF;
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 2;
 CREATE TABLE agent (
     agent_id TEXT, aligned INTEGER, process TEXT, token TEXT, pid INTEGER,
     timezone TEXT, saved_at REAL, booted_at REAL, is_batching INTEGER, has_stopped INTEGER
@@ -41,19 +44,17 @@ CREATE TABLE runs (
     reason TEXT, PRIMARY KEY (job, number)
 ) WITHOUT ROWID;
 """
+_FROM_2_TO_3 = (
+    "ALTER TABLE jobs ADD COLUMN as_of REAL",
+    "ALTER TABLE runs ADD COLUMN will_retry INTEGER DEFAULT 0",
+    "ALTER TABLE runs ADD COLUMN is_unheard INTEGER DEFAULT 0",
+    "PRAGMA user_version = 3",
+)
 _LATEST = "SELECT job, max(number) FROM runs GROUP BY job, state"
-_STILL_OURS = """
-UPDATE agent SET timezone = :timezone, saved_at = :saved_at, booted_at = :booted_at,
-is_batching = :is_batching, has_stopped = :has_stopped WHERE token = :token AND pid = :pid
-"""
 _TOO_MANY = f"""
 DELETE FROM runs WHERE job = ?1 AND state = ?2 AND number <= (
     SELECT number FROM runs WHERE job = ?1 AND state = ?2
     ORDER BY number DESC LIMIT 1 OFFSET {_KEEP_COUNT})
-"""
-_TOO_OLD = """
-DELETE FROM runs WHERE job = ?1 AND at < ?2 AND state NOT IN ('waiting', 'running')
-AND number NOT IN (SELECT max(number) FROM runs WHERE job = ?1 GROUP BY state)
 """
 
 
@@ -61,23 +62,23 @@ class NotOurs(Exception):
     """The file is another program's, and must be left alone."""
 
 
+class Damaged(Exception):
+    """The file as a whole is of no use."""
+
+
 class Agent(NamedTuple):
     """Who last wrote the file, and when."""
 
     agent_id: str
     aligned: bool
-    process: str
+    process: str  # the token of its lock file
     token: str  # differs for each Scheduler object
     pid: int
     timezone: str
     saved_at: float
     booted_at: float  # the wall clock minus the monotonic one
-    is_batching: bool  # frequent jobs may have run since, without a write
+    is_batching: bool  # only in format 2: frequent jobs may have run since, without a write
     has_stopped: bool
-
-    @property
-    def is_alive(self) -> bool:
-        return process.identity(self.pid) == self.process
 
     def was_in_another_boot(self, booted_at: float) -> bool:
         """Whether the machine has restarted since. A step of the clock looks the same."""
@@ -90,13 +91,16 @@ class Batch(NamedTuple):
     agent: Agent
     jobs: Mapping[str, SavedJob | None]
     rows: list[Row]
+    bad_rows: list[tuple[object, object]]  # the keys of runs to delete
 
 
 def connect(path: str, options: str = "mode=rw") -> sqlite3.Connection:
     uri = f"{Path(path).as_uri()}?{options}"
-    return sqlite3.connect(
+    connection = sqlite3.connect(
         uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
+    connection.text_factory = lambda data: data.decode(errors="replace")
+    return connection
 
 
 def connect_to_read(path: str) -> sqlite3.Connection:
@@ -110,7 +114,7 @@ def create(path: str, batch: Batch) -> None:
     """Fill the empty file at `path`, and fsync it."""
     connection = connect(path)
     try:
-        connection.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA}")
+        connection.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA_2}")
         write(connection, batch, fsync=False)
         connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_mode = WAL")
     finally:
@@ -118,96 +122,59 @@ def create(path: str, batch: Batch) -> None:
 
 
 def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent | None:
-    """Commit the batch. Returns who had written before, if that was another scheduler."""
-    if connection.in_transaction:  # an exception got between BEGIN and the `with`
-        connection.rollback()
+    """Commit the batch. Returns who had written before."""
     connection.execute("PRAGMA synchronous = FULL" if fsync else "PRAGMA synchronous = NORMAL")
-    agent, jobs = batch.agent, batch.jobs
+    connection.execute(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
     ended = {(row.job, row.state) for row in batch.rows if row.state not in _OPEN}
     progress = [
-        (name, _encode(saved.progress), saved.left, saved.last_start)
-        for name, saved in jobs.items()
+        (name, _encode(saved.progress), saved.left, saved.last_start, saved.as_of)
+        for name, saved in batch.jobs.items()
         if saved
     ]
     rows = map(tuple, batch.rows)  # sqlite3 binds a plain tuple faster than a named one
-    gone = [(name,) for name, saved in jobs.items() if saved is None]
+    gone = [(name,) for name, saved in batch.jobs.items() if saved is None]
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        previous = None
-        if not connection.execute(_STILL_OURS, agent._asdict()).rowcount:
-            previous = read_agent(connection)
-            connection.execute("DELETE FROM agent")
-            connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", agent)
-        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
-        connection.executemany("REPLACE INTO jobs VALUES (?,?,?,?)", progress)
+        for statement in _FROM_2_TO_3 if _version(connection) == 2 else ():
+            connection.execute(statement)
+        previous = _read_agent(connection)
+        connection.execute("DELETE FROM agent")
+        connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", batch.agent)
+        connection.executemany("DELETE FROM runs WHERE job = ? AND number = ?", batch.bad_rows)
+        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        connection.executemany("REPLACE INTO jobs VALUES (?,?,?,?,?)", progress)
         connection.executemany("DELETE FROM jobs WHERE job = ?", gone)
         connection.executemany("DELETE FROM runs WHERE job = ?", gone)
         connection.executemany(_TOO_MANY, ended)
-        # A job is pruned when a run ends, and when its progress alone is written, as at a start.
-        pruned = jobs.keys() - {row.job for row in batch.rows} | {job for job, _ in ended}
-        connection.executemany(_TOO_OLD, [(job, agent.saved_at - _KEEP_SECONDS) for job in pruned])
     return previous
 
 
-def interrupt(connection: sqlite3.Connection, rows: list[Row]) -> list[Row]:
-    """Mark as interrupted those of a dead process's runs that it did not end. Returns them."""
-    update = (
-        "UPDATE runs SET state = ?, reason = ? WHERE job = ? AND number = ? AND state = 'running'"
-    )
-    return [
-        row
-        for row in map(Row.after_death, rows)
-        if connection.execute(update, (row.state, row.reason, row.job, row.number)).rowcount
-    ]
-
-
-def check_format(connection: sqlite3.Connection) -> None:
-    """Raise NotOurs for another program's database, and ValueError for a damaged or newer one."""
-    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        if connection.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise NotOurs("is another program's database")
-        raise ValueError("it is empty")
-    if connection.execute("PRAGMA user_version").fetchone()[0] != VERSION:
-        raise ValueError("it is from a newer version of minionkit")
-
-
-def read_agent(connection: sqlite3.Connection) -> Agent | None:
-    found = connection.execute("SELECT * FROM agent").fetchone()
-    if found is None:
-        return None
-    agent = Agent(*found)
-    if not (isinstance(agent.pid, int) and agent.pid > 0):
-        raise ValueError("a process id is not a number")
-    instant(agent.saved_at)
-    instant(agent.booted_at)
-    return agent
-
-
-def read_jobs(connection: sqlite3.Connection) -> tuple[Agent, dict[str, SavedJob]]:
-    """Everything but the older history, as of one moment."""
+def read_jobs(
+    connection: sqlite3.Connection, bad: list[tuple[object, object]]
+) -> tuple[Agent | None, dict[str, SavedJob]]:
+    """Everything but the older history, as of one moment. The keys of bad rows go into `bad`."""
     with connection:
         connection.execute("BEGIN")
-        check_format(connection)
-        agent = read_agent(connection)
+        version = _version(connection)
+        agent = _read_agent(connection)
+        wanted = f"state IN {_OPEN} OR (job, number) IN ({_LATEST})"
+        wanted += " OR is_unheard" if version > 2 else ""
         rows = defaultdict(list)
-        found = connection.execute(
-            f"SELECT * FROM runs WHERE state IN (?, ?) OR (job, number) IN ({_LATEST})", _OPEN
-        )
-        for row in map(_checked, found):
+        for row in _good(_row, connection.execute(f"SELECT * FROM runs WHERE {wanted}"), bad):
             rows[row.job].append(row)
-        jobs = {
-            name: SavedJob(_decode(text), _if_any(left), _if_any(start), tuple(sorted(rows[name])))
-            for name, text, left, start in connection.execute("SELECT * FROM jobs")
-        }
-    if agent is None:
-        raise ValueError("it does not say who wrote it")
+        jobs = dict(_good(_job, connection.execute("SELECT * FROM jobs"), bad))
+    for name, saved in jobs.items():
+        if version == 2:  # which did not tell the slots that ran from those that were skipped
+            saved = saved._replace(progress=saved.progress._replace(ran=saved.progress.done))
+        jobs[name] = saved._replace(rows=tuple(sorted(rows[name])))
     return agent, jobs
 
 
 def read_history(connection: sqlite3.Connection, name: str | None) -> list[Row]:
+    """The runs and skips of one job, or of all, without any bad rows."""
     if name is None:
-        return list(map(_checked, connection.execute("SELECT * FROM runs")))
-    return list(map(_checked, connection.execute("SELECT * FROM runs WHERE job = ?", (name,))))
+        return _good(_row, connection.execute("SELECT * FROM runs"), [])
+    return _good(_row, connection.execute("SELECT * FROM runs WHERE job = ?", (name,)), [])
 
 
 def is_damage(error: Exception) -> bool:
@@ -215,12 +182,12 @@ def is_damage(error: Exception) -> bool:
     passing = ("locked", "locking", "disk I/O", "full", "unable to open", "readonly", "permission")
     if isinstance(error, sqlite3.OperationalError):  # only Python 3.11 has the error's code
         return not any(words in str(error) for words in passing)
-    return not isinstance(error, OSError)
+    return isinstance(error, Damaged) or type(error) is sqlite3.DatabaseError
 
 
 def instant(value: object) -> float:
-    if isinstance(value, int | float) and -LAST_INSTANT / 5 < value < 2 * LAST_INSTANT:
-        return float(value)
+    if isinstance(value, int | float) and not math.isnan(value):
+        return float(max(min(value, 2 * LAST_INSTANT), -LAST_INSTANT))
     raise ValueError("a time is not a timestamp")
 
 
@@ -228,11 +195,55 @@ def _if_any(value: object) -> float | None:
     return None if value is None else instant(value)
 
 
-def _checked(values: tuple[Any, ...]) -> Row:
-    row = Row._make(values)
+def _version(connection: sqlite3.Connection) -> int:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        if connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise NotOurs("is another program's database")
+        raise Damaged("it is empty")
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version not in (2, VERSION):
+        raise Damaged("it is from a newer version of minionkit")
+    return version
+
+
+def _good(
+    read: Callable[..., T], found: Iterable[tuple[Any, ...]], bad: list[tuple[object, object]]
+) -> list[T]:
+    good = []
+    for values in found:
+        try:
+            good.append(read(*values))
+        except BAD_VALUE:
+            bad.append((values[0], values[1]))
+    return good
+
+
+def _read_agent(connection: sqlite3.Connection) -> Agent | None:
+    def checked(*values: Any) -> Agent:
+        agent = Agent(*values)
+        texts = {name: str(getattr(agent, name)) for name in ("agent_id", "process", "timezone")}
+        return agent._replace(
+            saved_at=instant(agent.saved_at),
+            booted_at=instant(agent.booted_at),
+            **texts,  # type: ignore[arg-type]
+        )
+
+    return next(iter(_good(checked, connection.execute("SELECT * FROM agent"), [])), None)
+
+
+def _job(
+    name: object, progress: str, left: object, last_start: object, as_of: object = None
+) -> tuple[str, SavedJob]:
+    saved = SavedJob(_decode(progress), _if_any(left), _if_any(last_start), as_of=_if_any(as_of))
+    return str(name), saved
+
+
+def _row(*values: Any) -> Row:
+    row = Row(*values)
     for time in (row.slot, row.due, row.at, row.until or 0, row.started or 0, row.ended or 0):
         instant(time)
-    if row.state not in _STATES or not (type(row.number) is type(row.attempt) is int):
+    is_numbered = type(row.number) is type(row.attempt) is int and row.number < 2**62
+    if row.state not in _STATES or not is_numbered or not isinstance(row.job, str):
         raise ValueError("a run has no known state")
     if row.state == "skipped":
         SkipReason(row.reason)

@@ -1,34 +1,34 @@
 """Writes a scheduler's changes to its state file. A fault is reported, and never stops a job."""
 
-import logging
 import os
-import sqlite3
-import zlib
+import weakref
 from collections.abc import Callable
-from contextlib import closing
 from datetime import timezone, tzinfo
 
 from minionkit._messages import printable, quoted
 from minionkit.errors import UsageError
-from minionkit.scheduler._changes import Changes, Urgency
+from minionkit.scheduler._changes import Changes
+from minionkit.scheduler._clock import WallClock
 from minionkit.scheduler._job_state import SavedJob
 from minionkit.scheduler._jobs import Jobs
-from minionkit.scheduler._journal import connections, database, process, state_file
+from minionkit.scheduler._journal import database, state_file
 from minionkit.scheduler._journal.database import Agent, Batch, NotOurs
+from minionkit.scheduler._journal.folder import Folder, is_alive, is_this_process
 from minionkit.scheduler._journal.state_file import FAULTS, explain
 from minionkit.scheduler._log import Reporter
 from minionkit.scheduler._records import Row
-from minionkit.scheduler._timeline.changes import IN_DOUBT
+from minionkit.scheduler._timeline.changes import CLOCK_IS_SET, IN_DOUBT
 from minionkit.scheduler._timeline.filters import NEVER
-from minionkit.scheduler._transactions import holding
-
-_log = logging.getLogger("minionkit.scheduler")
 
 _RETRY_SECONDS = 10.0  # after a failed write
+_STALL_SECONDS = 4.0  # a write that takes this long is a fault
+_DAMAGE_SECONDS = 3600.0  # damage is dealt with at once, but shows for this long
 _MOST_UNWRITTEN = 10_000  # finished runs to hold in memory while the file cannot be written
 
-# Calls a function with the wall time, in one of the scheduler's transactions.
-InTransaction = Callable[[Callable[[float], Batch]], Batch]
+# Calls a function with the wall time, and with the scheduler's lock held.
+Locked = Callable[[Callable[[float], Batch]], Batch]
+
+_journals: "weakref.WeakValueDictionary[str, Journal]" = weakref.WeakValueDictionary()  # by token
 
 
 def checked_path(path: object) -> str:
@@ -41,47 +41,65 @@ class Journal:
     """The state file of one scheduler. Threads that save at the same time share a commit."""
 
     def __init__(
-        self,
-        path: object,
-        jobs: Jobs,
-        changes: Changes,
-        reporter: Reporter,
-        elapsed: Callable[[], float],
+        self, path: object, jobs: Jobs, changes: Changes, reporter: Reporter, clock: WallClock
     ) -> None:
         self._path = checked_path(path)
-        self._jobs, self._changes, self._elapsed = jobs, changes, elapsed
+        self._jobs, self._changes, self._reporter, self._clock = jobs, changes, reporter, clock
+        self._handle, self._folder = state_file.Handle(self._path), Folder.of(self._path)
         self._token = os.urandom(8).hex()
-        self._slot = connections.slot_for(self, self._token)
+        _journals[self._token] = self
         self._problems: dict[str, str] = {}  # by topic
-        self._reporter = reporter
-        self._rival: Agent | None = None  # another live process on this file
+        self._rival: Agent | None = None  # another live scheduler on this file
         self._rival_runs: list[Row] = []  # those that it had under way when this one started
         self._file: tuple[int, int] | None = None  # the identity of the file that was last used
-        self._is_version1 = self._has_written = self._was_open = self._is_batching = False
+        self._is_version1 = self._has_written = False
         # Taken from `changes`, and kept until they are committed.
-        self._unwritten_jobs: dict[str, None] = {}
+        self._unwritten_jobs: set[str] = set()
         self._unwritten_rows: dict[int, Row] = {}
+        self._bad_rows: list[tuple[object, object]] = []
         self._needs_fsync = False
-        self._batches_taken = self._batches_written = 0
-        self._fsync_by = self._failed_at = -NEVER
+        # These are in elapsed time.
+        self._saving_since = self._written_at = NEVER
+        self._fsynced_at = self._failed_at = self._damaged_at = -NEVER
 
     @property
     def problem(self) -> str | None:
-        return "; ".join(self._problems.values()) or None
+        problems = self._problems.copy()
+        if self._clock.elapsed() - self._damaged_at > _DAMAGE_SECONDS:
+            problems.pop("damage", None)
+        if not self._has_rival():
+            problems.pop("rival", None)
+        if self._is_stalled():
+            problems["stall"] = self._describe("cannot be written (the disk does not answer)")
+        return "; ".join(problems.values()) or None
 
     @property
     def is_working(self) -> bool:
-        return not self._problems.keys() & {"write", "not ours"}
+        return not ("write" in self._problems or "not ours" in self._problems or self._is_stalled())
 
     @property
     def has_unsaved(self) -> bool:
-        is_behind = self._changes.has_unsaved or self._batches_written < self._batches_taken
-        return is_behind and not (self._is_backing_off() or self._may_batch())
+        """Whether it is time to call `save`."""
+        now, changes = self._clock.elapsed(), self._changes
+        # Under a clock that was never set, only the time of the last write shows the next boot.
+        is_stale = now - self._written_at >= IN_DOUBT and self._clock.time() < CLOCK_IS_SET
+        is_behind = changes.jobs or changes.runs or "write" in self._problems or is_stale
+        is_paused = now - self._failed_at < _RETRY_SECONDS or self._is_stalled()
+        return bool(is_behind) and not is_paused
 
-    def load(self, booted_at: float) -> bool:
-        """Give `jobs` what the file holds. Returns whether the machine has restarted since."""
-        agent, saved, _ = holding(self._slot.lock, self._read, booted_at)
-        if agent and agent.pid != os.getpid() and agent.is_alive:
+    @property
+    def is_behind(self) -> bool:
+        """Whether the latest change may not be on disk, and `save` is worth waiting for."""
+        return self.has_unsaved or (self._saving_since < NEVER and not self._is_stalled())
+
+    def load(self) -> None:
+        """Give `jobs` what the file holds."""
+        with self._handle.lock:
+            agent, saved, _, bad_rows, self._is_version1 = self._read()
+        if bad_rows:
+            self._bad_rows = list(bad_rows)
+            self._report_damage(f"had bad rows, which are left out: {len(bad_rows)}")
+        if agent and not is_this_process(agent.process) and is_alive(self._path, agent.process):
             self._rival = agent
             if not agent.has_stopped:
                 self._report_rival(agent)
@@ -92,29 +110,49 @@ class Journal:
                 rows = [row for row in job.rows if row not in running]
             else:
                 rows = [row.after_death() for row in job.rows]
-                for row in running:
-                    self._unwritten_rows[row.number] = row.after_death()
-                    self._reporter.interrupted(row)
+                self._unwritten_rows |= {row.number: row.after_death() for row in running}
             self._jobs.absent[name] = job._replace(rows=tuple(rows))
-        self._unwritten_jobs = dict.fromkeys(saved)  # to record when each was last followed
-        return agent is not None and agent.was_in_another_boot(booted_at)
+        self._unwritten_jobs = set(saved)  # to record when each was last followed
+        self._jobs.has_rebooted = (
+            agent is None
+            or agent.was_in_another_boot(self._clock.booted_at)
+            or agent.saved_at > self._clock.time()
+            or any(job.as_of for job in saved.values())
+        )
 
-    def save(self, in_transaction: InTransaction, *, is_final: bool = False) -> None:
+    def save(self, locked: Locked, *, is_final: bool = False) -> None:
         """Commit all changes so far. `is_final` also folds SQLite's log into the file."""
-        is_ahead = self._changes.has_unsaved  # read first: `_take` counts before it clears
-        wanted = self._batches_taken + is_ahead
-        holding(self._slot.lock, self._save, in_transaction, wanted, is_final)
+        if not (is_final or self.is_behind):
+            return
+        with self._handle.lock:
+            if not (is_final or self.has_unsaved):
+                return  # another thread's commit held these changes too
+            self._saving_since = self._clock.elapsed()
+            try:
+                self._save(locked, is_final)
+            finally:
+                self._saving_since = NEVER
 
-    def history(self, name: str | None, in_transaction: InTransaction) -> list[Row]:
-        return holding(self._slot.lock, self._history, name, in_transaction)
+    def history(self, name: str | None, locked: Locked) -> list[Row]:
+        rows: list[Row] = []
+        with self._handle.lock:
+            unwritten = locked(self._batch).rows
+            try:
+                if self._file and not self._is_version1 and "not ours" not in self._problems:
+                    rows = state_file.history(self._path, name, is_owner=True)
+                    self._problems.pop("read", None)
+            except FAULTS as error:
+                self._report(
+                    "read", f"cannot be read ({explain(error)}); the history is incomplete"
+                )
+        rows += [row for row in unwritten if name in (None, row.job)]
+        return list({row.number: row for row in rows}.values())
 
-    def _read(self, booted_at: float) -> state_file.Contents:
+    def _read(self) -> state_file.Contents:
         try:
             self._file = state_file.identity(self._path)
             if self._file:
-                contents = self._read_file(booted_at)
-                self._is_version1 = contents.agent is None
-                return contents
+                return state_file.read(self._path, self._clock.booted_at, is_owner=True)
         except NotOurs as error:
             self._leave_alone(error)
         except FAULTS as error:
@@ -122,192 +160,164 @@ class Journal:
                 self._set_aside(error, "jobs start afresh")
             else:
                 self._report("read", f"cannot be read ({explain(error)}); jobs start afresh")
-        finally:
-            self._close()  # a scheduler that never writes holds nothing open
         return state_file.Contents(None, {})
 
-    def _read_file(self, booted_at: float) -> state_file.Contents:
+    # Writing
+
+    def _save(self, locked: Locked, is_final: bool) -> None:
+        batch = locked(lambda now: self._take(now, has_stopped=is_final))
         try:
-            return state_file.read(self._path, self._connect, booted_at)
-        except sqlite3.OperationalError:  # on a full or read-only disk, only reading may work
-            self._close()
-            with closing(database.connect_to_read(self._path)) as connection:
-                return state_file.read(self._path, lambda: connection, booted_at)
-
-    def _history(self, name: str | None, in_transaction: InTransaction) -> list[Row]:
-        unwritten = in_transaction(self._take).rows
-        rows: list[Row] = []
-        try:
-            if self._file and not self._is_version1 and "not ours" not in self._problems:
-                rows = database.read_history(self._connect(), name)
-        except FAULTS as error:
-            self._report("read", f"cannot be read ({explain(error)}); the history is incomplete")
-        rows += [row for row in unwritten if name in (None, row.job)]
-        return list({row.number: row for row in rows}.values())
-
-    def _is_backing_off(self) -> bool:
-        return self._failed_at > -NEVER and self._elapsed() - self._failed_at < _RETRY_SECONDS
-
-    def _may_batch(self) -> bool:
-        """Whether the changes are routine, and may wait because writing is costly."""
-        return (
-            self._is_batching
-            and self._changes.urgency is Urgency.ROUTINE
-            and not self._needs_fsync
-            and self._elapsed() < self._fsync_by
-        )
-
-    def _save(self, in_transaction: InTransaction, wanted: int, is_final: bool) -> None:
-        if self._batches_written >= wanted and not is_final:
-            return  # another thread's commit held these changes too
-        # Reopening costs several fsyncs, so from now on routine changes are written together.
-        was_evicted = self._was_open and self._slot.owner not in (self._token, None)
-        self._is_batching = (
-            self._is_batching or was_evicted or self._slot.is_crowded
-        ) and not is_final
-        try:
-            if "not ours" in self._problems:
-                in_transaction(self._take)
-            else:
-                self._write_or_replace(in_transaction, is_final)
-                self._unwritten_jobs, self._unwritten_rows, self._needs_fsync = {}, {}, False
-            self._batches_written, self._failed_at = self._batches_taken, -NEVER
+            if "not ours" not in self._problems:
+                self._write_or_mend(batch, locked)
+                self._unwritten_jobs, self._unwritten_rows, self._bad_rows = set(), {}, []
+            self._needs_fsync, self._failed_at = False, -NEVER
             self._problems.pop("write", None)
+            self._problems.pop("read", None)
         except NotOurs as error:
+            self._handle.close()
             self._leave_alone(error)
         except FAULTS as error:
-            self._close()
-            self._failed_at = self._elapsed()
-            self._report(
-                "write", f"cannot be written ({explain(error)}); a restart may repeat a run"
-            )
+            self._handle.close()
+            self._failed_at = self._clock.elapsed()
+            fault = f"cannot be written ({explain(error)}); a restart may repeat a run"
+            self._report("write", fault)
+        self._written_at = self._clock.elapsed()
         if len(self._unwritten_rows) > 2 * _MOST_UNWRITTEN:
             rows = list(self._unwritten_rows.items())
             still_open = [each for each in rows if each[1].state in ("waiting", "running")]
             self._unwritten_rows = dict(still_open + rows[-_MOST_UNWRITTEN:])
         if is_final:
-            self._close()
+            self._handle.close()
+        if self._folder.token and not self._handle.is_open:  # closing has freed its log's space
+            self._folder.keep_reserve()
 
-    def _write_or_replace(self, in_transaction: InTransaction, is_final: bool) -> None:
+    def _write_or_mend(self, batch: Batch, locked: Locked) -> None:
+        """Try once more after a fault: with a new file if it is damaged, or else with more room."""
         try:
-            self._write(in_transaction, is_final)
+            self._write(batch, locked)
         except FAULTS as error:
-            if not database.is_damage(error):
-                raise
-            self._set_aside(error, "the history starts afresh")
-            self._write(in_transaction, is_final)
+            self._handle.close()
+            if database.is_damage(error):
+                self._set_aside(error, "the history starts afresh")
+            else:
+                self._folder.spend_reserve()
+            self._write(batch, locked)
 
-    def _write(self, in_transaction: InTransaction, is_final: bool) -> None:
-        batch = in_transaction(lambda now: self._take(now, has_stopped=is_final))
+    def _write(self, batch: Batch, locked: Locked) -> None:
         file = state_file.identity(self._path)
         is_new = file is None or (self._is_version1 and file == self._file)
         if is_new or file != self._file:  # deleted or replaced, so it may lack anything
-            self._close()
-            batch = in_transaction(lambda now: self._take_everything(now, is_final))
+            self._handle.close()
+            batch = locked(lambda now: self._everything(batch))
+        self._folder.hold()
+        batch = batch._replace(agent=batch.agent._replace(process=self._folder.token))
+        now = self._clock.elapsed()
+        fsync = self._needs_fsync or batch.agent.has_stopped or now - self._fsynced_at >= IN_DOUBT
         if is_new:
             state_file.create(self._path, batch)
-            self._file, self._is_version1 = state_file.identity(self._path), False
-            self._fsync_by, self._has_written = self._next_fsync(), True
-            return
-        if file != self._file or "read" in self._problems:
-            database.check_format(self._connect())
-        fsync = self._needs_fsync or is_final or self._elapsed() >= self._fsync_by
-        previous = database.write(self._connect(), batch, fsync=fsync)
-        self._file, self._is_version1 = file, False
-        self._fsync_by = self._next_fsync() if fsync else self._fsync_by
-        self._watch_rival(previous)
-        self._has_written = not is_final
-        # The connection would be evicted before its next use, except after an urgent write: that is
-        # mostly a run's start, and its end will follow.
-        if self._slot.is_crowded and not self._needs_fsync:
-            self._close()
+            file = state_file.identity(self._path)
+        else:
+            self._watch_rival(self._handle.write(batch, fsync=fsync))
+            if self._rival_runs and not self._rival:
+                self._handle.write(Batch(batch.agent, {}, self._left_by_rival(), []), fsync=False)
+        self._file, self._is_version1, self._has_written = file, False, not batch.agent.has_stopped
+        self._fsynced_at = now if fsync else self._fsynced_at
 
-    def _next_fsync(self) -> float:
-        """This agent's next turn in the minute. Without turns, a fleet would write all at once."""
-        now, milliseconds = self._elapsed(), zlib.crc32(ascii(self._jobs.agent_id).encode())
-        return now + IN_DOUBT - (now - milliseconds / 1000) % IN_DOUBT
+    def _take(self, now: float, *, has_stopped: bool) -> Batch:
+        batch, changes = self._batch(now, has_stopped=has_stopped), self._changes
+        self._unwritten_jobs = set(batch.jobs)
+        self._unwritten_rows = {row.number: row for row in batch.rows}
+        self._needs_fsync |= changes.needs_fsync
+        changes.jobs, changes.runs, changes.needs_fsync = set(), set(), False
+        return batch
 
-    def _watch_rival(self, previous: Agent | None) -> None:
-        """`previous` is who wrote last, if that was not this scheduler."""
-        if previous and previous.token != self._token:
-            is_running = previous.pid != os.getpid() and not previous.has_stopped
-            if self._has_written or (is_running and previous.is_alive):
-                self._report_rival(previous)
-                return
-        if self._rival and not self._rival.is_alive:
-            for row in database.interrupt(self._connect(), self._rival_runs):
-                self._reporter.interrupted(row)
-            self._rival, self._rival_runs = None, []
-            self._problems.pop("rival", None)
-
-    def _take(self, now: float, *, has_stopped: bool = False) -> Batch:
-        """Move the changes into a batch. Each step can be repeated, if it is interrupted."""
-        changes, jobs = self._changes, self._jobs
-        if changes.has_unsaved:
-            self._batches_taken += 1
-        self._unwritten_jobs.update(changes.unsaved_jobs)
-        self._unwritten_rows.update((row.number, row) for row in changes.unsaved_rows())
-        self._needs_fsync |= changes.urgency is Urgency.FSYNC
-        changes.clear_unsaved()
-        pid = os.getpid()
+    def _batch(self, now: float, *, has_stopped: bool = False) -> Batch:
+        """All that the file lacks."""
+        jobs = self._jobs
         agent = Agent(
             agent_id=printable(jobs.agent_id),
             aligned=jobs.aligned,
-            process=process.own_identity(pid),
+            process="",
             token=self._token,
-            pid=pid,
+            pid=os.getpid(),
             timezone=_name_of(jobs.plain_rules.zone),
             saved_at=now,
-            booted_at=now - self._elapsed(),
-            is_batching=self._is_batching,
+            booted_at=self._clock.booted_at,
+            is_batching=False,
             has_stopped=has_stopped,
         )
-        saved = {name: jobs.saved(name) for name in self._unwritten_jobs}
-        return Batch(agent, saved, list(self._unwritten_rows.values()))
+        saved = {name: jobs.saved(name) for name in self._unwritten_jobs | self._changes.jobs}
+        rows = self._unwritten_rows | {run._number: Row.of(run) for run in self._changes.runs}
+        return Batch(agent, saved, list(rows.values()), self._bad_rows)
 
-    def _take_everything(self, now: float, has_stopped: bool) -> Batch:
-        batch = self._take(now, has_stopped=has_stopped)
+    def _everything(self, batch: Batch) -> Batch:
         names = [*self._jobs.present, *self._jobs.absent]
         saved: dict[str, SavedJob | None] = {n: self._jobs.saved(n, with_rows=True) for n in names}
         rows = [row for job in saved.values() if job for row in job.rows]
-        return Batch(batch.agent, saved, [*batch.rows, *rows])
+        return batch._replace(jobs=saved, rows=[*batch.rows, *rows])
 
-    def _connect(self) -> sqlite3.Connection:
-        slot = self._slot
-        if slot.owner != self._token or slot.connection is None:
-            slot.close()
-            slot.connection = database.connect(self._path)
-            slot.owner, self._was_open = self._token, True
-        return slot.connection
+    # Faults
 
-    def _close(self) -> None:
-        self._was_open = False
-        if self._slot.owner == self._token:
-            self._slot.close()
+    def _is_stalled(self) -> bool:
+        return self._clock.elapsed() - self._saving_since >= _STALL_SECONDS
+
+    def _watch_rival(self, previous: Agent | None) -> None:
+        """`previous` is who wrote last."""
+        if previous and previous.token != self._token:
+            self._rival = previous
+            # In one process, a new scheduler may simply have taken over from an old one.
+            is_rival = self._has_written or not is_this_process(previous.process)
+            if is_rival and not previous.has_stopped and self._has_rival():
+                self._report_rival(previous)
+            else:
+                self._problems.pop("rival", None)
+        if self._rival and not self._has_rival():
+            self._rival = None
+            self._problems.pop("rival", None)
+
+    def _has_rival(self) -> bool:
+        rival = self._rival
+        if rival and is_this_process(rival.process):
+            return rival.token in _journals
+        return rival is not None and is_alive(self._path, rival.process)
+
+    def _left_by_rival(self) -> list[Row]:
+        """The runs that a rival did not end before it died, as interrupted."""
+        runs, self._rival_runs = self._rival_runs, []
+        history = set(state_file.history(self._path, None, is_owner=True))
+        rows = [row.after_death()._replace(will_retry=False) for row in runs if row in history]
+        for row in rows:
+            self._reporter.interrupted(row)
+        return rows
 
     def _set_aside(self, damage: Exception, consequence: str) -> None:
-        self._close()
         try:
             kept = f"it is kept as {state_file.set_aside(self._path)}"
             self._file = None
         except OSError as error:
             kept = f"it could not be set aside ({explain(error)})"
-        self._report("damage", f"is damaged ({explain(damage)}); {kept}, and {consequence}")
+        self._report_damage(f"is damaged ({explain(damage)}); {kept}, and {consequence}")
+
+    def _report_damage(self, fault: str) -> None:
+        self._damaged_at = self._clock.elapsed()
+        self._report("damage", fault)
 
     def _leave_alone(self, why: NotOurs) -> None:
         self._report("not ours", f"{why}, and is left alone; give state_file a new path")
 
     def _report_rival(self, rival: Agent) -> None:
-        self._rival = rival
-        who = "another scheduler" if rival.pid == os.getpid() else "another process"
+        who = "another scheduler" if is_this_process(rival.process) else "another process"
         fault = f"is also in use by {who} (pid {rival.pid}), so jobs may run twice"
         self._report("rival", f"{fault}; stop one, or give each its own state_file")
 
     def _report(self, topic: str, fault: str) -> None:
-        problem = printable(f"run state {self._path} {fault}")
+        problem = self._describe(fault)
         if problem != self._problems.get(topic):
-            _log.error("%s", problem)
+            self._reporter.error("%s", problem)
         self._problems[topic] = problem
+
+    def _describe(self, fault: str) -> str:
+        return printable(f"run state {self._path} {fault}")
 
 
 def _name_of(zone: tzinfo) -> str:

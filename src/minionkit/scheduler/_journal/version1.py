@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from minionkit.scheduler._job_state import SavedJob
-from minionkit.scheduler._journal.database import instant
+from minionkit.scheduler._journal.database import Damaged, instant
 from minionkit.scheduler._timeline.filters import NEVER
 from minionkit.scheduler._timeline.progress import Extra, Progress
 
@@ -14,9 +14,9 @@ FORMAT = "minionkit-run-state"
 def read(data: bytes) -> dict[str, SavedJob]:
     document = json.loads(data)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError("it is not a run state file")
+        raise Damaged("it is not a run state file")
     if document["version"] != 1:
-        raise ValueError("it is from a newer version of minionkit")
+        raise Damaged("it is from a newer version of minionkit")
     return {name: _job(saved, bool(document["exact"])) for name, saved in document["jobs"].items()}
 
 
@@ -32,6 +32,7 @@ def _job(saved: dict[str, Any], is_complete: bool) -> SavedJob:
         origin=0.0 if saved.get("origin") is None else time("origin"),
         start_up=began if done == -NEVER and saved.get("origin") is not None else -NEVER,
         done=done,
+        ran=done,
         # Slots that a window blocked were not saved as done, but all before the last start were.
         slot=max(began, last_start),
         dated_done=shot,

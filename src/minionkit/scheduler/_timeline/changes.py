@@ -12,6 +12,9 @@ from minionkit.scheduler._timeline.timeline import LONG_DELAY, Timeline, rules_k
 
 # After a crash that may have lost records, slots this far past the last one may have run.
 IN_DOUBT = 60.0
+CLOCK_IS_SET = 1e9  # 2001; a machine with no battery boots at an earlier time
+_SHORT_DOWNTIME = 900.0  # a slot that a restart missed by no more than this is made up
+_FAR_BEHIND = 86400.0
 
 
 class Past(NamedTuple):
@@ -39,7 +42,7 @@ class Plan(NamedTuple):
 def build(plan: Plan, past: Past | None, now: float) -> tuple[Timeline, list[Run]]:
     """The job's timeline from `now` on, and the skips for the slots that it gives up."""
     trigger = trigger_key(plan.job.trigger, aligned=plan.rules.aligned)
-    if past and past.progress.trigger == trigger and _can_continue(plan, past, now):
+    if past and past.progress.trigger == trigger and _can_continue(plan, past.progress):
         return _continue(plan, past, now)
     timeline = _begin(plan, trigger, past, now)
     skips = [idle] if (idle := idle_skip(timeline, now)) else []
@@ -57,13 +60,9 @@ def build(plan: Plan, past: Past | None, now: float) -> tuple[Timeline, list[Run
     return timeline, skips
 
 
-def _can_continue(plan: Plan, past: Past, now: float) -> bool:
-    progress = past.progress
-    if not progress.enabled and progress.latest_done == -NEVER:
-        return not plan.enabled  # it has never been enabled, and gets its start-up run then
-    # A clock that is behind the saved time says nothing about how much time has passed.
-    floats = isinstance(plan.job.trigger, Every) and not plan.rules.aligned
-    return not (floats and past.until > now + LONG_DELAY)
+def _can_continue(plan: Plan, progress: Progress) -> bool:
+    """A job that has never been enabled starts afresh when it is, and so has its start-up run."""
+    return progress.enabled or progress.latest_done > -NEVER or not plan.enabled
 
 
 def _begin(plan: Plan, trigger: str, past: Past | None, now: float) -> Timeline:
@@ -123,7 +122,7 @@ def _continue(plan: Plan, past: Past, now: float) -> tuple[Timeline, list[Run]]:
     timeline = plan.timeline(progress)
     skips: list[Run] = []
     if past.until > now + MARGIN:
-        timeline, skips = follow_step(timeline, now - past.until, now, shift_interval=False)
+        timeline, skips = follow_step(timeline, now - past.until, now)
     if rules_changed and timeline.waits_for_range(now):
         timeline.recheck_range(now)
     if not plan.enabled:
@@ -132,14 +131,20 @@ def _continue(plan: Plan, past: Past, now: float) -> tuple[Timeline, list[Run]]:
     if not progress.enabled:
         skips += timeline.skip_through(now - MARGIN, now, SkipReason.DISABLED)
     has_gap = past.until < now - MARGIN
-    if past.gap is SkipReason.NOT_RUNNING:
-        # Without saved state, such an interval would run now. With it, it might never run.
-        is_starved = has_gap and was_blocked and timeline.floats and not plan.rules.block(now)
-        if plan.job.run_on_start or (is_starved and plan.job.run_on_start is None):
-            timeline = _run_at_start(plan, timeline, now, skips)
+    if past.gap is SkipReason.NOT_RUNNING and _is_due_at_start(timeline, past, now, was_blocked):
+        timeline = _run_at_start(plan, timeline, now, skips)
     if past.gap and has_gap:
         skips += _settle_gap(timeline, past, past.gap, now)
     return timeline, skips
+
+
+def _is_due_at_start(timeline: Timeline, past: Past, now: float, was_blocked: bool) -> bool:
+    """Without saved state an interval runs at each start. With it, it must not starve."""
+    if timeline.job.run_on_start is not None or not timeline.floats:
+        return bool(timeline.job.run_on_start)
+    if past.until > now + (LONG_DELAY if now < CLOCK_IS_SET else _FAR_BEHIND):
+        return not (timeline.dropped or timeline.extras)  # nobody knows how long it was down
+    return was_blocked and past.until < now - MARGIN and not timeline.rules.block(now)
 
 
 def _run_at_start(plan: Plan, timeline: Timeline, now: float, skips: list[Run]) -> Timeline:
@@ -161,7 +166,12 @@ def _settle_gap(timeline: Timeline, past: Past, reason: SkipReason, now: float) 
     if not past.is_complete and past.progress.done > -NEVER:
         doubted = min(past.progress.done + IN_DOUBT, now - MARGIN)
         skips += timeline.skip_through(doubted, now, reason, [timeline.regular])
-    was_due = timeline.at <= past.until
-    if job.catch_up or was_due or (timeline.is_interval and job.run_on_start is not False):
-        return skips + timeline.make_up(now, reason)
-    return skips + timeline.skip_through(now - MARGIN, now, reason)
+    is_restart = reason is SkipReason.NOT_RUNNING
+    # Without saved state such an interval would run now, and so splay must not delay it.
+    runs_at_start = timeline.is_interval and job.run_on_start is not False
+    if runs_at_start and is_restart and now - past.until > LONG_DELAY:
+        timeline.drop_splay(now)
+    if not (job.catch_up or runs_at_start or timeline.at <= past.until):
+        limit = now - (_SHORT_DOWNTIME if is_restart else 0) - MARGIN
+        skips += timeline.skip_through(limit, now, reason)
+    return skips + timeline.make_up(now, reason, spread=not (runs_at_start and is_restart))

@@ -12,13 +12,11 @@ _CORRECTION = 3 * 3600  # a step this large corrects the clock, and times are wo
 _FIRST_SETTING = 365 * 86400  # a step this large means that the clock had never been set
 
 
-def follow_step(
-    old: Timeline, step: float, now: float, *, shift_interval: bool = True
-) -> tuple[Timeline, list[Run]]:
+def follow_step(old: Timeline, step: float, now: float) -> tuple[Timeline, list[Run]]:
     """The timeline after the wall clock jumped by `step` seconds while no time passed."""
     progress = old.progress()
     waits_for_range = old.floats and old.waits_for_range(now - step)
-    if old.floats and shift_interval:
+    if old.floats:
         progress = _shift_interval(progress, step, now, waits_for_range=waits_for_range)
     seen = progress.seen_ahead
     has_returned = step > 0 and seen is not None and now >= seen - _tolerance(old)
@@ -54,24 +52,29 @@ def _shift_interval(
         origin=progress.origin + step,
         start_up=progress.start_up + step,
         done=progress.done + step,
+        ran=progress.ran + step,
         slot=min(progress.slot + step, now),  # a window that it had passed over has not moved
         dropped=tuple(slot + (0 if waits_for_range else step) for slot in progress.dropped),
     )
 
 
 def _go_back(old: Timeline, progress: Progress, setback: float, now: float) -> Progress:
-    """Let regular slots come again, if the clock went back far enough. Dated ones never do."""
+    """Let the slots ahead come again. Those that ran do so only if the clock went back far."""
     if setback >= _CORRECTION:
         progress = progress._replace(dated_slot=now)
+    if setback < _JITTER:
+        return progress
+    latest_done = progress.latest_done
+    if not old.floats:
+        ran = progress.ran if setback < _tolerance(old) or progress.ran < now else -NEVER
+        done = progress.done if progress.done < now else ran
+        progress = progress._replace(slot=min(progress.slot, now), done=done, ran=ran)
     if setback < _tolerance(old):
         return progress
-    seen = max(progress.latest_done, progress.began - MARGIN, progress.seen_ahead or -NEVER)
-    progress = progress._replace(
+    seen = max(latest_done, progress.began - MARGIN, progress.seen_ahead or -NEVER)
+    return progress._replace(
         seen_ahead=seen if seen > now else None, began=min(progress.began, now)
     )
-    if old.floats:
-        return progress
-    return progress._replace(slot=now, done=-NEVER if progress.done > now else progress.done)
 
 
 def _come_back(old: Timeline, progress: Progress, seen: float, step: float) -> Progress:
@@ -83,7 +86,7 @@ def _come_back(old: Timeline, progress: Progress, seen: float, step: float) -> P
     progress = progress._replace(seen_ahead=None, dated_slot=resume_at(progress.dated_slot))
     if old.floats:
         return progress
-    return progress._replace(slot=resume_at(progress.slot), done=max(progress.done, seen))
+    return progress._replace(slot=resume_at(progress.slot), done=max(progress.done, seen), ran=seen)
 
 
 def _makes_up(timeline: Timeline, track: Track, step: float, *, knows_past: bool) -> bool:

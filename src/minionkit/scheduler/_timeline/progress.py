@@ -31,6 +31,7 @@ class Progress(NamedTuple):
     extras: tuple[Extra, ...] = ()
     dropped: tuple[float, ...] = ()  # slots to skip on request
     seen_ahead: float | None = None  # how far the job had got before the clock went back
+    ran: float = -NEVER  # the latest slot that really ran, or was skipped on request
 
     @property
     def latest_done(self) -> float:

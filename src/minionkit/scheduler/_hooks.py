@@ -1,0 +1,138 @@
+"""Calls a runner's hooks, so that none can hold up a job or pile up without bound."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from minionkit._loops import in_thread
+from minionkit._messages import quoted
+from minionkit._threads import Answer, after_fork, attempt, exit_child
+from minionkit.clock import Clock
+from minionkit.scheduler._current import call_fully, check_hook, current
+from minionkit.scheduler._limit import SharedLimit
+from minionkit.scheduler._log import Reporter
+from minionkit.scheduler._records import Run
+
+Hook = Callable[[Any], object]
+Then = Callable[[bool], object]  # told whether the hook succeeded
+
+BACKLOG = 10_000  # calls that a slow hook may fall behind by
+_STUCK = 60.0  # seconds
+_BLOCKED_LOOP = 1.0  # seconds
+
+
+class Hooks:
+    """One runner's hook calls. Use it on the loop, in a context whose current run is set.
+
+    `on_done` is called whenever the task of a call has ended.
+    """
+
+    def __init__(self, reporter: Reporter, clock: Clock, on_done: Callable[[], object]) -> None:
+        self._reporter, self._clock, self._on_done = reporter, clock, on_done
+        self.tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
+        self._in_thread: set[asyncio.Task[Any] | None] = set()
+        self._dropped = 0
+
+    @property
+    def problem(self) -> str | None:
+        now = self._clock.monotonic()
+        is_stuck = now - next(iter(self.tasks.copy().values()), now) >= _STUCK
+        return "a hook has not returned for a minute; give it a timeout" if is_stuck else None
+
+    def call_here(self, hook: Hook, event: object, then: Then | None = None) -> None:
+        """Call a hook now, since it may use the loop's objects. An async one gets a task."""
+        began = self._clock.monotonic()
+        pending, error = attempt(lambda: call_fully(hook, event, may_await=True))
+        if (seconds := self._clock.monotonic() - began) >= _BLOCKED_LOOP:
+            run = current.get()
+            self._reporter.error(
+                "a hook called for job %s blocked the event loop, and so every job, for %.1f s; "
+                "make it async, and pass its blocking work to asyncio.to_thread",
+                *(quoted(run and run.job.name), seconds),
+            )
+        if pending is not None and inspect.isawaitable(pending):
+            task = self._start(lambda: attempt_async(lambda: pending), then)
+            if inspect.iscoroutine(pending):  # in case it never began
+                task.add_done_callback(lambda _: pending.close())
+        else:
+            self._conclude(error, then)
+
+    def call_in_thread(
+        self, threads: SharedLimit, hook: Hook, event: object, then: Then | None = None
+    ) -> None:
+        async def call() -> Answer:
+            async with threads._place():
+                self._in_thread.add(asyncio.current_task())
+                return await in_thread(self._clock, call_fully, hook, event, or_here=True)
+
+        self._start(call, then)
+
+    def close(self, spared: "list[asyncio.Task[Any] | None]") -> None:
+        """Give up the calls that have not finished."""
+        if unfinished := [task for task in self.tasks if task not in spared]:
+            message = "the runner stopped before its hooks finished (calls left: %d); raise grace"
+            self._reporter.error(message, len(unfinished))
+        for task in unfinished:
+            self._abandon(task)
+
+    def _start(
+        self, call: Callable[[], Awaitable[Answer]], then: Then | None
+    ) -> "asyncio.Task[None]":
+        async def finish() -> None:
+            _, error = await call()
+            is_abandoned = asyncio.current_task() not in self.tasks
+            if not (is_abandoned and isinstance(error, asyncio.CancelledError)):
+                self._conclude(error, then)
+
+        if len(self.tasks) - len(self._in_thread) >= BACKLOG:
+            self._abandon(next(task for task in self.tasks if task not in self._in_thread))
+            self._dropped += 1
+            if self._dropped.bit_count() == 1:  # each time that it has doubled
+                self._reporter.error("a hook is too slow; calls dropped so far: %d", self._dropped)
+        task = asyncio.Task(finish())  # never eager, so that it is listed before it runs
+        self.tasks[task] = self._clock.monotonic()
+        task.add_done_callback(self._forget)
+        return task
+
+    def _conclude(self, error: BaseException | None, then: Then | None) -> None:
+        has_succeeded = check_hook(self._reporter, error)
+        if then:
+            then(has_succeeded)
+
+    def _abandon(self, task: "asyncio.Task[Any]") -> None:
+        del self.tasks[task]
+        task.cancel()
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        self.tasks.pop(task, None)
+        self._in_thread.discard(task)
+        self._on_done()
+
+
+async def attempt_async(call: Callable[[], Awaitable[object]]) -> Answer:
+    """`attempt` for async code. Its task must end soon after, since a cancellation is caught."""
+    loop = asyncio.get_running_loop()
+    try:
+        result = await call()
+    except BaseException as error:
+        _exit_if_forked(error)
+        if isinstance(error, GeneratorExit) and not loop.is_running():
+            raise  # the task is being destroyed
+        return None, error
+    _exit_if_forked(None)
+    return result, None
+
+
+def _exit_if_forked(error: BaseException | None) -> None:
+    """A task can tell whether it was the one that forked only by its run."""
+    if _forked_by[0] is not None and _forked_by[0] is current.get():
+        exit_child(error)
+
+
+def _note_fork() -> None:
+    _forked_by[0] = current.get()
+
+
+_forked_by: list[Run | None] = [None]
+after_fork(_note_fork)

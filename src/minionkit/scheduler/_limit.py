@@ -1,0 +1,60 @@
+"""A limit that any number of runners share, on any threads and loops."""
+
+import asyncio
+import threading
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from minionkit import _checks
+from minionkit._loops import call_soon
+
+
+class SharedLimit:
+    """Bounds how many runs go at once across all the runners that get it as `limit`.
+
+    Runs get their places in order of arrival. The wait does not count against a timeout, and a
+    place is held until the function has really returned. Internal jobs need no place.
+    """
+
+    def __init__(self, places: int) -> None:
+        self._places = _checks.count("a SharedLimit", places)
+        self._lock = threading.Lock()
+        self._holders: set[object] = set()
+        self._waiting: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
+
+    async def _enter(self, holder: object) -> None:
+        """Wait for a place. `_leave` must follow, even if this is cancelled."""
+        with self._lock:
+            if len(self._holders) < self._places:
+                self._holders.add(holder)
+                return
+            self._waiting[holder] = turn = asyncio.get_running_loop().create_future()
+        await turn
+
+    def _leave(self, holder: object) -> None:
+        """Give up a place, or the wait for one. Any thread may call it, and more than once."""
+        with self._lock:
+            self._waiting.pop(holder, None)
+            self._holders.discard(holder)
+            while self._waiting and len(self._holders) < self._places:
+                holder, turn = self._waiting.popitem(last=False)
+                if not turn.get_loop().is_closed():
+                    self._holders.add(holder)
+                    call_soon(turn.get_loop(), resolve, turn, None)
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        holder = object()
+        try:
+            await self._enter(holder)
+            yield
+        finally:
+            self._leave(holder)
+
+
+def resolve(future: "asyncio.Future[Any]", result: object) -> None:
+    """Give a future its result, unless its task has been cancelled."""
+    if not future.done():
+        future.set_result(result)
