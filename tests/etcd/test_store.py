@@ -1,3 +1,4 @@
+import shutil
 import threading
 import time
 
@@ -191,8 +192,27 @@ def test_content_that_others_put_or_delete_is_noticed(store, server, folder):
     with pytest.raises(DamagedStore):
         store.read()
     server.ask("kv/deleterange", key=key)
-    store.put("a", job())
-    assert periods(store) == {"a": 60}
+    after = store.read()
+    assert (after.revision, "mine" in after.jobs) == ("0", True)
+    assert "file-deleted" in [problem.code for problem in after.problems]
+
+
+def test_a_return_to_an_older_snapshot_is_reported(store_at, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        store = store_at(cluster.urls)
+        store.put("purge", job())
+        cluster.kill(0)
+        shutil.copytree(tmp_path / "m0", tmp_path / "snapshot")
+        cluster.start(0)
+        store.put("billing", job())
+        store.pause("purge")
+        cluster.kill(0)
+        shutil.rmtree(tmp_path / "m0")
+        (tmp_path / "snapshot").rename(tmp_path / "m0")
+        cluster.start(0)
+        problems = {problem.code: str(problem) for problem in store.read().problems}
+    assert "billing" in problems["jobs-dropped"]
+    assert "purge" in problems["pauses-dropped"]
 
 
 def test_a_rebuilt_cluster_is_not_taken_for_the_old_one(store_at, tmp_path):
