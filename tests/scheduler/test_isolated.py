@@ -238,6 +238,22 @@ def test_the_tree_does_not_outlive_a_killed_agent(watcher):
     assert [last_words(each) for each in tree] == [b"", b""]
 
 
+@pytest.mark.skipif(WINDOWS, reason="the job object kills at once")
+def test_the_job_of_a_killed_agent_cleans_up_quietly(watcher):
+    script = (
+        "from minionkit.scheduler import isolated\n"
+        "from tests.scheduler.isolated_jobs import run_command\n"
+        f"isolated(run_command, kill_after=20)({watcher.port}, 0)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], cwd=ROOT, stderr=subprocess.PIPE
+    ) as agent:
+        tree = [watcher.accept(), watcher.accept()]
+        agent.kill()
+        assert agent.stderr.read() == b""
+    assert [last_words(each) for each in tree] == [b"finally", b"tidy"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs F_SETSIG")
 @pytest.mark.timeout(30)
 def test_the_tree_does_not_outlive_a_killed_supervisor(watcher):

@@ -73,7 +73,8 @@ def _send(*message: object) -> None:
     data, message_id = pickle.dumps(message), os.urandom(8)
     for start in range(0, len(data), _PACKET):
         packet, is_last = data[start : start + _PACKET], start + _PACKET >= len(data)
-        os.write(request["pipe"], HEADER.pack(message_id, is_last, len(packet)) + packet)
+        with suppress(BrokenPipeError):  # the agent is dead, and nobody is left to tell
+            os.write(request["pipe"], HEADER.pack(message_id, is_last, len(packet)) + packet)
 
 
 def _work() -> None:
@@ -224,10 +225,7 @@ else:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an agent that ignores it passes that on
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])  # until there are handlers
         if worker := os.fork():
-            try:
-                _send("exit code", _Supervisor(worker).wait())
-            except BrokenPipeError:  # the agent is dead
-                os._exit(1)
+            _send("exit code", _Supervisor(worker).wait())
             os._exit(0)
         os.setpgid(0, 0)
         _kill_group_on_close(lifeline)
