@@ -17,14 +17,12 @@ from minionkit.jobs._keys import SETTINGS as SETTINGS
 from minionkit.jobs._keys import TRIGGER_KEYS as TRIGGER_KEYS
 from minionkit.jobs._keys import looks_like_job as looks_like_job
 from minionkit.jobs._keys import plain as plain
-from minionkit.jobs._never_runs import filter_gates as filter_gates
 from minionkit.jobs._problems import BadValue as BadValue
 from minionkit.jobs._problems import Severity as Severity
 from minionkit.jobs._problems import as_text as as_text
 from minionkit.jobs._problems import problem as problem
 from minionkit.jobs._schedule import check_settings as check_settings
 from minionkit.jobs._schedule import in_context as in_context
-from minionkit.jobs._schedule import with_settings as with_settings
 from minionkit.jobs._times.local_zone import local_zone as local_zone
 from minionkit.jobs._times.triggers import UNITS as UNITS
 from minionkit.jobs._times.zones import find_zone as find_zone

@@ -27,7 +27,7 @@ def _any_spelling(value: Any) -> Any:
     return value
 
 
-@attrs.frozen(repr=False, kw_only=True, slots=False)
+@attrs.frozen(repr=False, kw_only=True)
 class Job:
     """A function, its arguments, and when to call it. It is deeply immutable, and hashable.
 

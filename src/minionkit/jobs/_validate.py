@@ -1,5 +1,6 @@
 """Reads a spec into the fields of a job, and finds its problems. It corrects nothing."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from minionkit.jobs._warnings import suspect_values
 _MAX_KEYS = 200
 _BESIDE_SCHEDULE = ("loop_interval", "schedule_returner", "scheduler_before_connect")
 _CALL = frozenset({"function", "args", "kwargs"})
+_every = functools.lru_cache(maxsize=256)(Every)  # so that jobs share their interval
 
 
 class Context(NamedTuple):
@@ -179,7 +181,7 @@ class _Reader:
     def read_interval(self, units: list[str]) -> Every | None:
         amounts = {key: self.read(key, _values.amount) for key in units}
         try:
-            return None if None in amounts.values() else Every(**amounts)
+            return None if None in amounts.values() else _every(**amounts)
         except BadValue as bad:
             self.problems.append(bad.at(max(units, key=amounts.__getitem__)))
             return None
