@@ -1,77 +1,182 @@
-"""The other end of production_agent.py: pushes a schedule, and stores each result once.
+"""The other end of production_agent.py: pushes a schedule, stores results, and watches the jobs.
 
-Messages are JSON over a TLS websocket. The controller sends `{"schedule": JOBS}` on each new link
-and on SIGHUP. The agent sends results, each with its `agent` and an `id`, and the controller
-answers `{"ack": ID}` once the result is on disk. It prints one JSON object a line.
+It talks over a TLS websocket whose path is the agent's id, and prints one JSON object a line.
 
-It trusts whoever connects: a real one authenticates the agent before it pushes or stores anything.
-Controllers that stand in for each other must have the same schedule, and share one database.
+- It sends `{"schedule": JOBS}` on each new link, and on SIGHUP.
+- An agent sends a result as JSON with an `id`, either whole or in parts: `ID TOTAL_LENGTH TEXT`.
+- It answers `{"ack": ID}` once the result is on disk.
 """
 
 import argparse
 import asyncio
+import collections
 import contextlib
+import io
 import json
 import signal
 import sqlite3
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from websockets.asyncio.server import broadcast, serve
-from websockets.exceptions import ConnectionClosed
+from websockets import CloseCode, ConnectionClosed, broadcast, serve
 
-TABLE = "CREATE TABLE IF NOT EXISTS results (agent, id, message, PRIMARY KEY (agent, id))"
+from minionkit import MinionkitError
+from minionkit.jobs import parse_schedule
+from minionkit.monitor import JobMonitor
+
+MAX_RESULT = 2**28  # a whole outbox, with its text escaped
+SETUP = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    CREATE TABLE IF NOT EXISTS results (agent, id, message, PRIMARY KEY (agent, id));
+"""
+NEW_RESULTS = """
+    SELECT rowid, agent, json_extract(message, '$.job'), json_extract(message, '$.error')
+    FROM results WHERE rowid > ? AND json_valid(message) ORDER BY rowid
+"""
 
 
 def emit(event, **fields):
     print(json.dumps({"event": event, **fields}), flush=True)
 
 
+class TellingHandshake(ssl.SSLObject):
+    """Tells an agent why its certificate was refused. asyncio would just close the socket."""
+
+    refusal = None
+
+    def do_handshake(self):
+        if self.refusal:
+            raise self.refusal
+        try:
+            super().do_handshake()
+        except ssl.SSLCertVerificationError as error:
+            emit("refused", problem=error.verify_message)
+            self.refusal = error
+            raise ssl.SSLWantReadError from error  # makes asyncio send the alert that is waiting
+
+
+def identify(link):
+    """Return the id that the agent gives, or raise ValueError unless its certificate names it."""
+    certificate = link.transport.get_extra_info("peercert")
+    fields = [*certificate.get("subjectAltName", ()), *sum(certificate["subject"], ())]
+    names = [name for kind, name in fields if kind in ("DNS", "commonName")]
+    agent = link.request.path.removeprefix("/") or next(iter(names), "")
+    if agent not in names:
+        raise ValueError(f"the certificate does not name {agent!r}")
+    return agent
+
+
+async def whole_results(link):
+    parts = collections.defaultdict(io.StringIO)
+    async for text in link:
+        if text.startswith("{"):
+            yield json.loads(text)
+            continue
+        message_id, length, part = text.split(" ", 2)
+        parts[message_id].write(part)
+        if sum(each.tell() for each in parts.values()) > MAX_RESULT:
+            raise ValueError("a result is too large")
+        if parts[message_id].tell() >= int(length):
+            yield json.loads(parts.pop(message_id).getvalue())
+
+
 class Controller:
     def __init__(self, options):
-        self.options = options
-        self.push = self.read_schedule()
-        self.execute(TABLE)
+        self.options, self.links, self.agents = options, set(), set()
+        self.monitor = JobMonitor(grace=options.grace)
+        self.read_schedule()
+        options.database.touch(0o600)
+        options.database.chmod(0o600)  # results may hold secrets
+        self.database = sqlite3.connect(
+            options.database, timeout=30, isolation_level=None, check_same_thread=False
+        )
+        self.database.executescript(SETUP)
+        self.database_thread = ThreadPoolExecutor(1)  # several would fight over SQLite's lock
 
     async def run(self):
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.options.cert, self.options.key)
-        # A result may be as large as a whole outbox. Refused, it would block those behind it.
-        listen = serve(self.talk, self.options.address, self.options.port, ssl=tls, max_size=2**28)
-        async with listen as server:
-            loop = asyncio.get_running_loop()
-            loop.add_signal_handler(signal.SIGHUP, self.reload, server)
-            loop.add_signal_handler(signal.SIGTERM, server.close)
+        tls.load_verify_locations(self.options.client_ca)
+        tls.verify_mode, tls.sslobject_class = ssl.CERT_REQUIRED, TellingHandshake
+        # In TLS 1.3 a refusal comes after the handshake, where websockets drops its cause.
+        tls.minimum_version = tls.maximum_version = ssl.TLSVersion.TLSv1_2
+        watching = asyncio.create_task(self.watch_jobs())
+        # A busy link is not a dead one: only TCP gives up on a ping, and results can queue.
+        limits = {"ping_timeout": None, "max_queue": 256, "max_size": MAX_RESULT, "backlog": 4096}
+        address = (self.options.address, self.options.port)
+        async with serve(self.talk, *address, ssl=tls, **limits) as server:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.reload)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watching.cancel)
             emit("listening", port=server.sockets[0].getsockname()[1])
-            await server.wait_closed()
+            with contextlib.suppress(asyncio.CancelledError):
+                await watching
 
     def read_schedule(self):
-        return json.dumps({"schedule": json.loads(self.options.schedule.read_bytes())})
+        jobs = json.loads(self.options.schedule.read_bytes())
+        if not isinstance(jobs, dict):
+            raise ValueError(f"{self.options.schedule} must hold an object of jobs by name")
+        self.push, self.schedule = json.dumps({"schedule": jobs}), parse_schedule(jobs)
 
-    def reload(self, server):
+    def reload(self):
         try:
-            self.push = self.read_schedule()
+            self.read_schedule()
         except (OSError, ValueError) as error:
             emit("problem", problem=f"the schedule is unchanged: {error}")
-        else:
-            broadcast(server.connections, self.push)
+            return
+        broadcast(self.links, self.push)
+        for agent in self.agents:
+            self.monitor.expect(agent, self.schedule)
+
+    def expect(self, agent):
+        if agent not in self.agents:
+            self.agents.add(agent)
+            self.monitor.expect(agent, self.schedule)
 
     async def talk(self, link):
-        with contextlib.suppress(ConnectionClosed):
+        try:
+            agent = identify(link)
+            self.expect(agent)
+            self.links.add(link)
             await link.send(self.push)
-            async for text in link:
-                message = json.loads(text)
-                # Delivery is at least once, so the primary key drops the repeats.
-                insert = "INSERT OR IGNORE INTO results VALUES (?, ?, ?)"
-                row = (message["agent"], message["id"], text)
-                is_new = await asyncio.to_thread(self.execute, insert, *row)
-                emit("result" if is_new else "repeat", id=message["id"], job=message["job"])
-                await link.send(json.dumps({"ack": message["id"]}))
+            async for result in whole_results(link):
+                text = json.dumps(result | {"agent": agent}, allow_nan=False)
+                is_new = await self.in_thread(self.insert, agent, result["id"], text)
+                event = "result" if is_new else "repeat"
+                emit(event, agent=agent, id=result["id"], job=result.get("job"))
+                await link.send(json.dumps({"ack": result["id"]}))
+        except ConnectionClosed:
+            pass
+        except (ValueError, TypeError, KeyError, sqlite3.Error) as error:
+            emit("problem", problem=f"dropped {link.remote_address[0]}: {error}")
+            await link.close(CloseCode.POLICY_VIOLATION, ascii(error)[:120])
+        finally:
+            self.links.discard(link)
 
-    def execute(self, statement, *values):
-        """Commit one statement, and return how many rows it changed."""
-        with contextlib.closing(sqlite3.connect(self.options.database)) as database, database:
-            return database.execute(statement, values).rowcount
+    async def watch_jobs(self):
+        """Feed the monitor from the database, which also has what other controllers received."""
+        [(last,)] = await self.select("SELECT coalesce(max(rowid), 0) FROM results")
+        for (agent,) in await self.select("SELECT DISTINCT agent FROM results"):
+            self.expect(agent)  # or one that died while this controller was down would be missed
+        while True:
+            for row, agent, job, error in await self.select(NEW_RESULTS, last):
+                self.expect(agent)
+                self.monitor.heard(agent, job, ok=error is None, reason=str(error))
+                last = row
+            for change in self.monitor.poll():
+                emit("job", **change.to_dict())
+            await asyncio.sleep(0.5)
+
+    def insert(self, *row):
+        """Whether the result is new. Delivery is at least once, so the key drops the repeats."""
+        return self.database.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", row).rowcount
+
+    async def select(self, query, *values):
+        return await self.in_thread(lambda: self.database.execute(query, values).fetchall())
+
+    async def in_thread(self, call, *args):
+        return await asyncio.wrap_future(self.database_thread.submit(call, *args))
 
 
 def main():
@@ -80,12 +185,14 @@ def main():
     parser.add_argument("--port", type=int, default=4506)
     parser.add_argument("--cert", required=True, help="a PEM file with the certificate")
     parser.add_argument("--key", help="its private key, unless that is in the same file")
+    parser.add_argument("--client-ca", required=True, help="the authority that certifies agents")
     parser.add_argument("--schedule", required=True, type=Path, help="a JSON file of jobs by name")
-    parser.add_argument("--database", required=True, help="an SQLite file for the results")
+    parser.add_argument("--database", required=True, type=Path, help="an SQLite file for results")
+    parser.add_argument("--grace", type=float, default=300, help="seconds until a run is overdue")
     try:
         asyncio.run(Controller(parser.parse_args()).run())
-    except (OSError, ValueError, sqlite3.Error) as error:
-        parser.exit(1, f"cannot start: {error}\n")
+    except (MinionkitError, OSError, ValueError, sqlite3.Error) as error:
+        parser.exit(1, f"cannot run: {error}\n")
 
 
 if __name__ == "__main__":

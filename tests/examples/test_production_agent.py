@@ -7,9 +7,11 @@ import re
 import shutil
 import signal
 import sqlite3
+import ssl
 import subprocess
 import sys
 import time
+from datetime import datetime
 
 import pytest
 
@@ -17,13 +19,15 @@ from examples.harness import Program
 from minionkit.cli import main
 from minionkit.outbox import Outbox
 from minionkit.scheduler import SavedState
+from minionkit.store import ScheduleStore
 from minionkit.testing import DnsServer
 from tests import ROOT
 
 if sys.platform == "win32":
     pytest.skip("needs POSIX signals", allow_module_level=True)
 NEEDS = "needs the dependency group `examples`"
-pytest.importorskip("websockets", reason=NEEDS)
+websockets = pytest.importorskip("websockets", reason=NEEDS)
+client = pytest.importorskip("websockets.sync.client", reason=NEEDS)
 trustme = pytest.importorskip("trustme", reason=NEEDS)
 parser = pytest.importorskip("prometheus_client.parser", reason=NEEDS)
 
@@ -70,6 +74,12 @@ class Site:
         jobs = (EXAMPLES / "production_jobs.py").read_text() + MORE_FUNCTIONS
         (folder / "production_jobs.py").write_text(jobs)
         self.set_jobs()
+        self.certify("agent.pem", "web-1")
+
+    def certify(self, file, *names, **dates):
+        issued = self.authority.issue_cert(*names, **dates)
+        issued.private_key_and_cert_chain_pem.write_to_path(self.folder / file)
+        return self.folder / file
 
     def set_jobs(self, **jobs):
         (self.folder / "jobs.json").write_text(json.dumps(jobs))
@@ -80,19 +90,19 @@ class Site:
 
     def controller(self, name, *, certified_as=None):
         self.dns.set(name, "127.0.0.1")
-        pem = self.folder / f"{name}.pem"
-        issued = self.authority.issue_cert(*certified_as or [name])
-        issued.private_key_and_cert_chain_pem.write_to_path(pem)
+        pem = self.certify(f"{name}.pem", *certified_as or [name])
         files = ["--schedule", self.folder / "jobs.json", "--database", self.folder / "results.db"]
-        program = Program("production_controller.py", "--port", 0, "--cert", pem, *files)
+        tls = ["--cert", pem, "--client-ca", self.folder / "ca.pem"]
+        program = Program("production_controller.py", "--port", 0, "--grace", 1, *tls, *files)
         self.cleanup.enter_context(program)
-        program.endpoint = f"{name}:{program.wait('listening', timeout=60)['port']}"
+        program.port = program.wait("listening", timeout=60)["port"]
+        program.endpoint = f"{name}:{program.port}"
         return program
 
     def command(self):
         flags = "--id web-1 --state state --masters masters --ca ca.pem --http-port 0 --heartbeat 1"
-        nameserver = ["--nameserver", self.dns.address]
-        return [sys.executable, "production_agent.py", *flags.split(), *nameserver]
+        more = ["--cert", "agent.pem", "--nameserver", self.dns.address]
+        return [sys.executable, "production_agent.py", *flags.split(), *more]
 
     def start_agent(self):
         before = len(self.logged("on port"))
@@ -118,9 +128,9 @@ class Site:
         return [row for row in rows if job in (None, row["job"])]
 
     def get(self, path):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as client:
-            client.request("GET", path)
-            response = client.getresponse()
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, 60)) as link:
+            link.request("GET", path)
+            response = link.getresponse()
             return response.status, response.read().decode()
 
     def metric(self, metric, **labels):
@@ -129,6 +139,10 @@ class Site:
                 if sample.name == metric and labels.items() <= sample.labels.items():
                     return sample.value
         return None
+
+    def is_unhealthy(self, cause):
+        status, text = self.get("/health")
+        return status == 503 and re.search(cause, text)
 
     def is_linked_to(self, controller):
         target = f"{controller.endpoint} at 127.0.0.1"
@@ -167,7 +181,7 @@ def test_every_result_arrives_and_counts_once(site):
 
     # A total outage: jobs run on, and their results wait.
     other.kill()
-    until(lambda: site.get("/health") == (503, "no link to a controller\n"))
+    until(lambda: site.is_unhealthy("no master is connected"))
     unsent = site.metric("agent_outbox_messages")
     until(lambda: site.metric("agent_outbox_messages") >= unsent + 2)
 
@@ -219,8 +233,7 @@ def test_only_a_controller_with_the_right_name_is_used(site):
     wrong = site.controller("a.test", certified_as=["other.test", "127.0.0.1"])
     site.set_masters(wrong)
     site.start_agent()
-    until(lambda: site.logged("a.test.*mismatch"))
-    assert site.get("/health") == (503, "no link to a controller\n")
+    until(lambda: site.logged("a.test.*mismatch") and site.is_unhealthy("mismatch"))
     assert not (site.state / "schedule.conf").exists()
 
     right = site.controller("b.test")
@@ -232,7 +245,7 @@ def test_only_a_controller_with_the_right_name_is_used(site):
     for bad, cause in [(b"c.test:99999", "99999"), (b"\xff", "utf-8"), (b"", "at least one")]:
         (site.folder / "masters").write_bytes(bad)
         site.agent.send_signal(signal.SIGHUP)
-        until(lambda cause=cause: re.search(f"master list: .*{cause}", site.get("/health")[1]))
+        until(lambda cause=cause: site.is_unhealthy(f"master list: .*{cause}"))
         until(lambda: site.is_linked_to(right))
     command = [*site.command(), "--state", "other"]
     refused = subprocess.run(command, cwd=site.folder, capture_output=True, check=False)
@@ -242,7 +255,85 @@ def test_only_a_controller_with_the_right_name_is_used(site):
     site.set_masters(right)
     site.agent.send_signal(signal.SIGHUP)
     until(lambda: site.get("/health") == (200, "ok\n"))
-    assert not wrong.events[1:]
+    assert not wrong.find("result")
+
+
+def test_only_an_agent_with_the_right_certificate_is_served(site):
+    site.set_jobs(once={"function": "disk.usage", "days": 1})
+    (site.folder / "results.db").touch(0o644)
+    controller = site.controller("a.test", certified_as=["a.test", "127.0.0.1"])
+    assert {file.stat().st_mode & 0o777 for file in site.folder.glob("results.db*")} == {0o600}
+
+    def connect(certificate):
+        tls = ssl.create_default_context(cafile=site.folder / "ca.pem")
+        if certificate:
+            certificate.configure_cert(tls)
+        return client.connect(f"wss://127.0.0.1:{controller.port}/db-1", ssl=tls, proxy=None)
+
+    for certificate in (None, trustme.CA().issue_cert("db-1"), site.authority.issue_cert("db-2")):
+        with pytest.raises((OSError, websockets.WebSocketException)), connect(certificate) as link:
+            link.recv(60)
+    with connect(site.authority.issue_cert("db-1")) as link:
+        assert "schedule" in json.loads(link.recv(60))
+        link.send(json.dumps({"agent": "web-1", "id": "1", "job": "other"}))
+        assert json.loads(link.recv(60)) == {"ack": "1"}
+    assert [result["agent"] for result in site.results()] == ["db-1"]
+
+    site.certify("agent.pem", "web-1", not_after=datetime(2020, 1, 1))
+    site.set_masters(controller)
+    site.start_agent()
+    until(lambda: site.is_unhealthy("certificate expired") and site.logged("certificate expired"))
+    site.certify("agent.pem", "web-2")
+    until(lambda: site.is_unhealthy("does not name 'web-1'"))
+    assert not (site.state / "schedule.conf").exists()
+    site.certify("agent.pem", "web-1")
+    controller.wait("result", agent="web-1", job="once", timeout=60)
+
+
+def test_a_small_result_overtakes_a_large_one(site):
+    outbox, large = Outbox(site.state / "results.outbox"), "é " * 1_000_000
+    outbox.put({"job": "large", "result": large})
+    outbox.put({"job": "small", "result": 1})
+    site.set_masters(site.controller("a.test"))
+    site.start_agent()
+    until(lambda: outbox.count() == 0)
+    assert [result["result"] for result in site.results()] == [1, large]
+
+
+def test_no_fault_in_its_files_stops_the_jobs(site):
+    ScheduleStore(site.state / "schedule.conf").put("tick", TICK)
+    for name in ("results.outbox", "journal.db"):
+        (site.state / name).write_text("something else")
+    (site.state / "schedule.conf.lock").unlink()
+    (site.state / "schedule.conf.lock").mkdir()  # so that no push can be stored
+    site.start_agent()  # and there is no list of masters
+    until(lambda: site.metric("agent_results_lost_total") >= 2)
+    assert site.is_unhealthy("master list: ")
+    assert site.is_unhealthy("result: .*another kind of file")
+
+    site.set_jobs(pushed=TICK)
+    controller = site.controller("a.test")
+    site.set_masters(controller)
+    site.agent.send_signal(signal.SIGHUP)
+    until(lambda: site.is_unhealthy("push: "))
+    (site.state / "schedule.conf.lock").rmdir()
+    (site.state / "results.outbox").unlink()
+    controller.wait("result", job="pushed", timeout=60)
+    until(lambda: not site.is_unhealthy("master list|push|outbox"))
+
+
+def test_the_controller_reports_jobs_that_fail_or_fall_silent(site):
+    failing = {"function": "disk.usage", "args": ["missing"], "days": 1}
+    site.set_jobs(tick=TICK, failing=failing)
+    first, standby = site.controller("a.test"), site.controller("b.test")
+    site.set_masters(first)
+    site.start_agent()
+    for controller in (first, standby):  # through the database that they share
+        controller.wait("job", agent="web-1", job="tick", state="ok", timeout=60)
+        assert "FileNotFound" in controller.wait("job", job="failing", state="failed")["reason"]
+    site.agent.kill()
+    first.wait("job", job="tick", state="overdue", since=time.monotonic(), timeout=60)
+    site.controller("c.test").wait("job", agent="web-1", job="tick", state="overdue", timeout=60)
 
 
 def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start(site):
@@ -252,10 +343,10 @@ def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start(site):
     site.start_agent()
     until(site.queued)
     controller.kill()
-    until(lambda: site.get("/health") == (503, "no link to a controller\n"))
+    until(lambda: site.is_unhealthy("no master is connected"))
 
     (site.state / "schedule.conf").write_bytes(b"\0" * 64)
-    until(lambda: "schedule: " in site.get("/health")[1])
+    until(lambda: site.is_unhealthy("schedule.conf"))
     count = len(site.queued())
     until(lambda: len(site.queued()) >= count + 2)
     site.stop_agent()
@@ -263,7 +354,7 @@ def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start(site):
     before = site.queued()
     site.start_agent()
     until(lambda: site.queued() - before)
-    assert site.get("/health") == (503, "no link to a controller\n")
+    assert not site.is_unhealthy("schedule.conf")
 
 
 def test_a_push_applies_in_part_and_a_stop_lets_a_run_finish(site):
@@ -292,14 +383,12 @@ def test_a_push_applies_in_part_and_a_stop_lets_a_run_finish(site):
     assert site.metric(last_success, name="hung") == 0
     assert site.metric("agent_job_waiting_runs", name="hung") == 1
     assert site.metric("agent_job_waiting_runs", name="good") == 0
-    assert site.get("/")[0] == 404
 
-    (site.folder / "jobs.json").write_text("{")
-    controller.process.send_signal(signal.SIGHUP)
-    controller.wait("problem", timeout=60)
-    (site.folder / "jobs.json").write_text("null")  # a failed fetch must not wipe the jobs
-    controller.process.send_signal(signal.SIGHUP)
-    until(lambda: "push: " in site.get("/health")[1])
+    for bad in ("{", "null"):  # a failed fetch must not wipe the jobs
+        (site.folder / "jobs.json").write_text(bad)
+        sent = time.monotonic()
+        controller.process.send_signal(signal.SIGHUP)
+        controller.wait("problem", since=sent, timeout=60)
     assert site.metric(last_success, name="good")
     site.set_jobs(**jobs)
     controller.process.send_signal(signal.SIGHUP)
