@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import functools
 import json
+import logging
 import signal
 import socket
 import sys
@@ -70,7 +71,9 @@ class Agent:
         self.scheduler = Scheduler(
             agent_id=self.id, state_file=options.state, on_skip=lambda s: emit("skip", why=str(s))
         )
-        self.runner = Runner(self.scheduler, functions, on_outcome=self.on_outcome, grace=2)
+        self.runner = Runner(
+            self.scheduler, functions, schedule=self.store.read, on_outcome=self.on_outcome, grace=2
+        )
         policy = AllActive() if options.all_active else Failover(failback=options.failback)
         self.connector = Connector(
             MasterSelector(masters, agent_id=self.id, policy=policy, heartbeat=options.heartbeat),
@@ -87,20 +90,17 @@ class Agent:
         with self.runner, self.connector:
             with contextlib.suppress(KeyboardInterrupt):
                 while True:
-                    problems = self.load_schedule()
+                    problems = self.problems()
                     for problem in sorted(problems.keys() - known.keys()):
                         emit("problem", job=problems[problem], problem=problem)
                     known = problems
                     time.sleep(0.25)
             self.leaving = True
 
-    def load_schedule(self) -> dict[str, str | None]:
-        try:
-            schedule = self.store.read()  # cheap while nothing changes
-        except MinionkitError as error:
-            return {str(error): None}  # the last good schedule keeps running
-        self.scheduler.update(schedule)
-        return {f"{p.job}: {p.message}; {p.hint}": p.job for p in schedule.problems}
+    def problems(self) -> dict[str, str | None]:
+        """What the runner reports, and the schedule's warnings, each with its job if it has one."""
+        texts: dict[str, str | None] = dict.fromkeys(self.runner.problems())
+        return texts | {str(problem): problem.job for problem in self.scheduler.schedule.problems}
 
     def masters(self) -> set[str]:
         return {link.master for link in self.connector.links}
@@ -141,6 +141,7 @@ def main() -> None:
     parser.add_argument("--heartbeat", type=float, default=10, metavar="S")
     parser.add_argument("--failback", action="store_true", help="return to a preferred master")
     parser.add_argument("--all-active", action="store_true", help="use every master at once")
+    logging.getLogger("minionkit").addHandler(logging.NullHandler())  # the events say it all
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         Agent(parser.parse_args()).run()

@@ -1,4 +1,4 @@
-"""Replays five failures reported against Salt, and a hung job, with real processes on loopback."""
+"""Replays five failures reported against Salt, a hung job and a silent agent, on loopback."""
 
 import contextlib
 import json
@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import Agent, Master
 
 from minionkit.jobs import InvalidJob
+from minionkit.monitor import JobMonitor
 from minionkit.scheduler import SavedState
 from minionkit.store import ScheduleStore
 from minionkit.testing import DnsServer
@@ -154,7 +155,7 @@ def presence_behind_a_relay(path: Path) -> None:
                 took = master.wait("presence", lost=["web-1"])["seen"] - cut
         finally:
             relay.shutdown()
-    say(f"The relay went silent with its sockets open: lost after {took:.2f} s (four heartbeats).")
+    say(f"The relay went silent with its sockets open: lost after {took:.2f} s (7 heartbeats).")
 
 
 def hung_job_is_explained(path: Path) -> None:
@@ -178,6 +179,26 @@ def hung_job_is_explained(path: Path) -> None:
     check("timed out" in story and "attempt 2" in story, "the timeout and the retry are on record")
 
 
+def silent_job_is_noticed(path: Path) -> None:
+    """A master must learn that a job did not run"""
+    path.write_text("schedule:\n  report: {function: test.ping, seconds: 0.5}\n")
+    schedule, monitor = ScheduleStore(path).read(), JobMonitor(grace=1)
+    with (
+        Master(heartbeat=HEARTBEAT) as master,
+        Agent(path, [master.endpoint], heartbeat=HEARTBEAT) as agent,
+    ):
+        agent.wait("ran", job="report")
+        monitor.expect("web-1", schedule)
+        monitor.heard("web-1", "report", ok=True)
+        check([change.state for change in monitor.poll()] == ["ok"], "a job that reports is ok")
+        killed = agent.kill()
+    while not (changes := monitor.poll()) and time.monotonic() < killed + 30:
+        time.sleep(0.05)
+    check([change.state for change in changes] == ["overdue"], "the silent job is overdue")
+    say(f"Killed the agent. {time.monotonic() - killed:.1f} s later, from its schedule alone:")
+    say(f"  {changes[0]}")
+
+
 STEPS = [
     jobs_survive_failover,
     mangled_job_is_refused,
@@ -185,6 +206,7 @@ STEPS = [
     two_live_masters,
     presence_behind_a_relay,
     hung_job_is_explained,
+    silent_job_is_noticed,
 ]
 
 

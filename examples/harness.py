@@ -74,9 +74,12 @@ class Program:
 class Master(Program):
     """master.py, listening by the time that this returns. Port 0 takes a free one."""
 
-    def __init__(self, address: str = "127.0.0.1", port: int = 0, *, heartbeat: float) -> None:
+    def __init__(
+        self, address: str = "127.0.0.1", port: int = 0, *, heartbeat: float, name: str = ""
+    ) -> None:
         host = f"[{address}]" if ":" in address else address
-        super().__init__("master.py", "--listen", f"{host}:{port}", "--heartbeat", heartbeat)
+        flags = ["--listen", f"{host}:{port}", "--heartbeat", heartbeat, "--name", name]
+        super().__init__("master.py", *flags)
         try:
             self.port: int = self.wait("listening")["port"]
         except BaseException:

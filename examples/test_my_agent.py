@@ -7,7 +7,6 @@ import contextlib
 
 import pytest
 
-from minionkit import MinionkitError
 from minionkit.masters import Connector, MasterSelector
 from minionkit.scheduler import Runner, Scheduler
 from minionkit.testing import simulate
@@ -24,8 +23,8 @@ class MyAgent(contextlib.ExitStack):
 
     def __init__(self, store, clock, resolver, transport):
         super().__init__()
-        self.store, self.reported_to = store, []
-        self.scheduler = Scheduler(agent_id="web-1", timezone="UTC", clock=clock)
+        self.reported_to = []
+        scheduler = Scheduler(agent_id="web-1", timezone="UTC", clock=clock)
         self.connector = Connector(
             MasterSelector(["main.example", "standby.example"], clock=clock),
             dial=transport.dial,
@@ -35,15 +34,7 @@ class MyAgent(contextlib.ExitStack):
         )
         functions = {"disk.report": self.report, "disk.backup": lambda: None}
         self.enter_context(self.connector)
-        self.enter_context(Runner(self.scheduler, functions))
-        self.reload()
-
-    def reload(self):
-        try:
-            self.scheduler.update(self.store.read())
-        except MinionkitError as error:
-            return f"keeping the last schedule: {error}"
-        return "reloaded"
+        self.runner = self.enter_context(Runner(scheduler, functions, schedule=store.read))
 
     def report(self):
         self.reported_to.append(self.connector.wait(timeout=60).address)
@@ -77,8 +68,8 @@ def test_it_follows_a_master_that_moves(
 
 def test_a_damaged_store_stops_no_job(agent, minionkit_clock, minionkit_store):
     minionkit_store.damage()
-    assert agent.reload().startswith("keeping")
     minionkit_clock.advance(600)
+    assert agent.runner.problems()
     assert len(agent.reported_to) == 2
 
 

@@ -139,5 +139,5 @@ def test_a_bad_master_is_refused_without_a_traceback(path):
 def test_the_demo_gets_every_outcome_right():
     done = run("demo.py")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    assert "6 of 6 right" in done.stdout
+    assert "7 of 7 right" in done.stdout
     assert r"['get-date >> c:\tmp\nowdate.txt']" in done.stdout
