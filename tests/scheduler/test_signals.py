@@ -128,14 +128,14 @@ def test_real_signals_may_call_a_scheduler_that_runs_on_the_main_threads_loop():
 
     def handler(*_):
         calls.append(scheduler.update(jobs[len(calls) % 2]))
-        if len(ran) < 200:
+        if len(ran) < 200 or len(calls) < 3:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
 
     async def main():
         async with AsyncRunner(scheduler, {"test.ping": int}, on_outcome=ran.append):
             handler()
-            while len(ran) < 200:
-                await asyncio.sleep(0.01)
+            while len(ran) < 200 or len(calls) < 3:
+                await asyncio.sleep(0)
 
     previous = signal.signal(signal.SIGVTALRM, handler)
     try:
@@ -143,5 +143,4 @@ def test_real_signals_may_call_a_scheduler_that_runs_on_the_main_threads_loop():
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
-    assert len(calls) > 1
     assert len({outcome.run.job.name for outcome in ran}) == len(ran) == 200

@@ -8,28 +8,36 @@ from typing import Any
 from minionkit._loops import in_thread
 from minionkit._messages import quoted
 from minionkit._threads import Answer, after_fork, attempt, exit_child
-from minionkit.clock import Clock
 from minionkit.scheduler._current import call_fully, check_hook, current
+from minionkit.scheduler._errors import JobFailed, RunCancelled, RunTimeout, clear_frames
 from minionkit.scheduler._limit import SharedLimit
-from minionkit.scheduler._log import Reporter
-from minionkit.scheduler._records import Run
+from minionkit.scheduler._options import Options
+from minionkit.scheduler._records import Outcome, Run, skip_of
 
 Hook = Callable[[Any], object]
 Then = Callable[[bool], object]  # told whether the hook succeeded
 
 BACKLOG = 10_000  # calls that a slow hook may fall behind by
+_LEAST_THREADS = 16  # for `on_outcome`
 _STUCK = 60.0  # seconds
 _BLOCKED_LOOP = 1.0  # seconds
 
 
 class Hooks:
-    """One runner's hook calls. Use it on the loop, in a context whose current run is set.
+    """One runner's hook calls. Use it on the loop, in a context of the run's own.
 
-    `on_done` is called whenever the task of a call has ended.
+    Args:
+        on_done: Called whenever the task of a call has ended.
+        on_heard: Gets each run once `on_outcome` has returned for it.
     """
 
-    def __init__(self, reporter: Reporter, clock: Clock, on_done: Callable[[], object]) -> None:
-        self._reporter, self._clock, self._on_done = reporter, clock, on_done
+    def __init__(
+        self, options: Options, on_done: Callable[[], object], on_heard: Callable[[Run], object]
+    ) -> None:
+        self._options, self._on_done, self._on_heard = options, on_done, on_heard
+        self._reporter, self._clock = options.scheduler._reporter, options.scheduler._clock
+        self._skip_thread = SharedLimit(1)  # which keeps the skips in order
+        self._outcome_threads = SharedLimit(max(options.max_running, _LEAST_THREADS))
         self.tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
         self._in_thread: set[asyncio.Task[Any] | None] = set()
         self._dropped = 0
@@ -39,6 +47,37 @@ class Hooks:
         now = self._clock.monotonic()
         is_stuck = now - next(iter(self.tasks.copy().values()), now) >= _STUCK
         return "a hook has not returned for a minute; give it a timeout" if is_stuck else None
+
+    def tell_outcome(self, run: Run, seconds: float, result: object) -> None:
+        def then(has_succeeded: bool) -> None:
+            if run._error is not None:
+                clear_frames(run._error, drop_async=True)
+            if has_succeeded:
+                self._on_heard(run)
+
+        if hook := self._options.on_outcome:
+            error, retry = run._error, bool(run._will_retry)
+            outcome = Outcome(
+                run=run, seconds=seconds, result=result, error=error, will_retry=retry
+            )
+            self._call(self._outcome_threads, hook, outcome, then)
+        else:
+            then(True)
+
+    def tell_again(self, run: Run) -> None:
+        """Of a run that ended in an earlier process, only the journal's record is left."""
+        current.set(run)
+        if run._state != "ok":
+            kinds = {"failed": JobFailed, "cancelled": RunCancelled}
+            run._error = kinds.get(run._state, RunTimeout)(str(run._reason))
+        started = run._started or 0.0
+        self.tell_outcome(run, (run._ended or started) - started, None)
+
+    def tell_skip(self, run: Run) -> None:
+        current.set(run)
+        self._reporter.skipped(skip := skip_of(run))
+        if hook := self._options.scheduler._on_skip:
+            self._call(self._skip_thread, hook, skip)
 
     def call_here(self, hook: Hook, event: object, then: Then | None = None) -> None:
         """Call a hook now, since it may use the loop's objects. An async one gets a task."""
@@ -58,7 +97,7 @@ class Hooks:
         else:
             self._conclude(error, then)
 
-    def call_in_thread(
+    def _call(
         self, threads: SharedLimit, hook: Hook, event: object, then: Then | None = None
     ) -> None:
         async def call() -> Answer:
@@ -66,7 +105,10 @@ class Hooks:
                 self._in_thread.add(asyncio.current_task())
                 return await in_thread(self._clock, call_fully, hook, event, or_here=True)
 
-        self._start(call, then)
+        if self._options.is_async:
+            self.call_here(hook, event, then)
+        else:
+            self._start(call, then)
 
     def close(self, spared: "list[asyncio.Task[Any] | None]") -> None:
         """Give up the calls that have not finished."""

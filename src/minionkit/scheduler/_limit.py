@@ -21,7 +21,7 @@ class SharedLimit:
     def __init__(self, places: int) -> None:
         self._places = _checks.count("a SharedLimit", places)
         self._lock = threading.Lock()
-        self._holders: set[object] = set()
+        self._holders: set[Any] = set()
         self._waiting: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
 
     async def _enter(self, holder: object) -> None:
@@ -42,7 +42,7 @@ class SharedLimit:
                 holder, turn = self._waiting.popitem(last=False)
                 if not turn.get_loop().is_closed():
                     self._holders.add(holder)
-                    call_soon(turn.get_loop(), resolve, turn, None)
+                    call_soon(turn.get_loop(), resolve, turn)
 
     @asynccontextmanager
     async def _place(self) -> AsyncIterator[None]:
@@ -54,7 +54,7 @@ class SharedLimit:
             self._leave(holder)
 
 
-def resolve(future: "asyncio.Future[Any]", result: object) -> None:
-    """Give a future its result, unless its task has been cancelled."""
+def resolve(future: "asyncio.Future[None]") -> None:
+    """Wake the task that awaits `future`, unless that has been cancelled."""
     if not future.done():
-        future.set_result(result)
+        future.set_result(None)
