@@ -84,6 +84,28 @@ def test_an_exception_comes_back_with_its_place(bench, caplog):
 
 
 @pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("try: open('/no/such')\nexcept OSError: raise KeyError", "KeyError (errno 2, ENOENT) at"),
+        ("import urllib.error as e; raise e.HTTPError('', 503, '', {}, None)", "(status 503)"),
+        ("import sys; sys.exit('hunter2')", "exited with status 1 at"),
+        (
+            "from minionkit.scheduler import JobFailed; raise JobFailed('no share', retry=False)",
+            "JobFailed: no share at",
+        ),
+    ],
+)
+def test_the_recorded_reason_has_the_status_and_no_message(source, reason, caplog):
+    bench = Bench("threads")
+    bench.functions["test.ping"] = isolated(jobs.execute)
+    bench.play(schedule(job={"hours": 1, "args": [source], "retries": 1}))
+    recorded = bench.outcomes[0].to_dict()["reason"]
+    assert reason in recorded
+    assert "hunter2" not in recorded + caplog.text
+    assert bench.outcomes[0].will_retry == ("JobFailed" not in source)
+
+
+@pytest.mark.parametrize(
     ("source", "words"),
     [
         ("import os; os._exit(3)", "exited with status 3"),

@@ -107,11 +107,20 @@ def _send_error(kind: str, error: BaseException) -> None:
             raise error
         _send("exit", frames, str(error.code))
         sys.exit(1)  # Python would print the text, which may quote the job's arguments
+    name, text = type(error).__name__, "".join(traceback.format_exception(error))
+    if isinstance(status := getattr(error, "status", None), int):  # HTTPError cannot be unpickled
+        name += f" (status {status})"
+    chain = [error]  # pickle leaves out the causes, and one of them may have the errno
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    _send(kind, frames, text, name, [_pickle_error(each) for each in chain])
+
+
+def _pickle_error(error: BaseException) -> bytes:
     try:
-        pickled = pickle.dumps(error)
+        return pickle.dumps(error)
     except Exception:
-        pickled = b""  # the agent reports the error by name instead
-    _send(kind, frames, "".join(traceback.format_exception(error)), type(error).__name__, pickled)
+        return b""  # the agent reports the error by name instead
 
 
 def _load() -> "Any":

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import io
+import itertools
 import pickle
 import signal
 import sys
@@ -121,16 +122,20 @@ def unpack_reply(reply: tuple[Any, ...], exit_code: int) -> Any:
                 return _Unpickler(io.BytesIO(pickled)).load()
             except Exception as error:
                 raise IsolatedError(f"the result cannot be unpickled; {_PLAIN_DATA}") from error
-        case (kind, frames, text, name, pickled):
-            failure = _rebuild_error(kind, name, pickled, frames)
+        case (kind, frames, text, name, chain):
+            rebuilt, *causes = map(_unpickle_error, chain)
+            failure = _failure(kind, name, rebuilt, frames)
             vars(failure)["_child_frames"] = frames
-            raise failure from ChildTraceback(text)
+            traceback = ChildTraceback(text)
+            for effect, cause in itertools.pairwise([traceback, *filter(None, causes)]):
+                effect.__context__, effect.__suppress_context__ = cause, True  # `text` shows it
+            raise failure from traceback
         case ():
             raise IsolatedError("the process exited while it imported the function's module")
     return None  # the function exited with status 0, which for a script is success
 
 
-def _rebuild_error(kind: str, name: str, pickled: bytes, frames: list[object]) -> BaseException:
+def _failure(kind: str, name: str, error: BaseException | None, frames: object) -> BaseException:
     if kind == "bad result":
         return IsolatedError(f"the result cannot be pickled; {_PLAIN_DATA}")
     if kind == "import error" and name == "AttributeError" and not frames:  # raised by pickle
@@ -138,10 +143,16 @@ def _rebuild_error(kind: str, name: str, pickled: bytes, frames: list[object]) -
             "a new process cannot find the function, or a class of its arguments; "
             f"define it above {_GUARD}"
         )
+    if error is None:
+        return IsolatedError(printable(f"{name}, which cannot be pickled"))
+    return error
+
+
+def _unpickle_error(pickled: bytes) -> BaseException | None:
     with suppress(Exception):  # many exceptions cannot be made again from their `args`
         if isinstance(error := _Unpickler(io.BytesIO(pickled)).load(), BaseException):
             return error
-    return IsolatedError(printable(f"{name}, which cannot be pickled"))
+    return None
 
 
 def _describe_exit(exit_code: int) -> str:
