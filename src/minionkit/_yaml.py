@@ -157,7 +157,7 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
     def __init__(self, text: str, renumber: Callable[[int], int], alias_room: int) -> None:
         for base in _Loader.__bases__:
             base.__init__(self)  # type: ignore[misc]
-        parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(plain(text))
         self.check_event, self.peek_event = parser.check_event, parser.peek_event
         self.get_event = parser.get_event
         self.salt_refuses: dict[tuple[str, int], Refusal] = {}

@@ -107,7 +107,16 @@ def test_a_named_template_passes_only_for_salt_since_an_agent_refuses_it(run):
 def test_a_file_of_aliases_that_cannot_be_read_is_named(check, name):
     aliases = "grains: {whens: {tea: 4pm}}" if ".conf" in name else "whens: {tea: 4pm}"
     files = {name: f"# f\xfcr\n{aliases}".encode("cp1252"), "jobs.sls": TEA}
-    assert (name, "error", "bad-encoding") in check(files)[1]
+    code, found = check(files)
+    assert (code, {*found}) == (
+        1,
+        {(name, "error", "bad-encoding"), ("jobs.sls", "note", "bad-time")},
+    )
+
+
+def test_an_unreadable_neighbour_of_a_config_file_is_named(run):
+    write({"minion.d/a.conf": TEA, "minion.d/b.conf": "grains: {whens: {tea: 4pm}"})
+    assert codes(run("check", "--salt", "--json", "minion.d/a.conf")) == [("b.conf", "bad-yaml")]
 
 
 def test_a_template_gives_its_aliases(check):

@@ -189,7 +189,7 @@ def test_several_minions_keep_their_own_jobs_and_settings(static):
 def test_a_broken_listing_names_its_minion():
     error = refusal('one: "schedule: {}"\ntwo: "schedule:\\n  a: @"')
     assert error.line == 2
-    assert "listing of 'two'" in str(error)
+    assert "'two', at its line 2" in str(error)
 
 
 def test_other_sources_of_a_store_are_not_left_out_in_silence(tmp_path):

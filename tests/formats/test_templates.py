@@ -230,7 +230,7 @@ def test_without_jinja2_the_extra_is_named(sls, monkeypatch):
 
 
 def test_the_hint_for_pillar_does_not_ask_a_minion_for_the_file(sls):
-    assert "pillar.items" in sls("schedule: {{ a }}").salt_problems()[0].hint
+    assert "pillar.raw" in sls("schedule: {{ a }}").salt_problems()[0].hint
     assert "check_sls jobs'" in sls("j:\n  schedule.present: {{ a }}").salt_problems()[0].hint
 
 

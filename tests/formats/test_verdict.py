@@ -9,7 +9,7 @@ import pytest
 
 from minionkit.errors import UsageError
 from minionkit.formats import ScheduleFile, salt_problems, sls_problems
-from tests.formats.reading import PING, file, load
+from tests.formats.reading import PING, file, load, refusal
 
 STATE = "j:\n  schedule.present:\n    - function: test.ping\n    - days: 1\n"
 JOB = {"function": "test.ping", "days": 1}
@@ -210,6 +210,17 @@ def test_rendered_states_and_pillar():
 def test_parsed_jobs_are_checked_as_their_specs():
     jobs = load("schedule:\n  a: {function: test.ping, days: 1, retries: 2}").jobs
     assert rows(salt_problems(jobs)) == [("warning", "salt-extension", "a")]
+
+
+def test_masked_pillar_is_named_as_the_cause():
+    printed = {"local": {"schedule": {"a": {"function": "*" * 10, "days": "*" * 10}}}}
+    assert "unmask=True" in str(refusal(json.dumps(printed)))
+
+
+def test_a_states_errors_carry_the_arguments_that_mend_them_all():
+    state = {"j": {"schedule.present": [{"fun": "cmd.run"}, {"args": ["ls"]}, {"days": 1}]}}
+    [error] = [each for each in sls_problems(state) if each["severity"] == "error"]
+    assert error["suggestion"] == {"function": "cmd.run", "job_args": ["ls"], "days": 1}
 
 
 def test_a_failure_to_render_does_not_pass_through_the_pipe():

@@ -155,6 +155,10 @@ def test_json_has_true_lines_whatever_its_text_holds():
     assert (top.lines, top['b"'][1].lines) == ({"a\\": 1, 'b"': 2, "e": 4}, {"d": 3})
 
 
+def test_loaded_text_can_be_read_again_as_a_word():
+    assert _yaml.read_word(parse("a: 17:00").value["a"]) == "17:00"
+
+
 def test_a_markdown_fence_is_recognised():
     assert "Markdown" in str(refusal(f"```yaml\n{HEAD}```\n"))
 
@@ -220,13 +224,14 @@ def test_too_many_values_are_refused(monkeypatch, text):
 @pytest.mark.parametrize(
     "text",
     [
-        "schedule: {a: 1, b: 1, c: 1}",
+        "schedule: {a: {}, b: {}}",
+        f"schedule: {{a: {PING}, b: {PING}, c: {PING}}}",
         "".join(f"{name}: schedule.absent\n" for name in "abc"),
         "a: {schedule.present: [x, y, z]}",
         json.dumps({name: {"a": {"function": "a.b", "enabled": True}} for name in "abc"}),
     ],
 )
-def test_too_many_states_or_problems_are_refused(monkeypatch, text):
+def test_too_many_jobs_states_or_problems_are_refused(monkeypatch, text):
     monkeypatch.setattr("minionkit.formats._document.MAX_ITEMS", 2)
     assert refusal(text).code == "too-large"
 

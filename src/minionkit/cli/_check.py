@@ -88,6 +88,8 @@ def _reports(options: Namespace) -> Iterator[CheckedFile]:
             hint = "check the path, or name the file if it is hidden or has an unusual ending"
             refusal = FormatError(message, hint, code="no-schedule").as_problem()
             yield CheckedFile(path, (attrs.evolve(refusal, severity="warning"),))
+    # A config file's neighbours, if they cannot be read.
+    yield from (each for each in tree.values() if not each.file)
 
 
 def _read_functions(path: str) -> frozenset[str]:

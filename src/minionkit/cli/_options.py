@@ -84,7 +84,9 @@ def _preview_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--timezone", metavar="ZONE", help="the agent's, as in Europe/Berlin (default: this host's)"
     )
-    command.add_argument("--agent-id", metavar="ID", help="decides splay, and H in cron")
+    command.add_argument(
+        "--agent-id", metavar="ID", help="decides splay and H (default: this host's name)"
+    )
     command.add_argument(
         "--state", metavar="FILE", help="the agent's state_file: go on from where the agent is"
     )

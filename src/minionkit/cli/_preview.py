@@ -42,7 +42,7 @@ class Agent:
     """One schedule and who runs it. A listing has one for each minion; other files have one."""
 
     source: str
-    id: str
+    id: str | None  # None for a scheduler's default, the host's name
     schedule: Schedule
     prefix: str = ""  # tells the jobs of several minions apart
 
@@ -140,7 +140,7 @@ def open_preview(options: Namespace, state: SavedState | None = None) -> Preview
     zone = Scheduler(timezone=options.timezone or (state.timezone if state else None)).timezone
     # A live agent may have written within this very second.
     start = time.time() if state and not options.at else _start(options.at, zone)
-    agent_id = options.agent_id or (state.agent_id if state else "")
+    agent_id = options.agent_id or (state.agent_id if state else None)
     with explaining_errors(options.file):
         file = ScheduleFile(source_of(options.file), whens=dict(options.whens))
         stored = read_store(options.file, file, None)
@@ -149,7 +149,7 @@ def open_preview(options: Namespace, state: SavedState | None = None) -> Preview
     agents = []
     for source in sources:
         schedule = file.load(minion=source) if sources[1:] else whole
-        name = agent_id or ("" if source == "local" else source)
+        name = source if agent_id is None and source != "local" else agent_id
         agents.append(Agent(source, name, schedule, f"{source}/" if sources[1:] else ""))
     label, clock = label_of(options.file), _StoppedClock(start)
     return Preview(label, whole, stored, start, clock, zone, agents, state)

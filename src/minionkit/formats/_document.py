@@ -68,7 +68,7 @@ def parse(text: str, *, renumber: Callable[[int], int] = int, embedded: bool = F
 
 
 def check_count(count: int, what: str) -> None:
-    """Refuse a file with too many states or problems, which take far more memory than text."""
+    """Refuse too many jobs, states or problems, which take far more memory than their text."""
     if count > MAX_ITEMS:
         raise refused(_yaml.too_large(f"the file has more than the limit of {MAX_ITEMS:,} {what}"))
 

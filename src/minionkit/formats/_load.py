@@ -104,6 +104,7 @@ class Reader:
         with self._labelling_errors():
             self.data = read_bytes(path)
             self._text = to_text(self.data)
+        self._has_braces = "{" in self._text
 
     @property
     def is_store(self) -> bool:
@@ -159,6 +160,7 @@ class Reader:
     def _schedule(self, section: Section) -> Schedule:
         if section not in self._schedules:
             jinja: OnJinja = "refuse" if self._is_rendered(section) else "warn"
+            jinja = jinja if self._has_braces else "ignore"
             aliases = self._aliases(self._document.value, section.holder)
             with self._labelling_errors():
                 self._schedules[section] = read_section(section, self._functions, aliases, jinja)
@@ -186,6 +188,7 @@ def read_section(
     section: Section, functions: Functions | None, whens: Mapping[str, Any], jinja: OnJinja
 ) -> Schedule:
     """Return the schedule of one section, with a line for each problem."""
+    check_count(len(section.specs), "jobs")
     settings, found = check_settings(section.specs, functions=functions)
     problems = list(found)
     jobs, jinja = {}, "ignore" if section.is_output else jinja

@@ -28,7 +28,7 @@ class Shape(enum.Enum):
     STATES = enum.auto()
     FORMULA = enum.auto()  # pillar from which salt-formula writes a minion's config
     LISTING = enum.auto()  # what `schedule.list` prints
-    RENDERED = enum.auto()  # pillar as `slsutil.renderer` or `pillar.items` prints it
+    RENDERED = enum.auto()  # pillar as `slsutil.renderer` or `pillar.raw` prints it
 
 
 @attrs.define(eq=False, repr=False)
@@ -205,7 +205,11 @@ def _answer(minion: Any, answer: Any, line: int | None) -> Section | None:
     if answer.keys() == {"schedule"} and _is_printed_schedule(inner):
         return _under_key(answer, Shape.LISTING)
     if _holds_jobs(inner) or (minion == "local" and _is_config(answer) and not is_job(inner)):
-        return _under_key(answer, Shape.RENDERED)
+        section = _under_key(answer, Shape.RENDERED)
+        if any(is_job(job) and job.get("function") == "*" * 10 for job in section.specs.values()):
+            hint = "ask with pillar.raw, or add unmask=True"
+            raise FormatError("Salt has masked the values", hint, code="no-schedule", line=line)
+        return section
     if formula := _formula(answer):
         return formula[0]
     section = Section(Shape.LISTING, answer, {})
@@ -233,10 +237,14 @@ def _is_listing_text(value: Any) -> bool:
 def _from_text(text: str, whose: str, line: int) -> Section:
     """Read a listing that is YAML in a string, as `schedule.list` returns by default."""
     try:
-        return _under_key(parse(text, renumber=lambda _: line, embedded=True).value, Shape.LISTING)
+        section = _under_key(parse(text, embedded=True).value, Shape.LISTING)
     except FormatError as error:
-        message = f"in {whose}: {error.message}"
+        message = f"in {whose}, at its line {error.line or 1}: {error.message}"
         raise FormatError(message, error.hint, code=error.code, line=line) from None
+    for mapping in (section.holder, section.specs, *section.specs.values()):
+        if isinstance(mapping, Map):  # in the file, they all stand where the string does
+            mapping.lines = dict.fromkeys(mapping, line)
+    return section
 
 
 def store_key(top: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any
 import attrs
 
 from minionkit._yaml import Document
-from minionkit.formats._document import File
 from minionkit.formats._entries import aliases_in
 from minionkit.formats._errors import FormatError
 from minionkit.formats._lint import verdict
@@ -22,7 +21,7 @@ from minionkit.formats._lint.templates import ADDS_JOB, OPENING, check_template,
 from minionkit.formats._load import Reader, by_line, read_section
 from minionkit.formats._shapes import Section, Shape
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import Functions, problem
+from minionkit.jobs._internal import problem
 
 _SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
 
@@ -64,20 +63,7 @@ class ScheduleFile(Reader):
         FormatError: From any member, if the file cannot be read at all.
     """
 
-    def __init__(
-        self,
-        path: File,
-        *,
-        functions: Functions | None = None,
-        whens: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(path, functions=functions, whens=whens)
-        main_file = main_file_of(Path(self._label))
-        self._is_config = main_file is not None or self._label.endswith(".conf")
-        self._is_master = main_file is not None and main_file.name == "master"
-        self._may_be_rendered = not self._is_config
-        self._merged_options: dict[str, Any] | None = None  # those of all its daemon's files
-        self._found: dict[bool, Findings] = {}
+    _merged_options: dict[str, Any] | None = None  # those of all its daemon's files, in a tree
 
     @property
     def is_template(self) -> bool:
@@ -140,6 +126,19 @@ class ScheduleFile(Reader):
         return bool(problem.suggestion) and self._corrections.shows_arguments(problem)
 
     @cached_property
+    def _is_config(self) -> bool:
+        is_named_so = self._label.endswith(".conf") or main_file_of(Path(self._label))
+        return bool(is_named_so) or self._merged_options is not None
+
+    @cached_property
+    def _may_be_rendered(self) -> bool:
+        return not self._is_config
+
+    @cached_property
+    def _found(self) -> dict[bool, Findings]:
+        return {}
+
+    @cached_property
     def _corrections(self) -> Corrections:
         if self.is_template:
             found = next(iter(self._found.values()), None) or self._findings(False)
@@ -148,9 +147,8 @@ class ScheduleFile(Reader):
 
     def _findings(self, salt: bool) -> Findings:
         if salt not in self._found:
-            self._found[salt] = (
-                self._check_template(salt) if self.is_template else self._check(salt)
-            )
+            check = self._check_template if self.is_template else self._check
+            self._found[salt] = check(salt)
         return self._found[salt]
 
     def _check(self, salt: bool) -> Findings:
@@ -220,12 +218,14 @@ class ScheduleFile(Reader):
         options = self._merged_options or section.holder
         aliases = self._aliases(top, section.holder)
         seen = aliases_in({"grains": options.get("grains")}, self._given_whens)
+        main_file = main_file_of(Path(self._label))
+        is_master = main_file is not None and main_file.name == "master"
         is_pillar_file = self._is_sls and section.shape is Shape.CONFIG
         return Host(
             functions=self._functions,
             whens=aliases,
-            loop_interval=options.get("loop_interval", 60 if self._is_master else 1),
-            is_master=self._is_master,
+            loop_interval=options.get("loop_interval", 60 if is_master else 1),
+            is_master=is_master,
             is_pillar=is_pillar_file or section.shape is Shape.RENDERED,
             misplaced_whens=frozenset(aliases.keys() - seen.keys() if self._is_config else ()),
         )
@@ -237,7 +237,7 @@ class ScheduleFile(Reader):
         elif self._is_sls:  # pillar, whose files only the master has
             hint = (
                 "on a minion that gets this pillar, run"
-                " 'salt-call pillar.items --out=json | minionkit check --salt -'"
+                " 'salt-call pillar.raw --out=json | minionkit check --salt -'"
             )
         else:
             hint = "run 'salt-call minionkit.check' on a minion that gets these jobs"
@@ -257,7 +257,6 @@ class FileInTree(ScheduleFile):
     def place(self, merged_options: dict[str, Any] | None, *, may_be_rendered: bool) -> None:
         """Give it the options of all its daemon's files, if it is config."""
         self._merged_options, self._may_be_rendered = merged_options, may_be_rendered
-        self._is_config |= merged_options is not None
 
     def sections(self, *, salt: bool) -> list[Section]:
         """Return the sections that `check` found."""

@@ -58,7 +58,7 @@ class Outline:
         self.has_salt_shape = self._has_state or "schedule" in self.top_keys
         self.has_misspelt_schedule = bool(self.top_keys - {"schedule", "whens", "grains"})
 
-    def may_hold_jobs(self, suffix: str, is_config: bool) -> bool:
+    def may_hold_jobs(self, suffix: str, *, is_config: bool) -> bool:
         """Tell whether the file is worth parsing. Many other programs have a `schedule` key."""
         if self._has_state or ((suffix in (".sls", ".conf") or is_config) and self.has_salt_shape):
             return True

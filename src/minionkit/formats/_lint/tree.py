@@ -55,7 +55,8 @@ def check_paths(
     folders = [_Folder(Path(path), salt, functions) for path in paths]
     pillar = {name: time for each in folders for name, time in each.pillar_whens.items()}
     grains = {name: time for each in folders for name, time in each.grain_whens.items()}
-    return [found for each in folders for found in each.check({**pillar, **(whens or {})}, grains)]
+    found = [one for each in folders for one in each.check({**pillar, **(whens or {})}, grains)]
+    return [*map(_excuse_aliases, found)] if any(each.lacks_aliases for each in folders) else found
 
 
 class _Folder:
@@ -75,41 +76,41 @@ class _Folder:
         self._wanted: dict[Path, Outline] = {}
         self.pillar_whens: dict[str, Any] = {}
         self.grain_whens: dict[str, Any] = {}
-        for path in sorted(self._paths):
+        self.lacks_aliases = False  # a file that gives some cannot be read
+        for path in sorted({*self._paths, *filter(os.path.isfile, self._configs)}):
             if outline := self._outline(path):
-                self._take_in(path, outline)
+                self._take_aliases(path, outline)
+                if path in self._paths and self._is_wanted(path, outline):
+                    self._wanted[path] = outline
 
-    def _take_in(self, path: Path, outline: Outline) -> None:
-        """Keep a file's aliases, and its outline if it is to be checked."""
+    def _take_aliases(self, path: Path, outline: Outline) -> None:
         keys = outline.top_keys
         if config := self._configs.get(path):
             self.grain_whens |= aliases_in({"grains": config.options["grains"]}, None)
+            if outline.mentions_whens:
+                self._aliases(path)  # for its error, which the merge passes over
         elif path.suffix == ".sls" and "whens" in keys:
             self.pillar_whens |= self._aliases(path)
-        elif keys & {"whens", "grains"} and "schedule" not in keys:  # they are for other files
-            self.grain_whens |= self._aliases(path)
-        is_saved = path.name == _SAVED  # a schedule even if it is cut short or full of zeros
-        # A minion does not start if it cannot read one of these, whatever the file is for.
-        must_load = (
-            self._salt and path.parent.name == "minion.d" and not self._may_be_rendered(path)
-        )
-        gives_aliases = config and outline.mentions_whens
-        if (
-            is_saved
-            or must_load
-            or gives_aliases
-            or outline.may_hold_jobs(path.suffix, bool(config))
-        ):
-            self._wanted[path] = outline
+        elif outline.mentions_whens and keys & {"whens", "grains"} and "schedule" not in keys:
+            self.grain_whens |= self._aliases(path)  # they are for other files
 
     def _aliases(self, path: Path) -> dict[str, Any]:
-        """Return a file's aliases. If it cannot be read, it is reported as the cause."""
+        """Return a file's aliases. If it cannot be read, report it as the cause."""
         try:
             return ScheduleFile(path).whens
         except FormatError as error:
-            if path.suffix == ".sls" or path.name == "grains" or error.code == "bad-encoding":
+            if error.code != "unrendered-jinja":
                 self._unreadable[path] = CheckedFile(self._label(path), (error.as_problem(),))
+                self.lacks_aliases = True
             return {}
+
+    def _is_wanted(self, path: Path, outline: Outline) -> bool:
+        if path.name == _SAVED:  # a schedule even if it is cut short or full of zeros
+            return True
+        # A minion does not start if it cannot read one of these, whatever the file is for.
+        if self._salt and path.parent.name == "minion.d" and not self._may_be_rendered(path):
+            return True
+        return outline.may_hold_jobs(path.suffix, is_config=path in self._configs)
 
     def check(self, whens: dict[str, Any], grain_whens: dict[str, Any]) -> list[CheckedFile]:
         """Check each file. A daemon has its own grains, but other files may go to any minion."""
@@ -163,9 +164,8 @@ class _Folder:
         whens = self._whens if config else self._all_whens
         try:
             file = FileInTree(path, functions=functions, whens=whens)
-            file.place(
-                config.options if config else None, may_be_rendered=self._may_be_rendered(path)
-            )
+            options = config.options if config else None
+            file.place(options, may_be_rendered=self._may_be_rendered(path))
             result = file.check(salt=self._salt)
         except FormatError as error:
             # Many other programs have a `schedule` key.
@@ -250,6 +250,20 @@ class _Folder:
         specs = [config.documents[each]["schedule"][hidden.name] for each in (path, hidden.by)]
         first, second = (parse_schedule({hidden.name: spec}, whens=whens).jobs for spec in specs)
         return bool(specs[0] == specs[1] or (first and first == second))
+
+
+def _excuse_aliases(result: CheckedFile) -> CheckedFile:
+    """Do not blame a job for a `when` that may be an alias in a file that cannot be read."""
+    excuse: dict[str, Any] = {
+        "severity": "note",
+        "message": "not checked: this may be an alias from a file that cannot be read",
+        "hint": "mend that file first",
+    }
+    problems = (
+        attrs.evolve(each, **excuse) if (each.code, each.key) == ("bad-time", "when") else each
+        for each in result.problems
+    )
+    return attrs.evolve(result, problems=tuple(problems))
 
 
 def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedFile]:
