@@ -1,5 +1,7 @@
 """Salt's DNS failures, on one minion with the engine and one without."""
 
+from importlib.metadata import version
+
 import pytest
 
 from tests.saltext import faults
@@ -33,6 +35,8 @@ def let_engines_look(lab, times):
 
 @pytest.mark.parametrize("fault", [faults.still_up, faults.frozen, faults.publisher_dies_first])
 def test_only_the_minion_with_the_engine_follows_the_name(lab, fault):
+    if fault is faults.publisher_dies_first and version("salt") < "3008":
+        pytest.skip("an older minion does not sign in again when its link closes")
     lab.reset()
     stock, follower = f"stock-{fault.__name__[:5]}", f"dns-{fault.__name__[:5]}"
     start(lab, **{stock: {}, follower: faults.ENGINES})

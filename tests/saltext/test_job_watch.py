@@ -197,11 +197,12 @@ def test_a_restart_of_the_master_repeats_no_event_and_raises_no_alarm():
 
 
 def test_a_restart_of_the_minion_begins_an_interval_anew():
-    master = watching({"job": {**PING, "hours": 1, "run_on_start": False}})
+    master = watching({"waits": {**PING, "hours": 1}, "ran": {**PING, "hours": 1}})
     master.wait(50 * MINUTE)
     master.start()
-    assert master.wait(65 * MINUTE) == []
-    assert master.wait(HOUR) == [("job", "overdue")]
+    master.result("ran")
+    assert master.wait(67 * MINUTE) == [("ran", "ok"), ("ran", "overdue")]
+    assert master.wait(10 * MINUTE) == [("waits", "overdue")]
 
 
 @pytest.mark.parametrize(

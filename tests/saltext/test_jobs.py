@@ -14,8 +14,8 @@ SCHEDULE = f"""
 schedule:
   works: {{function: test.ping, seconds: 8, name: another-name, return_job: nocache}}
   vanishes: {{function: test.ping, seconds: 8}}
-  command: {{function: cmd.run, args: ['false'], days: 1}}
-  state: {{function: state.single, args: [test.fail_without_changes, it], days: 1}}
+  command: {{function: cmd.run, args: ['false'], days: 1, run_on_start: true}}
+  state: {{function: state.single, args: [test.fail_without_changes, it], days: 1, run_on_start: true}}
   mangled: {{function: "cmd.run 'uptime' shell=/bin/sh", days: 1}}
   quiet: {{function: test.echo, args: [{SECRET}], days: 1, return_job: false}}
   noon: {{function: test.ping, cron: '0 12 1 1 *'}}
@@ -103,7 +103,7 @@ def test_a_frozen_minion_gives_one_event(lab):
     lab.signal("web", signal.SIGSTOP)
     assert told_until(lab, "a", (None, "silent")) == [(None, "silent")]
     rows = jobs(lab, "a")[1]
-    assert (rows["works"]["state"], rows["command"]["state"]) == ("overdue", "failed")
+    assert (rows["works"]["state"], rows["state"]["state"]) == ("overdue", "failed")
     lab.signal("web", signal.SIGCONT)
     assert told_until(lab, "a", (None, "back")) == [(None, "back")]
 
@@ -118,6 +118,6 @@ def test_after_a_failover_the_new_master_watches_and_the_old_one_remembers_until
     lab.start_master("a", **WATCHING)
     saved = lab.read("a/cache/minionkit_jobs.json")
     wait_for(lambda: lab.read("a/cache/minionkit_jobs.json") != saved)  # by the new engine
-    assert jobs(lab, "a")[1]["command"]["state"] == "failed"
+    assert jobs(lab, "a")[1]["state"]["state"] == "failed"
     assert lab.run("a", "salt-run", "minionkit.forget", "web") == [0, {"forgotten": ["web"]}]
     wait_for(lambda: jobs(lab, "a") == (0, {}))

@@ -167,7 +167,7 @@ def test_without_the_guard_salt_accepts_a_command_line_and_check_finds_it(lab):
 @pytest.mark.parametrize("minion", ["guarded", "device"])
 def test_the_guard_refuses_a_command_line_and_its_corrected_command_works(lab, minion):
     lab.events("a")
-    refused = lab.call("a", minion, "schedule.add", "j", f"function={COMMAND_LINE}", "days=1")
+    refused = lab.call("a", minion, "schedule.add", "j", f"function={COMMAND_LINE}", "seconds=2")
     assert (refused["retcode"], refused["ret"]["result"]) == (1, False)
     assert "j" not in jobs_of(lab, minion)
 

@@ -130,17 +130,15 @@ def schedule_problems(dunders: Dunders, pillarenv: str | None) -> Iterator[Found
         for name in files.entries(files.main):
             if name not in own:
                 yield _found("warning", "not loaded", files.main, name)
+        unfiled = _unfiled(files, own if running is None else running)
         originals = entries_of(live.get("schedule"))
-        for name, job in _undefined(files, own if running is None else running).items():
+        copies = [name for name, job in unfiled.items() if _is_copy(job, originals.get(name))]
+        for name, job in unfiled.items():
             if name not in originals:
-                # One from `schedule.add persist=False`, or typed into _schedule.conf, looks alike.
-                is_sure = "enabled" not in job and name not in files.entries(files.saved)
-                source = files.source_of(name)
-                yield _found("error" if is_sure else "warning", "undefined", source, name)
-            elif _is_same_function(job, originals[name]):
-                del own[name]
-                if not originals[name].items() <= job.items():  # Salt adds keys to its copy
-                    yield _found("error", "frozen", "pillar", name)
+                yield _undefined(files, name, job)
+            elif name in copies and not originals[name].items() <= job.items():  # Salt adds keys
+                yield _found("error", "frozen", "pillar", name)
+        own = {name: job for name, job in own.items() if name not in copies}
         for name in entries_of(given):
             if name in own:
                 yield _found("warning", "overridden", "pillar", name)
@@ -162,7 +160,7 @@ def _file_problems(files: ConfigFiles, running: Entries | None) -> Iterator[Foun
             yield _found("error", "dropped", files.saved, name)
 
 
-def _undefined(files: ConfigFiles, entries: Entries) -> Entries:
+def _unfiled(files: ConfigFiles, entries: Entries) -> Entries:
     """Return the jobs that no file accounts for. Salt copies pillar's at each change of master."""
     return {
         name: job
@@ -171,8 +169,14 @@ def _undefined(files: ConfigFiles, entries: Entries) -> Entries:
     }
 
 
-def _is_same_function(job: Entries, other: object) -> bool:
-    return isinstance(other, dict) and other.get("function") == job.get("function")
+def _is_copy(job: Entries, original: object) -> bool:
+    return isinstance(original, dict) and original.get("function") == job.get("function")
+
+
+def _undefined(files: ConfigFiles, name: str, job: Entries) -> Found:
+    # A job from `schedule.add persist=False`, or one typed into _schedule.conf, looks the same.
+    is_sure = "enabled" not in job and name not in files.entries(files.saved)
+    return _found("error" if is_sure else "warning", "undefined", files.source_of(name), name)
 
 
 def _running_entries(dunders: Dunders) -> Entries | None:

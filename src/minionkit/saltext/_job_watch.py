@@ -53,7 +53,8 @@ class _Minion:
     asked_at: float | None = None  # of the question that is not answered yet
     misses: int = 0  # unanswered questions in a row
     last_heard: float = -math.inf
-    has_started: bool = False  # since its last answer
+    # The jobs that have not run since it started, if it did so after its last answer.
+    waiting: set[str] = attrs.Factory(set)
     doubted: dict[str, float] = attrs.Factory(dict)  # since when
     # Results that fit no known job, as (name, function, retcode), with the latest last.
     strays: list[tuple[str, str, int]] = attrs.Factory(list)
@@ -63,15 +64,14 @@ class _Minion:
 
     def allowances(self, answer: Answer, run_time: float) -> dict[str, float]:
         """Return the seconds to add to each job's deadline, for what this new answer shows."""
-        known, waits = self.known, answer.first_waits if self.has_started else {}
         # Salt counts in local time, so it stands still while daylight saving repeats an hour.
-        before, after = known.offset, answer.offset
+        before, after = self.known.offset, answer.offset
         setback = 0 if before is None or after is None else before - after
         return {
             job: max(
-                known.allowance.get(job, 0),
+                self.known.allowance.get(job, 0),
                 setback,
-                waits.get(job, 0),
+                answer.first_waits.get(job, 0) if job in self.waiting else 0,
                 run_time if job in self.doubted and label in answer.running else 0,
             )
             for job, (label, _) in answer.labels.items()
@@ -109,7 +109,7 @@ class JobWatch:
         match tag.split("/"), data:
             case ["salt", "minion", name, "start"], {"id": sender} if sender == name:
                 minion = self._minions.setdefault(name, _Minion())  # its key may be brand new
-                minion.has_started, minion.asked_at, minion.misses = True, None, 0
+                minion.waiting, minion.asked_at, minion.misses = set(minion.known.timings), None, 0
                 self._heard_from(name)
                 minion.ask_soon()
             case ["salt", "job", _, "ret", name], {"fun": function} if name in self._minions:
@@ -149,6 +149,7 @@ class JobWatch:
             reason = f"retcode {retcode}" if retcode else None
             self._monitor.heard(name, job, ok=not retcode, reason=reason)
             minion.known.allowance.pop(job, None)
+            minion.waiting.discard(job)
             if retcode and minion.known.announced.get(job) != "failed":
                 self._review(name, is_confirmed=False)  # now, or a quick success would hide it
         if not named and not label.startswith("__"):
@@ -176,7 +177,7 @@ class JobWatch:
             self._result(name, *result)
         names = {label for label, _ in answer.labels.values()}
         minion.strays = [each for each in minion.strays if each[0] not in names]
-        minion.has_started, minion.asked_at, minion.misses = False, None, 0
+        minion.waiting, minion.asked_at, minion.misses = set(), None, 0
         minion.next_question = self._routine_time(*_REFRESH_MINUTES)
         self._to_review[name] = True
 

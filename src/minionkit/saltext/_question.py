@@ -94,7 +94,8 @@ def read_answer(returned: Any, now: float) -> Answer | None:
         first_waits={
             name: job.trigger.seconds
             for name, job in jobs.items()
-            if isinstance(job.trigger, Every) and not specs[name].get("run_on_start", True)
+            # Before Salt 3008, an interval has no run at start unless it asks for one.
+            if isinstance(job.trigger, Every) and not specs[name].get("run_on_start")
         },
         running=[each.get("schedule") for each in running] if isinstance(running, list) else [],
         offset=offset,
