@@ -2,14 +2,16 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from minionkit import UsageError
 from minionkit.jobs import Every, parse_schedule
 from minionkit.scheduler import Runner, Scheduler
 from minionkit.testing import FakeClock
-from tests.scheduler.rig import DAY, HOUR, MINUTE
+from tests.scheduler.rig import DAY, HOUR, MINUTE, Rig
 
 START = datetime(2027, 6, 8, 9, 0, 30, tzinfo=timezone.utc)
 # A stretch that a window blocks ends just before `until`. Any other includes it.
@@ -231,3 +233,46 @@ def test_an_instant_restart_changes_nothing(seed, tmp_path):
         return sorted(agent.started), Counter(past)
 
     assert life(restarts=True) == life(restarts=False)
+
+
+WRONG_CLOCKS = {
+    "1970": lambda real, stopped: 10,
+    "far ahead": lambda real, stopped: real + 18 * 365 * DAY,
+    "slow": lambda real, stopped: real - 2 * HOUR,
+    "fast": lambda real, stopped: real + 2 * HOUR,
+    "as at the shutdown": lambda real, stopped: stopped,
+}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", WRONG_CLOCKS)
+def test_a_clock_that_is_wrong_for_the_first_minute_of_each_boot_changes_no_run(
+    kind, seed, tmp_path
+):
+    def life(path, shown):
+        rng = random.Random(f"{kind} {seed}")
+        specs = random_specs(rng, fixed_slots=False)
+        for spec in specs.values():
+            spec.pop("max_late", None)  # the minute counts against it
+            if kind not in ("1970", "far ahead"):  # a credible clock starts an overdue interval
+                spec["run_on_start"] = False
+        real, runs, stopped = START.timestamp(), [], None
+        for _ in range(5):
+            start = shown(real, stopped) if stopped else real
+            rig = Rig(parse_schedule(specs), start=start, state_file=path)
+            runs += rig.runs(rng.choice([5, 20, 59]))
+            rig.clock.step(real - start)
+            runs += rig.runs(rng.choice([10 * MINUTE, 3 * HOUR, 9 * HOUR]))
+            with suppress(UsageError):  # it may have no next run
+                rig.scheduler.skip_next(rng.choice(sorted(specs)))
+            with suppress(UsageError):
+                rig.scheduler.postpone(rng.choice(sorted(specs)), 7000)
+            if rng.random() < 0.5:
+                rig.scheduler.save_state()
+            stopped = rig.clock.time()
+            real = stopped + rng.choice([30, 10 * MINUTE, 4 * HOUR, 30 * HOUR])
+        return sorted((run.job.name, round(run.slot.timestamp())) for run in runs)
+
+    right = life(tmp_path / "right", lambda real, stopped: real)
+    assert right
+    assert life(tmp_path / "wrong", WRONG_CLOCKS[kind]) == right

@@ -254,6 +254,38 @@ def test_a_machine_with_no_hardware_clock_still_runs_a_daily_job(path):
     assert len(runs) == 6
 
 
+@pytest.mark.parametrize("was_ever_right", [False, True])
+@pytest.mark.parametrize("stops_cleanly", [False, True])
+@pytest.mark.parametrize(("options", "count"), [({}, 6), ({"run_on_start": False}, 2)])
+def test_a_clock_that_is_never_set_still_runs_its_intervals(
+    path, was_ever_right, stops_cleanly, options, count
+):
+    jobs, runs = schedule(job={"hours": 1, **options}), []
+    if was_ever_right:
+        Rig(jobs, state_file=path).fire()
+    for _ in range(6):
+        rig = Rig(jobs, start=10, state_file=path)
+        runs += rig.runs(20 * MINUTE)
+        if stops_cleanly:
+            rig.scheduler.save_state()
+    assert len(runs) == count
+
+
+@pytest.mark.parametrize("wrong", [10, 2_400_000_000])
+def test_boots_that_end_before_the_clock_is_set_destroy_nothing(boot, path, clock, wrong):
+    jobs = {"weekly": {"days": 7}, "flaky": {"when": "9am", "retries": 1, "retry_delay": 3000}}
+    first = boot(**jobs).scheduler
+    for run in first.due():
+        first.finish(run, error=OSError())
+    first.skip_next("weekly")
+    expected = [first.status(name).next_run for name in jobs]
+    for _ in range(2):
+        rig = Rig(schedule(**jobs), start=wrong, state_file=path)
+        assert rig.runs(MINUTE) == []
+        rig.scheduler.save_state()
+    assert [boot(**jobs).scheduler.status(name).next_run for name in jobs] == expected
+
+
 def test_a_boot_with_the_clock_ahead_does_not_use_up_a_one_shot(boot, clock):
     job = {"once": "2027-06-09 09:00"}
     boot(job=job)

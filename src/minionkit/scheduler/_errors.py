@@ -132,12 +132,14 @@ def clear_frames(error: BaseException, *, drop_async: bool = False) -> None:
     """Free the variables of a failed call, which may hold locks. Its traceback can still be shown.
 
     Clearing a coroutine's frame would end it, and it may be another task's, still going. So
-    `drop_async` lets go of any traceback that has one.
+    `drop_async` lets go of the tracebacks instead, if they have one.
     """
-    for each in _with_causes(error):
-        for frame, _ in traceback.walk_tb(each.__traceback__):
-            if not frame.f_code.co_flags & _RESUMABLE:
-                with suppress(RuntimeError):  # it is still executing
-                    frame.clear()
-            elif drop_async:
-                each.with_traceback(None)
+    errors = list(_with_causes(error))
+    frames = [frame for each in errors for frame, _ in traceback.walk_tb(each.__traceback__)]
+    plain = [frame for frame in frames if not frame.f_code.co_flags & _RESUMABLE]
+    for frame in plain:
+        with suppress(RuntimeError):  # it is still executing
+            frame.clear()
+    if drop_async and len(plain) < len(frames):
+        for each in errors:
+            each.with_traceback(None)

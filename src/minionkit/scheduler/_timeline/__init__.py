@@ -24,5 +24,6 @@ the clock each build a new timeline from it, so none of them has firing rules of
     progress.py     the state as data
     changes.py      a new job, an edited job, and downtime
     clock_jumps.py  steps of the wall clock
+    boot.py         a clock that is wrong when the machine starts
     preview.py      looking ahead
 """

@@ -13,7 +13,7 @@ from minionkit.scheduler._timeline.timeline import LONG_DELAY, Timeline, rules_k
 # After a crash that may have lost records, slots this far past the last one may have run.
 IN_DOUBT = 60.0
 CLOCK_IS_SET = 1e9  # 2001; a machine with no battery boots at an earlier time
-_SHORT_DOWNTIME = 900.0  # a slot that a restart missed by no more than this is made up
+SHORT_DOWNTIME = 900.0  # a slot that a restart missed by no more than this is made up
 _FAR_BEHIND = 86400.0
 
 
@@ -172,6 +172,6 @@ def _settle_gap(timeline: Timeline, past: Past, reason: SkipReason, now: float) 
     if runs_at_start and is_restart and now - past.until > LONG_DELAY:
         timeline.drop_splay(now)
     if not (job.catch_up or runs_at_start or timeline.at <= past.until):
-        limit = now - (_SHORT_DOWNTIME if is_restart else 0) - MARGIN
+        limit = now - (SHORT_DOWNTIME if is_restart else 0) - MARGIN
         skips += timeline.skip_through(limit, now, reason)
     return skips + timeline.make_up(now, reason, spread=not (runs_at_start and is_restart))

@@ -1,0 +1,204 @@
+"""`schedule=`, `problems()`, `SharedLimit` and `Claim`."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+
+import pytest
+
+from minionkit import UsageError
+from minionkit.jobs import parse_schedule
+from minionkit.scheduler import AsyncRunner, Runner, Scheduler, SharedLimit, SkipReason, current_run
+from minionkit.testing import FakeClock, FaultyStore
+from tests.scheduler.bench import Bench, sleeper
+from tests.scheduler.rig import HOUR, MINUTE, Rig, schedule
+
+PING = {"function": "test.ping", "seconds": 10}
+
+
+def test_a_runner_follows_its_store_and_runs_on_through_a_fault(bench, caplog):
+    store = FaultyStore()
+    store.put("a", PING)
+
+    def script():
+        assert list(bench.scheduler.schedule.jobs) == ["a"]
+        store.put("b", PING)
+        yield 1.5
+        assert (bench.started("b"), bench.runner.problems()) == (["09:00:01"], [])
+        store.fail_reads()
+        yield 20
+        [problem] = bench.runner.problems()
+        assert problem.startswith("the schedule cannot be read (StoreError")
+        assert (len(bench.started("a")), caplog.messages) == (3, [f"web-1: {problem}"])
+        store.clear_faults()
+        yield 1
+        assert bench.runner.problems() == []
+
+    bench.play(schedule(old={"hours": 1}), script(), schedule=store.read)
+    assert bench.started("old") == []
+
+
+def test_a_store_that_hangs_shows_and_stops_no_job(bench):
+    jobs = schedule(job={"seconds": 10})
+
+    def read():
+        if bench.clock.monotonic():
+            bench.clock.sleep(HOUR)
+        return jobs
+
+    def script():
+        yield 45
+        assert "no answer" in bench.runner.problems()[0]
+
+    bench.play(jobs, script(), schedule=read)
+    assert len(bench.started("job")) == 5
+    bench.clock.advance(HOUR)
+
+
+def test_problems_names_what_can_never_run_at_once_and_until_it_is_mended(bench, caplog):
+    def lists():
+        yield
+
+    monthly = {"cron": "0 3 1 * *"}
+    specs = {name: {"function": f"test.{name}", **monthly} for name in ("ping", "pnig", "lists")}
+    bench.functions["test.lists"] = lists
+
+    def script():
+        invalid, missing, generator = bench.runner.problems()
+        assert "'bad'" in invalid
+        assert missing.startswith("job 'pnig' cannot run: there is no function 'test.pnig'")
+        assert generator.startswith("job 'lists' cannot run: a generator")
+        assert [caplog.text.count(text) for text in (missing, generator)] == [1, 1]
+        status = bench.scheduler.status("pnig")
+        assert (status.next_run, status.why_idle in missing) == (None, True)
+        bench.scheduler.run_now("pnig")
+        yield 1
+        assert "no function 'test.pnig'" in str(bench.outcomes[0].error)
+        bench.scheduler.update(parse_schedule({"ping": specs["ping"]}))
+        assert bench.runner.problems() == []
+
+    bench.play(parse_schedule({**specs, "bad": {"function": "test.ping"}}), script())
+
+
+@pytest.mark.parametrize("misbehaviour", ["raises", "blocks"])
+def test_a_log_handler_stops_no_job(bench, misbehaviour, monkeypatch, capsys):
+    class Handler(logging.Handler):
+        def handle(self, record):
+            bench.clock.sleep(HOUR) if misbehaviour == "blocks" else 1 / 0
+
+    monkeypatch.setattr(logging.getLogger("minionkit"), "handlers", [Handler()])
+    bench.functions["test.ping"] = lambda: int("x")
+    bench.play(schedule(job={"seconds": 1}), [9.5])
+    assert (len(bench.outcomes), bench.clock.monotonic() < 15) == (10, True)
+    monkeypatch.undo()
+    bench.clock.advance(HOUR)
+    assert ("ZeroDivisionError" in capsys.readouterr().err) == (misbehaviour == "raises")
+
+
+class Fleet:
+    """Devices whose job takes ten seconds in a thread."""
+
+    def __init__(self, count, **spec):
+        self.clock, self.starts, self.outcomes = FakeClock(), [], []
+        jobs = schedule(job={"hours": 1, **spec})
+        self.rigs = [Rig(jobs, clock=self.clock, agent_id=str(n)) for n in range(count)]
+
+    def work(self):
+        self.starts.append((current_run().agent_id, round(self.clock.monotonic())))
+        self.clock.sleep(10)
+
+    def runners(self, kind, **options):
+        options["on_outcome"] = self.outcomes.append
+        return [kind(rig.scheduler, {"test.ping": self.work}, **options) for rig in self.rigs]
+
+
+@pytest.mark.parametrize("timeout", [11, 1])
+@pytest.mark.parametrize("kind", [Runner, AsyncRunner])
+def test_a_shared_limit_is_fair_costs_no_timeout_and_lasts_until_the_return(kind, timeout):
+    fleet = Fleet(6, timeout=timeout)
+    runners = fleet.runners(kind, limit=SharedLimit(2))
+
+    async def main():
+        async with AsyncExitStack() as stack:
+            for runner in runners:
+                await stack.enter_async_context(runner)
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(MINUTE)
+
+    if kind is AsyncRunner:
+        fleet.clock.run(main())
+    else:
+        with ExitStack() as stack:
+            for runner in runners:
+                stack.enter_context(runner)
+                fleet.clock.advance(0.01)
+            fleet.clock.advance(MINUTE)
+    assert fleet.starts == [(str(n), n // 2 * 10) for n in range(6)]
+    assert [outcome.error is None for outcome in fleet.outcomes] == [timeout > 10] * 6
+
+
+def test_a_stop_gives_up_a_wait_for_the_limit_but_not_a_place_that_a_thread_holds():
+    fleet = Fleet(3, timeout=1)
+    holder, leaver, stayer = runners = fleet.runners(Runner, limit=SharedLimit(1), grace=0)
+    for runner in runners:
+        runner.start()
+        fleet.clock.advance(1)
+    assert "shared limit" in stayer.problems()[0]
+    holder.stop()
+    leaver.stop()
+    fleet.clock.advance(MINUTE)
+    assert stayer.problems() == []
+    stayer.stop()
+    assert (fleet.starts, fleet.rigs[1].reasons) == ([("0", 0), ("2", 10)], ["shutdown"])
+    assert fleet.rigs[0].scheduler.status("job").running == 0
+
+
+def test_an_internal_job_needs_no_place_of_the_limit(bench):
+    bench.play(schedule(slow=sleeper(30), __alive={"seconds": 10}), [25], limit=SharedLimit(1))
+    assert len(bench.started("__alive")) == 3
+
+
+class Recorder:
+    def __init__(self, clock, *, delay=0, answer=None):
+        self.clock, self.delay, self.answer, self.events = clock, delay, answer, []
+
+    @asynccontextmanager
+    async def hold(self, run, *, within):
+        self.events.append((f"attempt {run.attempt}", round(within)))
+        await asyncio.sleep(self.delay)
+        if isinstance(self.answer, Exception):
+            raise self.answer
+        yield self.answer
+        self.events.append(("left", round(self.clock.monotonic())))
+
+
+@pytest.mark.parametrize("flavour", ["threads", "threads-on-asyncio"])
+def test_a_claim_is_held_for_each_attempt_until_it_returns_and_costs_no_timeout(flavour):
+    bench = Bench(flavour, aligned=True)
+    claim = Recorder(bench.clock, delay=8)
+    job = sleeper(20, timeout=5, retries=1, retry_delay=1, max_late=600)
+    bench.play(schedule(job=job), [2 * MINUTE], claim=claim)
+    assert claim.events == [("attempt 1", 600), ("left", 28), ("attempt 2", 586), ("left", 56)]
+    assert [round(outcome.seconds) for outcome in bench.outcomes] == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"), [(SkipReason.MAXRUNNING, "maxrunning"), (OSError(), "unclaimed")]
+)
+def test_a_claim_may_refuse_a_run_and_may_try_until_the_next(flavour, answer, reason):
+    bench = Bench(flavour, aligned=True)
+    claim = Recorder(bench.clock, answer=answer)
+    bench.play(schedule(job={"minutes": 1}), [61], claim=claim, max_running=1)
+    assert (bench.reasons, bench.outcomes) == ([reason] * 2, [])
+    assert claim.events[0] == ("attempt 1", 60)
+
+
+def test_replicas_must_name_their_zone():
+    with pytest.raises(UsageError, match="timezone='UTC'"):
+        Runner(Scheduler(aligned=True), {}, claim=Recorder(None))
+
+
+@pytest.mark.parametrize(("option", "value"), [("limit", 8), ("schedule", parse_schedule({}))])
+def test_the_wrong_kind_of_option_is_refused(option, value):
+    with pytest.raises(UsageError, match=f"{option} must be"):
+        Runner(Scheduler(), {}, **{option: value})
