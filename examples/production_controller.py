@@ -54,7 +54,8 @@ class TellingHandshake(ssl.SSLObject):
         except ssl.SSLCertVerificationError as error:
             emit("refused", problem=error.verify_message)
             self.refusal = error
-            raise ssl.SSLWantReadError from error  # makes asyncio send the alert that is waiting
+            # Asked for more data, asyncio first sends the alert that is waiting.
+            raise ssl.SSLWantReadError(ssl.SSL_ERROR_WANT_READ, "refused") from error
 
 
 def identify(link):
