@@ -108,14 +108,16 @@ class Folder:
         """Take a message out, unless it is gone. This is not synced: a power cut repeats it."""
         if not _ID.fullmatch(message_id):
             return False
-        file, removed = f"{self._messages}/{message_id}", f"{self._messages}/removed"
+        file = f"{self._messages}/{message_id}"
         with self.changing() as totals:
             try:
                 size = os.stat(file).st_size - _HEADER
             except FileNotFoundError:
                 return False
-            _files.rename(file, keep_as or removed)  # unlike unlink, it waits for Windows' readers
-            _files.discard(removed)
+            if keep_as:
+                _files.rename(file, keep_as)
+            else:
+                _delete(file)
             totals.messages -= 1
             totals.size = totals.size - size if totals.messages else 0  # damage can change a size
             if not totals.messages and os.stat(self._messages).st_size > _LARGE_FOLDER:
@@ -232,6 +234,14 @@ class Folder:
 
 def _is_foreign(name: str) -> bool:
     return name != _TOTALS and not name.endswith(".damaged")
+
+
+def _delete(file: str) -> None:
+    if sys.platform == "win32":  # where a reader makes unlink fail, and `rename` waits for it
+        _files.rename(file, removed := f"{os.path.dirname(file)}/removed")
+        _files.discard(removed)
+    else:
+        os.unlink(file)  # unlike a rename, it works on a full disk
 
 
 def _open_or_create(path: str, flags: int) -> int:
