@@ -114,13 +114,13 @@ def test_a_failure_at_each_system_call(tmp_path, prepare):
             assert without_lock(contents(path.parent)) == before, (number, call)
         else:
             assert "nothing" not in str(error)
+        assert not list(path.parent.glob("*.tmp"))
         assert path.is_symlink() == (prepare is linked_store)
         expected = old if type(error) is StoreError else new
         assert periods(store) == periods(ScheduleStore(path)) == expected
 
         # Trying again acknowledges the write, even if there is nothing left to change.
         store.put("new", job(2))
-        assert not list(path.parent.glob("*.tmp"))
         path.write_bytes(b"")
         store.recover()
         assert periods(store) == new

@@ -19,11 +19,15 @@ LOADERS = {yaml.SafeLoader, getattr(yaml, "CSafeLoader", yaml.SafeLoader)}
 
 
 def read(text):
-    return read_lines(text.removesuffix(b"\n").split(b"\n"), {})
+    return read_lines(text.removesuffix(b"\n").split(b"\n"), {}, 1)
 
 
 def plain(block):
     return {k: node.value if isinstance(node, Line) else plain(node) for k, node in block.items()}
+
+
+def write(mapping):
+    return write_lines(layout(mapping)) + b"\n"
 
 
 def assert_yaml_reads(text, value):
@@ -43,8 +47,8 @@ mappings = st.dictionaries(strategies.texts, strategies.data, max_size=3)
 
 @given(mappings)
 def test_what_is_written_is_read_fast_and_alike(mapping):
-    text = write_lines(layout(mapping))
-    assert repr(plain(read(text))) == repr(plain(layout(mapping)))
+    text = write(mapping)
+    assert repr(read(text)) == repr(plain(layout(mapping)))
     assert_yaml_reads(text, plain(layout(mapping)))
 
 
@@ -57,7 +61,7 @@ def test_what_is_written_is_read_fast_and_alike(mapping):
     ],
 )
 def test_what_json_cannot_say_is_written_as_yaml(mapping):
-    text = write_lines(layout(mapping))
+    text = write(mapping)
     assert read(text) is None
     assert_yaml_reads(text, plain(layout(mapping)))
 
@@ -74,7 +78,7 @@ SPLINTERS = [
 
 @given(mappings, st.integers())
 def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, seed):
-    chance, original = random.Random(seed), write_lines(layout(mapping)).decode()
+    chance, original = random.Random(seed), write(mapping).decode()
     texts = [original.replace('"pillar"', '"other"', 1).encode()]  # one harmless edit
     for _ in range(30):
         start = chance.randrange(len(original))
@@ -83,16 +87,15 @@ def test_on_altered_text_the_fast_reader_agrees_or_declines(mapping, seed):
     accepted = {text: block for text in texts if (block := read(text)) is not None}
     assert texts[0] in accepted
     for text, block in accepted.items():
-        assert_yaml_reads(text, plain(block))
+        assert_yaml_reads(text, block)
 
 
-@given(strategies.data, st.booleans(), st.sampled_from([(",", ":"), (" , ", " : ")]))
-def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape, separators):
-    text = f'"a": {json.dumps(value, ensure_ascii=escape, separators=separators)}\n'.encode()
-    block = read(text)
-    if block is not None:
-        assert_yaml_reads(text, plain(block))
-    elif len(text) < 1000:  # other reasons to decline: an escape, an exponent, an odd character
+@given(strategies.data, st.booleans())
+def test_on_any_json_the_fast_reader_agrees_or_declines(value, escape):
+    text = f'"a": {json.dumps(value, ensure_ascii=escape)}\n'.encode()
+    if block := read(text):
+        assert_yaml_reads(text, block)
+    else:  # the reasons to decline: an escape, an exponent, an odd character
         assert re.search(r"\\u|\de", text.decode()) or not text.decode()[:-1].isprintable()
 
 

@@ -37,23 +37,19 @@ def copy_access(like: AnyPath, descriptor: int) -> list[str]:
     return lost
 
 
-def excess_rights(status: os.stat_result, model: os.stat_result) -> int:
-    """The mode bits by which a file gives its group or others a right that `model` does not."""
-    others = model.st_mode & 0o007
-    group = model.st_mode & 0o070 if status.st_gid == model.st_gid else others << 3
-    return status.st_mode & 0o077 & ~(group | others)
-
-
-def restrict(path: str, model: os.stat_result) -> None:
-    """Take from a file's group and others every right that `model` does not give them."""
+def restrict(path: str, model: os.stat_result) -> bool:
+    """Take from a file's group and others each right that `model` lacks. Tell if there was any."""
+    excess = 0
     if sys.platform != "win32":
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
-            status = os.fstat(descriptor)
-            if excess := excess_rights(status, model):
+            status, others = os.fstat(descriptor), model.st_mode & 0o007
+            group = model.st_mode & 0o070 if status.st_gid == model.st_gid else others << 3
+            if excess := status.st_mode & 0o077 & ~(group | others):
                 os.fchmod(descriptor, stat.S_IMODE(status.st_mode) & ~excess)
         finally:
             os.close(descriptor)
+    return bool(excess)
 
 
 if sys.platform != "win32":

@@ -6,15 +6,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from minionkit._files.access import AnyPath
 from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, sleep_before_retry
 
 _LockHeld = PermissionError if sys.platform == "win32" else BlockingIOError
-# A forked child shares its parent's locks, and would keep them if the parent then died.
-_lock_descriptors: set[int] = set()
 
 
 class _Queue:
@@ -26,12 +24,14 @@ class _Queue:
 
 
 _queues: "WeakValueDictionary[str, _Queue]" = WeakValueDictionary()
+# A forked child shares its parent's locks, and would keep them if the parent then died.
+_descriptors: set[int] = set()
 
 
 def _drop_inherited_locks() -> None:
     _queues.clear()
-    while _lock_descriptors:
-        os.close(_lock_descriptors.pop())
+    while _descriptors:
+        os.close(_descriptors.pop())
 
 
 if sys.platform == "win32":
@@ -54,53 +54,28 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
     def time_left() -> float:
         left = max(began, queue.last_release) + timeout - time.monotonic()
         if left <= 0:
-            raise TimeoutError(errno.ETIMEDOUT, "The lock is held", os.fspath(path))
+            reason = f"Timed out after {timeout:g} s waiting for the lock"
+            raise TimeoutError(errno.ETIMEDOUT, reason, os.fspath(path))
         return min(left, threading.TIMEOUT_MAX)
 
-    is_in_front = queue.front.acquire(blocking=False)
-    try:
+    with ExitStack() as held:
+        is_in_front = queue.front.acquire(blocking=False)
         while not is_in_front:
             is_in_front = queue.front.acquire(timeout=time_left())
-        while True:
-            with _lock_file(path, like) as descriptor:
-                while not _try_lock(descriptor):
-                    time_left()
-                    sleep_before_retry()
-                try:
-                    # If the file was deleted meanwhile, the next writer would lock another one.
-                    if _is_same_file(descriptor, path):
-                        yield
-                        return
-                finally:
-                    queue.last_release = time.monotonic()
-                    with suppress(OSError):  # closing frees it as well
-                        _unlock(descriptor)
-    finally:
-        if is_in_front:
-            queue.front.release()
-
-
-@contextmanager
-def _lock_file(path: AnyPath, like: AnyPath | None) -> Iterator[int]:
-    is_new = not os.path.exists(path)
-    flags = os.O_RDWR | os.O_CREAT | OPEN_FLAGS | getattr(os, "O_NOFOLLOW", 0)
-    descriptor = os.open(path, flags, PRIVATE_MODE)
-    _lock_descriptors.add(descriptor)
-    try:
+        held.callback(queue.front.release)
+        is_new = not os.path.exists(path)
+        flags = os.O_RDWR | os.O_CREAT | OPEN_FLAGS | getattr(os, "O_NOFOLLOW", 0)
+        _descriptors.add(descriptor := os.open(path, flags, PRIVATE_MODE))
+        held.callback(_close, descriptor)
         if like is not None:
             _grant_to_writers(like, descriptor, is_new=is_new)
-        yield descriptor
-    finally:
-        _lock_descriptors.discard(descriptor)
-        with suppress(OSError):  # it holds no data, so a failed close loses nothing
-            os.close(descriptor)
-
-
-def _is_same_file(descriptor: int, path: AnyPath) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except FileNotFoundError:
-        return False
+        while not _try_lock(descriptor):
+            time_left()
+            sleep_before_retry()
+        try:
+            yield
+        finally:
+            queue.last_release = time.monotonic()
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -114,11 +89,16 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _unlock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
-    else:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
+def _close(descriptor: int) -> None:
+    """Unlock a lock file if it is held, and close it. It has no data for a failure to lose."""
+    with suppress(OSError):  # closing frees it as well, but not always at once
+        if sys.platform == "win32":
+            msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+    _descriptors.discard(descriptor)
+    with suppress(OSError):
+        os.close(descriptor)
 
 
 def _grant_to_writers(like: AnyPath, descriptor: int, *, is_new: bool) -> None:

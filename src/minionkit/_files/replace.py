@@ -51,20 +51,8 @@ def read_file(path: AnyPath, *, limit: int = sys.maxsize) -> bytes | None:
         os.close(descriptor)
 
 
-def replace_file(path: str, data: bytes, *, like: AnyPath | None = None) -> None:
-    """Put `data` at `path`, atomically and durably. The caller keeps other writers of it out."""
-    temporary = f"{path}.tmp"
-    try:
-        write_files(data, temporary, like=like)
-        rename(temporary, path)
-    except BaseException:
-        discard(temporary)
-        raise
-    sync_folder(os.path.dirname(path))
-
-
 def write_files(data: bytes, *paths: str, like: AnyPath | None = None) -> set[str]:
-    """Create temporary files that hold `data`, and fsync them. On failure they are removed.
+    """Create new files that hold `data`, and fsync them. On failure they are removed.
 
     They have the access rights of `like` if that exists, and are otherwise private. Returns what
     could not be copied from it, such as an extended attribute.

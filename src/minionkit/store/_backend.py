@@ -1,8 +1,8 @@
 """The interface to a store's storage, and a backend in memory.
 
-Outside a file, each saved text ends with a stamp, `# write SERIAL RANDOM`. It gives every save a
-new revision, which defeats any earlier save that is still on its way. A serial that fails to rise
-shows that the content was edited, or restored from a backup.
+Outside a file, each saved text ends with a stamp, `# write SERIAL IDS`. It gives every save a new
+revision, which defeats any earlier save that is still on its way. It also shows whether a text
+comes from the last one that a store read, or was edited or restored from a backup.
 """
 
 import os
@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import attrs
 
-# The second form is that of format 1, which has no serial.
-_STAMP = re.compile(rb"# write (?:([0-9]{1,15}) [0-9a-f]{16}|[0-9a-f]{16}[0-9a-f ]*)\n")
+# Format 1's stamp has no serial.
+_STAMP = re.compile(rb"# write (?:([0-9]{1,15}) ([0-9a-f]+)|[0-9a-f]{16}[0-9a-f ]*)\n")
+_ID_LENGTH, _IDS_KEPT = 8, 32
 
 
 @attrs.frozen
@@ -28,6 +29,18 @@ class Stored:
 
     data: bytes | None = attrs.field(repr=False)
     revision: str
+
+
+class Stamp(NamedTuple):
+    """The number of a write, and the random ids of it and the writes before it, newest first."""
+
+    serial: int = 0
+    ids: bytes = b""
+
+    def follows(self, earlier: "Stamp") -> bool:
+        """Whether this write builds on `earlier`. Past the ids that are kept, it is taken to."""
+        ancestor = self.ids[(self.serial - earlier.serial) * _ID_LENGTH :][:_ID_LENGTH]
+        return self.serial > earlier.serial and earlier.ids.startswith(ancestor)
 
 
 class Commit(NamedTuple):
@@ -69,8 +82,9 @@ class Backend(ABC):
 
     def _commit(self, text: bytes, over: Stored, keep: Mapping[str, bytes]) -> Commit | None:
         """Save `text` in place of `over`, as `save` does. First back up `keep`, if that can be."""
-        serial = split_stamp(over.data or b"")[1] + 1
-        data = text + b"# write %d %s\n" % (serial, os.urandom(8).hex().encode())
+        serial, ids = split_stamp(over.data or b"")[1]
+        ids = os.urandom(_ID_LENGTH // 2).hex().encode() + ids
+        data = text + b"# write %d %s\n" % (serial + 1, ids[: _ID_LENGTH * _IDS_KEPT])
         revision = self.save(data, expected=over.revision)
         return None if revision is None else Commit(Stored(data, revision))
 
@@ -111,8 +125,9 @@ class MemoryBackend(Backend):
             return self._stored.revision
 
 
-def split_stamp(data: bytes) -> tuple[bytes, int]:
-    """`data` without its stamp, and the stamp's serial, or else 0."""
+def split_stamp(data: bytes) -> tuple[bytes, Stamp]:
+    """`data` without its stamp, and the stamp."""
     start = data.rfind(b"\n", 0, -1) + 1
-    stamp = _STAMP.fullmatch(data, start)
-    return (data[:start], int(stamp[1] or 0)) if stamp else (data, 0)
+    if found := _STAMP.fullmatch(data, start):
+        return data[:start], Stamp(int(found[1] or 0), found[2] or b"")
+    return data, Stamp()

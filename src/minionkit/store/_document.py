@@ -1,5 +1,6 @@
 """The stored text: parses and writes it, and tells damage from a legitimate edit. No I/O."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -11,17 +12,19 @@ from minionkit._messages import quoted
 from minionkit._yaml import MAX_BYTES, MAX_VALUES, line_of, plain
 from minionkit.formats import FormatError
 from minionkit.formats._internal import STORE_END, STORE_HEAD, misplaced, parse, to_text
+from minionkit.jobs._internal import BadValue, flag
 from minionkit.store._errors import DamagedStore, StoreError
-from minionkit.store._lines import Bare, Block, Line, make_line, read_lines, write_lines
+from minionkit.store._lines import Block, Line, make_line, read_lines, write_lines
 
 LOCAL, INTERNAL = "local", "internal"
+ENABLED = "enabled"  # both a job's key and the setting for the whole schedule
 OWN_KEY, VERSION = "minionkit_store", 2
 # What a backend loads in place of content that is too large to read.
 OVERSIZED = b"\0oversized\0"
 
-_HEAD, _TAIL = f"{STORE_HEAD}\n".encode(), f"{STORE_END}\n".encode()
+_HEAD, _TAIL = f"{STORE_HEAD}\n".encode(), f"\n{STORE_END}\n".encode()
 # Stands for missing content. It lacks the store's own block, so no write gives this text.
-NEVER_WRITTEN = _HEAD + b"schedule: {}\n" + _TAIL
+NEVER_WRITTEN = _HEAD + b"schedule: {}" + _TAIL
 _OWN_PARTS = ("version", "paused", "set_aside", "sources")
 # Format 1 shared its key with the Salt extension's options, and had sources for set-aside jobs.
 _OWN_KEY_1, _SET_ASIDE_1 = "minionkit", ("local (set aside)", "internal (set aside)")
@@ -35,15 +38,13 @@ class Document:
 
     Attributes:
         sources: The jobs and settings of each source. LOCAL holds the internal jobs too.
-        paused: Pairs of a source and a name.
-        set_aside: The local jobs that are written out of Salt's sight, since they are malformed.
+        paused: The record of pauses, as pairs of a source and a name.
         other_keys: The top-level keys that are not the store's, such as `whens`.
         unknown_keys: The keys in the store's own block that it does not know.
     """
 
     sources: dict[str, Entries] = attrs.Factory(lambda: {LOCAL: {}})
     paused: set[tuple[str, Any]] = attrs.Factory(set)
-    set_aside: set[Any] = attrs.Factory(set)
     other_keys: Entries = attrs.Factory(dict)
     unknown_keys: Entries = attrs.Factory(dict)
 
@@ -59,10 +60,19 @@ class Document:
         """The sources that have `name`, the winner first."""
         return [source for source in self.by_precedence() if name in self.sources[source]]
 
+    def is_paused(self, source: str, name: object) -> bool:
+        """Whether a pause is in force. Where Salt sees it, `enabled: true` by hand ends it."""
+        line = self.entries(source).get(name) if (source, name) in self.paused else None
+        return line is not None and (source != LOCAL or line.is_aside or is_disabled(line))
 
-def values(entries: Entries) -> dict[Any, Any]:
-    """The data of `entries`."""
-    return {key: line.value for key, line in entries.items()}
+
+def is_disabled(line: Line | None) -> bool:
+    """Whether a job, or the setting `enabled`, is switched off in its own text."""
+    spec = line and ({ENABLED: line.value} if line.key == ENABLED else line.value)
+    try:
+        return isinstance(spec, dict) and not flag(spec.get(ENABLED, True))
+    except BadValue:
+        return True  # an unreadable `enabled` counts as off
 
 
 def is_source_name(source: object) -> bool:
@@ -76,27 +86,16 @@ def encode(document: Document) -> bytes:
     for source, name in sorted(document.paused, key=repr):
         paused.setdefault(source, []).append(name)
     schedule = dict(document.sources[LOCAL])
+    aside = [name for name, line in schedule.items() if line.is_aside]
     parts = {
-        "version": make_line(Bare("version"), VERSION),
+        "version": VERSION,
         **document.unknown_keys,
-        "paused": {source: make_line(source, names) for source, names in paused.items()},
-        "set_aside": {name: schedule.pop(name) for name in sorted(document.set_aside, key=repr)},
+        "paused": paused,
+        "set_aside": {name: schedule.pop(name) for name in aside},
         "sources": {name: document.sources[name] for name in document.by_precedence()[1:]},
     }
     own = {key: part for key, part in parts.items() if part}
-    text = _HEAD + write_lines({OWN_KEY: own, **document.other_keys, "schedule": schedule}) + _TAIL
-    if not _is_surely_within_limits(text):
-        try:
-            parse(to_text(text))
-        except FormatError as error:
-            reason = f"{error.message}; {error.hint}"
-            raise StoreError(f"Nothing was changed, since after this write {reason}.") from None
-    return text
-
-
-def _is_surely_within_limits(text: bytes) -> bool:
-    marks = (text.count(mark) for mark in b"\n,:[{")  # one comes before each key or value
-    return len(text) <= MAX_VALUES or (len(text) <= MAX_BYTES and sum(marks) <= MAX_VALUES)
+    return _HEAD + write_lines({OWN_KEY: own, **document.other_keys, "schedule": schedule}) + _TAIL
 
 
 @attrs.frozen(slots=False, eq=False, repr=False)
@@ -107,7 +106,12 @@ class Parsed:
     document: Document
     yaml: Mapping[Any, Any] | None = None
 
-    @property
+    @cached_property
+    def revision(self) -> str:
+        """The revision that users see. Unlike a backend's, it outlasts a no-op write."""
+        return "0" if self.text == NEVER_WRITTEN else hashlib.sha256(self.text).hexdigest()[:32]
+
+    @cached_property
     def is_hand_written(self) -> bool:
         """Whether a rewrite may lose something, such as a comment."""
         return self.yaml is not None and self.text != encode(self.document)
@@ -115,13 +119,12 @@ class Parsed:
     @cached_property
     def _top(self) -> Mapping[Any, Any]:
         # Most schedules have no problem to give a line to, so our own layout is not kept.
-        return self.yaml or _read_our_layout(self.text, self) or _read_yaml(self.text)
+        return self.yaml or _read_our_layout(self.text, self) or {}
 
     @property
     def own_key(self) -> str | None:
         """The key of the store's own block, unless another program left that out."""
-        is_format_1 = _OWN_KEY_1 in self._top and _OWN_KEY_1 not in self.document.other_keys
-        return OWN_KEY if OWN_KEY in self._top else _OWN_KEY_1 if is_format_1 else None
+        return OWN_KEY if OWN_KEY in self._top else _OWN_KEY_1 if _format_1(self._top) else None
 
     def line(self, *path: object) -> int | None:
         """The line of the deepest key of `path` that has a line of its own."""
@@ -131,19 +134,28 @@ class Parsed:
                 number, node = line_of(node, key), node[key]
         return number
 
-    def line_of_entry(self, source: str, name: object) -> int | None:
+    def line_of_entry(self, source: str, line: Line) -> int | None:
         """The line of a job or a setting."""
         if source != LOCAL:
-            return self.line(self.own_key, "sources", source, name)
-        if name in self.document.set_aside:
-            return self.line(self.own_key, "set_aside", name)
-        return self.line("schedule", name)
+            return self.line(self.own_key, "sources", source, line.key)
+        if line.is_aside:
+            return self.line(self.own_key, "set_aside", line.key)
+        return self.line("schedule", line.key)
 
 
-def read(text: bytes, label: str, earlier: Parsed | None = None) -> Parsed:
+def rewrite(old: Parsed, document: Document) -> Parsed:
+    """The text of `document`, which is an edit of `old`. StoreError if it would be unreadable."""
+    text = encode(document)
+    if old.yaml is None and _is_surely_within_limits(text):
+        return Parsed(text, document)
+    try:  # what the YAML parser gave has the lines and the quoting of the old text
+        return read(text, old, "the new text")
+    except DamagedStore as error:
+        raise StoreError(f"Nothing was changed, since after this write {error}.") from None
+
+
+def read(text: bytes, earlier: Parsed, label: str) -> Parsed:
     """Parse stored text, reusing the unchanged lines of `earlier`. Raises DamagedStore(reason)."""
-    if text == OVERSIZED:
-        raise DamagedStore(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     if text.startswith(b"SQLite format 3\0"):  # not damage, or the advice would be to move it away
         raise StoreError(f"{label} is a journal or other database, not a schedule; check the path")
     if layout := _read_our_layout(text, earlier):
@@ -152,17 +164,23 @@ def read(text: bytes, label: str, earlier: Parsed | None = None) -> Parsed:
     return Parsed(text, _document(yaml, label), yaml)
 
 
-def _read_our_layout(text: bytes, earlier: Parsed | None) -> Mapping[Any, Any] | None:
-    is_framed = text.startswith(_HEAD) and text.endswith(b"\n" + _TAIL)
-    if not (is_framed and _is_surely_within_limits(text)):
+def _is_surely_within_limits(text: bytes) -> bool:
+    marks = (text.count(mark) for mark in b"\n,:[{")  # one comes before each key or value
+    return len(text) <= MAX_VALUES or (len(text) <= MAX_BYTES and sum(marks) <= MAX_VALUES)
+
+
+def _read_our_layout(text: bytes, earlier: Parsed) -> Block | None:
+    if not (text.startswith(_HEAD) and text.endswith(_TAIL) and _is_surely_within_limits(text)):
         return None
     # Values from the YAML parser carry their line numbers, which would now be stale.
-    sources = earlier.document.sources if earlier and earlier.yaml is None else {}
-    known = {line.text: line for entries in sources.values() for line in entries.values()}
+    sources = earlier.document.sources.values() if earlier.yaml is None else ()
+    known = {line.text: line for jobs in sources for line in jobs.values() if not line.is_aside}
     return read_lines(text.split(b"\n")[1:-2], known, start=2)
 
 
 def _read_yaml(data: bytes) -> Mapping[Any, Any]:
+    if data == OVERSIZED:
+        raise DamagedStore(f"the file is larger than the limit of {MAX_BYTES >> 20} MiB")
     if b"\0" * 8 in data or (data and not data.strip(b"\0")):  # no text has such a run
         raise DamagedStore("it is filled with NUL bytes, in whole or in part")
     try:
@@ -189,12 +207,15 @@ def _has_line(text: str, line: str) -> bool:
 
 
 def _document(top: Mapping[Any, Any], label: str) -> Document:
-    others = {key: node for key, node in top.items() if key not in (OWN_KEY, "schedule")}
-    own, old = _mapping(top.get(OWN_KEY, {}), OWN_KEY), _take_format_1(others)
+    own, old = _mapping(top.get(OWN_KEY, {}), OWN_KEY), _format_1(top)
     _check_version(own, VERSION, label)
     _check_version(old, 1, label)
     if "schedule" not in top:
         raise DamagedStore("it has no `schedule:` key")
+    others = _without(top, OWN_KEY, "schedule")
+    if old:  # what is left of its block is the Salt extension's options
+        options = _without(others.pop(_OWN_KEY_1), *_OWN_PARTS)
+        others |= {_OWN_KEY_1: options} if options else {}
     sources = {
         source: _entries(_mapping(jobs, source, nullable=True))
         for source, jobs in _by_source("sources", own, old)
@@ -203,36 +224,29 @@ def _document(top: Mapping[Any, Any], label: str) -> Document:
         raise DamagedStore("local and internal jobs stand under `sources:`, not under `schedule:`")
     local = _entries(_mapping(top["schedule"], "schedule"))
     aside = _entries(_mapping(own.get("set_aside"), "set_aside", nullable=True))
-    for source in _SET_ASIDE_1:
-        aside |= sources.pop(source, {})
-    aside = {name: line for name, line in aside.items() if name not in local}
+    for entries in (aside, *(sources.pop(source, {}) for source in _SET_ASIDE_1)):
+        for name, line in entries.items():
+            local.setdefault(name, attrs.evolve(line, is_aside=True))
     return Document(
-        sources={LOCAL: local | aside, **{name: jobs for name, jobs in sources.items() if jobs}},
+        sources={LOCAL: local, **{name: jobs for name, jobs in sources.items() if jobs}},
         paused={
             (LOCAL if source in (INTERNAL, *_SET_ASIDE_1) else source, name)
             for source, names in _by_source("paused", own, old)
             for name in _names(names)
         },
-        set_aside=set(aside),
         other_keys=_entries(others, is_for_salt=True),
-        unknown_keys=_entries({key: node for key, node in own.items() if key not in _OWN_PARTS}),
+        unknown_keys=_entries(_without(own, *_OWN_PARTS)),
     )
 
 
-def _take_format_1(others: dict[Any, Any]) -> Mapping[Any, Any]:
-    """Take format 1's block out of the top-level keys, and leave the extension's options."""
-    block = others.get(_OWN_KEY_1)
-    block = block.value if isinstance(block, Line) else block
-    if not isinstance(block, dict) or not block.keys() & _OWN_PARTS:
-        return {}
-    others[_OWN_KEY_1] = {key: node for key, node in block.items() if key not in _OWN_PARTS}
-    if not others[_OWN_KEY_1]:
-        del others[_OWN_KEY_1]
-    return block
+def _format_1(top: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """The store's own block, if it is as format 1 wrote it."""
+    block = top.get(_OWN_KEY_1)
+    return block if isinstance(block, dict) and block.keys() & _OWN_PARTS else {}
 
 
 def _check_version(block: Mapping[Any, Any], expected: int, label: str) -> None:
-    version = _data(block.get("version", expected))
+    version = block.get("version", expected)
     if isinstance(version, str) and re.fullmatch("[0-9]{1,9}", version):
         version = int(version)
     if type(version) in (int, float) and version > expected:
@@ -246,16 +260,16 @@ def _check_version(block: Mapping[Any, Any], expected: int, label: str) -> None:
 
 def _entries(mapping: Mapping[Any, Any], *, is_for_salt: bool = False) -> Entries:
     """A line for each entry. `is_for_salt` keeps 1:30 unquoted, so Salt still reads a number."""
-    entries = dict(mapping)
-    for key, node in mapping.items():
-        if type(node) is not Line:
-            value = _data(node)
-            try:
-                text = make_line(key, plain(value, Bare) if is_for_salt else value).text
-            except UnicodeEncodeError:  # JSON can spell it, and YAML cannot
-                raise DamagedStore(f"{quoted(key)} holds half of a surrogate pair") from None
-            entries[key] = Line(key, value, text)
-    return entries
+
+    def line(key: object, value: object) -> Line:
+        try:
+            text = make_line(plain(key), value if is_for_salt else plain(value)).text
+        except UnicodeEncodeError:  # JSON can spell it, and YAML cannot
+            raise DamagedStore(f"{quoted(key)} holds half of a surrogate pair") from None
+        return Line(key, value, text)  # the value as it was parsed, with its lines
+
+    rows = mapping.rows if isinstance(mapping, Block) else {}
+    return {key: rows.get(key) or line(key, value) for key, value in mapping.items()}
 
 
 def _by_source(key: str, *blocks: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
@@ -266,17 +280,15 @@ def _by_source(key: str, *blocks: Mapping[Any, Any]) -> Iterator[tuple[str, Any]
             yield plain(source), node
 
 
-def _names(node: object) -> list[Any]:
-    names = _data(node)
+def _names(names: object) -> Any:
     if not isinstance(names, list) or any(isinstance(name, dict | list) for name in names):
         raise DamagedStore("`paused:` does not give each source a list of names")
-    return names
+    return plain(names)
 
 
-def _mapping(node: object, key: str, *, nullable: bool = False) -> Mapping[Any, Any]:
-    if node is None and nullable:  # deleting the last line under a key leaves null
+def _mapping(value: object, key: str, *, nullable: bool = False) -> Mapping[Any, Any]:
+    if value is None and nullable:  # deleting the last line under a key leaves null
         return {}
-    value = node.value if isinstance(node, Line) else node
     if not isinstance(value, dict):
         found = "nothing" if value is None else f"a {type(plain(value)).__name__}"
         raise DamagedStore(
@@ -285,8 +297,5 @@ def _mapping(node: object, key: str, *, nullable: bool = False) -> Mapping[Any, 
     return value
 
 
-def _data(node: object) -> Any:
-    """The data of a node from either parser. The YAML parser's is not copied."""
-    if isinstance(node, dict) and any(isinstance(item, Line | Block) for item in node.values()):
-        return {key: _data(item) for key, item in node.items()}
-    return node.value if isinstance(node, Line) else node
+def _without(mapping: Mapping[Any, Any], *keys: str) -> dict[Any, Any]:
+    return {key: value for key, value in mapping.items() if key not in keys}

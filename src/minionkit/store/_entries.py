@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import attrs
+
 from minionkit._messages import quoted
 from minionkit.formats._internal import aliases_in
 from minionkit.jobs import InvalidJob, Problem, Settings
@@ -14,14 +16,20 @@ from minionkit.jobs._internal import (
     Functions,
     check_job,
     check_settings,
-    flag,
     problem,
 )
-from minionkit.store._document import INTERNAL, LOCAL, Document, Entries, values
+from minionkit.store._document import INTERNAL, LOCAL, Document, Entries
 from minionkit.store._lines import Line, make_line
 from minionkit.store._spelling import copy_data, job_spelling, setting_spelling
 
-ENABLED = "enabled"  # both a job's key and the setting for the whole schedule
+
+class Checked(NamedTuple):
+    """An entry that a caller gave. A bad one has a line only if a partial sync can store it."""
+
+    name: Any
+    line: Line | None
+    problems: tuple[Problem, ...]
+    is_bad: bool = False
 
 
 class Rules(NamedTuple):
@@ -32,76 +40,55 @@ class Rules(NamedTuple):
 
     def within(self, document: Document) -> "Rules":
         """These rules, with the aliases that `document` defines too."""
-        return Rules(self.functions, aliases_in(values(document.other_keys), self.whens))
+        top = {key: line.value for key, line in document.other_keys.items()}
+        return Rules(self.functions, aliases_in(top, self.whens))
 
     def settings(self, entries: Entries) -> tuple[Settings, tuple[Problem, ...]]:
         """The settings among `entries`, and their problems."""
         given = {name: entries[name].value for name in SETTINGS if name in entries}
         return check_settings(given, functions=self.functions)
 
+    def check_job(self, name: str, spec: Any) -> Checked:
+        """Check a job, and spell it for the store."""
+        job, problems = check_job(name, spec, functions=self.functions, whens=self.whens)
+        line = make_line(job.name, job_spelling(spec, job)) if job else None
+        return Checked(name, line, problems, is_bad=line is None)
 
-class Checked(NamedTuple):
-    """Entries that are ready to store, and their problems. Only a partial sync has bad ones."""
+    def check(self, name: str, value: Any) -> Checked:
+        """Check a job or a setting, and spell it for the store."""
+        if name not in SETTINGS:
+            return self.check_job(name, value)
+        settings, problems = check_settings({name: value}, functions=self.functions)
+        if any(each.severity == "error" for each in problems):
+            return Checked(name, None, problems, is_bad=True)
+        line = make_line(str.__str__(name), setting_spelling(name, value, settings))
+        return Checked(name, line, problems)
 
-    lines: Entries
-    problems: list[Problem]
-    bad: list[Any]  # names; those with no line cannot be stored
-    malformed: set[Any]  # the bad names that no agent could run, whatever functions it has
-
-
-def check(entries: Mapping[str, Any], rules: Rules, *, source: str | None = None) -> Checked:
-    """Check jobs and settings. With a `source`, also check that it may have those names."""
-    checked = Checked({}, [], [], set())
-    for name, value in entries.items():
-        if source and (source_for(name) == INTERNAL) != (source == INTERNAL):
-            checked.problems.append(_wrong_source(source, name))
-            checked.bad.append(name)
-            continue
-        line, found = (_setting_line if name in SETTINGS else job_line)(name, value, rules)
-        checked.problems.extend(found)
-        if line:
-            checked.lines[line.key] = line
-        else:
-            checked.bad.append(name)
-    return checked
-
-
-def all_or_none(checked: Checked) -> Checked:
-    """Return `checked`, or raise InvalidJob with every problem if any entry is bad."""
-    if checked.bad:
-        raise InvalidJob(sorted(checked.problems, key=lambda each: each.severity != "error"))
-    return checked
-
-
-def check_partly(entries: Mapping[str, Any], rules: Rules, source: str) -> Checked:
-    """Check `entries`, and make lines of the bad ones too, if they can be stored."""
-    checked = check(entries, rules, source=source)
-    bad = {name: entries[name] for name in checked.bad}
-    elsewhere = check(bad, rules._replace(functions=None), source=source)
-    checked.lines.update(elsewhere.lines)
-    refused = {each.job for each in elsewhere.problems if each.code in ("bad-name", "wrong-source")}
-    if source == LOCAL:
-        refused.update(SETTINGS)  # the schedule is better off with its old settings than with none
-    for name in elsewhere.bad:
-        if isinstance(name, str) and name not in refused:
+    def check_for(self, source: str, name: str, value: Any, *, partial: bool) -> Checked:
+        """Check an entry for `source`. With `partial`, give even a bad one a line if possible."""
+        if (source_for(name) == INTERNAL) != (source == INTERNAL):
+            return Checked(name, None, (_wrong_source(source, name),), is_bad=True)
+        checked = self.check(name, value)
+        if not (checked.is_bad and partial):
+            return checked
+        # If only its function is missing here, it is well formed, and Salt may see it.
+        line = self._replace(functions=None).check(name, value).line
+        has_name = isinstance(name, str) and all(p.code != "bad-name" for p in checked.problems)
+        # The schedule is better off with its old settings than with none.
+        if line is None and has_name and not (source == LOCAL and name in SETTINGS):
             with suppress(BadValue):  # the edit reports an entry that has no line
-                line = make_line(str.__str__(name), copy_data(entries[name]))
-                checked.lines[line.key] = line
-                checked.malformed.add(line.key)
-    return checked
+                line = make_line(str.__str__(name), copy_data(value))
+                # One malformed job under `schedule:` can stop Salt from running the others.
+                line = attrs.evolve(line, is_aside=source in (LOCAL, INTERNAL))
+        return checked._replace(line=line)
 
 
-def job_line(name: str, spec: Any, rules: Rules) -> tuple[Line | None, tuple[Problem, ...]]:
-    """The line for a job, unless it is refused, and its problems."""
-    job, problems = check_job(name, spec, functions=rules.functions, whens=rules.whens)
-    return (make_line(job.name, job_spelling(spec, job)) if job else None), problems
-
-
-def _setting_line(name: str, value: Any, rules: Rules) -> tuple[Line | None, tuple[Problem, ...]]:
-    settings, problems = check_settings({name: value}, functions=rules.functions)
-    if any(each.severity == "error" for each in problems):
-        return None, problems
-    return make_line(str.__str__(name), setting_spelling(name, value, settings)), problems
+def all_or_none(entries: list[Checked]) -> list[Checked]:
+    """Return `entries`, or raise InvalidJob with every problem if any of them is bad."""
+    if any(entry.is_bad for entry in entries):
+        problems = (each for entry in entries for each in entry.problems)
+        raise InvalidJob(sorted(problems, key=lambda each: each.severity != "error"))
+    return entries
 
 
 def _wrong_source(source: str, name: object) -> Problem:
@@ -117,19 +104,6 @@ def _wrong_source(source: str, name: object) -> Problem:
 def source_for(name: object) -> str:
     """The source that `name` belongs to when it stands under `schedule:`."""
     return INTERNAL if isinstance(name, str) and name.startswith(INTERNAL_PREFIX) else LOCAL
-
-
-def is_disabled(line: Line | None) -> bool:
-    """Whether a job, or the setting `enabled`, is switched off in its own text."""
-    if line is None:
-        return False
-    value = line.value
-    if line.key != ENABLED:
-        value = value.get(ENABLED, True) if isinstance(value, dict) else True
-    try:
-        return not flag(value)
-    except BadValue:
-        return True  # an unreadable `enabled` counts as off
 
 
 def unused_settings(source: str, entries: Entries) -> Iterator[Problem]:

@@ -26,7 +26,8 @@ _MAX_BACKUPS = 20  # of each kind; a program that keeps rewriting the file must 
 _ADVICE = {
     errno.ENOSPC: "Free some space and try again.",
     errno.EDQUOT: "Free some space and try again.",
-    errno.EACCES: "Check the permissions of the file and its folder.",
+    errno.EACCES: "Write as the file's owner, who must own its folder and the files beside it.",
+    errno.ETIMEDOUT: "Look for a stuck writer, or raise `timeout`.",
     errno.EPERM: "Write as the file's owner.",
     errno.EBUSY: "A file that is a mount point cannot be replaced; mount its folder instead.",
     errno.EROFS: "Keep the schedule on a writable file system.",
@@ -40,7 +41,6 @@ class FileBackend(Backend):
         # Not abspath, which would misread ".." after a symlink.
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._timeout = timeout
-        self._latest = _stored(None)
         self._access: tuple[int, int] | None = None  # the file's mode and group, as last seen
 
     def __str__(self) -> str:
@@ -49,10 +49,7 @@ class FileBackend(Backend):
     def load(self) -> Stored:
         """Read the whole file, since an edit can leave its size and times as they were."""
         self._follow_chmod()
-        data, latest = self._read(self._path), self._latest
-        if data != latest.data:
-            self._latest = latest = _stored(data)
-        return latest
+        return _stored(self._read(self._path))
 
     def save(self, data: bytes, *, expected: str) -> str | None:
         """Replace the file, if its revision is `expected`."""
@@ -68,7 +65,7 @@ class FileBackend(Backend):
         target = self._target()
         copy, new, new_copy = target + _COPY, target + _NEW, target + _NEW_COPY
         like = copy if over.data is None else target
-        with self._explaining_errors(), ExitStack() as undo:
+        with ExitStack() as undo:
             kept = {label: self._back_up(label, data, like, undo) for label, data in keep.items()}
             # Both are on disk before either is renamed, so a full disk changes nothing. The copy
             # is not a hard link, since a link would share any damage done to the file in place.
@@ -78,13 +75,12 @@ class FileBackend(Backend):
                 return None
             _files.rename(new, target, timeout=self._timeout)
             undo.pop_all()
-        with self._unconfirmed_on_error():
+        with self._unconfirmed_on_error(new_copy):
             _files.rename(new_copy, copy, timeout=self._timeout)
             _files.sync_folder(os.path.dirname(target))
         for path in kept.values():
             self._delete_old_backups(path)
-        self._latest = saved = _stored(text)
-        return Commit(saved, {label: printable(path) for label, path in kept.items()}, lost)
+        return Commit(_stored(text), {label: printable(kept[label]) for label in kept}, lost)
 
     def _fence(self, data: bytes, *, expected: str) -> bool:
         # No save outlives its call. But this may be the retry of one that crashed half way.
@@ -98,38 +94,29 @@ class FileBackend(Backend):
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
+        """Hold the lock, and explain any OSError meanwhile."""
         target = self._target()
-        lock = target + _LOCK
-        with ExitStack() as stack:
-            with self._explaining_errors():
-                _files.make_folder(os.path.dirname(target))
-                try:
-                    stack.enter_context(_files.locked(lock, timeout=self._timeout, like=target))
-                except TimeoutError as error:
-                    raise StoreError(
-                        f"Timed out after {self._timeout:g} s waiting for the lock on {self}; "
-                        "nothing was changed. Look for a stuck writer, or raise `timeout`."
-                    ) from error
-                except PermissionError as error:
-                    if not os.path.exists(lock):
-                        raise
-                    raise StoreError(
-                        f"Cannot open {printable(lock)}: {_cause(error)}; nothing was changed. "
-                        "Write as the schedule's owner, who must own this lock file too."
-                    ) from error
+        try:
+            _files.make_folder(os.path.dirname(target))
+            with _files.locked(target + _LOCK, timeout=self._timeout, like=target):
                 # A writer may have stopped between its two renames.
                 new_copy = self._read(target + _NEW_COPY)
                 if new_copy and new_copy == self._read(target):
                     _files.rename(target + _NEW_COPY, target + _COPY, timeout=self._timeout)
-            yield
+                yield
+        except OSError as error:
+            file = f"{printable(error.filename)}: " if error.filename == target + _LOCK else ""
+            advice = _ADVICE.get(error.errno or 0, "")
+            if getattr(error, "winerror", None) in (5, 32):  # access denied, sharing violation
+                advice = "Close any program that has the file open, and check its permissions."
+            message = f"Cannot write {self}: {file}{_cause(error)}; nothing was changed. {advice}"
+            raise StoreError(message.rstrip()) from error
 
     def _last_good(self, current: bytes | None = None) -> bytes | None:
         target = self._target()
         try:
-            if (copy := self._read(target + _COPY)) == current or current is None:
-                return copy
-            # A save of `current` may be about to renew the copy, or may just have done so.
-            is_being_saved = self._read(target + _NEW_COPY) == current
+            # A save of `current` may be about to renew the copy.
+            is_being_saved = current is not None and self._read(target + _NEW_COPY) == current
             return current if is_being_saved else self._read(target + _COPY)
         except StoreError as error:
             if current is None or not isinstance(error.__cause__, PermissionError):
@@ -145,7 +132,7 @@ class FileBackend(Backend):
                 return
             self._access, target = access, _files.resolve(self._path)
             # Listing a large folder is slow, so a new reader first checks only the copy.
-            if before or _files.excess_rights(os.stat(target + _COPY), model):
+            if before or _files.restrict(target + _COPY, model):
                 for other in _beside(target, _COMPANION):
                     with suppress(FileNotFoundError, PermissionError):
                         _files.restrict(other, model)
@@ -158,13 +145,15 @@ class FileBackend(Backend):
         """Keep `data` beside the file, and return its path."""
         target = self._target()
         is_oversized = data == OVERSIZED  # the file was too large to read
-        kept = f"{target}.{label}-{_digest(os.urandom(8) if is_oversized else data)[:8]}"
-        if self._read(kept) is None:
+        digest = hashlib.sha256(os.urandom(8) if is_oversized else data).hexdigest()
+        kept = f"{target}.{label}-{digest[:8]}"
+        if self._read(kept) != data:
             undo.callback(_files.discard, kept)
-        if is_oversized:
-            os.link(target, kept)
-        else:  # the program that dropped jobs may also have widened the file's mode
-            _files.replace_file(kept, data, like=target + _COPY if label == "dropped" else like)
+            if is_oversized:
+                os.link(target, kept)
+            else:  # the program that dropped jobs may also have widened the file's mode
+                _files.write_files(data, kept, like=target + _COPY if label == "dropped" else like)
+        _files.sync_folder(os.path.dirname(target))
         return kept
 
     def _delete_old_backups(self, newest: str) -> None:
@@ -193,22 +182,11 @@ class FileBackend(Backend):
             raise StoreError(f"Cannot read {printable(path)}: {_cause(error)}.") from error
 
     @contextmanager
-    def _explaining_errors(self) -> Iterator[None]:
+    def _unconfirmed_on_error(self, *temporaries: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            advice = _ADVICE.get(error.errno or 0, "")
-            if getattr(error, "winerror", None) in (5, 32):  # access denied, sharing violation
-                advice = "Close any program that has the file open, and check its permissions."
-            raise StoreError(
-                f"Cannot write {self}: {_cause(error)}; nothing was changed. {advice}".rstrip()
-            ) from error
-
-    @contextmanager
-    def _unconfirmed_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
+            _files.discard(*temporaries)
             raise UnconfirmedWrite(
                 f"{self} holds the new schedule, but it could not be made durable: "
                 f"{_cause(error)}. Write it again once the fault is cleared."
@@ -227,8 +205,4 @@ def _cause(error: OSError) -> str:
 
 
 def _stored(data: bytes | None) -> Stored:
-    return Stored(data, "none" if data is None else _digest(data))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    return Stored(data, str(hash(data)))  # the store compares the data too

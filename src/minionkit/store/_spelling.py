@@ -156,6 +156,8 @@ def _merged(target: object, patch: object) -> object:
 
 def is_same(old: Line, new: Line) -> bool:
     """Whether two lines mean the same to minionkit and to Salt, however they are spelt."""
+    if old.is_aside != new.is_aside:
+        return False
     if old.text == new.text or exact(_yaml.plain(old.value)) == exact(_yaml.plain(new.value)):
         return True
     if old.key in SETTINGS:
@@ -170,7 +172,7 @@ def is_same(old: Line, new: Line) -> bool:
 
 def may_keep(old: Line, new: Line) -> bool:
     """Whether `old` can stay in place of `new`: it is the same, also to any later patch."""
-    return old.text == new.text or (_details(old) == _details(new) and is_same(old, new))
+    return is_same(old, new) and (old.text == new.text or _details(old) == _details(new))
 
 
 def _details(line: Line) -> dict[Any, Any]:

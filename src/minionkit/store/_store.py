@@ -5,9 +5,10 @@ import os
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import attrs
 
@@ -17,7 +18,7 @@ from minionkit.errors import UsageError
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import Functions, check_options, problem
 from minionkit.store._backend import Backend, Commit
-from minionkit.store._document import Document, Parsed, encode, read
+from minionkit.store._document import Document, rewrite
 from minionkit.store._edits import Edit, apply
 from minionkit.store._entries import Rules
 from minionkit.store._errors import Conflict, DamagedStore
@@ -27,6 +28,8 @@ from minionkit.store._snapshots import Snapshot, Snapshots
 from minionkit.store._transaction import Transaction, Writer
 from minionkit.store._view import StoredSchedule, View
 
+_T = TypeVar("_T")
+_Lock = AbstractContextManager[None]
 _log = logging.getLogger("minionkit.store")
 
 
@@ -71,7 +74,7 @@ class ScheduleStore(Writer[Changes]):
             DamagedStore: The content is not a whole schedule.
             StoreError: It cannot be read.
         """
-        view, snapshot = self._view, self._snapshots.latest()
+        view, snapshot = self._view, self._latest()
         if view is None or not view.shows(snapshot):
             self._view = view = View(snapshot, self._rules, view)
             self._warn(snapshot.losses)
@@ -107,9 +110,7 @@ class ScheduleStore(Writer[Changes]):
         Raises:
             DamagedStore: There is no good copy to restore.
         """
-        delays = self._retry_delays()
-        while (recovery := self._try_to_recover()) is None:
-            next(delays)
+        recovery = self._retrying(self._try_to_recover)
         if recovery.restored:
             _log.warning("%s", recovery)
         return recovery
@@ -118,119 +119,111 @@ class ScheduleStore(Writer[Changes]):
         """Tell whether a copy of the last write is kept for `recover()`. May raise StoreError."""
         return self._backend._last_good() is not None
 
-    def _try_to_recover(self) -> Recovery | None:
-        """Recover if necessary. Return None if the content changed meanwhile."""
-        backend, stored = self._backend, self._backend.load()
-        try:
-            snapshot = self._snapshots.latest()
-            if not snapshot.is_deleted:
-                health = "is healthy" if snapshot.stored.data else "has never been written"
-                return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
-            stored, copy = snapshot.stored, snapshot.parsed
-        except DamagedStore as damage:
-            if (good := self._snapshots.parse_copy(backend._last_good())) is None:
-                raise DamagedStore(
-                    f"{backend} is damaged, and there is no good copy to restore; nothing was "
-                    "changed. Repair it by hand, or move it away to start again."
-                ) from damage
-            copy = good
-        with backend._lock():
-            keep = {} if stored.data is None else {"damaged": stored.data}
-            if (commit := backend._commit(copy.text, stored, keep)) is None:
-                return None
-        kept = commit.kept.get("damaged")
-        where = f" The damaged content is at {kept}." if kept else ""
-        message = f"Restored the last acknowledged write to {backend}.{where}"
-        return Recovery(restored=True, kept=kept, message=message)
+    def _latest(self, *, check_copy: bool = False) -> Snapshot:
+        snapshot = self._snapshots.latest(check_copy=check_copy)
+        if snapshot.damage:
+            data = snapshot.stored.data
+            other_way = (
+                "call recover() to restore the last acknowledged write"
+                if data is not None and self._backend._last_good(data)
+                else "move it away and start again: there is no good copy to recover"
+            )
+            raise DamagedStore(
+                f"{self._backend} {snapshot.damage}. Nothing was changed. Repair it by hand, or "
+                f"{other_way}."
+            )
+        return snapshot
 
     def _document(self) -> Document:
-        return self._snapshots.latest().parsed.document
+        return self._latest().parsed.document
 
     def _submit(self, edit: Edit) -> Changes:
         return self._commit([edit], None, False)
 
     def _commit(self, edits: Sequence[Edit], expected: str | None, dry_run: bool) -> Changes:
-        # The first attempt edits without the lock, so a refused or no-op write never needs it.
-        changes = self._attempt(edits, expected, dry_run, self._backend._lock())
-        if changes is None:
-            with self._turn_to_retry(), self._backend._lock():
-                delays = self._retry_delays()
-                while changes is None:
-                    next(delays)
-                    changes = self._attempt(edits, expected, dry_run, nullcontext())
+        changes = self._retrying(partial(self._try_to_commit, edits, expected, dry_run))
         self._warn(() if dry_run else changes.warnings)
         return changes
 
-    def _attempt(
-        self,
-        edits: Sequence[Edit],
-        expected: str | None,
-        dry_run: bool,
-        lock: AbstractContextManager[None],
+    def _retrying(self, attempt: Callable[[_Lock], _T | None]) -> _T:
+        """Repeat `attempt` while it returns None, which means that another writer came first.
+
+        The first attempt takes the lock only to save, so a refused or no-op write never needs it.
+        """
+        if (result := attempt(self._backend._lock())) is not None:
+            return result
+        with ExitStack() as held:
+            # On a backend with no lock, threads that did not queue would keep colliding. One that
+            # gets no turn in time goes on without: compare-and-swap keeps that safe.
+            turn = self._turns.setdefault(os.getpid(), threading.RLock())
+            if turn.acquire(timeout=min(self._timeout, threading.TIMEOUT_MAX)):
+                held.callback(turn.release)
+            held.enter_context(self._backend._lock())
+            deadline, longest = time.monotonic() + self._timeout, 0.002
+            while (result := attempt(nullcontext())) is None:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise Conflict(
+                        f"Other writers kept changing {self._backend} for {self._timeout:g} s, so "
+                        "nothing was written. Try again, or raise `timeout`."
+                    )
+                time.sleep(min(left, random.SystemRandom().uniform(0, longest)))
+                longest = min(2 * longest, 0.1)
+        return result
+
+    def _try_to_commit(
+        self, edits: Sequence[Edit], expected: str | None, dry_run: bool, lock: _Lock
     ) -> Changes | None:
-        """Apply the edits to the latest content. Return None if another writer came first."""
-        base = self._snapshots.latest(check_copy=True)
+        base = self._latest(check_copy=True)
         if expected is not None and expected != base.revision:
             raise Conflict(
                 f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "
                 "written. Read it again."
             )
         document, changes = apply(base.parsed.document, edits, self._rules)
-        if not dry_run and (document is not base.parsed.document or base.needs_saving):
-            with lock:
-                return self._save(base, document, changes)
-        data = base.stored.data or base.parsed.text
-        is_done = dry_run or self._backend._fence(data, expected=base.stored.revision)
-        return attrs.evolve(changes, revision=base.revision) if is_done else None
+        if dry_run or (document is base.parsed.document and not base.needs_saving):
+            data = base.stored.data or base.parsed.text
+            is_done = dry_run or self._backend._fence(data, expected=base.stored.revision)
+            return attrs.evolve(changes, revision=base.revision) if is_done else None
+        parsed, keep = rewrite(base.parsed, document), _backups(base)
+        with lock:
+            if (commit := self._backend._commit(parsed.text, base.stored, keep)) is None:
+                return None
+            self._snapshots.remember(commit.stored, parsed)
+        warnings = (*changes.warnings, *_side_effects(base, keep, commit))
+        return attrs.evolve(changes, revision=parsed.revision, warnings=warnings)
 
-    def _save(self, base: Snapshot, document: Document, changes: Changes) -> Changes | None:
-        """Replace `base`, and back up whatever that would lose."""
-        keep = {}
-        if base.parsed.is_hand_written:
-            keep["original"] = base.parsed.text
-        if base.losses and base.last_write and not base.is_deleted:
-            keep["dropped"] = base.last_write
-        text = encode(document)
-        if (commit := self._backend._commit(text, base.stored, keep)) is None:
-            return None
-        # What the YAML parser gave has the lines and the quoting of the old text.
-        is_stale = base.parsed.yaml is not None
-        parsed = read(text, str(self._backend)) if is_stale else Parsed(text, document)
-        return attrs.evolve(
-            changes,
-            revision=self._snapshots.remember(commit.stored, parsed),
-            warnings=(*changes.warnings, *_side_effects(base, keep, commit)),
-        )
-
-    @contextmanager
-    def _turn_to_retry(self) -> Iterator[None]:
-        """Queue the threads that lost a race, or on a backend with no lock they keep colliding.
-
-        A thread that gets no turn in time goes on without one: compare-and-swap keeps that safe.
-        """
-        turn = self._turns.setdefault(os.getpid(), threading.RLock())
-        with ExitStack() as held:
-            if turn.acquire(timeout=min(self._timeout, threading.TIMEOUT_MAX)):
-                held.callback(turn.release)
-            yield
-
-    def _retry_delays(self) -> Iterator[None]:
-        """Each step waits before another try. Raises Conflict when the time is up."""
-        deadline = time.monotonic() + self._timeout
-        yield  # under a lock the second try succeeds, so it comes at once
-        longest = 0.002
-        while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, random.SystemRandom().uniform(0, longest)))
-            longest = min(2 * longest, 0.1)
-            yield
-        raise Conflict(
-            f"Other writers kept changing {self._backend} for {self._timeout:g} s, so nothing was "
-            "written. Try again, or raise `timeout`."
-        )
+    def _try_to_recover(self, lock: _Lock) -> Recovery | None:
+        backend, base = self._backend, self._snapshots.latest()
+        if not (base.damage or base.is_deleted):
+            health = "is healthy" if base.stored.data else "has never been written"
+            return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
+        good = self._snapshots.parse_copy(backend._last_good()) if base.damage else base.parsed
+        if good is None:
+            raise DamagedStore(
+                f"{backend} {base.damage}. There is no good copy to restore; nothing was "
+                "changed. Repair it by hand, or move it away to start again."
+            )
+        keep = {} if base.stored.data is None else {"damaged": base.stored.data}
+        with lock:
+            if (commit := backend._commit(good.text, base.stored, keep)) is None:
+                return None
+            self._snapshots.remember(commit.stored, good)
+        kept = commit.kept.get("damaged")
+        where = f" The damaged content is at {kept}." if kept else ""
+        message = f"Restored the last acknowledged write to {backend}.{where}"
+        return Recovery(restored=True, kept=kept, message=message)
 
     def _warn(self, warnings: Sequence[Problem]) -> None:
         for warning in warnings:
             _log.warning("%s: %s", self._backend, warning)
+
+
+def _backups(base: Snapshot) -> dict[str, bytes]:
+    """The texts that replacing `base` would lose, by the label to keep them under."""
+    keep = {"original": base.parsed.text} if base.parsed.is_hand_written else {}
+    if base.losses and base.last_write and not base.is_deleted:
+        keep["dropped"] = base.last_write.text
+    return keep
 
 
 def _side_effects(base: Snapshot, keep: Mapping[str, bytes], commit: Commit) -> Iterator[Problem]:

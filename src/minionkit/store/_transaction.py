@@ -7,11 +7,10 @@ from typing import Any, Generic, TypeVar
 
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
-from minionkit.jobs import InvalidJob, Job
-from minionkit.store import _edits
-from minionkit.store._document import Document, is_source_name
-from minionkit.store._edits import Edit
-from minionkit.store._entries import Checked, Rules, all_or_none, check, check_partly, job_line
+from minionkit.jobs import Job
+from minionkit.store._document import LOCAL, Document, is_source_name
+from minionkit.store._edits import Draft, Edit
+from minionkit.store._entries import Rules, all_or_none
 from minionkit.store._results import Changes
 from minionkit.store._spelling import copy_patch
 
@@ -48,11 +47,8 @@ class Writer(ABC, Generic[_Result]):
             InvalidJob: The job could not run.
             StoreError: The store could not be written. Any write may raise this.
         """
-        line, problems = job_line(name, spec, self._rules_for([spec]))
-        if line is None:
-            raise InvalidJob(problems)
-        checked = Checked({line.key: line}, list(problems), [], set())
-        return self._submit(lambda draft: _edits.put(draft, checked))
+        entries = all_or_none([self._rules_for([spec]).check_job(name, spec)])
+        return self._submit(lambda draft: draft.put(LOCAL, entries))
 
     def remove(self, name: str) -> _Result:
         """Remove a local or internal job.
@@ -61,7 +57,7 @@ class Writer(ABC, Generic[_Result]):
             JobNotFound: There is none of that name, or it belongs to a source such as pillar.
         """
         _check_name(name)
-        return self._submit(lambda draft: _edits.remove(draft, name))
+        return self._submit(lambda draft: draft.remove(name))
 
     def merge(self, patches: Mapping[str, Any]) -> _Result:
         """Patch local jobs, internal jobs and settings key by key, as in RFC 7386.
@@ -74,7 +70,7 @@ class Writer(ABC, Generic[_Result]):
         """
         _check_mapping("merge", patches)
         own_copy = {name: copy_patch(patch) for name, patch in patches.items()}
-        return self._submit(lambda draft: _edits.merge(draft, own_copy))
+        return self._submit(lambda draft: draft.merge(own_copy))
 
     def sync(self, source: str, jobs: Mapping[str, Any], *, partial: bool = False) -> _Result:
         """Make one source hold exactly `jobs`, and touch no other.
@@ -93,11 +89,10 @@ class Writer(ABC, Generic[_Result]):
             raise UsageError(f"a source needs a short name such as 'pillar', not {quoted(source)}")
         _check_mapping("sync", jobs)
         rules = self._rules_for(jobs.values())
-        if partial:
-            checked = check_partly(jobs, rules, source)
-        else:
-            checked = all_or_none(check(jobs, rules, source=source))
-        return self._submit(lambda draft: _edits.sync(draft, source, checked))
+        entries = [rules.check_for(source, *item, partial=partial) for item in jobs.items()]
+        if not partial:
+            all_or_none(entries)
+        return self._submit(lambda draft: draft.sync(source, entries))
 
     def pause(self, name: str) -> _Result:
         """Switch off a job of any source until `resume`. The pause outlasts `put` and `sync`.
@@ -106,7 +101,7 @@ class Writer(ABC, Generic[_Result]):
             JobNotFound: No source has a job of that name.
         """
         _check_name(name)
-        return self._submit(lambda draft: _edits.pause(draft, name))
+        return self._submit(lambda draft: draft.pause(name))
 
     def resume(self, name: str) -> _Result:
         """Switch a job on again.
@@ -115,15 +110,15 @@ class Writer(ABC, Generic[_Result]):
             JobNotFound: No source has a job of that name.
         """
         _check_name(name)
-        return self._submit(lambda draft: _edits.resume(draft, name))
+        return self._submit(lambda draft: draft.resume(name))
 
     def pause_all(self) -> _Result:
         """Switch off the whole schedule until `resume_all`."""
-        return self._submit(_edits.pause_all)
+        return self._submit(Draft.pause_all)
 
     def resume_all(self) -> _Result:
         """Switch the whole schedule on again. Jobs that were paused one by one stay paused."""
-        return self._submit(_edits.resume_all)
+        return self._submit(Draft.resume_all)
 
 
 class Transaction(Writer[None]):

@@ -10,7 +10,7 @@ from minionkit._messages import quoted
 from minionkit.formats._internal import misplaced, read_entry
 from minionkit.jobs import Job, Problem, Schedule, Settings, with_settings
 from minionkit.jobs._internal import SETTINGS, in_context, problem
-from minionkit.store._document import LOCAL, OWN_KEY, Document, Parsed, values
+from minionkit.store._document import LOCAL, OWN_KEY, Document, Parsed
 from minionkit.store._entries import Rules, source_for, unused_settings
 from minionkit.store._lines import Line
 from minionkit.store._snapshots import Snapshot
@@ -60,31 +60,32 @@ class View:
 
     def _build(self, earlier: "View | None") -> StoredSchedule:
         document = self._parsed.document
-        problems = [*self._snapshot.losses, *_outside_jobs(self._parsed)]
+        problems = [*self._snapshot.losses, *dict.fromkeys(_outside_jobs(self._parsed))]
         hidden_problems: list[Problem] = []
         jobs: dict[str, Job] = {}
-        # A local job that is invalid, or has lost its indent, still hides others of its name.
+        # A job that is invalid, or wrongly indented, still hides others of its name.
         winners = {each.job: LOCAL for each in problems if each.code == "misplaced-job"}
         settings = self._settings(LOCAL, problems)
         for source in document.by_precedence():
             # The schedule's own settings are the scheduler's to apply.
             own = _UNSET if source == LOCAL else self._settings(source, problems)
             defaults = None if own == _UNSET else own
+            nested: dict[str | None, str] = {}
             for name, line in document.sources[source].items():
                 if name in SETTINGS:
                     continue
-                # The pause of a job that Salt sees is in its text.
-                is_recorded = source != LOCAL or name in document.set_aside
-                is_paused = is_recorded and (source, name) in document.paused
-                job, found = self._check(line, _PAUSED if is_paused else defaults, earlier)
+                overlay = _PAUSED if document.is_paused(source, name) else defaults
+                job, found = self._check(line, overlay, earlier)
                 if is_hidden := winners.setdefault(name, source) != source:
-                    problems += self._located(source, name, [_shadowed(name, source, winners)])
+                    problems += self._located(source, line, [_shadowed(name, source, winners)])
                 elif job is not None:
                     jobs[job.name] = job
                 if found:
                     left = in_context(in_context(list(found), settings), own)
                     report = hidden_problems if is_hidden else problems
-                    report += self._located(source, name, left)
+                    report += self._located(source, line, left)
+                    nested |= {p.job: source for p in found if p.code == "outside-schedule"}
+            winners = nested | winners
         return StoredSchedule(
             jobs=jobs,
             settings=settings,
@@ -113,20 +114,19 @@ class View:
         entries = self._parsed.document.sources[source]
         settings, found = self._rules.settings(entries)
         for each in found:
-            problems += self._located(source, each.job or each.key, [each])
+            problems += self._located(source, entries[each.job or each.key], [each])
         problems += unused_settings(source, entries)
         return settings
 
-    def _located(self, source: str, name: object, problems: list[Problem]) -> list[Problem]:
-        line = self._parsed.line_of_entry(source, name)
-        return [_in_store(each, line) for each in problems]
+    def _located(self, source: str, line: Line, problems: list[Problem]) -> list[Problem]:
+        return [_in_store(each, self._parsed.line_of_entry(source, line)) for each in problems]
 
 
 def _outside_jobs(parsed: Parsed) -> Iterator[Problem]:
     """What is wrong outside the jobs and settings."""
-    others = values(parsed.document.other_keys)
-    found = (_in_store(each, parsed.line(k)) for k in others for each in misplaced({k: others[k]}))
-    yield from dict.fromkeys(found)
+    for key, line in parsed.document.other_keys.items():
+        for found in misplaced({key: line.value}):
+            yield _in_store(found, parsed.line(key))
     for key in parsed.document.unknown_keys:
         message = f"{quoted(key)} under `{OWN_KEY}:` is unknown, so it has no effect"
         hint = "the keys there are version, paused, set_aside and sources"
