@@ -231,17 +231,16 @@ def test_a_backup_and_an_outside_query_do_not_detach_the_journal(boot, path, tmp
         assert rig.scheduler.state_problem is None
 
 
-def test_the_log_shrinks_once_a_reader_has_gone(boot, path, monkeypatch):
-    monkeypatch.setattr(database, "_LARGEST_LOG", 100_000)
+def test_the_log_shrinks_once_a_reader_has_gone(boot, path):
     rig, log = boot(job={"seconds": 1}), path.with_name("state-wal")
     rig.runs(2)
     with closing(sqlite3.connect(path, isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM runs").fetchall()
-        while log.stat().st_size < 5e6:
+        while log.stat().st_size < 2e6:
             rig.runs(10)
     rig.runs(2)
-    assert log.stat().st_size <= 100_000
+    assert log.stat().st_size < 1e6
 
 
 def test_a_full_disk_is_given_the_space_that_was_kept_for_it(boot, path, monkeypatch):
@@ -471,7 +470,7 @@ def test_a_daemon_keeps_its_journal_when_its_parent_exits(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
 def test_many_schedulers_need_few_descriptors_and_write_every_run(tmp_path, monkeypatch):
     clock, jobs = FakeClock(), schedule(job={"seconds": 5})
-    monkeypatch.setattr("minionkit.scheduler._journal.state_file._MOST_OPEN", 2)
+    monkeypatch.setattr("minionkit.scheduler._journal.state_file._most_open", lambda: 2)
     before = len(os.listdir("/proc/self/fd"))
     rigs = [Rig(jobs, clock=clock, state_file=tmp_path / str(n)) for n in range(12)]
     for _ in range(3):

@@ -7,10 +7,10 @@ import inspect
 import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from minionkit._loops import in_thread
-from minionkit._threads import Answer, attempt, is_from_signal
+from minionkit._threads import Answer, Call, attempt, is_from_signal
 from minionkit.scheduler._current import call_fully, current, notify
 from minionkit.scheduler._errors import (
     Ending,
@@ -20,19 +20,30 @@ from minionkit.scheduler._errors import (
     clear_frames,
     ending_of,
 )
-from minionkit.scheduler._hooks import Hook, attempt_async
+from minionkit.scheduler._hooks import Hook, Hooks, attempt_async
 from minionkit.scheduler._limit import resolve
-from minionkit.scheduler._options import Claim
+from minionkit.scheduler._options import Claim, Options
 from minionkit.scheduler._records import Run, SkipReason, StopReason
-
-if TYPE_CHECKING:
-    from minionkit.scheduler._service import Service
 
 _EARLY_ENDS: dict[StopReason, tuple[Ending, type[Exception], str]] = {
     "timeout": ("timed out", RunTimeout, "its timeout passed"),
     "stop": ("interrupted", RunTimeout, "the runner stopped"),
     "cancel": ("cancelled", RunCancelled, "it was cancelled"),
 }
+
+
+class Host(Protocol):
+    """What an execution uses of its runner's `Service`."""
+
+    options: Options
+    hooks: Hooks
+    context: contextvars.Context
+    executions: "dict[Run, Execution]"
+    placed: dict[Run, float]
+    is_stopping: bool
+
+    def ask(self, change: Callable[[float], object], *, then: Call | None = None) -> None: ...
+    def wake_for_news(self) -> None: ...
 
 
 class Execution:
@@ -51,9 +62,13 @@ class Execution:
     _context: contextvars.Context | None = None  # as the run left it, for `on_outcome`
     _is_released = False
 
-    def __init__(self, run: Run, service: "Service") -> None:
+    def __init__(self, run: Run, service: Host) -> None:
         self.run, self._service, self._options = run, service, service.options
-        run._clock = self._clock = service.clock
+        self._runs, self._reporter = (
+            service.options.scheduler._runs,
+            service.options.scheduler._reporter,
+        )
+        run._clock = self._clock = service.options.scheduler._clock
 
     def launch(self) -> None:
         self.task = asyncio.create_task(self._execute())
@@ -117,9 +132,9 @@ class Execution:
 
         def start(now: float) -> None:
             if refusal:
-                self._service.runs.skip(self.run, refusal)
-            elif self._service.runs.check(self.run, now):  # the wait may have outlasted a window
-                self._service.runs.start(self.run, now)
+                self._runs.skip(self.run, refusal)
+            elif self._runs.check(self.run, now):  # the wait may have outlasted a window
+                self._runs.start(self.run, now)
 
         saved = asyncio.get_running_loop().create_future()
         self._service.ask(start, then=lambda: resolve(saved))
@@ -164,7 +179,7 @@ class Execution:
     def _work(self, call: Callable[[], object], on_start: Hook | None) -> Answer:
         """The part in a thread, which may outlive the task and even the runner."""
         if on_start:
-            notify(self._service.reporter, on_start, self.run, self.run)
+            notify(self._reporter, on_start, self.run, self.run)
         result, error = None, None
         if not self.run._stop_reason:
             result, error = attempt(lambda: call_fully(call, may_await=self._options.is_async))
@@ -183,7 +198,7 @@ class Execution:
         if self.ended is not None:
             # After an early end, the task's cancellation or the process's death is no news.
             if isinstance(error, Exception) and not isinstance(error, IsolatedError):
-                service.reporter.failed(run, error)
+                self._reporter.failed(run, error)
             return
         self.ended, seconds = self._clock.monotonic(), self._seconds()
         if self._timer:
@@ -193,7 +208,7 @@ class Execution:
             if run._started is not None:
                 current.set(run)
                 if run._error is not None:
-                    service.reporter.failed(run, run._error)
+                    self._reporter.failed(run, run._error)
                 service.hooks.tell_outcome(run, seconds, result if run._error is None else None)
 
         context = service.context if self._context is None else self._context
@@ -204,10 +219,10 @@ class Execution:
         run, service = self.run, self._service
         service.placed.pop(run, None)
         if run._state == "running":
-            service.runs.end(run, ending, error, now)
+            self._runs.end(run, ending, error, now)
             run._is_unheard = self._options.on_outcome is not None
         elif run._stage == "claiming":
-            service.runs.skip(run, SkipReason.UNCLAIMED, error)
+            self._runs.skip(run, SkipReason.UNCLAIMED, error)
 
     def end_early(self, reason: StopReason) -> None:
         """A timeout, `cancel` and the end of the grace all come here."""
@@ -248,8 +263,8 @@ class Execution:
 
     def _record_release(self, now: float) -> None:
         if not self._service.is_stopping:  # at a stop, a run that never started is still owed
-            self._service.runs.cancel(self.run, now)
-        self._service.runs.release(self.run)
+            self._runs.cancel(self.run, now)
+        self._runs.release(self.run)
 
     def write_off(self, now: float) -> None:
         """End a run whose task was lost to a fork, or with its loop. Hold the lock."""

@@ -40,8 +40,10 @@ class Service:
 
     def __init__(self, options: Options) -> None:
         self.options, self._scheduler = options, options.scheduler
-        self.runs, self.reporter = self._scheduler._runs, self._scheduler._reporter
-        self.clock = self._scheduler._clock
+        self.is_async = options.is_async
+        self.fault_in: Callable[[str], str | None] = options.fault_in
+        self._runs, self._reporter = self._scheduler._runs, self._scheduler._reporter
+        self._clock = self._scheduler._clock
         self.context = contextvars.copy_context()  # for ticks, or runs would inherit their waker's
         self.hooks = Hooks(options, self.wake_for_news, self._note_heard)
         self.executions: dict[Run, Execution] = {}  # until their tasks have ended
@@ -53,6 +55,7 @@ class Service:
         self._follower = options.schedule and Follower(self._scheduler, options.schedule, self.wake)
         self._asked: deque[tuple[Callable[[float], object], Call | None]] = deque()
         self._after_save: deque[Call] = deque()
+        self._unstarted: deque[Execution] = deque()  # these will wait for a limit or a claim
         self._saver: asyncio.Task[None] | None = None
         self._closer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -87,7 +90,7 @@ class Service:
                 self._loop.call_soon_threadsafe(self._tick, context=self.context)
 
     def wake_for_news(self) -> None:
-        if self.is_stopping or self.reporter.lines:
+        if self.is_stopping or self._reporter.lines:
             self.wake()
 
     def cancel(self, run: Run, now: float) -> None:
@@ -132,8 +135,10 @@ class Service:
         try:
             if self._has_work():
                 self._scheduler._locked(self._advance)
-            if not self._saver:
+            if not self._saver and (self._after_save or not self._unstarted):
                 self._save()
+            while self._unstarted:  # the commit of their starts will do for their waiting too
+                self._unstarted.popleft().launch()
             self._report()
             if self.is_stopping:
                 self._closer = self._closer or asyncio.Task(self._close())
@@ -144,12 +149,14 @@ class Service:
         finally:
             if self._timer:
                 self._timer.cancel()
-            wait = STEP_CHECK if self.is_stopping else self.runs.next_due - self.clock.time()
+            wait = STEP_CHECK if self.is_stopping else self._runs.next_due - self._clock.time()
             self._timer = asyncio.get_running_loop().call_later(min(wait, STEP_CHECK), self._tick)
 
     def _has_work(self) -> bool:
         has_room = len(self.placed) < self.options.max_running
-        is_ready = self.runs.ready_internal or (self.runs.ready and has_room) or self._is_starved()
+        is_ready = (
+            self._runs.ready_internal or (self._runs.ready and has_room) or self._is_starved()
+        )
         return bool(self._asked or is_ready) or self._scheduler._time_to_wait() <= 0
 
     def _advance(self, now: float) -> None:
@@ -157,18 +164,20 @@ class Service:
         self._make_changes(now)
         if self.is_stopping:
             return
-        self.runs.collect(now)
-        for run in self.runs.take(self.options.max_running - len(self.placed), now):
-            if self.options.limit is None and self.options.claim is None:
-                self.runs.start(run, now)
+        self._runs.collect(now)
+        for run in self._runs.take(self.options.max_running - len(self.placed), now):
+            execution = self.executions[run] = Execution(run, self)
             if not run.job.internal:
                 self.placed[run] = now
-            self.executions[run] = Execution(run, self)
-            self._after_save.append(self.executions[run].launch)
+            if self.options.limit is None and self.options.claim is None:
+                self._runs.start(run, now)
+                self._after_save.append(execution.launch)
+            else:
+                self._unstarted.append(execution)
         if self._is_starved():
-            self._next_warning = self.clock.monotonic() + _LONG_WAIT_REPEAT
-            waiting = [(run, now - run._at) for run in self.runs.ready if run._stage == "ready"]
-            self.reporter.long_wait(waiting, [(run, now - at) for run, at in self.placed.items()])
+            self._next_warning = self._clock.monotonic() + _LONG_WAIT_REPEAT
+            waiting = [(run, now - run._at) for run in self._runs.ready if run._stage == "ready"]
+            self._reporter.long_wait(waiting, [(run, now - at) for run, at in self.placed.items()])
 
     def _make_changes(self, now: float) -> None:
         while self._asked:
@@ -179,8 +188,8 @@ class Service:
 
     def _is_starved(self) -> bool:
         with suppress(IndexError):
-            has_waited = self.clock.time() - self.runs.ready[0]._at >= _LONG_WAIT
-            return has_waited and self.clock.monotonic() >= self._next_warning
+            has_waited = self._clock.time() - self._runs.ready[0]._at >= _LONG_WAIT
+            return has_waited and self._clock.monotonic() >= self._next_warning
         return False
 
     def _save(self) -> None:
@@ -205,50 +214,52 @@ class Service:
     async def _commit(self, *, is_final: bool) -> None:
         savers = _savers.setdefault(asyncio.get_running_loop(), SharedLimit(_SAVES_AT_ONCE))
         async with savers._place():
-            saving = in_thread(self.clock, self._scheduler._save, is_final, or_here=True)
+            saving = in_thread(self._clock, self._scheduler._save, is_final, or_here=True)
             await asyncio.wait([saving], timeout=PATIENCE)
         if not saving.done():
-            self.reporter.error("%s", self._scheduler.state_problem or "the disk has stalled")
+            self._reporter.error("%s", self._scheduler.state_problem or "the disk has stalled")
         elif error := saving.result()[1]:
             raise error
 
     # Telling the application
 
     def _report(self) -> None:
-        while self.runs.skipped:
-            self.context.copy().run(self.hooks.tell_skip, self.runs.skipped.popleft())
-        while self.runs.unheard:
-            self.context.copy().run(self.hooks.tell_again, self.runs.unheard.popleft())
+        while self._runs.skipped:
+            self.context.copy().run(self.hooks.tell_skip, self._runs.skipped.popleft())
+        while self._runs.unheard:
+            self.context.copy().run(self.hooks.tell_again, self._runs.unheard.popleft())
         self._log_new("runner", self.problems())
         if (schedule := self._scheduler._jobs.schedule) and schedule is not self._checked:
             self._checked = schedule
             self._log_new("functions", self.options.function_problems(schedule))
-        if self.reporter.lines and not self._is_logging:
+        if self._reporter.lines and not self._is_logging:
             self._is_logging = True
-            start_thread(self.clock, self._write_log, name="minionkit-log", or_here=True)
+            start_thread(self._clock, self._write_log, name="minionkit-log", or_here=True)
 
     def _log_new(self, topic: str, problems: list[str]) -> None:
         for problem in problems:
             if problem not in self._logged.get(topic, ()):
-                self.reporter.error("%s", problem)
+                self._reporter.error("%s", problem)
         self._logged[topic] = set(problems)
 
     def _write_log(self) -> None:
         """In a thread, since a handler may block: on a stalled disk, say."""
-        self.reporter.flush()
+        self._reporter.flush()
         self._is_logging = False
         self.wake_for_news()
 
     def _note_heard(self, run: Run) -> None:
-        if run._is_unheard and self._scheduler._journal:
-            self.ask(lambda now: self.runs.note_heard(run))
+        if run._is_unheard and (journal := self._scheduler._journal):
+            self._asked.append((lambda now: self._runs.note_heard(run), None))
+            if journal.is_open:  # it is not worth opening the file for, and joins the next tick
+                self.wake()
 
     # Starting and stopping
 
     def _attach(self, now: float) -> None:
         if self._scheduler._runner:
             raise UsageError("this scheduler already has a runner; stop that one first")
-        if lost := self._scheduler._service:  # to a fork, or with its loop
+        if isinstance(lost := self._scheduler._service, Service):  # to a fork, or with its loop
             lost.is_stopping = True
             lost._make_changes(now)
             for execution in lost.executions.values():
@@ -267,7 +278,7 @@ class Service:
         self.wake()
 
     async def _close(self) -> None:
-        runs, now = self.executions.values, self.clock.monotonic
+        runs, now = self.executions.values, self._clock.monotonic
         grace_ends = now() + self.options.grace
         try:
             if self._follower:
@@ -291,7 +302,7 @@ class Service:
                 await self._commit(is_final=True)
             self._report()
             log_by = now() + CLEAN_UP
-            await self._wait(lambda: log_by if self._is_logging or self.reporter.lines else 0)
+            await self._wait(lambda: log_by if self._is_logging or self._reporter.lines else 0)
         finally:
             self.detach()
 
@@ -301,8 +312,8 @@ class Service:
         def abandon_queue(now: float) -> None:
             journal = self._scheduler._journal
             if not (journal and journal.is_working):
-                for run in (*self.runs.ready_internal, *self.runs.ready):
-                    self.runs.skip(run, SkipReason.SHUTDOWN)
+                for run in (*self._runs.ready_internal, *self._runs.ready):
+                    self._runs.skip(run, SkipReason.SHUTDOWN)
 
         saved = asyncio.get_running_loop().create_future()
         self.ask(abandon_queue, then=lambda: resolve(saved))
@@ -320,7 +331,7 @@ class Service:
 
     async def _wait(self, until: Callable[[], float]) -> None:
         """Wait until the time that `until` gives, which is asked again after each tick."""
-        while not self._is_hurried and (left := until() - self.clock.monotonic()) > 1e-6:
+        while not self._is_hurried and (left := until() - self._clock.monotonic()) > 1e-6:
             self._ticked.clear()
             timer = asyncio.get_running_loop().call_later(left, self._ticked.set)
             try:

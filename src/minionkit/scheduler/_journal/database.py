@@ -20,7 +20,7 @@ VERSION = 3
 _APPLICATION_ID = 0x6D6B7273  # "mkrs"
 # History is bounded for each outcome apart, so successes never push out a failure.
 _KEEP_COUNT = 100
-_LARGEST_LOG = 4 * 2**20  # a reader can make SQLite's log grow, but it shrinks to this again
+_LOG_PAGES = 100  # of 4 kB. SQLite's default would leave 4 GB of logs beside 1,000 journals
 BAD_VALUE = ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError
 _BUSY_SECONDS = 2.0
 _DEFAULTS = tuple(map(Progress._field_defaults.get, Progress._fields))
@@ -103,6 +103,12 @@ def connect(path: str, options: str = "mode=rw") -> sqlite3.Connection:
     return connection
 
 
+def limit_log(connection: sqlite3.Connection) -> None:
+    """Keep SQLite's log small. A reader can still make it grow, but only while it reads."""
+    connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+    connection.execute(f"PRAGMA journal_size_limit = {2 * _LOG_PAGES * 4096}")
+
+
 def connect_to_read(path: str) -> sqlite3.Connection:
     """Open the file without making or changing any other, as even `mode=ro` would."""
     if not os.path.exists(f"{path}-wal"):
@@ -124,7 +130,6 @@ def create(path: str, batch: Batch) -> None:
 def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent | None:
     """Commit the batch. Returns who had written before."""
     connection.execute("PRAGMA synchronous = FULL" if fsync else "PRAGMA synchronous = NORMAL")
-    connection.execute(f"PRAGMA journal_size_limit = {_LARGEST_LOG}")
     ended = {(row.job, row.state) for row in batch.rows if row.state not in _OPEN}
     progress = [
         (name, _encode(saved.progress), saved.left, saved.last_start, saved.as_of)

@@ -74,6 +74,10 @@ class Journal:
         return "; ".join(problems.values()) or None
 
     @property
+    def is_open(self) -> bool:
+        return self._handle.is_open
+
+    @property
     def is_working(self) -> bool:
         return not ("write" in self._problems or "not ours" in self._problems or self._is_stalled())
 

@@ -5,6 +5,7 @@ import glob
 import os
 import sqlite3
 import stat
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 # What reading or writing a faulty file can raise.
 FAULTS = sqlite3.Error, OSError, Damaged, UnicodeError
-_MOST_OPEN = 32  # each takes three descriptors, and a proxy may have a thousand journals
+_LEAST_OPEN = 32
 _LARGEST_VERSION1 = 256 * 2**20
 _COMPANIONS = ("-wal", "-shm")
 
@@ -64,11 +65,12 @@ class Handle:
         if not was_open:
             self._connection.append(database.connect(self._path))
             _open.add(self._connection[0])
+            database.limit_log(self._connection[0])
         previous = database.write(self._connection[0], batch, fsync=fsync)
         if was_open and self._files != self._identities():
             return self.write(batch, fsync=fsync)
         self._files = self._identities()
-        if len(_open) > _MOST_OPEN and not was_open:
+        if not was_open and len(_open) > _most_open():
             self.close()
         return previous
 
@@ -77,6 +79,16 @@ class Handle:
 
     def _identities(self) -> object:
         return identity(self._path), identity(f"{self._path}-wal")
+
+
+def _most_open() -> int:
+    """How many files to keep open, at three descriptors each. The rest are opened for each write.
+
+    That is several times slower, so take a quarter of any descriptors above the usual 1,024.
+    """
+    if sys.platform == "win32":
+        return _LEAST_OPEN
+    return max(_LEAST_OPEN, (os.sysconf("SC_OPEN_MAX") - 1024) // 4 // 3)
 
 
 def _close(connection: list[sqlite3.Connection]) -> None:
