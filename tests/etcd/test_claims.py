@@ -291,28 +291,44 @@ def test_a_retry_claims_no_slot_but_waits_for_a_place(replica, run):
     assert asyncio.run(main()) is None
 
 
-def test_an_abandoned_place_soon_expires_and_never_blocks_its_own_replica(
-    replica, run, server, folder
+@pytest.fixture
+def expire_heartbeats(server, folder):
+    def expire():
+        (lease,) = {v for key, v in server.keys(folder + "running/").items() if "/alive" in key}
+        assert 0 < int(server.ask("lease/timetolive", ID=lease)["TTL"]) <= 28
+        server.ask("lease/revoke", ID=lease)
+
+    return expire
+
+
+async def abandon(claim, run):
+    with contextlib.suppress(asyncio.CancelledError):
+        async with claim.hold(run, within=0):
+            raise asyncio.CancelledError
+
+
+def test_a_dead_replicas_place_is_taken_over(
+    replica, run, clock, expire_heartbeats, server, folder
+):
+    clock.run(abandon(replica(), run()))
+    assert clock.run(refusal(replica(), run(1))) == "maxrunning"
+    expire_heartbeats()
+    assert clock.run(refusal(replica(), run(2))) is None
+    assert server.keys(folder + "running/") == {}
+
+
+def test_a_place_that_was_not_released_never_blocks_its_own_replica(replica, run, server, folder):
+    asyncio.run(abandon(claim := replica(), run()))
+    assert asyncio.run(refusal(claim, run(1))) is None
+    assert server.keys(folder + "running/") == {}
+
+
+def test_a_live_run_keeps_its_place_though_an_outage_expired_its_heartbeat(
+    replica, run, clock, expire_heartbeats
 ):
     async def main():
-        with contextlib.suppress(asyncio.CancelledError):
-            async with (first := replica()).hold(run(), within=0):
-                raise asyncio.CancelledError
-        assert await refusal(replica(), run(1)) == "maxrunning"
-        assert await refusal(first, run(1)) is None
-        (lease,) = server.keys(folder + "running/").values()
-        assert 0 < int(server.ask("lease/timetolive", ID=lease)["TTL"]) <= 33
-        server.ask("lease/revoke", ID=lease)
-        assert await refusal(replica(), run(2)) is None
-
-    asyncio.run(main())
-
-
-def test_a_long_run_renews_its_place(replica, run, clock, server, folder):
-    async def main():
         async with replica().hold(run(), within=0):
-            server.ask("lease/revoke", ID=server.keys(folder + "running/").popitem()[1])
-            await asyncio.sleep(6)
+            expire_heartbeats()
             return await refusal(replica(), run(1))
 
     assert clock.run(main()) == "maxrunning"

@@ -1,7 +1,6 @@
 """What a run needs from the other replicas: its slot, and a place under its job's `maxrunning`.
 
-One transaction takes both or neither. `_slots.py` has the rules for slots. A place is a key that
-expires unless the run's replica keeps writing it, so a replica that dies frees its places.
+One transaction takes both or neither. `_slots.py` and `_places.py` have the rules for each.
 """
 
 import asyncio
@@ -10,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from minionkit import _checks
 from minionkit._log import Log
@@ -22,13 +21,12 @@ from minionkit.etcd._batches import Batcher, Transaction
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable
 from minionkit.etcd._leases import LeaseFor
+from minionkit.etcd._places import HEARTBEAT, Place, Room
 from minionkit.etcd._slots import SlotClaim
 from minionkit.scheduler import Run, SkipReason
 
 _log = Log("minionkit.etcd")
 
-_PLACE_TTL = 30  # seconds
-_RENEWAL = 5  # seconds between the writes of a place
 _PAUSE = 0.5  # seconds between the attempts at a claim
 _RELEASE_WAIT = 1  # seconds; the request goes on after that
 
@@ -90,24 +88,28 @@ class EtcdClaims:
         if run.attempt == 1:
             slot = SlotClaim(run, self._folder, self._tolerance, self._clock)
         replica = f"{self._id}-{os.getpid()}-"  # a fork is another replica
-        claim = _Claim(slot, self._places(run), replica, self._held, run.job.maxrunning)
-        self._held.add(claim.key)
+        place = Place(
+            self._places(run), replica, self._held, run.job.maxrunning, self._tolerance * 3
+        )
+        self._held.add(place.key)
         try:
-            verdict = await self._keep_trying(run, claim, min(within, self._tolerance))
+            verdict = await self._keep_trying(
+                run, _Claim(slot, place), min(within, self._tolerance)
+            )
             if verdict is not True:
                 yield verdict
                 return
             if slot:
                 slot.check_delay()
-            renewals = asyncio.create_task(self._renew(run, claim))
+            renewals = asyncio.create_task(self._renew(run, place))
             try:
                 yield None
             finally:
                 renewals.cancel()
             # Not after an exception: the job may still be running, so its place must expire.
-            await self._release(run, claim)
+            await self._release(run, place)
         finally:
-            self._held.discard(claim.key)
+            self._held.discard(place.key)
 
     async def _keep_trying(self, run: Run, claim: "_Claim", seconds: float) -> _Verdict:
         """Make one whole attempt. Later ones end early enough to leave the next slot free."""
@@ -126,28 +128,29 @@ class EtcdClaims:
 
     async def _attempt(self, run: Run, claim: "_Claim") -> _Verdict | EtcdUnavailable:
         try:
-            verdict: _Verdict = await self._ask(run, claim.request, claim.judge)
+            while (verdict := await self._ask(run, claim.request, claim.judge)) is Room.IN_DOUBT:
+                await asyncio.sleep(HEARTBEAT + 2 * _PAUSE)
         except EtcdUnavailable as error:
             return error
-        return verdict
+        return cast(_Verdict, verdict)
 
-    async def _renew(self, run: Run, claim: "_Claim") -> None:
+    async def _renew(self, run: Run, place: Place) -> None:
         is_failing = False
         while True:
-            await asyncio.sleep(_PAUSE if is_failing else _RENEWAL)
+            await asyncio.sleep(_PAUSE if is_failing else HEARTBEAT)
             try:
-                await self._ask(run, claim.renewal)
+                await self._ask(run, place.renewal)
                 is_failing = False
             except EtcdError as error:
                 if not is_failing:
                     _warn(run, "cannot renew its place, so its runs may soon overlap", error)
                 is_failing = True
 
-    async def _release(self, run: Run, claim: "_Claim") -> None:
+    async def _release(self, run: Run, place: Place) -> None:
         try:
-            await asyncio.wait_for(self._ask(run, claim.release), _RELEASE_WAIT)
+            await asyncio.wait_for(self._ask(run, place.release), _RELEASE_WAIT)
         except (EtcdError, asyncio.TimeoutError):
-            self._submit(run, claim.release)  # if this fails too, the place expires
+            self._submit(run, place.release)  # if this fails too, the place expires
 
     def _ask(self, run: Run, *steps: Callable[[Any], Any]) -> "asyncio.Future[Any]":
         return asyncio.wrap_future(self._submit(run, *steps))
@@ -167,48 +170,25 @@ def _warn(run: Run, what: str, error: EtcdError) -> None:
 class _Claim:
     """The transaction that takes a place and, if the run does not yet own it, a slot."""
 
-    def __init__(
-        self, slot: SlotClaim | None, places: str, replica: str, held: set[str], limit: int
-    ) -> None:
-        self._slot, self._held, self._limit = slot, held, limit
-        self._places, self._own = places, places + replica
-        self.key = self._own + os.urandom(8).hex()
-        self._counted = 0  # etcd's revision, up to which the places are known to leave room
+    def __init__(self, slot: SlotClaim | None, place: Place) -> None:
+        self._slot, self._place = slot, place
 
     def request(self, lease: LeaseFor) -> kv.Json:
-        end = kv.end_of(self._places)
-        place = {
-            "compare": kv.none_created_after(kv.span(self._places, end), self._counted),
-            "success": kv.put(self.key, b"", lease(_PLACE_TTL)),
-            "failure": kv.get(self._places, end),
-        }
         slot = self._slot.request(lease) if self._slot else {}
-        return {branch: [*slot.get(branch, ()), step] for branch, step in place.items()}
+        return {key: slot.get(key, []) + steps for key, steps in self._place.request(lease).items()}
 
-    def judge(self, answer: Answer) -> _Verdict | None:
+    def judge(self, answer: Answer) -> _Verdict | Room | None:
         if answer.succeeded:
             return True
         if self._slot and (is_ours := self._slot.judge(answer)) is not None:
             if not is_ours:
                 return SkipReason.CLAIMED_ELSEWHERE
             self._slot = None  # won by a request whose answer was lost; its place may have expired
-        places = [entry for entry in answer.entries if entry.key.startswith(self._places)]
-        if sum(self._is_rival(entry.key) for entry in places) >= self._limit:
+        if (room := self._place.judge(answer)) is Room.FULL:
             return SkipReason.MAXRUNNING
-        self._counted = max((entry.revision for entry in places), default=0)
-        return None
+        return None if room is Room.FREE else room
 
     def may_change(self, outcome: object) -> bool:
         """Whether to try again. Only a run that owns its slot waits for a place."""
         is_waiting = outcome is SkipReason.MAXRUNNING and self._slot is None
         return is_waiting or isinstance(outcome, EtcdUnavailable)
-
-    def renewal(self, lease: LeaseFor) -> kv.Json:
-        return {"success": [kv.put(self.key, b"", lease(_PLACE_TTL))]}
-
-    def release(self, lease: LeaseFor) -> kv.Json:
-        return {"success": [kv.delete(self.key)]}
-
-    def _is_rival(self, key: str) -> bool:
-        """An outage can leave behind places of our own runs, which we know to have ended."""
-        return key != self.key and (key in self._held or not key.startswith(self._own))

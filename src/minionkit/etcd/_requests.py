@@ -67,7 +67,7 @@ def put(key: str, value: bytes, lease: str = "0") -> Json:
     return {"request_put": {**span(key), "value": _encode(value), "lease": lease}}
 
 
-def delete(key: str, end: str | None = None) -> Json:
+def delete(key: str, end: str) -> Json:
     return {"request_delete_range": span(key, end)}
 
 
