@@ -1,6 +1,9 @@
 """One process with a whole fleet: a proxy's devices, and a master's monitor."""
 
+import re
 import resource
+import subprocess
+import sys
 import time
 import timeit
 
@@ -8,6 +11,12 @@ from minionkit.jobs import parse_schedule
 from minionkit.monitor import JobMonitor
 
 AGENTS, JOBS = 10_000, 20
+
+
+def fleet(contender):
+    command = [sys.executable, "-m", "tests.examples.fleet_drill", "--steady", "60"]
+    table = dict(re.findall(r"^(\w+) +(\d+)", subprocess.check_output(command, text=True), re.M))
+    return {"cpu": int(table["CPU"]), "memory": int(table["Memory"]) * 2**20}
 
 
 def peak_memory():
