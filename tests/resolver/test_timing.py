@@ -91,13 +91,13 @@ def test_a_silent_server_slows_one_lookup_and_counts_again_when_it_is_back(timed
 def test_a_silent_server_is_paid_for_once_across_search_domains(timed):
     second = serving(None, names={"m.c.test": OUTSIDE})
     resolve = timed(serving(None, NEVER), second, search=["a.test", "b.test", "c.test"])
-    assert resolve("m") == ((OUTSIDE,), 2.3)
+    assert resolve("m") == ((OUTSIDE,), 2.2)
 
 
 def test_a_slow_server_keeps_its_rank_across_search_domains(timed):
     first = serving(None, 1.2, {"m.c.test": INSIDE})
     second = serving(None, names={"m.c.test": OUTSIDE})
-    assert timed(first, second, search=["a.test", "b.test", "c.test"])("m") == ((INSIDE,), 3.6)
+    assert timed(first, second, search=["a.test", "b.test", "c.test"])("m") == ((INSIDE,), 2.45)
 
 
 def test_a_silent_domain_is_not_held_against_the_server(timed):
@@ -141,7 +141,7 @@ def test_a_domain_with_no_ipv4_address_waits_a_second_for_an_ipv6_one(timed):
     [
         ({"m.dc": INSIDE}, 2.5),
         ({"m.dc": INSIDE, "m.dc.b.test": OUTSIDE}, 2.5),
-        ({"m.dc.b.test": INSIDE}, 3.75),
+        ({"m.dc.b.test": INSIDE}, 3.5),
     ],
 )
 def test_a_silent_domain_blocks_no_other_name(timed, resolv_conf, names, seconds):
@@ -162,3 +162,27 @@ def test_a_slow_domain_is_still_heard_when_no_other_has_the_name(timed):
         return (4, INSIDE) if name == "m.slow.test" else (0, None)
 
     assert timed(server, search=["slow.test"], family="ipv4")("m") == ((INSIDE,), 4)
+
+
+@pytest.mark.parametrize("name", ["m.e.test", "m"])
+def test_a_slow_server_has_time_for_every_search_domain(timed, name):
+    first, second = serving(None, 2, {name: INSIDE}), serving(None, names={name: OUTSIDE})
+    resolve = timed(first, second, search=[f"{letter}.test" for letter in "abcde"])
+    assert [resolve("m")[0] for _ in "12"] == [(INSIDE,)] * 2
+
+
+@pytest.mark.parametrize(("after", "winner"), [(1.5, INSIDE), (NEVER, OUTSIDE)])
+def test_a_quick_denial_of_the_name_as_typed_leaves_each_server_its_turn(timed, after, winner):
+    def first(name, kind):
+        return (0, None) if name == "m.dc" else serving(INSIDE, after)(name, kind)
+
+    resolve = timed(first, serving(None, names={"m.dc.a.test": OUTSIDE}), search=["a.test"])
+    assert resolve("m.dc")[0] == (winner,)
+
+
+def test_a_server_that_only_denies_ipv6_counts_as_silent(timed):
+    resolve = timed(lambda name, kind: (NEVER if kind == "A" else 0, None), serving(OUTSIDE))
+    assert [resolve(name) for name in ("a.test", "b.test")] == [
+        ((OUTSIDE,), 2.2),
+        ((OUTSIDE,), 0.05),
+    ]

@@ -7,6 +7,7 @@ closes, does not affect the others.
 import threading
 import weakref
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from concurrent.futures import Future
 
 import attrs
@@ -15,7 +16,7 @@ from minionkit._log import Log
 from minionkit._messages import printable
 from minionkit._threads import after_fork, attempt, is_from_signal, new_event, start_thread
 from minionkit.clock import Clock
-from minionkit.resolver._records import Question, Reply, Upstream
+from minionkit.resolver._records import Origin, Question, Reply
 from minionkit.resolver._ttl import CachedAnswer, Entry, Limits, revised, updated
 
 log = Log("minionkit.resolver")
@@ -23,6 +24,9 @@ log = Log("minionkit.resolver")
 MAX_NAMES = 10_000
 MAX_THREADS = 100  # each holds a few sockets, and 1,024 files is a common limit
 STALE_WAIT = 0.5  # how long callers wait for a lookup before they get an expired answer
+
+# Asks, and returns in bounded time. It is told where the cached answer came from.
+LookUp = Callable[[Question, Origin | None], Reply]
 
 _caches: "weakref.WeakSet[Cache]" = weakref.WeakSet()
 
@@ -45,8 +49,11 @@ class _Lookup:
 
 
 class Cache:
-    def __init__(self, upstream: Upstream, limits: Limits, clock: Clock) -> None:
-        self._upstream, self._limits, self._clock = upstream, limits, clock
+    def __init__(self, look_up: LookUp, limits: Limits, clock: Clock) -> None:
+        # ScriptedResolver replaces these two. A lookup that cannot block needs no thread.
+        self.look_up = look_up
+        self.may_block = lambda: True
+        self._limits, self._clock = limits, clock
         self._entries: OrderedDict[Question, Entry] = OrderedDict()
         self.reset()
         _caches.add(self)
@@ -104,7 +111,7 @@ class Cache:
                 self._queue.append(lookup)
                 return lookup
             self._threads += 1
-        if self._upstream.may_block:
+        if self.may_block():
             start_thread(self._clock, lambda: self._work(lookup), or_here=True)
         else:
             self._work(lookup)
@@ -134,7 +141,7 @@ class Cache:
 
     def _run(self, lookup: _Lookup) -> None:
         question, old, asked = lookup.question, lookup.old, self._clock.monotonic()
-        reply, error = attempt(self._upstream.look_up, question, old.origin if old else None)
+        reply, error = attempt(self.look_up, question, old.origin if old else None)
         if error is not None:
             reply = Reply(failure=printable(f"{type(error).__name__}: {error}"), crash=error)
         now = self._clock.monotonic()

@@ -7,6 +7,7 @@ clock, so one silent server would delay every answer.
 import asyncio
 import contextlib
 import itertools
+import math
 import socket
 from collections.abc import Sequence
 from typing import Any
@@ -52,28 +53,51 @@ class Servers:
 
 
 class Exchange:
-    """The queries for one full name. They run from now until they are answered or the loop ends."""
+    """The queries for one full name. They run until they are answered or the loop ends.
 
-    def __init__(self, name: str, types: Sequence[str], servers: Servers) -> None:
+    A server has *answered* once it has given addresses, or said that there are none. The reply
+    is that of one server, the *leader*, since two servers' addresses may be two machines'.
+    """
+
+    def __init__(
+        self, name: str, types: Sequence[str], servers: Servers, *, start_within: float
+    ) -> None:
         self._name, self._types, self._servers = name, types, servers
         self._outcomes: dict[tuple[Server, str], Records | str] = {}  # text describes a fault
         self._changed = asyncio.Event()
-        self._out_of_patience = False
+        self._is_patient = True
+        self._began = math.inf
+        self._tasks: list[asyncio.Task[None]] = []
         self._loop = asyncio.get_running_loop()
-        self._loop.call_later(servers.patience, self._lose_patience)
-        self._queries: list[asyncio.Task[None]] = []
-        # Kept, because the loop holds only weak references to tasks.
-        self._turns = [asyncio.create_task(self._ask_in_turn(kind)) for kind in types]
+        self.starter = self._loop.call_later(start_within, self.start)
 
-    @property
-    def is_running(self) -> bool:
-        return not all(query.done() for query in self._queries)
+    def start(self) -> float:
+        """Start asking unless that has begun, and return when it did, on the loop's clock."""
+        if not self._tasks:
+            self._began = self._loop.time()
+            self._tasks.append(asyncio.create_task(self._ask_in_turn()))
+            self._loop.call_later(self._servers.patience, self._lose_patience)
+        return self._began
+
+    def is_settled(self) -> bool:
+        """Whether the leader has given all its records, or every server has failed."""
+        leader = self._leader()
+        servers = [leader] if self._has_answered(leader) else self._servers.listed
+        return not any(map(self._is_pending, servers))
+
+    def may_improve(self) -> bool:
+        return self._is_provisional() or not self.is_settled()
 
     async def wait(self, until: float) -> Reply:
         """The reply, once it is whole or good enough, or else at `until` on the loop's clock."""
-        while not all(map(self._is_settled, self._types)) and self._loop.time() < until:
+        while not self.is_settled():
+            # An answer that only awaits an earlier server's turn is not thrown away.
+            answered = list(filter(self._has_answered, self._servers.listed))
+            limit = math.inf if answered and self._leader() not in answered else until
+            if self._loop.time() >= limit:
+                break
             before = self.reply()
-            await self._next_change(until)
+            await self._next_change(limit)
             reply = self.reply()
             if reply.found or not reply.failure:
                 until = min(until, self._loop.time() + OTHER_FAMILY)
@@ -83,92 +107,93 @@ class Exchange:
 
     async def finish(self, until: float) -> Reply:
         """The reply once no server can still improve on it, or else at `until`."""
-        while self.is_running and self._loop.time() < until:
-            if self._out_of_patience and not self.reply().failure:
-                break
+        while self.may_improve() and self._loop.time() < until:
             await self._next_change(until)
         return self.reply()
 
     def reply(self) -> Reply:
         """What is known so far."""
-        records = {kind: best for kind in self._types if (best := self._best(kind))}
-        # Some servers say "no such name" for a mere lack of AAAA, so it is trusted only for A.
-        if "A" in records and records["A"].no_such_name and not Reply(records).found:
-            records = dict.fromkeys(self._types, records["A"]) | records
-        failure = None
+        records, failure = self._records_of(self._leader()), None
+        if self._is_provisional():
+            for kind, each in records.items():
+                records[kind] = attrs.evolve(each, ttl=min(each.ttl, PROVISIONAL_TTL))
         if missing := [kind for kind in self._types if kind not in records]:
             faults = (self._describe(server, missing[0]) for server in self._servers.listed)
             failure = f"asked for {' and '.join(missing)} of {self._name}, {'; '.join(faults)}"
         return Reply(records, Origin("dns", self._name), failure)
+
+    def _describe(self, server: Server, kind: str) -> str:
+        outcome = self._outcomes.get((server, kind), "did not answer")
+        return f"{join_host_port(*server)} {outcome if isinstance(outcome, str) else 'answered'}"
+
+    def _leader(self) -> Server:
+        """The first server that has answered or is still awaited, or else has said anything."""
+        listed = self._servers.listed
+        for server in listed:
+            is_awaited = self._is_patient and server not in self._servers.silent
+            if self._has_answered(server) or (is_awaited and self._is_pending(server)):
+                return server
+        return next(filter(self._records_of, listed), listed[0])
+
+    def _overtaken(self) -> list[Server]:
+        """The servers that are still silent, though a later one has answered."""
+        listed, leader = self._servers.listed, self._leader()
+        earlier = listed[: listed.index(leader)] if self._has_answered(leader) else ()
+        return list(filter(self._is_pending, earlier))
+
+    def _is_provisional(self) -> bool:
+        return self._is_patient and bool(self._overtaken())
+
+    def _is_pending(self, server: Server) -> bool:
+        return any((server, kind) not in self._outcomes for kind in self._types)
+
+    def _has_answered(self, server: Server) -> bool:
+        records = self._records_of(server)
+        return Reply(records).found or len(records) == len(self._types)
+
+    def _records_of(self, server: Server) -> dict[str, Records]:
+        outcomes = {kind: self._outcomes.get((server, kind)) for kind in self._types}
+        records = {kind: each for kind, each in outcomes.items() if isinstance(each, Records)}
+        # Some servers say "no such name" for a mere lack of AAAA, so it is trusted only for A.
+        if "A" in records and records["A"].no_such_name and not Reply(records).found:
+            return dict.fromkeys(self._types, records["A"]) | records
+        return records
 
     async def _next_change(self, until: float) -> None:
         timer = self._loop.call_at(until, self._changed.set)
         await self._changed.wait()
         self._changed.clear()
         timer.cancel()
-        for query in filter(asyncio.Task.done, self._queries):
-            query.result()  # raises what was not foreseen
-
-    def _describe(self, server: Server, kind: str) -> str:
-        outcome = self._outcomes.get((server, kind), "did not answer")
-        return f"{join_host_port(*server)} {outcome if isinstance(outcome, str) else 'answered'}"
-
-    def _best(self, kind: str) -> Records | None:
-        """The answer of the first server that has one, unless an earlier server may yet answer."""
-        is_provisional = False
-        for server in self._servers.listed:
-            outcome = self._outcomes.get((server, kind))
-            if isinstance(outcome, Records):
-                ttl = min(outcome.ttl, PROVISIONAL_TTL) if is_provisional else outcome.ttl
-                return attrs.evolve(outcome, ttl=ttl)
-            if any(records.values for records in self._answers_of(server)):
-                break  # a later server's addresses may be another machine's
-            if outcome is None and not self._out_of_patience:
-                if server not in self._servers.silent:
-                    break
-                is_provisional = True
-        return None
-
-    def _is_settled(self, kind: str) -> bool:
-        all_heard = all((server, kind) in self._outcomes for server in self._servers.listed)
-        return all_heard or self._best(kind) is not None
-
-    def _answers_of(self, server: Server) -> list[Records]:
-        outcomes = [self._outcomes.get((server, kind)) for kind in self._types]
-        return [outcome for outcome in outcomes if isinstance(outcome, Records)]
+        for task in filter(asyncio.Task.done, self._tasks):
+            task.result()  # raises what was not foreseen
 
     def _lose_patience(self) -> None:
-        self._out_of_patience = True
-        self._note_silent_servers()
+        self._is_patient = False
+        self._note_change()
+
+    def _note_change(self) -> None:
+        """Blame a server for silence only if a later one answered: the domain may be at fault."""
+        silent = self._servers.silent
+        silent.difference_update(filter(self._has_answered, self._servers.listed))
+        if not self._is_patient:
+            silent.update(self._overtaken())
         self._changed.set()
 
-    def _note_silent_servers(self) -> None:
-        """Blame a server for silence only if a later one answered: the domain may be at fault."""
-        heard, unheard = {server for server, _ in self._outcomes}, []
+    async def _ask_in_turn(self) -> None:
         for server in self._servers.listed:
-            if server not in heard:
-                unheard.append(server)
-            elif self._answers_of(server):
-                self._servers.silent.update(unheard)
-
-    async def _ask_in_turn(self, kind: str) -> None:
-        for server in self._servers.listed:
-            self._queries.append(query := asyncio.create_task(self._ask(server, kind)))
+            queries = [asyncio.create_task(self._ask(server, kind)) for kind in self._types]
+            self._tasks += queries
             head_start = AFTER_SILENT_SERVER if server in self._servers.silent else NEXT_SERVER
-            await asyncio.wait([query], timeout=head_start)
-            outcomes = [self._outcomes.get((each, kind)) for each in self._servers.listed]
-            if any(isinstance(outcome, Records) for outcome in outcomes):
+            await asyncio.wait(queries, timeout=head_start)
+            if any(map(self._has_answered, self._servers.listed)):
                 return
 
     async def _ask(self, server: Server, kind: str) -> None:
         try:
             outcome = await _query(self._name, kind, server, tcp=self._servers.tcp)
             self._outcomes[server, kind] = outcome
-            self._servers.silent.discard(server)
-            if self._out_of_patience:
-                self._note_silent_servers()
         finally:
-            self._changed.set()
+            self._note_change()
 
 
 async def _query(name: str, kind: str, server: Server, *, tcp: bool) -> Records | str:

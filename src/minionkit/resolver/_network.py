@@ -44,7 +44,6 @@ class Network:
     system: SystemLookup | None
     assumed_ttl: float
     timeout: float
-    may_block: bool = True
     _silent: set[Server] = attrs.Factory(set)
     _slow_calls: dict[str, tuple[float, Future[list[str]]]] = attrs.Factory(dict)
 

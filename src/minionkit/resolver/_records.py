@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -49,12 +49,3 @@ class Reply:
     @property
     def found(self) -> bool:
         return any(records.values for records in self.records.values())
-
-
-class Upstream(Protocol):
-    @property
-    def may_block(self) -> bool:
-        """Whether `look_up` needs a thread of its own."""
-
-    def look_up(self, question: Question, last: Origin | None) -> Reply:
-        """Ask, and return in bounded time. `last` is where the cached answer came from."""

@@ -18,7 +18,7 @@ from minionkit.resolver._answers import Answer, ResolveError, SrvAnswer
 from minionkit.resolver._cache import Cache
 from minionkit.resolver._hosts import HostsFile, default_hosts_file
 from minionkit.resolver._network import Network, getaddrinfo
-from minionkit.resolver._records import Question, Server, Upstream
+from minionkit.resolver._records import Question, Server
 from minionkit.resolver._resolv_conf import parse_domain, parse_server
 from minionkit.resolver._ttl import CachedAnswer, Limits
 
@@ -96,7 +96,7 @@ class Resolver:
         if min_ttl > max_ttl:
             raise UsageError(f"min_ttl ({min_ttl:g}) must not be above max_ttl ({max_ttl:g})")
         self._hosts = HostsFile(_path("hosts_file", hosts_file) or default_hosts_file())
-        network = Network(
+        self._network = Network(
             servers=None if nameservers is None else _servers(nameservers),
             search=None if search is None else tuple(map(parse_domain, _strings("search", search))),
             resolv_conf=_path("resolv_conf", resolv_conf),
@@ -104,7 +104,7 @@ class Resolver:
             assumed_ttl=seconds("assumed_ttl", assumed_ttl),
             timeout=seconds("timeout", timeout),
         )
-        self._cache = Cache(self._upstream(network), self._limits, clock)
+        self._cache = Cache(self._network.look_up, self._limits, clock)
 
     def resolve(self, name: str) -> Answer:
         """Return the addresses of a host name, or of an IP address that is written out.
@@ -165,13 +165,8 @@ class Resolver:
         for types in (_TYPES[self._family], ("SRV",)):
             self._cache.expire(Question(host, types))
 
-    # ScriptedResolver replaces the next two methods, and nothing else.
-
-    def _upstream(self, network: Network) -> Upstream:
-        return network
-
     def _in_hosts_file(self, name: str) -> list[str]:
-        return self._hosts.addresses(name)
+        return self._hosts.addresses(name)  # ScriptedResolver has no such file
 
     def _answer_or_question(self, name: str) -> Answer | Question:
         host, is_literal = parse_host(name)

@@ -1,6 +1,5 @@
 """The real resolver's cache over scripted records."""
 
-import threading
 import time
 from typing import Any
 
@@ -8,7 +7,7 @@ from minionkit._threads import new_event
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.resolver import Resolver
-from minionkit.resolver._internal import Network, Origin, Question, Records, Reply, Upstream
+from minionkit.resolver._internal import Origin, Question, Records, Reply
 from minionkit.testing._zone import Zone
 
 _HOST_OPTIONS = ("nameservers", "search", "hosts_file", "resolv_conf", "system_lookup")
@@ -26,56 +25,37 @@ class ScriptedResolver(Zone, Resolver):
         for option in _HOST_OPTIONS:
             if option in options:
                 raise UsageError(f"a ScriptedResolver has no use for {option}; try a DnsServer")
-        self._clock = clock
         Zone.__init__(self)
         Resolver.__init__(self, clock=clock, **options)
+        self._clock, self._restored = clock, new_event(clock)
+        self._cache.look_up = self._look_up
+        # Answering in the caller's own thread keeps simulations quick and repeatable.
+        self._cache.may_block = lambda: "hang" in self._faults.values()
 
     def restore(self) -> None:
         """End `fail` and `hang`. Lookups that were hanging get their answers."""
         super().restore()
-        self._script.release()
-
-    def _upstream(self, network: Network) -> Upstream:
-        self._script = _ScriptedUpstream(self, self._clock, network.timeout)
-        return self._script
-
-    def _in_hosts_file(self, name: str) -> list[str]:
-        return []
-
-
-class _ScriptedUpstream:
-    def __init__(self, zone: Zone, clock: Clock, timeout: float) -> None:
-        self._zone = zone
-        self._clock = clock
-        self._timeout = timeout
-        self._restored: threading.Event = new_event(clock)
-
-    @property
-    def may_block(self) -> bool:
-        # Answering in the caller's own thread keeps simulations quick and repeatable.
-        return "hang" in self._zone._faults.values()
-
-    def release(self) -> None:
         restored, self._restored = self._restored, new_event(self._clock)
         restored.set()
         new_event(self._clock).wait(0)  # on a FakeClock, until the released lookups have finished
 
-    def look_up(self, question: Question, last: Origin | None) -> Reply:
-        self._zone._count(len(question.types))
+    def _in_hosts_file(self, name: str) -> list[str]:
+        return []
+
+    def _look_up(self, question: Question, last: Origin | None) -> Reply:
+        self._count(len(question.types))
         restored = self._restored
         reply = self._reply(question)
-        hanging = any(self._zone._faults.get(kind) == "hang" for kind in question.types)
-        if hanging and not reply.found:
-            restored.wait(self._timeout)
+        if not reply.found and "hang" in map(self._faults.get, question.types):
+            restored.wait(self._network.timeout)
             return self._reply(question)
         return reply
 
     def _reply(self, question: Question) -> Reply:
         records, failure = {}, None
         for kind in question.types:
-            fault = self._zone._faults.get(kind)
-            chain, exists = self._zone._follow(question.name, kind)
-            if fault:
+            chain, exists = self._follow(question.name, kind)
+            if fault := self._faults.get(kind):
                 failure = "did not answer" if fault == "hang" else "answered SERVFAIL"
             elif not exists:
                 records[kind] = Records()
