@@ -1,10 +1,9 @@
 """A real DNS server on loopback, for tests that cross a process or a socket."""
 
+import asyncio
 import contextlib
-import selectors
 import socket
-import threading
-from functools import partial
+import time
 from typing import Any
 
 import dns.exception
@@ -15,6 +14,7 @@ import dns.rrset
 
 from minionkit import _checks
 from minionkit._addresses import join_host_port, parse_host
+from minionkit._loops import BackgroundLoop
 from minionkit.errors import UsageError
 from minionkit.testing._zone import Zone
 
@@ -50,18 +50,10 @@ class DnsServer(Zone):
             raise UsageError("this DnsServer is already running")
         with contextlib.ExitStack() as stack:
             udp, tcp = map(stack.enter_context, _bind(self._host, self._port))
-            stop, stopped = map(stack.enter_context, socket.socketpair())
-            selector = stack.enter_context(selectors.DefaultSelector())
-            handlers = {udp: self._serve_datagram, tcp: partial(self._accept, selector)}
-            for sock in (udp, tcp, stopped):
-                sock.setblocking(False)
-                selector.register(sock, selectors.EVENT_READ, handlers.get(sock))
-            self._port = udp.getsockname()[1]
-            thread = threading.Thread(target=_serve, args=[selector], name="minionkit-dns")
-            thread.daemon = True
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(stop.send, b"!")
+            self._port, stop = udp.getsockname()[1], asyncio.Event()
+            loop = BackgroundLoop(time, lambda: self._serve(udp, tcp, stop), name="minionkit-dns")
+            stack.callback(loop.join)
+            stack.callback(loop.call_soon, stop.set)
             self._running = stack.pop_all()
         return self
 
@@ -70,32 +62,34 @@ class DnsServer(Zone):
         if running:
             running.close()
 
-    def _serve_datagram(self, udp: socket.socket) -> None:
-        wire, client = udp.recvfrom(65535)
-        if response := self._respond(wire):
-            limit = max(512, response.request_payload)
-            udp.sendto(_to_wire(response, limit), client)
+    async def _serve(self, udp: socket.socket, tcp: socket.socket, stop: asyncio.Event) -> None:
+        def serve_datagram() -> None:
+            with contextlib.suppress(OSError):  # a client that has gone away
+                wire, client = udp.recvfrom(65535)
+                if response := self._respond(wire):
+                    udp.sendto(_to_wire(response, max(512, response.request_payload)), client)
 
-    def _accept(self, selector: selectors.BaseSelector, tcp: socket.socket) -> None:
-        client, _ = tcp.accept()
-        client.settimeout(5)  # so that a client who never reads cannot stop the server for good
-        serve = partial(self._serve_stream, selector, bytearray())
-        selector.register(client, selectors.EVENT_READ, serve)
+        def accept() -> None:
+            with contextlib.suppress(OSError):
+                streams.append(loop.create_task(self._serve_stream(tcp.accept()[0])))
 
-    def _serve_stream(
-        self, selector: selectors.BaseSelector, buffer: bytearray, client: Any
-    ) -> None:
-        with contextlib.suppress(OSError):
-            if data := client.recv(65535):
+        loop, streams = asyncio.get_running_loop(), list[asyncio.Task[None]]()
+        for sock, serve in ((udp, serve_datagram), (tcp, accept)):
+            sock.setblocking(False)
+            loop.add_reader(sock, serve)
+        await stop.wait()
+
+    async def _serve_stream(self, client: socket.socket) -> None:
+        loop, buffer = asyncio.get_running_loop(), b""
+        with client, contextlib.suppress(OSError):
+            client.setblocking(False)
+            while data := await loop.sock_recv(client, 65535):
                 buffer += data
                 while len(buffer) >= (end := 2 + int.from_bytes(buffer[:2], "big")):
-                    if response := self._respond(bytes(buffer[2:end])):
+                    if response := self._respond(buffer[2:end]):
                         wire = _to_wire(response, 65535)
-                        client.sendall(len(wire).to_bytes(2, "big") + wire)
-                    del buffer[:end]
-                return
-        selector.unregister(client)
-        client.close()
+                        await loop.sock_sendall(client, len(wire).to_bytes(2, "big") + wire)
+                    buffer = buffer[end:]
 
     def _respond(self, wire: bytes) -> dns.message.Message | None:
         try:
@@ -117,19 +111,6 @@ class DnsServer(Zone):
                 ttl = min(int(records.ttl), 2**32 - 1)
                 response.answer.append(dns.rrset.from_text_list(f"{name}.", ttl, "IN", step, texts))
         return response
-
-
-def _serve(selector: selectors.BaseSelector) -> None:
-    """Call each ready socket's handler, until the stop socket, which has none, is ready."""
-    try:
-        while all((ready := {key.fileobj: key.data for key, _ in selector.select()}).values()):
-            for sock, handler in ready.items():
-                with contextlib.suppress(OSError):  # a client that has gone away
-                    handler(sock)
-    finally:
-        for key in selector.get_map().values():
-            if key.data:
-                key.fileobj.close()  # type: ignore[union-attr]
 
 
 def _to_wire(response: dns.message.Message, limit: int) -> bytes:

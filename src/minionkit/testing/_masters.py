@@ -1,11 +1,9 @@
 """Masters that crash, hang, refuse and return, in fake time."""
 
 import asyncio
-import contextlib
-import math
 import threading
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import attrs
 
@@ -16,13 +14,11 @@ from minionkit._threads import new_event
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters import AsyncConnector, Connector, Endpoint, MasterSelector
-from minionkit.masters._internal import clock_of
 from minionkit.testing._resolver import ScriptedResolver
 
-T = TypeVar("T")
-# A call is written once, as a generator of the waits in it. A change to any master ends a wait,
-# and nothing else ends a wait of None.
-Script = Generator[float | None, None, T]
+# The waits of one call, for both connectors. A change to any master ends a wait, and nothing else
+# ends a wait of None.
+Waits = Iterator[float | None]
 
 
 @attrs.define(eq=False)
@@ -31,9 +27,7 @@ class ScriptedLink:
 
     endpoint: Endpoint
     _broken: bool = attrs.field(default=False, init=False, repr=False)
-    _report: Callable[["ScriptedLink"], None] | None = attrs.field(
-        default=None, init=False, repr=False
-    )
+    _connector: Any = attrs.field(default=None, init=False, repr=False)  # to tell of a crash
 
     @property
     def address(self) -> str:
@@ -64,7 +58,8 @@ class ScriptedMasters:
         options = self._with_defaults(selector, options)
 
         def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
-            return self._run(self._dial(endpoint, timeout, connector.report_broken))
+            self._block(self._dialling(endpoint, timeout))
+            return self._open(endpoint, connector)
 
         connector = Connector(selector, dial=dial, ping=self.ping, close=self.close, **options)
         return connector
@@ -76,7 +71,8 @@ class ScriptedMasters:
         options = self._with_defaults(selector, options)
 
         async def dial(endpoint: Endpoint, timeout: float) -> ScriptedLink:
-            return await self._run_async(self._dial(endpoint, timeout, connector.report_broken))
+            await self._suspend(self._dialling(endpoint, timeout))
+            return self._open(endpoint, connector)
 
         connector = AsyncConnector(
             selector, dial=dial, ping=self.ping_async, close=self.close, **options
@@ -88,7 +84,7 @@ class ScriptedMasters:
         address = _address(address)
         self._latency[address] = _checks.seconds("latency", latency, allow_zero=True)
         self._states[address] = "up"
-        self._set_state(address, "up")
+        self._wake_sleepers()
 
     def crash(self, address: str) -> None:
         """Kill a master: its links break, and dials are refused."""
@@ -98,8 +94,8 @@ class ScriptedMasters:
                 link._broken = True
             self._set_state(address, "refusing")
         for link in broken:
-            if link._report:
-                link._report(link)
+            if link._connector:
+                link._connector.report_broken(link)
 
     def refuse(self, address: str) -> None:
         """Refuse dials, while existing links go on working."""
@@ -115,27 +111,29 @@ class ScriptedMasters:
 
     def dial(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
         """The `dial` of a `Connector` that you build yourself."""
-        return self._run(self._dial(endpoint, timeout, None))
+        self._block(self._dialling(endpoint, timeout))
+        return self._open(endpoint)
 
     def ping(self, link: ScriptedLink, timeout: float) -> None:
         """The `ping` of a `Connector`."""
-        self._run(self._ping(link, timeout))
+        self._block(self._pinging(link, timeout))
 
     def watch(self, link: ScriptedLink) -> None:
         """The `watch` of a `Connector`: it ends when the master crashes or the link is closed."""
-        self._run(self._watch(link))
+        self._block(self._watching(link))
 
     async def dial_async(self, endpoint: Endpoint, timeout: float) -> ScriptedLink:
         """The `dial` of an `AsyncConnector`."""
-        return await self._run_async(self._dial(endpoint, timeout, None))
+        await self._suspend(self._dialling(endpoint, timeout))
+        return self._open(endpoint)
 
     async def ping_async(self, link: ScriptedLink, timeout: float) -> None:
         """The `ping` of an `AsyncConnector`."""
-        await self._run_async(self._ping(link, timeout))
+        await self._suspend(self._pinging(link, timeout))
 
     async def watch_async(self, link: ScriptedLink) -> None:
         """The `watch` of an `AsyncConnector`."""
-        await self._run_async(self._watch(link))
+        await self._suspend(self._watching(link))
 
     def close(self, link: ScriptedLink) -> None:
         """The `close` of either connector. Closing a link twice is an error."""
@@ -147,7 +145,7 @@ class ScriptedMasters:
         self._wake_sleepers()
 
     def _with_defaults(self, selector: MasterSelector, options: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(selector, MasterSelector) and clock_of(selector) is not self._clock:
+        if isinstance(selector, MasterSelector) and selector._clock is not self._clock:
             raise UsageError("the selector must have the same clock as the masters: pass clock=...")
         return {"resolver": ScriptedResolver(clock=self._clock), **options}
 
@@ -158,20 +156,20 @@ class ScriptedMasters:
         self._states[address] = state
         self._wake_sleepers()
 
-    def _dial(
-        self, endpoint: Endpoint, timeout: float, report: Callable[[ScriptedLink], None] | None
-    ) -> Script[ScriptedLink]:
+    def _dialling(self, endpoint: Endpoint, timeout: float) -> Waits:
         address = endpoint.address
         self.dials.append(endpoint)
-        yield from self._until(lambda: self._states.get(address) != "unplugged", address, timeout)
+        return self._until(lambda: self._states.get(address) != "unplugged", address, timeout)
+
+    def _open(self, endpoint: Endpoint, connector: object = None) -> ScriptedLink:
         with self._lock:
-            if self._states.get(address, "refusing") == "refusing":
+            if self._states.get(endpoint.address, "refusing") == "refusing":
                 raise ConnectionRefusedError("connection refused")
             self.links.append(link := ScriptedLink(endpoint))
-            link._report = report
+            link._connector = connector
         return link
 
-    def _ping(self, link: ScriptedLink, timeout: float) -> Script[None]:
+    def _pinging(self, link: ScriptedLink, timeout: float) -> Waits:
         def responds() -> bool:
             return link._broken or self._states[link.address] in ("up", "refusing")
 
@@ -179,62 +177,45 @@ class ScriptedMasters:
         if link._broken:
             raise ConnectionResetError("connection reset")
 
-    def _watch(self, link: ScriptedLink) -> Script[None]:
+    def _watching(self, link: ScriptedLink) -> Waits:
         while not link._broken:
             yield None
         if link in self.links:
             raise ConnectionResetError("connection reset")
 
-    def _until(self, ready: Callable[[], bool], address: str, timeout: float) -> Script[None]:
+    def _until(self, ready: Callable[[], bool], address: str, timeout: float) -> Waits:
         now = self._clock.monotonic()
         deadline, earliest = now + timeout, now + self._latency.get(address, 0)
         while now < earliest or not ready():
             if now >= deadline:
                 raise TimeoutError("timed out")
-            yield min(deadline, earliest if now < earliest else math.inf) - now
+            yield (min(deadline, earliest) if now < earliest else deadline) - now
             now = self._clock.monotonic()
 
-    def _run(self, script: Script[T]) -> T:
-        while True:
-            changed = new_event(self._clock)
-            with self._woken_by(changed.set):
-                try:
-                    changed.wait(next(script))
-                except StopIteration as end:
-                    result: T = end.value
-                    return result
-
-    async def _run_async(self, script: Script[T]) -> T:
-        while True:
-            try:
-                seconds = next(script)
-            except StopIteration as end:
-                result: T = end.value
-                return result
-            changed = asyncio.Event()
-            loop = asyncio.get_running_loop()
-            timer = None if seconds is None else loop.call_later(max(seconds, 1e-6), changed.set)
-            try:
-                with self._woken_by(changed.set):
-                    await changed.wait()
-            finally:
-                if timer:
-                    timer.cancel()
-
-    @contextlib.contextmanager
-    def _woken_by(self, wake: Callable[[], object]) -> Generator[None, None, None]:
-        with self._lock:
-            self._sleepers.append(wake)
+    def _block(self, waits: Waits) -> None:
+        changed = new_event(self._clock)
+        self._sleepers.append(changed.set)
         try:
-            yield
+            for seconds in waits:
+                changed.wait(seconds)
+                changed.clear()
         finally:
-            with self._lock:
-                self._sleepers.remove(wake)
+            self._sleepers.remove(changed.set)
+
+    async def _suspend(self, waits: Waits) -> None:
+        changed = asyncio.Event()
+        self._sleepers.append(changed.set)
+        try:
+            for seconds in waits:
+                if seconds is not None:
+                    asyncio.get_running_loop().call_later(max(seconds, 1e-6), changed.set)
+                await changed.wait()
+                changed.clear()
+        finally:
+            self._sleepers.remove(changed.set)
 
     def _wake_sleepers(self) -> None:
-        with self._lock:
-            sleepers = self._sleepers[:]
-        for wake in sleepers:
+        for wake in self._sleepers.copy():
             wake()
 
 
