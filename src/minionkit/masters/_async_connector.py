@@ -1,6 +1,7 @@
 """The connector: it asks the selector what to do, and gives each call a task."""
 
 import asyncio
+import contextvars
 import functools
 import inspect
 import math
@@ -148,7 +149,7 @@ class AsyncConnector(Generic[L]):
         self._refuse_if_forked()
         if self._pid or self._stopping:
             raise UsageError("a connector starts only once: make a new one, with a new selector")
-        self._pid = os.getpid()
+        self._pid, self._context = os.getpid(), contextvars.copy_context()
 
     def _is_forked(self) -> bool:
         """A forked child shares its parent's sockets, so it must touch nothing."""
@@ -181,7 +182,8 @@ class AsyncConnector(Generic[L]):
     def _wake(self) -> None:
         """Have a step made soon. Any thread or signal handler may call this."""
         if self._loop and not self._is_forked():
-            call_soon(self._loop, self._step)
+            # Not in the caller's context, which every later call would inherit.
+            call_soon(self._loop, self._context.run, self._step)
 
     def _step(self) -> None:
         """Tell the selector what has happened, do what it asks, and set the timer for the next."""
@@ -234,12 +236,13 @@ class AsyncConnector(Generic[L]):
         if isinstance(error, asyncio.CancelledError) and not (escaped or isinstance(call, Ping)):
             error = ConnectionAbortedError(f"{name_of(call)} raised CancelledError")
         # Once its link is closed, an error is how a reader ends.
-        if error is not None and not (isinstance(call, Watch) and call in self._cancelled):
-            self._reporter.failure(call, error)
+        is_expected = isinstance(call, Watch) and call in self._cancelled
         del self._tasks[call]
         self._cancelled.discard(call)
         self._selector.finish(call, result, error=error)
         self._step()
+        if error is not None and not is_expected:
+            self._reporter.failure(call, error)  # last, since a signal may land in a log handler
 
     def _invoke(self, call: Call) -> Any:
         """Call the function that `call` stands for."""

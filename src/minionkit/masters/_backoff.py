@@ -80,21 +80,3 @@ class History:
             if answers_in_use < _QUICK_RELAPSE or self.relapses >= _FLAPPING_RELAPSES:
                 longer = answers + 1 if self.relapses == 1 else 2 * answers
                 self.min_probes = min(longer, _MAX_PROBES)
-
-
-class Jitter:
-    """Random factors for waits. Addresses that fail in step share one, and so stay in step.
-
-    An agent then dials all its masters in one round, and listing more of them does not make
-    more of a fleet dial in any one second.
-    """
-
-    def __init__(self, rng: random.Random) -> None:
-        self._rng = rng
-        self._failures = 0
-        self._factor = 1.0
-
-    def after(self, failures: int) -> float:
-        if failures != self._failures:
-            self._failures, self._factor = failures, self._rng.uniform(2 / 3, 1)
-        return self._factor

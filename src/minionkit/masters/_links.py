@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import math
 import random
 from collections import defaultdict
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from minionkit.masters._backoff import History, Jitter, RetryAfter
+from minionkit.masters._backoff import History, RetryAfter
 from minionkit.masters._records import (
     AttemptFailed,
     Cancel,
@@ -77,7 +78,10 @@ class Links:
         self.watched = False  # whether each link gets a Watch
         self._running: dict[LinkCall, Link] = {}
         self._timings = timings
-        self._rng, self._jitter = rng, Jitter(rng)
+        self._rng = rng
+        # Addresses that fail in step share their jitter, and so stay in step. Listing more masters
+        # then does not make more of a fleet dial in any one second.
+        self._jitter = functools.lru_cache(maxsize=1)(lambda failures: rng.uniform(2 / 3, 1))
 
     def dial(self, endpoint: Endpoint, master: Master, now: float) -> Link:
         timeout, socket = self._timings.connect_timeout, socket_of(endpoint)
@@ -116,9 +120,9 @@ class Links:
         error = ConnectionError("the link has ended") if error is None else error
         history = self.histories[socket_of(link.endpoint)]
         history.failures, history.error = history.failures + 1, error
-        history.failed_as, history.jitter = link.endpoint, self._jitter.after(history.failures)
+        history.failed_as, history.jitter = link.endpoint, self._jitter(history.failures)
         if isinstance(error, RetryAfter):
-            self._send_away(link.endpoint, error, now)
+            history.send_away(error, now, self._rng)
             reason = Reason.RETRY_AFTER
         if link.answers:
             history.tried = now
@@ -132,10 +136,6 @@ class Links:
         else:
             self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
         self.drop(link, reason, error)
-
-    def _send_away(self, endpoint: Endpoint, request: RetryAfter, now: float) -> None:
-        self.histories[socket_of(endpoint)].send_away(request, now, self._rng)
-        self.changed = True
 
     def is_open(self, link: Link) -> bool:
         return self.open.get(socket_of(link.endpoint)) is link
@@ -161,7 +161,8 @@ class Links:
             self._dialled(link, result, now)
         elif not self.is_open(link):
             if isinstance(error, RetryAfter):  # late, but the master still means it
-                self._send_away(link.endpoint, error, now)
+                self.histories[socket_of(link.endpoint)].send_away(error, now, self._rng)
+                self.changed = True
         elif isinstance(call, Ping):
             self._pinged(link, call, result, error, now)
         elif not isinstance(error, asyncio.CancelledError):

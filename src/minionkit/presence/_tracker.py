@@ -1,7 +1,6 @@
 """One observer's view of who is there."""
 
 import ipaddress
-import logging
 import math
 import threading
 import time
@@ -10,6 +9,7 @@ from typing import Any
 
 from minionkit import _checks
 from minionkit._datetimes import to_datetime
+from minionkit._log import Log
 from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
@@ -17,7 +17,7 @@ from minionkit.presence import _documents
 from minionkit.presence._states import HERE, Change, State, Status, as_name, as_state, change_from
 from minionkit.presence._table import AgentRecord, AgentTable
 
-_log = logging.getLogger("minionkit.presence")
+_log = Log("minionkit.presence")
 
 Address = str | tuple[Any, ...] | ipaddress.IPv4Address | ipaddress.IPv6Address
 
