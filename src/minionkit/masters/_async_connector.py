@@ -15,21 +15,12 @@ from minionkit._loops import call_soon
 from minionkit._messages import quoted
 from minionkit._threads import Answer, attempt, exit_child, is_from_signal, unwrap
 from minionkit.errors import UsageError
-from minionkit.masters._records import (
-    Call,
-    Cancel,
-    Close,
-    ConnectTimeout,
-    Dial,
-    Endpoint,
-    Event,
-    Lookup,
-    Ping,
-    Status,
-    Watch,
-)
+from minionkit.masters._actions import Call, Cancel, Close, Dial, Lookup, Ping, Watch
+from minionkit.masters._endpoints import Endpoint
+from minionkit.masters._events import Event
 from minionkit.masters._reporting import ErrorTypes, Reporter, log, name_of
 from minionkit.masters._selector import MasterSelector
+from minionkit.masters._status import ConnectTimeout, Status
 from minionkit.resolver import Resolver
 from minionkit.resolver._internal import shared_resolver
 

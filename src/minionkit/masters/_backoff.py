@@ -7,7 +7,7 @@ import attrs
 
 from minionkit import _checks
 from minionkit.errors import MinionkitError
-from minionkit.masters._records import Endpoint
+from minionkit.masters._endpoints import Endpoint
 
 # A relapse is the loss of a master that the agent had failed back to. A quick relapse counts as
 # flapping. Slower ones may be ordinary restarts, so they count only when there are several.

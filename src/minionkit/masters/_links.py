@@ -10,23 +10,16 @@ from typing import Any, TypeVar
 
 import attrs
 
+from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping, Watch
 from minionkit.masters._backoff import History, RetryAfter
-from minionkit.masters._records import (
+from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
+from minionkit.masters._events import (
     AttemptFailed,
-    Cancel,
-    Close,
     Connected,
-    Dial,
     Disconnected,
-    Endpoint,
-    Master,
-    Ping,
+    Event,
     PingMissed,
     Reason,
-    Socket,
-    Step,
-    Watch,
-    socket_of,
 )
 from minionkit.masters._timings import Timings
 
@@ -37,6 +30,7 @@ MAX_STUCK_CALLS = 8
 # The same for all the addresses of a master, since a name can give new ones without end.
 MAX_CALLS_PER_MASTER = 128
 
+Step = Call | Cancel | Event
 LinkCall = Dial | Ping | Close | Watch
 C = TypeVar("C", bound=LinkCall)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -10,14 +10,21 @@ import attrs
 from minionkit._addresses import literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.masters._actions import Cancel, Lookup
+from minionkit.masters._endpoints import Endpoint, Master
+from minionkit.masters._events import AttemptFailed, describe
+from minionkit.masters._links import Links
 from minionkit.masters._policies import draw
-from minionkit.masters._records import Endpoint, Lookup, Master
 from minionkit.masters._samples import Samples
+from minionkit.masters._timings import Timings
+from minionkit.resolver import ResolveError, SrvTarget
 
 _SRV_NAME = re.compile(r"_[^.]+\._(tcp|udp|tls|sctp)(\.|$)")
 # How long the addresses of a name that fails to resolve are kept, as a last resort. That outlasts
 # a bad zone push, and limits how long a retired address is dialled.
 _LAST_RESORT_SECONDS = 900
+# An answer from a cache can have next to no time left, and asking again at once would spin.
+_MIN_REFRESH = 0.05
 
 Entry = Master | str  # a listed master, or an SRV name
 
@@ -32,9 +39,8 @@ class Name:
     addresses: tuple[str, ...] = ()
     targets: tuple[Master, ...] = ()
     samples: Samples[Any] | None = None
-    lookup: Lookup | None = None  # while it runs
     asked: float = -math.inf
-    refresh_at: float = -math.inf  # of the next lookup
+    refresh_at: float = -math.inf  # of the next lookup; infinite while one runs
     first_asked: float | None = None  # set only until the first result
     early_lookups: int | None = None  # made since all its addresses failed; None if they have not
     failures: int = 0
@@ -43,11 +49,17 @@ class Name:
 
 
 class Directory:
-    """The addresses of every listed name, kept current so that a failover waits for no lookup."""
+    """The addresses of every listed name, kept current so that a failover waits for no lookup.
 
-    def __init__(self, agent_id: str) -> None:
+    A name is looked up when its TTL ends, and sooner while all its addresses are failing. A
+    lookup has no deadline here, since the resolver has its own. Actions and events go in the
+    `steps` of `links`.
+    """
+
+    def __init__(self, agent_id: str, links: Links, timings: Timings) -> None:
+        self._agent_id, self._links, self._timings = agent_id, links, timings
         self._entries: Sequence[Entry] = ()
-        self._agent_id = agent_id
+        self._running: dict[Lookup, Name] = {}
         self.names: dict[str, Name] = {}
         self.masters: list[Master] = []
         self.changed = False  # the planner must be told
@@ -81,19 +93,65 @@ class Directory:
     def awaits_first_answers(self) -> bool:
         return any(name.first_asked is not None for name in self.names.values())
 
-    def answered(
-        self, name: Name, values: Sequence[Any], now: float, *, fresh: bool, in_use: Container[Any]
-    ) -> None:
-        """Record the addresses, or the SRV targets, of an answer."""
+    def next_tick(self) -> float:
+        return min(map(self._due_at, self.names.values()))
+
+    def tick(self, now: float) -> None:
+        for name in self.names.values():
+            if self._due_at(name) <= now:
+                self._look_up(name, now)
+
+    def note_failing(self, failing: Collection[Name]) -> None:
+        """Take note of the names that are needed, and of which every address has failed."""
+        for name in self.names.values():
+            name.early_lookups = (name.early_lookups or 0) if name in failing else None
+
+    def finish(self, lookup: Lookup, answer: Any, error: BaseException | None, now: float) -> None:
+        name = self._running.pop(lookup, None)
+        if name and error is not None:
+            self._failed(name, error, now)
+        elif name:
+            self._answered(name, answer, now, fresh=not lookup.early and not answer.stale)
+
+    def cancel_lookups(self) -> None:
+        self._links.steps += map(Cancel, self._running)
+        self._running.clear()
+
+    def _due_at(self, name: Name) -> float:
+        if name.error or name.early_lookups is None or name.refresh_at == math.inf:
+            return name.refresh_at
+        return min(name.refresh_at, name.asked + self._timings.early_lookup(name.early_lookups))
+
+    def _look_up(self, name: Name, now: float) -> None:
+        early = name.refresh_at > now
+        if early:
+            name.early_lookups = (name.early_lookups or 0) + 1
+        if name.asked == -math.inf:
+            name.first_asked = now
+        name.asked, name.refresh_at = now, math.inf
+        lookup = Lookup(f"{name.text}." if name.absolute else name.text, name.srv, early=early)
+        self._running[lookup] = name
+        self._links.steps.append(lookup)
+
+    def _answered(self, name: Name, answer: Any, now: float, *, fresh: bool) -> None:
         self.changed |= name.first_asked is not None or name.error is not None
         name.first_asked, name.failures, name.failing_since, name.error = None, 0, math.inf, None
+        name.refresh_at = now + max(_MIN_REFRESH, answer.ttl)
+        links = self._links.open.values()
+        in_use = {link.master if name.srv else link.endpoint.address for link in links}
+        values = list(map(_master_of, answer.targets)) if name.srv else answer.addresses
         name.samples = name.samples or Samples()
         name.samples.add(values, now, fresh=fresh, in_use=in_use)
         # An SRV answer goes first, since it has the current priorities and weights.
         self._update(name, [*(values if name.srv else ()), *name.samples.members])
 
-    def failed(self, name: Name, error: BaseException, now: float) -> None:
+    def _failed(self, name: Name, error: BaseException, now: float) -> None:
         """Record a failed lookup. What the name stood for becomes a last resort, for a while."""
+        # A standby's name can be missing for months. Report only a new kind of failure.
+        if name.error is None or describe(error) != describe(name.error):
+            self._links.steps.append(AttemptFailed(name.text, None, error))
+        wait = error.retry_after if isinstance(error, ResolveError) else self._timings.heartbeat
+        name.refresh_at = now + max(_MIN_REFRESH, wait)
         self.changed |= name.error is None
         name.first_asked, name.failures, name.error = None, name.failures + 1, error
         name.failing_since = min(name.failing_since, now)
@@ -141,6 +199,10 @@ class Directory:
             return Name(host, addresses=(host,), refresh_at=math.inf)
         listed = any(isinstance(entry, Master) and entry.host == host for entry in self._entries)
         return Name(host, absolute=not listed)
+
+
+def _master_of(target: SrvTarget) -> Master:
+    return Master(target.host, target.port, priority=target.priority, weight=target.weight)
 
 
 def _records(targets: Sequence[Master]) -> list[tuple[Master, int, int]]:

@@ -21,9 +21,10 @@ from collections.abc import Container, Sequence
 
 import attrs
 
+from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
+from minionkit.masters._events import Reason
 from minionkit.masters._links import TIMEOUTS, Link, Links
 from minionkit.masters._names import Directory, Name
-from minionkit.masters._records import Endpoint, Master, Reason, Socket, socket_of
 from minionkit.masters._timings import Timings
 
 Endpoints = dict[Socket, Endpoint]

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from minionkit import _checks
-from minionkit.masters._records import Master
+from minionkit.masters._endpoints import Master
 
 
 class Policy:

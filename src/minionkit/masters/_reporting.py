@@ -9,20 +9,17 @@ import attrs
 
 from minionkit._log import Log
 from minionkit.errors import MinionkitError
-from minionkit.masters._links import TIMEOUTS
-from minionkit.masters._records import (
+from minionkit.masters._actions import Call, Close, Lookup
+from minionkit.masters._endpoints import Endpoint, Master
+from minionkit.masters._events import (
     AttemptFailed,
-    Call,
-    Close,
     Connected,
     Disconnected,
-    Endpoint,
     Event,
-    Lookup,
-    Master,
     Reason,
     describe,
 )
+from minionkit.masters._links import TIMEOUTS
 
 log = Log("minionkit.masters")
 

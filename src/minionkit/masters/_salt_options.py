@@ -16,9 +16,9 @@ from minionkit import _checks
 from minionkit._addresses import literal
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
+from minionkit.masters._endpoints import Master
 from minionkit.masters._names import parse_masters
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy, Shuffled
-from minionkit.masters._records import Master
 from minionkit.masters._selector import MasterSelector
 
 Options = Mapping[str, Any]

@@ -13,26 +13,15 @@ from minionkit._messages import printable, quoted
 from minionkit._threads import is_from_signal
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
-from minionkit.masters._links import Links
-from minionkit.masters._lookups import Lookups
+from minionkit.masters._actions import Call, Lookup
+from minionkit.masters._endpoints import Endpoint, Master, socket_of
+from minionkit.masters._events import AttemptFailed, Connected, Reason
+from minionkit.masters._links import Links, Step
 from minionkit.masters._names import Directory, Entry, Name, parse_masters
 from minionkit.masters._planner import Planner
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy
-from minionkit.masters._records import (
-    AttemptFailed,
-    Call,
-    Connected,
-    Endpoint,
-    Lookup,
-    Master,
-    Reason,
-    State,
-    Status,
-    Step,
-    Target,
-    socket_of,
-)
 from minionkit.masters._reporting import log
+from minionkit.masters._status import State, Status, Target
 from minionkit.masters._timings import Timings
 
 _ATTEMPTS_KEPT = 50
@@ -114,9 +103,8 @@ class MasterSelector:
         self._clock, self._port = clock, _checks.port("port", port)
         self._policy, self._agent_id, self._rng = policy, agent_id, rng
         self._label = f"{printable(agent_id)}: " if agent_id else ""  # begins each log line
-        self._directory = Directory(agent_id or str(rng.random()))
         self._links = Links(self._timings, rng)
-        self._lookups = Lookups(self._directory, self._links, self._timings)
+        self._directory = Directory(agent_id or str(rng.random()), self._links, self._timings)
         self._planner = Planner(
             directory=self._directory,
             links=self._links,
@@ -165,13 +153,13 @@ class MasterSelector:
         if not self._stopped:
             if self._is_outdated():
                 self._rearrange(now)
-            self._lookups.tick(now)
+            self._directory.tick(now)
             links.tick(now)
             while links.changed or self._planner.next_plan <= now:
                 links.changed = False
                 self._planner.plan(now)
                 if not links.changed:
-                    self._lookups.note_failing(self._planner.failing_names())
+                    self._directory.note_failing(self._planner.failing_names())
         steps, links.steps = links.steps, []
         for step in steps:
             if isinstance(step, AttemptFailed):
@@ -187,7 +175,7 @@ class MasterSelector:
             return 0.0 if links.steps else None
         if links.steps or links.changed or self._is_outdated():
             return 0.0
-        at = min(self._planner.next_plan, self._lookups.next_tick(), links.next_tick())
+        at = min(self._planner.next_plan, self._directory.next_tick(), links.next_tick())
         return None if at == math.inf else max(at - self._clock.monotonic(), 0.0)
 
     def finish(
@@ -201,7 +189,7 @@ class MasterSelector:
             error: What the action raised, if it failed.
         """
         if isinstance(action, Lookup):
-            self._lookups.finish(action, result, error, self._clock.monotonic())
+            self._directory.finish(action, result, error, self._clock.monotonic())
         else:
             self._links.finish(action, result, error, self._clock.monotonic())
 
@@ -217,7 +205,7 @@ class MasterSelector:
         if not self._stopped:
             self._stopped = True
             self._planner.waiting.clear()
-            self._lookups.cancel()
+            self._directory.cancel_lookups()
             for link in list(self._links.open.values()):
                 self._links.drop(link, Reason.STOPPED)
 
@@ -324,7 +312,7 @@ def _describe_name(name: Name, now: float) -> Target:
         name=name.text,
         endpoint=None,
         state=State.UNRESOLVED,
-        next_in=None if name.lookup else max(name.refresh_at - now, 0.0),
+        next_in=None if name.refresh_at == math.inf else max(name.refresh_at - now, 0.0),
         failures=name.failures,
         error=name.error,
     )
