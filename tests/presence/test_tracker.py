@@ -326,3 +326,13 @@ def test_other_bad_arguments_change_nothing(tracker):
     with pytest.raises(UsageError, match="one of present, suspect"):
         tracker.agents("up")
     assert tracker.present() == tracker.absent() == set()
+
+
+def test_a_log_handler_that_raises_costs_no_change(caplog, monkeypatch):
+    tracker = PresenceTracker(max_agents=1)
+    tracker.heard("a")
+    tracker.poll()
+    tracker.leave("a")
+    tracker.heard("b")
+    monkeypatch.setattr(caplog.handler, "emit", sys.exit)
+    assert tracker.poll().new == ("b",)

@@ -133,7 +133,7 @@ class AsyncConnector(Generic[L]):
             stopped = asyncio.run_coroutine_threadsafe(self.stop(), loop)
             await asyncio.wait([asyncio.wrap_future(stopped)], timeout=CLOSE_TIMEOUT)
         else:
-            self._step()
+            self._step_in_context()
             await self._until(lambda: not self._tasks, CLOSE_TIMEOUT)
 
     def _mark_started(self) -> None:
@@ -173,8 +173,11 @@ class AsyncConnector(Generic[L]):
     def _wake(self) -> None:
         """Have a step made soon. Any thread or signal handler may call this."""
         if self._loop and not self._is_forked():
-            # Not in the caller's context, which every later call would inherit.
-            call_soon(self._loop, self._context.run, self._step)
+            call_soon(self._loop, self._step_in_context)
+
+    def _step_in_context(self) -> None:
+        """Not in the caller's context, which every later call would inherit."""
+        self._context.copy().run(self._step)
 
     def _step(self) -> None:
         """Tell the selector what has happened, do what it asks, and set the timer for the next."""

@@ -39,7 +39,7 @@ class Report:
 def write_snapshot(table: AgentTable, now: float, wall: float) -> dict[str, Any]:
     agents = {
         agent_id: [str(each.state), _ms(now - each.since), _ms(now - each.heard), each.address]
-        for agent_id, each in table.records()
+        for agent_id, each in table.records.items()
     }
     polled_as = {agent_id: str(state) for agent_id, state in table.polled_as.items()}
     return _header("snapshot") | {"at": _ms(wall), "agents": agents, "polled_as": polled_as}
@@ -73,18 +73,19 @@ class ReportWriter:
 
     def write(self, table: AgentTable, observer: str, now: float) -> dict[str, Any]:
         # After a restore, or a stall with no poll since, some in `fresh` are overdue.
-        fresh, heard_since = list(table.fresh), now - self.suspect_after
+        fresh, heard_since, zero = list(table.fresh), now - self.suspect_after, self.zero
         overdue = bisect_left(fresh, heard_since, key=lambda each: table.fresh[each].heard)
         gone: dict[str, dict[str, list[int]]] = {str(state): {} for state in GONE}
-        for agent_id, each in (*table.kept.items(), *table.gone.items()):
-            gone[each.state][agent_id] = [_ms(each.since - self.zero), _ms(each.heard - self.zero)]
+        for agent_id, each in table.records.items():
+            if each.state in GONE:
+                gone[each.state][agent_id] = [_ms(each.since - zero), _ms(each.heard - zero)]
         self.sequence += 1
         return _header("report") | {
             "observer": observer,
             "run": self.run,
             "sequence": self.sequence,
             "interval": math.ceil(self.interval * 1000),
-            "at": _ms(now - self.zero),
+            "at": _ms(now - zero),
             "present": fresh[overdue:],
             "suspect": [*table.suspect, *fresh[:overdue]],
             **gone,

@@ -15,7 +15,7 @@ from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
 from minionkit.presence import _documents
 from minionkit.presence._states import HERE, Change, State, Status, as_name, as_state, change_from
-from minionkit.presence._table import AgentRecord, AgentTable
+from minionkit.presence._table import AgentTable
 
 _log = Log("minionkit.presence")
 
@@ -84,22 +84,22 @@ class PresenceTracker:
             TrackerFull: The agent is new, and every tracked agent is present or expected.
         """
         as_name("an agent's id", agent_id)
-        host = None if address is None else _host_of(address)
+        table, host = self._table, None if address is None else _host_of(address)
         with self._lock:
-            # Read under the lock, so that the queue stays in order of time.
-            now = self._clock.monotonic()
-            record = self._table.find(agent_id) or self._add(agent_id, now)
-            self._table.touch(agent_id, record, now)
+            if len(table.records) >= self._max_agents and agent_id not in table.records:
+                self._make_room(agent_id)
+            # The time is read under the lock, so that the queue stays in order.
+            record = table.touch(agent_id, self._clock.monotonic())
             record.address = host or record.address
 
     def leave(self, agent_id: str) -> None:
         """Note that an agent said goodbye. Does nothing if it is not present."""
         as_name("an agent's id", agent_id)
         with self._lock:
-            record = self._table.find(agent_id)
+            record = self._table.records.get(agent_id)
             if record and record.state in HERE:
                 record.heard = self._clock.monotonic()
-                self._table.move(agent_id, record, State.LEFT, record.heard)
+                self._table.move(agent_id, State.LEFT, record.heard)
 
     def expect(self, agent_ids: Iterable[str]) -> None:
         """Replace the roster. Its agents are listed before they are heard, and never forgotten."""
@@ -122,11 +122,8 @@ class PresenceTracker:
             change = change_from(self._table.take_moves(), self._clock.time())
             early, self._forgotten_early = self._forgotten_early, 0
         if early:
-            _log.warning(
-                "forgot %d absent agents early, to stay within max_agents=%d",
-                early,
-                self._max_agents,
-            )
+            message = "forgot %d absent agents early, to stay within max_agents=%d"
+            _log.warning(message, early, self._max_agents)
         return change
 
     def present(self) -> frozenset[str]:
@@ -138,17 +135,15 @@ class PresenceTracker:
         """The ids of the agents that are lost, have left, or are expected and never seen."""
         with self._lock:
             table = self._table
-            unheard = table.roster.difference(table.fresh, table.suspect)
-            return unheard.union(table.gone, table.kept)
+            return table.roster.union(table.gone).difference(table.fresh, table.suspect)
 
     def agents(self, state: State | str) -> frozenset[str]:
         """The ids of the agents in exactly this state. `never-seen` is taken from the roster."""
         state = as_state(state)
         with self._lock:
             table = self._table
-            if state is State.NEVER_SEEN:
-                return frozenset(each for each in table.roster if not table.find(each))
-            return frozenset(each for each, record in table.records() if record.state is state)
+            known = table.roster if state is State.NEVER_SEEN else table.records
+            return frozenset(each for each in known if table.state_of(each) is state)
 
     def addresses(self) -> dict[str, str | None]:
         """Where each present or suspect agent was last heard from, by id."""
@@ -160,7 +155,7 @@ class PresenceTracker:
         """Explain one agent: its state, since when, when it was last heard, and from where."""
         as_name("an agent's id", agent_id)
         with self._lock:
-            record = self._table.find(agent_id)
+            record = self._table.records.get(agent_id)
             if record is None:
                 return Status(agent_id=agent_id, state=State.NEVER_SEEN)
             to_wall = self._clock.time() - self._clock.monotonic()
@@ -190,7 +185,7 @@ class PresenceTracker:
             UsageError: This tracker already has agents.
         """
         with self._lock:
-            if self._table.size:
+            if self._table.records:
                 raise UsageError("this tracker already has agents; call restore() before heard()")
             clock = self._clock
             records, polled_as = _documents.read_snapshot(snapshot, clock.monotonic(), clock.time())
@@ -199,7 +194,8 @@ class PresenceTracker:
                     f"the snapshot holds {len(records)} agents and max_agents is "
                     f"{self._max_agents}; raise max_agents, or start without the snapshot"
                 )
-            self._table.load(records, polled_as)
+            self._table.records, self._table.polled_as = records, polled_as
+            self._table.requeue()
             self._listening_since = clock.monotonic()
 
     def report(self, observer: str) -> dict[str, Any]:
@@ -214,16 +210,13 @@ class PresenceTracker:
         with self._lock:
             return self._reports.write(self._table, observer, self._clock.monotonic())
 
-    def _add(self, agent_id: str, now: float) -> AgentRecord:
-        table = self._table
-        if table.size >= self._max_agents:
-            if not table.forget_one(gone_before=math.inf):
-                raise TrackerFull(
-                    f"no room for {quoted(agent_id)}: all {table.size} tracked agents "
-                    "are present or expected; raise max_agents"
-                )
-            self._forgotten_early += 1
-        return table.add(agent_id, now)
+    def _make_room(self, agent_id: str) -> None:
+        if not self._table.forget_one(gone_before=math.inf):
+            raise TrackerFull(
+                f"no room for {quoted(agent_id)}: all {self._max_agents} tracked agents "
+                "are present or expected; raise max_agents"
+            )
+        self._forgotten_early += 1
 
     def _expire(self, now: float) -> None:
         stalled = now - self._last_poll > self._stall

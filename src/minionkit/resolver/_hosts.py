@@ -1,11 +1,11 @@
 """The hosts file, read again whenever it changes."""
 
+import functools
 import json
 import os
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from minionkit._addresses import literal
 
@@ -19,36 +19,27 @@ def default_hosts_file() -> Path:
     return Path("/etc/hosts")
 
 
-class _Snapshot(NamedTuple):
-    stamp: tuple[int, ...] | None
-    data: bytes
-    table: dict[str, list[str]]
-
-
 class HostsFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._snapshot = _Snapshot(None, b"", {})  # replaced whole, so threads need no lock
+        # The file's stamp and its table. They are replaced together, so threads need no lock.
+        self._read: tuple[object, dict[str, list[str]]] = None, {}
 
     def addresses(self, name: str) -> list[str]:
         try:
-            self._refresh()
+            status = self._path.stat()
+            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            if stamp != self._read[0]:
+                is_settled = abs(time.time() - status.st_mtime) > _MTIME_RESOLUTION
+                self._read = stamp if is_settled else None, _parse(self._path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
-            self._snapshot = _Snapshot(None, b"", {})
+            self._read = None, {}
         except OSError:
             pass  # locked by an editor, or out of descriptors: keep the last content
-        return self._snapshot.table.get(name.removesuffix("."), [])
-
-    def _refresh(self) -> None:
-        old, status = self._snapshot, self._path.stat()
-        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if stamp != old.stamp:
-            settled = abs(time.time() - status.st_mtime) > _MTIME_RESOLUTION
-            data = self._path.read_bytes()
-            table = old.table if data == old.data else _parse(data)
-            self._snapshot = _Snapshot(stamp if settled else None, data, table)
+        return self._read[1].get(name.removesuffix("."), [])
 
 
+@functools.lru_cache(maxsize=1)
 def _parse(data: bytes) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
     # Windows PowerShell writes UTF-16.

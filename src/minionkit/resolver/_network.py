@@ -4,6 +4,7 @@ The system resolver knows names that are not in DNS: mDNS, NetBIOS, a VPN's own 
 this runs in a lookup's own thread and waits on real sockets, so it keeps real time.
 """
 
+import os
 import socket
 import time
 from collections.abc import Callable, Iterable
@@ -45,7 +46,7 @@ class Network:
     assumed_ttl: float
     timeout: float
     _silent: set[Server] = attrs.Factory(set)
-    _slow_calls: dict[str, tuple[float, Future[list[str]]]] = attrs.Factory(dict)
+    _slow_calls: dict[object, tuple[float, Future[list[str]]]] = attrs.Factory(dict)
 
     def look_up(self, question: Question, last: Origin | None) -> Reply:
         from minionkit.resolver import _search  # dnspython takes 100 ms to import
@@ -75,12 +76,13 @@ class Network:
 
     def _ask_system(self, system: SystemLookup, name: str) -> list[str]:
         """A call cannot be interrupted, so one that is too slow is left for the next lookup."""
-        expires, call = self._slow_calls.pop(name, (0, None))
+        key = name, os.getpid()  # a forked child has none of its parent's threads
+        expires, call = self._slow_calls.pop(key, (0, None))
         if call is None or expires < time.monotonic():
             expires = time.monotonic() + JOIN_FOR
             call = call_in_thread(time, lambda: list(system(name)), name="minionkit-system")
         if not wait([call], self.timeout).done:
-            self._slow_calls[name] = expires, call
+            self._slow_calls[key] = expires, call
             raise TimeoutError
         return [address for text in call.result() if (address := literal(text))]
 
