@@ -30,7 +30,7 @@ from tests.masters.test_selector import Custom
 
 class UnprintableError(Exception):
     def __str__(self):
-        raise RuntimeError
+        raise SystemExit
 
 
 @pytest.mark.parametrize("call", ["dial", "ping", "watch"])

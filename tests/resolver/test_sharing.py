@@ -166,6 +166,28 @@ def test_a_forked_child_does_not_wait_for_its_parents_lookup():
     assert done.stdout == f"{ADDRESS}\n"
 
 
+FORK_IN_IMPORT = """
+import os, signal, sys, threading, time
+from minionkit.resolver import Resolver
+resolver = Resolver(nameservers=sys.argv[1:], search=[])
+threading.Thread(target=resolver.resolve, args=["m.test"]).start()
+while "dns" not in sys.modules:
+    time.sleep(0.001)
+if not os.fork():
+    signal.alarm(20)
+    print(*resolver.resolve("m.test").addresses, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_while_dnspython_loads_can_resolve(server):
+    server.set("m.test", ADDRESS)
+    command = [sys.executable, "-c", FORK_IN_IMPORT, server.address]
+    assert subprocess.check_output(command, text=True) == f"{ADDRESS}\n"
+
+
 def test_dnspython_and_asyncio_are_not_imported_until_needed():
     code = (
         "import sys; from minionkit.resolver import Resolver;"

@@ -186,3 +186,9 @@ def test_a_server_that_only_denies_ipv6_counts_as_silent(timed):
         ((OUTSIDE,), 2.2),
         ((OUTSIDE,), 0.05),
     ]
+
+
+def test_a_slow_server_behind_silent_ones_has_its_own_two_seconds(timed):
+    silent = serving(None, NEVER)
+    resolve = timed(silent, silent, serving(INSIDE, 2), serving(OUTSIDE))
+    assert [resolve("m.test") for _ in "12"] == [((INSIDE,), 2.4), ((INSIDE,), 2.1)]

@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from minionkit._messages import printable
+from minionkit._threads import attempt
 from minionkit.masters._endpoints import Endpoint
 
 
@@ -97,8 +98,8 @@ Event = Connected | Disconnected | PingMissed | AttemptFailed
 
 def describe(error: BaseException) -> str:
     """An error in one short line. Its text may come from the network, so it is made safe."""
-    try:
-        text = printable(str(error)[:300])
-    except Exception as failure:
+    text, failure = attempt(str, error)
+    if failure is not None:
         text = f"(its __str__ raised {type(failure).__name__})"
+    text = printable(text[:300])
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -69,6 +69,8 @@ class Reporter:
     def _note_cause(self, attempt: AttemptFailed) -> bool:
         """Record why an attempt failed, and return whether that is news about its master."""
         endpoint, cause = attempt.endpoint, _cause_of(attempt.error)
+        if endpoint:  # its name may have resolved since, so another failure of that would be news
+            self._causes.pop(attempt.name, None)
         causes = self._causes.setdefault(endpoint.master if endpoint else attempt.name, {})
         is_new = cause not in causes.values()
         if is_new or endpoint in causes:  # a pool's endless addresses must not fill the memory

@@ -52,7 +52,7 @@ class Cache:
     def __init__(self, look_up: LookUp, limits: Limits, clock: Clock) -> None:
         # ScriptedResolver replaces these two. A lookup that cannot block needs no thread.
         self.look_up = look_up
-        self.may_block = lambda: True
+        self.may_block: Callable[[], bool] = lambda: True
         self._limits, self._clock = limits, clock
         self._entries: OrderedDict[Question, Entry] = OrderedDict()
         self.reset()

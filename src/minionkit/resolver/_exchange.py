@@ -20,6 +20,9 @@ import dns.flags
 import dns.inet
 import dns.message
 import dns.rcode
+import dns.rdata
+import dns.rdataclass
+import dns.rdatatype
 
 from minionkit._addresses import host_name, join_host_port, literal
 from minionkit.errors import UsageError
@@ -36,13 +39,18 @@ EDNS_PAYLOAD = 1232  # bytes: fits the smallest IPv6 packet, so it is never frag
 
 _ANSWERS = (dns.rcode.NOERROR, dns.rcode.NXDOMAIN)
 
+# dnspython would import these at their first use, where a fork could cut the import short.
+_backend: Any = dns.asyncbackend.get_backend("asyncio")
+for _kind in ("A", "AAAA", "CNAME", "NS", "OPT", "SOA", "SRV"):
+    dns.rdata.get_rdata_class(dns.rdataclass.IN, dns.rdatatype.from_text(_kind))  # type: ignore[no-untyped-call, unused-ignore]
+
 
 @attrs.frozen
 class Servers:
     """The name servers, best first, and how to ask them.
 
     With split DNS they give different answers, so the first that works decides, as on the host.
-    It has `patience` seconds. After that it is `silent`: still asked, but not waited for until it
+    Each has `patience` seconds. After that it is `silent`: still asked, but not waited for until it
     answers again. All of a resolver's lookups share that set.
     """
 
@@ -65,7 +73,7 @@ class Exchange:
         self._name, self._types, self._servers = name, types, servers
         self._outcomes: dict[tuple[Server, str], Records | str] = {}  # text describes a fault
         self._changed = asyncio.Event()
-        self._is_patient = True
+        self._overdue: set[Server] = set()  # asked over `patience` seconds ago
         self._began = math.inf
         self._tasks: list[asyncio.Task[None]] = []
         self._loop = asyncio.get_running_loop()
@@ -76,7 +84,6 @@ class Exchange:
         if not self._tasks:
             self._began = self._loop.time()
             self._tasks.append(asyncio.create_task(self._ask_in_turn()))
-            self._loop.call_later(self._servers.patience, self._lose_patience)
         return self._began
 
     def is_settled(self) -> bool:
@@ -130,19 +137,19 @@ class Exchange:
         """The first server that has answered or is still awaited, or else has said anything."""
         listed = self._servers.listed
         for server in listed:
-            is_awaited = self._is_patient and server not in self._servers.silent
+            is_awaited = server not in self._overdue and server not in self._servers.silent
             if self._has_answered(server) or (is_awaited and self._is_pending(server)):
                 return server
         return next(filter(self._records_of, listed), listed[0])
 
-    def _overtaken(self) -> list[Server]:
+    def _overtaken(self) -> set[Server]:
         """The servers that are still silent, though a later one has answered."""
         listed, leader = self._servers.listed, self._leader()
         earlier = listed[: listed.index(leader)] if self._has_answered(leader) else ()
-        return list(filter(self._is_pending, earlier))
+        return {server for server in earlier if self._is_pending(server)}
 
     def _is_provisional(self) -> bool:
-        return self._is_patient and bool(self._overtaken())
+        return not self._overtaken() <= self._overdue
 
     def _is_pending(self, server: Server) -> bool:
         return any((server, kind) not in self._outcomes for kind in self._types)
@@ -167,22 +174,22 @@ class Exchange:
         for task in filter(asyncio.Task.done, self._tasks):
             task.result()  # raises what was not foreseen
 
-    def _lose_patience(self) -> None:
-        self._is_patient = False
+    def _lose_patience(self, server: Server) -> None:
+        self._overdue.add(server)
         self._note_change()
 
     def _note_change(self) -> None:
         """Blame a server for silence only if a later one answered: the domain may be at fault."""
         silent = self._servers.silent
-        silent.difference_update(filter(self._has_answered, self._servers.listed))
-        if not self._is_patient:
-            silent.update(self._overtaken())
+        silent -= {server for server in self._servers.listed if self._has_answered(server)}
+        silent.update(self._overtaken() & self._overdue)
         self._changed.set()
 
     async def _ask_in_turn(self) -> None:
         for server in self._servers.listed:
             queries = [asyncio.create_task(self._ask(server, kind)) for kind in self._types]
             self._tasks += queries
+            self._loop.call_later(self._servers.patience, self._lose_patience, server)
             head_start = AFTER_SILENT_SERVER if server in self._servers.silent else NEXT_SERVER
             await asyncio.wait(queries, timeout=head_start)
             if any(map(self._has_answered, self._servers.listed)):
@@ -228,10 +235,9 @@ async def _over_udp(query: dns.message.Message, server: Server, *, edns: bool) -
             await dns.asyncquery.send_udp(sock, query, None)
             await asyncio.sleep(2 * RESEND if sent else RESEND)
 
-    backend: Any = dns.asyncbackend.get_backend("asyncio")
     family = dns.inet.af_for_address(server[0])
     # Connected, so that only this server is heard, and a closed port is an error at once.
-    async with await backend.make_socket(family, socket.SOCK_DGRAM, destination=server) as sock:
+    async with await _backend.make_socket(family, socket.SOCK_DGRAM, destination=server) as sock:
         sending = asyncio.create_task(keep_sending())
         try:
             with contextlib.suppress(dns.message.Truncated):

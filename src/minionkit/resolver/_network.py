@@ -15,13 +15,16 @@ import attrs
 
 from minionkit._addresses import literal, record_type
 from minionkit._messages import printable
-from minionkit._threads import call_in_thread
+from minionkit._threads import call_in_thread, lock_for_forks
 from minionkit.resolver._records import Origin, Question, Records, Reply, Server
 from minionkit.resolver._resolv_conf import read_config
 
 SystemLookup = Callable[[str], Iterable[str]]
 
 JOIN_FOR = 60.0  # how long a slow call of the system resolver serves later lookups too
+
+# A child that was forked in the middle of an import could never use that module.
+_importing = lock_for_forks(order=0)
 
 
 def getaddrinfo(name: str) -> list[str]:
@@ -49,9 +52,10 @@ class Network:
     _slow_calls: dict[object, tuple[float, Future[list[str]]]] = attrs.Factory(dict)
 
     def look_up(self, question: Question, last: Origin | None) -> Reply:
-        from minionkit.resolver import _search  # dnspython takes 100 ms to import
+        with _importing:
+            from minionkit.resolver import _search  # dnspython takes 100 ms to import
 
-        config = read_config(self.resolv_conf)
+            config = read_config(self.resolv_conf)  # which imports a codec
         search = config.search if self.search is None else self.search
         config = attrs.evolve(config, servers=self.servers or config.servers, search=search)
         from_system = last is not None and last.source == "system"
