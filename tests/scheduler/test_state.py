@@ -232,6 +232,18 @@ def test_a_waiting_run_does_not_outlive_its_trigger(boot, is_restarted):
     assert (rig.runs(HOUR), rig.reasons) == ([], ["withdrawn"])
 
 
+@pytest.mark.parametrize("has_failed", [False, True])
+@pytest.mark.parametrize(("when", "away"), [("9am", 80 * DAY), ("4am", 0)])
+def test_a_name_that_is_used_again_inherits_no_retry(boot, clock, has_failed, when, away):
+    scheduler = boot(job={"when": "9am", "retries": 1}).scheduler
+    [run] = scheduler.due()
+    if has_failed:
+        scheduler.finish(run, error=OSError())
+    boot()
+    clock.advance(away + HOUR)
+    assert boot(job={"when": when, "retries": 1}).runs(HOUR) == []
+
+
 def test_a_start_only_job_runs_at_each_start_and_not_when_it_returns(boot, clock):
     for _ in range(2):
         rig = boot(job={"run_on_start": True})

@@ -111,6 +111,7 @@ class Run:
     _reason: "SkipReason | str | None" = None
     _error: BaseException | None = None
     _will_retry: bool | None = False  # None: it died with the agent, and that is still to decide
+    _is_outlived = False  # its job's trigger has changed since, so it is not retried
     _is_unheard = False  # it has ended, and no call of `on_outcome` for it has returned
     # A runner sets these.
     _module: str | None = None  # of its function

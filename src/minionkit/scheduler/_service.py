@@ -124,6 +124,9 @@ class Service:
         try:
             if self._follower:
                 await asyncio.wait([self._follower.poll()], timeout=PATIENCE)
+        except asyncio.CancelledError:  # so nobody will call `stop`
+            self.is_stopping = True
+            raise
         finally:
             self._loop = asyncio.get_running_loop()
             self.wake()

@@ -166,6 +166,7 @@ def _since(agent: Agent | None, saved: SavedJob, booted_at: float) -> SavedJob:
         agent.is_batching or (not agent.has_stopped and agent.was_in_another_boot(booted_at))
     )
     return saved._replace(
+        was_absent=saved.left is not None,
         left=next(time for time in times if time is not None),
         is_complete=not (may_lack_runs and progress.slot - progress.done < FREQUENT),
     )
