@@ -67,7 +67,7 @@ class Device:
             schedule=self.store.read,
             limit=proxy.sessions,
             on_outcome=proxy.on_outcome,
-            timeout=2 * proxy.heartbeat,
+            timeout=proxy.period,
             grace=proxy.heartbeat,
         )
         # With `spread`, the devices do not all dial again in the moment that a master dies.
@@ -95,8 +95,8 @@ class Device:
 class Proxy:
     """The devices, and what they share."""
 
-    def __init__(self, folder, masters, *, heartbeat, on_outcome, has_journals=True):
-        self.folder, self.masters, self.heartbeat = folder, masters, heartbeat
+    def __init__(self, folder, masters, *, heartbeat, period, on_outcome, has_journals=True):
+        self.folder, self.masters, self.heartbeat, self.period = folder, masters, heartbeat, period
         self.on_outcome, self.has_journals = on_outcome, has_journals
         self.sessions = SharedLimit(64)  # runs at once, over all devices
         self.devices = {}
@@ -106,13 +106,13 @@ class Proxy:
         for device in devices:
             await asyncio.to_thread(self.store_jobs, device)  # a write waits for the disk
         began = time.monotonic()
-        for number, device in enumerate(devices):  # spread out, or all would beat as one
-            await asyncio.sleep(began + self.heartbeat * number / len(devices) - time.monotonic())
+        for number, device in enumerate(devices):  # spread out, or all would run as one
+            await asyncio.sleep(began + self.period * number / len(devices) - time.monotonic())
             self.devices[device.id] = device
             await device.start()
 
     def store_jobs(self, device):
-        every = {"seconds": 2 * self.heartbeat}
+        every = {"seconds": self.period}
         keepalive = {"function": "status.proxy_reconnect", "kwargs": {"proxy_name": device.id}}
         with device.store.transaction() as writes:
             writes.sync("internal", {"__proxy_keepalive": keepalive | every})
@@ -133,27 +133,31 @@ class Proxy:
         return sum(len(device.connector.links) for device in self.devices.values())
 
 
-def allow_open_files(needed):
+def allow_open_files(devices):
     """Raise this process's soft limit, which the masters inherit. Windows has none on sockets."""
     if sys.platform == "win32":
         return
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < needed:
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
-        except (OSError, ValueError):
-            sys.exit(
-                f"This needs {needed} open files, two a device, and the hard limit is {hard}. "
-                "Pass a smaller --devices, or have the limit (ulimit -Hn) raised."
-            )
+    needed, wanted = 300 + 2 * devices, 1024 + 12 * devices  # the second keeps all journals open
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if wanted < needed:
+        sys.exit(
+            f"This needs {needed} open files, two a device, and the hard limit is {hard}. "
+            "Pass a smaller --devices, or have the limit (ulimit -Hn) raised."
+        )
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def show(folder, masters, size, heartbeat):
     outcomes = []  # a real proxy would put them in an outbox
     endpoints = [master.endpoint for master in masters]
-    proxy = Proxy(folder, endpoints, heartbeat=heartbeat, on_outcome=outcomes.append)
+    proxy = Proxy(
+        folder, endpoints, heartbeat=heartbeat, period=8 * heartbeat, on_outcome=outcomes.append
+    )
     try:
         print(f"Starting {size} devices.", flush=True)
         await proxy.add(f"device-{number:04}" for number in range(size))
@@ -172,12 +176,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=1000, metavar="N", help="default: 1000")
     parser.add_argument(
-        "--heartbeat", type=float, default=2.5, metavar="S", help="default: 2.5; jobs run every two"
+        "--heartbeat", type=float, default=2.5, metavar="S", help="default: 2.5; jobs run every 8"
     )
     options = parser.parse_args()
     if options.devices < 2 or not 0.1 <= options.heartbeat <= 3600:
         parser.error("--devices must be 2 or more, and --heartbeat from 0.1 to 3600")
-    allow_open_files(2 * options.devices + 300)
+    allow_open_files(options.devices)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the masters are ended
     with (
         contextlib.suppress(KeyboardInterrupt),

@@ -37,12 +37,13 @@ FUNCTIONS["device.hang"] = lambda: threading.Event().wait()
 
 class Drill:
     def __init__(self, options, folder, cleanup):
-        self.options, self.cleanup, self.period = options, cleanup, 2 * options.heartbeat
+        self.options, self.cleanup, self.period = options, cleanup, options.period
         self.masters = {name: self.start_master(name) for name in ("east", "west")}
         self.proxy = Proxy(
             folder,
             [master.endpoint for master in self.masters.values()],
             heartbeat=options.heartbeat,
+            period=options.period,
             on_outcome=self.record,
             has_journals=not options.no_journal,
         )
@@ -125,10 +126,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=1000)
     parser.add_argument("--heartbeat", type=float, default=2.5)
-    parser.add_argument("--steady", type=float, default=5, help="seconds to measure the CPU for")
+    parser.add_argument("--period", type=float, default=20, help="seconds between a job's runs")
+    parser.add_argument("--steady", type=float, default=20, help="seconds to measure the CPU for")
     parser.add_argument("--no-journal", action="store_true")
     options = parser.parse_args()
-    allow_open_files(2 * options.devices + 300)
+    allow_open_files(options.devices)
     logging.disable()  # the bad jobs and the lost links are expected
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
         for name, figure in asyncio.run(Drill(options, Path(folder), cleanup).run()).items():

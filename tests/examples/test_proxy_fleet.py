@@ -37,7 +37,7 @@ def finish(process):
 
 
 def test_every_job_runs_once_a_slot_while_a_master_dies_and_returns(tmp_path):
-    flags = ["--devices", "30", "--heartbeat", "1", "--steady", "1"]
+    flags = ["--devices", "30", "--heartbeat", "1", "--period", "2", "--steady", "1"]
     status, output, errors = finish(start(tmp_path, "-m", "tests.examples.fleet_drill", *flags))
     assert (status, errors) == (0, "")
     assert int(re.search(r"Threads +(\d+)", output)[1]) < 30
@@ -45,7 +45,7 @@ def test_every_job_runs_once_a_slot_while_a_master_dies_and_returns(tmp_path):
 
 def test_it_removes_a_device_even_under_a_low_limit_on_open_files(tmp_path):
     ulimit = None if sys.platform == "win32" else "-Sn 32"
-    process = start(tmp_path, SCRIPT, "--devices", "20", "--heartbeat", "0.7", ulimit=ulimit)
+    process = start(tmp_path, SCRIPT, "--devices", "20", "--heartbeat", "0.5", ulimit=ulimit)
     status, output, errors = finish(process)
     assert (status, errors) == (0, "")
     assert output.endswith("Removed device-0000, and both masters know. 38 links remain.\n")
@@ -54,7 +54,7 @@ def test_it_removes_a_device_even_under_a_low_limit_on_open_files(tmp_path):
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_leaves_no_master_or_file_behind(name, tmp_path):
-    process = start(tmp_path, SCRIPT, "--devices", "3", "--heartbeat", "0.5")
+    process = start(tmp_path, SCRIPT, "--devices", "3", "--heartbeat", "0.3")
     assert any("links" in line for line in process.stdout)
     process.send_signal(signal.Signals[name])
     status, output, errors = finish(process)
