@@ -50,6 +50,28 @@ def test_a_bad_setting_fails_safe(key, value, enabled):
     assert (schedule.settings, list(schedule.jobs)) == (Settings(enabled=enabled), ["a"])
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "hint"),
+    [
+        ("disabled", True, "enabled: false"),
+        ("enable", "no", "'enabled'"),
+        ("paused", True, "enabled: false"),
+        ("skip_during_rnage", NIGHT, "'skip_during_range'"),
+    ],
+)
+def test_a_slip_for_a_setting_that_forbids_runs_fails_safe(name, value, hint):
+    schedule = parse_schedule({name: value, "a": BASE})
+    (problem,) = schedule.problems
+    assert (problem.severity, "no job runs" in problem.message) == ("error", True)
+    assert hint in problem.hint
+    assert (schedule.settings.enabled, list(schedule.jobs)) == (False, ["a"])
+
+
+@pytest.mark.parametrize("value", [False, BASE, {"old": BASE}])
+def test_any_other_entry_of_such_a_name_stops_nothing(value):
+    assert parse_schedule({"disabled": value, "a": BASE}).settings.enabled
+
+
 def test_a_setting_is_corrected():
     (problem,) = parse_schedule({"skip_during_range": "10pm-6am"}).problems
     assert problem.suggestion == {"skip_during_range": NIGHT}
@@ -81,7 +103,7 @@ def test_the_schedules_window_serves_run_after_skip_range():
     [
         ("verbose", True, "not-a-job", "indented"),
         ("empty", None, "not-a-job", "indented"),
-        ("enable", False, "not-a-job", "'enabled'"),
+        ("enable", True, "not-a-job", "'enabled'"),
         ("minutes", 5, "not-a-job", "under a job's name"),
         ("loop_interval", 5, "not-a-job", "beside"),
         ("wide", dict.fromkeys(range(1000)), "not-a-job", "indentation"),

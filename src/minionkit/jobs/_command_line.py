@@ -4,10 +4,14 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-# Each opening quote, straight or typographic, with its closing one.
-QUOTES = dict(
-    zip("'\"\u201c\u2018\u201e\u201d\u2019", "'\"\u201d\u2019\u201c\u201d\u2019", strict=True)
+QUOTES = "'\"\u2018\u2019\u201c\u201d\u201e"
+# In double quotes, \" is a quote within the text, unless it ends a path, as in "c:\tmp\".
+_QUOTED = (
+    r"""'[^']*'|(?P<escaped>"(?:[^"\\]|\\"|\\(?!"))*")(?=\s|$)|"[^"]*"|"""
+    "[\u2018\u2019][^\u2019]*\u2019|[\u201c-\u201e][^\u201c\u201d]*[\u201c\u201d]"
 )
+# An unquoted list or mapping stays in one piece, with the quotes inside it.
+_PIECE = rf"(?P<quoted>{_QUOTED})|(?<![^\s=])[\[{{].*?[\]}}](?=\s|$)|\S"
 _KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
 
 
@@ -18,66 +22,33 @@ class Word(NamedTuple):
     written: str
 
     @property
-    def quoted(self) -> bool:
-        return self.written[0] in QUOTES
-
-    @property
     def keyword(self) -> str | None:
         found = re.fullmatch(_KEYWORD, self.text)
         return found[1] if found else None
 
 
-def is_small(line: str) -> bool:
-    """Whether a line is small enough to parse. Each quote or bracket may cost a pass over it."""
-    return len(line) <= 10_000 and sum(map(line.count, "'\"[{")) <= 300
+def is_small(line: object) -> bool:
+    """Whether this is text that is quick to parse. Each quote or bracket may cost a pass."""
+    is_short = isinstance(line, str) and len(line) <= 10_000
+    return is_short and sum(map(str(line).count, QUOTES + "[{")) <= 300
 
 
-def split(line: str) -> list[Word] | None:
-    """Split at spaces, outside quotes and brackets. Return None if a quote is left open.
+def split(line: str) -> list[Word]:
+    """Split at spaces, outside quotes and brackets. Return nothing if one of those is left open.
 
     A shell would eat the backslashes of a Windows path, which is why shlex is not used.
     """
-    words, at = [], 0
-    while at < len(line):
-        if line[at].isspace():
-            at += 1
-            continue
-        word, start = "", at
-        while at < len(line) and not line[at].isspace():
-            if line[at] in QUOTES:
-                piece = _quoted(line, at)
-            elif line.startswith("'\\''", at - 1):  # a shell's way to write 'it'\''s'
-                piece = "'", at + 2
-            elif line[at] in "[{" and (not word or word.endswith("=")):
-                piece = _bracketed(line, at)
-            else:
-                piece = line[at], at + 1
-            if piece is None:
-                return None
-            word, at = word + piece[0], piece[1]
-        words.append(Word(word, line[start:at]))
-    return words
+    line = line.replace("'\\''", "'\"'\"'")  # two ways in which a shell writes 'it'\''s'
+    words = [found[0] for found in re.finditer(f"(?:{_PIECE})+", line)]
+    for bare in (re.sub(_QUOTED, "", word) for word in words):
+        if set(bare) & set(QUOTES) or sum(map(bare.count, "[{")) != sum(map(bare.count, "]}")):
+            return []
+    return [Word(re.sub(_PIECE, _unquoted, word), word) for word in words]
 
 
-def _quoted(line: str, at: int) -> tuple[str, int] | None:
-    """Return the text inside the quote that opens at `at`, and where the line goes on."""
-    if line[at] == '"':
-        # \" is a quote within the text, unless it is the end of a path, as in "c:\tmp\".
-        inside = re.compile(r'((?:[^"\\]|\\"|\\(?!"))*)"(?=\s|$)').match(line, at + 1)
-        if inside:
-            return inside[1].replace('\\"', '"'), inside.end()
-    end = line.find(QUOTES[line[at]], at + 1)
-    return None if end < 0 else (line[at + 1 : end], end + 1)
-
-
-def _bracketed(line: str, at: int) -> tuple[str, int] | None:
-    """Keep an unquoted list or mapping in one piece, with the quotes inside it."""
-    depth = 0
-    for token in re.compile(r"""'[^']*'|"[^"]*"|[][{}]""").finditer(line, at):
-        depth += (token[0] in "[{") - (token[0] in "]}")
-        if depth == 0:
-            return line[at : token.end()], token.end()
-    return None
+def _unquoted(piece: re.Match[str]) -> str:
+    text = piece[0][1:-1] if piece["quoted"] else piece[0]
+    return text.replace('\\"', '"') if piece["escaped"] else text
 
 
 def typed(word: str) -> Any:

@@ -8,8 +8,9 @@ import attrs
 from minionkit.errors import UsageError
 from minionkit.jobs._data import EMPTY_DICT, EMPTY_LIST, exact
 from minionkit.jobs._functions import Functions
-from minionkit.jobs._keys import INTERNAL_PREFIX, KEYS, KEYS_OF_FIELD, KNOWN, RETRY_DELAY, plain
-from minionkit.jobs._never_runs import GATE_KEYS, Gate, filter_gates
+from minionkit.jobs._keys import KEYS_OF_FIELD, KNOWN, LENIENT, RETRY_DELAY, Fields, plain
+from minionkit.jobs._never_runs import Gate, filter_gates
+from minionkit.jobs._other_keys import not_a_job, setting_meant
 from minionkit.jobs._problems import InvalidJob, Problem, as_text, kind, problem
 from minionkit.jobs._repair import with_suggestions
 from minionkit.jobs._times.cron import Cron
@@ -18,8 +19,8 @@ from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger,
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._validate import Context, check_name, read_job
 
+INTERNAL_PREFIX = "__"  # begins the name of one of the agent's own jobs
 SALT_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"  # the default of `once_fmt` in Salt
-_RESERVED = KNOWN - {name for name, key in KEYS.items() if key.lenient}
 
 
 def _any_spelling(value: Any) -> Any:
@@ -27,7 +28,7 @@ def _any_spelling(value: Any) -> Any:
     return value
 
 
-@attrs.frozen(repr=False, kw_only=True)
+@attrs.frozen(repr=False, kw_only=True, slots=False)
 class Job:
     """A function, its arguments, and when to call it. It is deeply immutable, and hashable.
 
@@ -85,12 +86,12 @@ class Job:
             message = f"a trigger is Every, Cron, When, Once or OnStart, not {kind(self.trigger)}"
             hint = "pass one, such as Every(minutes=5)"
             raise InvalidJob([problem("error", "no-trigger", message, hint, self.name)])
-        if not isinstance(self.extra, Mapping) or not _RESERVED.isdisjoint(self.extra):
+        if not isinstance(self.extra, Mapping) or self.extra.keys() & (KNOWN - LENIENT):
             raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
-        fields, problems = _check_spec(self.name, self._spec())
+        fields, problems = _check_spec(self._spec(), Context(self.name))
         if fields is None:
             raise InvalidJob(problems)
-        fill(self, fields)
+        object.__setattr__(self, "__dict__", fields)
 
     @property
     def internal(self) -> bool:
@@ -107,7 +108,7 @@ class Job:
     def _spec(self) -> dict[str, Any]:
         spec = {"function": self.function, **_trigger_spec(self.trigger)}
         for field, keys in KEYS_OF_FIELD.items():
-            if (value := getattr(self, field)) != _DEFAULTS[field]:
+            if (value := getattr(self, field)) != getattr(Job, field, None):
                 spec[keys[0]] = value
         return spec | {key: value for key, value in self.extra.items() if key not in spec}
 
@@ -115,13 +116,17 @@ class Job:
         return f"<Job {self.name!r}: {self.function}, {self.trigger}>"  # arguments may be secret
 
 
-_DEFAULTS = {each.name: each.default for each in attrs.fields(Job)}
+# A job stores only the fields that its spec gives, and finds the defaults on its class. Most specs
+# have a few keys, so this makes a job several times quicker to build.
+for _field in attrs.fields(Job):
+    if _field.default is not attrs.NOTHING:
+        setattr(Job, _field.name, _field.default)
 
 
-def fill(job: Job, fields: Mapping[str, Any]) -> Job:
-    """Set a new job's fields to values that have been checked, and the rest to their defaults."""
-    for field, default in _DEFAULTS.items():
-        object.__setattr__(job, field, fields.get(field, default))
+def job_from(fields: Fields) -> Job:
+    """Make a job of fields that have been checked."""
+    job = object.__new__(Job)
+    vars(job).update(fields)
     return job
 
 
@@ -145,7 +150,7 @@ def _explicit_spec(time: str) -> dict[str, str]:
 
 def gates(job: Job) -> dict[str, Gate]:
     """Return the windows that limit a job's runs, by key, in the order that they are applied."""
-    return filter_gates({key: getattr(job, key) for key in GATE_KEYS})
+    return filter_gates(vars(job))
 
 
 def parse_job(
@@ -180,13 +185,9 @@ def parse_job(
 
 def check_options(functions: object, whens: object) -> None:
     """Refuse a `functions` or `whens` argument of the wrong type."""
-    if functions is not None and (
-        isinstance(functions, str | bytes) or not isinstance(functions, Collection)
-    ):
-        raise UsageError(
-            f"functions must be a collection of names, or map names to callables, "
-            f"but this is {kind(functions)}"
-        )
+    if isinstance(functions, str | bytes) or not isinstance(functions, Collection | None):
+        wanted = "functions must be a collection of names, or map names to callables"
+        raise UsageError(f"{wanted}, but this is {kind(functions)}")
     if whens is not None and not isinstance(whens, Mapping):
         raise UsageError(f"whens must map aliases to times, but this is {kind(whens)}")
 
@@ -208,29 +209,25 @@ def check_job(
     if same and functions is None:
         return same, same.warnings
     given = spec.to_spec() if isinstance(spec, Job) else spec
-    fields, problems = _check_spec(name, given, functions, whens, line)
+    fields, problems = _check_spec(given, Context(name, functions, whens), line)
     if same and problems == same.warnings:
         return same, problems
-    return None if fields is None else fill(object.__new__(Job), fields), problems
+    return None if fields is None else job_from(fields), problems
 
 
 def _check_spec(
-    name: object,
-    spec: object,
-    functions: Functions | None = None,
-    whens: Mapping[str, Any] | None = None,
-    line: int | None = None,
-) -> tuple[dict[str, Any] | None, tuple[Problem, ...]]:
+    spec: object, context: Context, line: int | None = None
+) -> tuple[Fields | None, tuple[Problem, ...]]:
     """Validate a spec and, if it has problems, repair it. Return its fields and its problems."""
-    context = Context(name, functions, whens)
     fields, problems = read_job(spec, context)
-    if problems:
+    if problems and setting_meant(context.name, spec):
+        problems = [not_a_job(context.name, spec)]
+    elif problems:
         problems = with_suggestions(problems, spec, read_job, context)
+    fields["name"] = name = as_text(context.name)
+    if not (problems := check_name(context.name) + problems):
+        return fields, ()
+    problems.sort(key=lambda each: each.severity != "error")
     lines = getattr(spec, "lines", {})
-    found = tuple(
-        attrs.evolve(each, job=as_text(name), line=lines.get(each.key, line))
-        for each in sorted(check_name(name) + problems, key=lambda each: each.severity != "error")
-    )
-    if fields is None or (found and found[0].severity == "error"):
-        return None, found
-    return fields | {"name": as_text(name), "warnings": found}, found
+    found = tuple(attrs.evolve(each, job=name, line=lines.get(each.key, line)) for each in problems)
+    return None if found[0].severity == "error" else fields | {"warnings": found}, found

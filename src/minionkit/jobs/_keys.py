@@ -11,6 +11,10 @@ from minionkit.jobs._times.moment import Moment, time_format
 from minionkit.jobs._times.triggers import UNITS, Splay
 from minionkit.jobs._times.window import Window
 
+Spec = Mapping[Any, Any]
+Fields = dict[str, Any]  # what has been read, by field of Job; None stands for a bad value
+Patch = dict[Any, Any]  # the keys to change in a spec; None deletes a key
+
 
 class Key(NamedTuple):
     """A key of a spec that fills one field of a job."""
@@ -65,39 +69,38 @@ _SPELLINGS = {
 KEYS_OF_FIELD = {each.field: _SPELLINGS.get(each.field, (each.field,)) for each in _FIELDS}
 KEYS = {key: each for each in _FIELDS for key in KEYS_OF_FIELD[each.field]}
 # These spell the trigger together, so none fills a field alone.
-TRIGGER_READERS: dict[str, Callable[[Any], Any]] = {
+_TRIGGER_READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(UNITS, _values.amount),
     "cron": Cron,
     "when": _values.when,
     "once": _values.once,
     "once_fmt": time_format,
 }
-TRIGGER_KEYS = frozenset(TRIGGER_READERS)
+TRIGGER_KEYS = frozenset(_TRIGGER_READERS)
+READERS = {key: each.read for key, each in KEYS.items()} | _TRIGGER_READERS
+LENIENT = frozenset(key for key, each in KEYS.items() if each.lenient)
 # Salt adds these, and keys that begin with an underscore, to the jobs that it saves or lists.
 BOOKKEEPING = frozenset({"run", "saved"})
 # Options of Salt's schedule.add, each with the value that asks for nothing special.
 CALL_OPTIONS = {"persist": True, "offline": False, "test": False}
-KNOWN = frozenset({*KEYS, *TRIGGER_KEYS, *BOOKKEEPING, *CALL_OPTIONS})
+KNOWN = frozenset({*READERS, *BOOKKEEPING, *CALL_OPTIONS})
 # The names under `schedule:` that are not jobs, with their readers.
-SETTINGS: dict[str, Callable[[Any], Any]] = {
-    "enabled": _values.flag,
-    "splay": _values.splay,
-    "skip_during_range": _values.window,
-    "skip_function": function_name,
-}
-INTERNAL_PREFIX = "__"  # begins the name of one of the agent's own jobs
+SETTINGS = {key: READERS[key] for key in ("enabled", "splay", "skip_during_range")}
+SETTINGS["skip_function"] = function_name
+# These two settings forbid runs. If one cannot be read, running could do what was forbidden.
+FORBID_RUNS = ("enabled", "skip_during_range")
 RETRY_DELAY = 60.0
 
 
 def looks_like_job(value: object) -> bool:
     """Whether `value` is a mapping that names a function."""
-    return isinstance(value, Mapping) and any(key in value for key in FUNCTION_KEYS)
+    return isinstance(value, Mapping) and not value.keys().isdisjoint(FUNCTION_KEYS)
 
 
-def key_for(field: str, spec: Mapping[Any, Any]) -> str:
-    """Return the key under which `spec` gives `field`, or else its usual key."""
-    keys = KEYS_OF_FIELD.get(field, (field,))
-    return next((key for key in keys if spec.get(key) is not None), keys[0])
+def key_for(name: str, spec: Spec) -> str:
+    """Return the spelling that `spec` uses for the key `name`, or else `name`."""
+    keys = KEYS_OF_FIELD[KEYS[name].field] if name in KEYS else ()
+    return next((key for key in keys if spec.get(key) is not None), name)
 
 
 def plain(value: Any) -> Any:

@@ -2,30 +2,36 @@
 
 import datetime
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from minionkit.jobs._keys import RETRY_DELAY
+from minionkit.jobs._keys import RETRY_DELAY, Fields
 from minionkit.jobs._problems import Problem, problem
-from minionkit.jobs._times.cron import Cron, longest_gap, timetable_of
+from minionkit.jobs._times.cron import Cron, timetable_of
 from minionkit.jobs._times.daylight_saving import DAY
-from minionkit.jobs._times.moment import Moment, parts_of
+from minionkit.jobs._times.moment import Moment, parts_of, timetable_for
+from minionkit.jobs._times.timetable import widest_step
 from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 
-GATE_KEYS = ("after", "until", "range", "skip_during_range")
+_FILTERS = ("after", "until", "range", "skip_during_range", "skip_explicit", "run_after_skip_range")
 _LONG_AGO = 1e8  # 1973: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
 _MAX_TIMES = 50  # a longer `when` is not checked, which keeps every check quick
+_MAX_RETRIES = 200  # later ones are not checked: they come over a week after the run
 _ANY_ZONE = tuple(datetime.timezone(datetime.timedelta(hours=hours)) for hours in range(-12, 15))
 
 # A gate is a window, and whether a run must be inside it (or else outside).
 Gate = tuple[Window, bool]
 
 
-def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
+def check_filters(fields: Fields) -> Iterator[Problem]:
     """Report filters that contradict each other or the trigger."""
+    if fields.keys().isdisjoint(_FILTERS):
+        return
     zone, gates = fields.get("timezone"), filter_gates(fields)
     if fields.get("run_after_skip_range") and not gates.pop("skip_during_range", None):
         message = "this has no effect unless the job or the schedule has a skip_during_range"
@@ -38,7 +44,7 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
         yield problem("error", "never-runs", message, hint, key="until")
         return
     trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
-    keys = [key for key in GATE_KEYS if key in gates] + ["skip_explicit"] * bool(skipped)
+    keys = [key for key in _FILTERS if key in gates] + ["skip_explicit"] * bool(skipped)
     if not keys or fields.get("run_explicit"):
         return
     if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
@@ -49,34 +55,47 @@ def check_filters(fields: Mapping[str, Any]) -> Iterator[Problem]:
         yield problem("warning", "never-runs", message, hint, key=keys[-1])
 
 
-def check_retries(fields: Mapping[str, Any]) -> Iterator[Problem]:
-    """Report retries that the job's next run would always replace."""
-    if not fields.get("retries"):
+def check_retries(fields: Fields) -> Iterator[Problem]:
+    """Report the retries that the job's next run would always replace."""
+    if not (retries := fields.get("retries")):
         return
     gap, delay = _longest_gap(fields["trigger"]), fields.get("retry_delay", RETRY_DELAY)
     if splay := fields.get("splay"):  # one run may come early, and the next late
         gap += min(gap, splay.end - splay.start)
-    if gap <= delay:
-        message = (
-            f"the next run always comes before the first retry, which waits {delay:g} seconds, "
-            "so the job is never retried"
-        )
-        hint = f"set retry_delay well under {gap:g} seconds, or remove retries"
-        yield problem("warning", "retries-never-run", message, hint, key="retries")
+    waits = (retry_wait(delay, number) for number in range(1, min(retries, _MAX_RETRIES) + 1))
+    for fitting, waited in enumerate(itertools.accumulate(waits)):
+        if waited >= gap:
+            message = (
+                f"retry {fitting + 1} of {retries} can never happen: it comes at least "
+                f"{waited:g} seconds after the run, and the next run comes within {gap:g}"
+            )
+            instead = f"set retries to {fitting}" if fitting else "remove retries"
+            hint = f"shorten retry_delay (it is {delay:g} seconds, and doubles), or {instead}"
+            yield problem("warning", "retries-never-run", message, hint, key="retries")
+            return
 
 
-@functools.lru_cache(maxsize=256)
+def retry_wait(delay: float, number: int) -> float:
+    """Return the wait before a run's nth retry. It doubles up to an hour, or stays at `delay`."""
+    return min(delay * 2.0 ** min(number - 1, 64), max(delay, 3600.0))
+
+
 def _longest_gap(trigger: Trigger) -> float:
-    """Return the longest time from one run to the next, or infinity unless it runs every day."""
+    """Return the longest time from one run to the next, or infinity unless it runs every week."""
     if isinstance(trigger, Every):
         return trigger.seconds
     if isinstance(trigger, Cron):
         return timetable_of(trigger).longest_gap()
-    daily = (parts_of(each) for each in _moments(trigger) if parts_of(each).cycle == "daily")
-    return longest_gap(sorted((each.seconds or 0) % DAY for each in daily if each.offset is None))
+    times = {
+        day * DAY + (parts.seconds or 0) - (parts.offset or 0)
+        for parts in map(parts_of, _moments(trigger))
+        if parts.cycle != "dated"
+        for day in timetable_for(parts).days.in_two_weeks()
+    }
+    return widest_step(tuple(sorted(times))) or math.inf
 
 
-def filter_gates(fields: Mapping[str, Any]) -> dict[str, Gate]:
+def filter_gates(fields: Fields) -> dict[str, Gate]:
     """Return the gates in a job's fields by key, in the order that they are applied.
 
     The skip window comes last: it books a make-up run, which the others must have allowed.

@@ -1,6 +1,6 @@
 """What is wrong with a job or a setting: as data, and as errors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -74,6 +74,14 @@ class BadValue(UsageError):
         return problem(severity, self.code, self.message, self.hint, key=key)
 
 
+def if_valid(read: Callable[[Any], Any], value: object) -> Any:
+    """Return `read(value)`, or None if the reader refuses it."""
+    try:
+        return read(value)
+    except BadValue:
+        return None
+
+
 def problem(
     severity: Severity,
     code: str,
@@ -85,15 +93,9 @@ def problem(
     line: int | None = None,
 ) -> Problem:
     """Make a problem. The job's name and the key may be whatever YAML read them as."""
-    return Problem(
-        severity=severity,
-        code=code,
-        job=None if job is None else as_text(job),
-        key=None if key is None else as_text(key),
-        message=message,
-        hint=hint,
-        line=line,
-    )
+    job, key = (None if each is None else as_text(each) for each in (job, key))
+    place = {"job": job, "key": key, "line": line}
+    return Problem(severity=severity, code=code, message=message, hint=hint, **place)
 
 
 def as_text(name: object) -> str:
@@ -110,11 +112,6 @@ def kind(value: object) -> str:
     if isinstance(value, int | float):
         return "a number"
     return "text" if isinstance(value, str) else quoted(value)
-
-
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """Return the known word most like `word`, if any is as alike as `cutoff` (0 to 1)."""
-    return next(iter(near_words(word, known, cutoff)), None)
 
 
 def near_words(word: str, known: Iterable[str], cutoff: float) -> list[str]:

@@ -1,5 +1,6 @@
 """A whole schedule: its valid jobs, its settings, and what was wrong with the rest."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,16 +12,14 @@ from minionkit.jobs import _values
 from minionkit.jobs._data import EMPTY_DICT, FrozenDict
 from minionkit.jobs._function_text import function_name
 from minionkit.jobs._functions import Functions
-from minionkit.jobs._job import Job, check_job, check_options, fill
-from minionkit.jobs._keys import SETTINGS, looks_like_job
+from minionkit.jobs._job import Job, check_job, check_options, job_from
+from minionkit.jobs._keys import FORBID_RUNS, SETTINGS, looks_like_job
+from minionkit.jobs._other_keys import setting_meant
 from minionkit.jobs._problems import Problem, kind
 from minionkit.jobs._repair import with_suggestions
 from minionkit.jobs._times.triggers import Splay
 from minionkit.jobs._times.window import Window
-from minionkit.jobs._validate import Context, check_name, read_settings
-
-# These two forbid runs. If one cannot be read, running anyway could do what was forbidden.
-_FORBID_RUNS = ("enabled", "skip_during_range")
+from minionkit.jobs._validate import Context, check_name, read_setting
 
 
 @attrs.frozen(kw_only=True)
@@ -52,7 +51,7 @@ def with_settings(job: Job, settings: Settings) -> Job:
     }
     if all(value is getattr(job, field) for field, value in merged.items()):
         return job
-    return fill(object.__new__(Job), attrs.asdict(job, recurse=False) | merged)
+    return job_from(vars(job) | merged)
 
 
 def _jobs(jobs: Mapping[str, Job]) -> Mapping[str, Job]:
@@ -116,24 +115,24 @@ def parse_schedule(
 def check_settings(
     mapping: Mapping[Any, Any], *, functions: Functions | None = None
 ) -> tuple[Settings, tuple[Problem, ...]]:
-    """Read the settings in `mapping`, and ignore its other entries.
+    """Read the settings in `mapping`. Its other entries are reported by `check_job`.
 
-    An unreadable `enabled` or `skip_during_range` turns the schedule off. An unreadable `splay` or
-    `skip_function` is left out, which launches nothing that would not have run anyway.
+    An unreadable or misspelt `enabled` or `skip_during_range` turns the schedule off. An unreadable
+    `splay` or `skip_function` is left out, which launches nothing that would not have run anyway.
     """
     context = Context(None, functions)
     usable: dict[str, Any] = {}
-    problems, is_safe = [], True
+    problems, is_safe = [], not any(itertools.starmap(setting_meant, mapping.items()))
     for key in (key for key in SETTINGS if key in mapping):
         given, line = {key: mapping[key]}, getattr(mapping, "lines", {}).get(key)
         if isinstance(given[key], Job) or looks_like_job(given[key]):
             problems += [attrs.evolve(each, job=key, line=line) for each in check_name(key)]
             continue
-        read, found = read_settings(given, context)
+        read, found = read_setting(given, context)
         usable |= read
-        for each in with_suggestions(found, given, read_settings, context):
+        for each in with_suggestions(found, given, read_setting, context):
             message = each.message
-            if each.severity == "error" and key in _FORBID_RUNS:
+            if each.severity == "error" and key in FORBID_RUNS:
                 is_safe, message = False, f"{message}, so no job runs until it is fixed"
             default = {key: getattr(Settings(), key)}  # for a correction that leaves it out
             fixed = None if each.suggestion is None else default | dict(each.suggestion)

@@ -3,7 +3,7 @@
 import datetime
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from minionkit._messages import quoted
@@ -29,14 +29,6 @@ _UNIT_WORDS = {
     **dict.fromkeys(("d", "day", "days"), 86400),
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
-
-
-def if_valid(read: Callable[[Any], Any], value: object) -> Any:
-    """Return `read(value)`, or None if the reader refuses it."""
-    try:
-        return read(value)
-    except BadValue:
-        return None
 
 
 def number(value: object) -> float | None:
@@ -88,9 +80,8 @@ def flag(value: object) -> bool:
 
 def return_job(value: object) -> bool | str:
     """Read true, false or nocache."""
-    return (
-        "nocache" if isinstance(value, str) and value.strip().lower() == "nocache" else flag(value)
-    )
+    is_nocache = isinstance(value, str) and value.strip().lower() == "nocache"
+    return "nocache" if is_nocache else flag(value)
 
 
 def count(value: object, least: int = 0, example: str = "write one, such as 3") -> int:
@@ -222,16 +213,11 @@ def _time_or_alias(item: object, whens: Mapping[str, Any]) -> Moment:
         if item in whens:
             message = f"the alias {quoted(item)} is not usable: {message}"
             hint = "correct it in `whens`"
-        elif near := near_aliases(item, whens):
+        elif near := near_words(item, (each for each in whens if isinstance(each, str)), 0.8):
             hint = f"did you mean the alias {' or '.join(map(quoted, near))}?"
         elif hint == HINT and re.fullmatch(r"[A-Za-z _-]+", item):
             hint += ", or define it in `whens`"
         raise BadValue(bad.code, message, hint) from None
-
-
-def near_aliases(text: str, whens: Mapping[str, Any]) -> list[str]:
-    """Return the aliases that `text` may be a misspelling of."""
-    return near_words(text, (each for each in whens if isinstance(each, str)), 0.8)
 
 
 def once(value: object, fmt: str | None = None) -> Once:

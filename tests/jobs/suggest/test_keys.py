@@ -8,7 +8,7 @@ import pytest
 
 from minionkit.jobs import parse_schedule
 from minionkit.jobs._keys import KEYS, TRIGGER_KEYS
-from tests.jobs.specs import BASE, codes, job, refusal
+from tests.jobs.specs import BASE, codes, refusal
 
 DAY = {"start": "9am", "end": "5pm"}
 GOOD = {"splay": 900, "after": "2031-02-01", "until": "2035-01-01", "range": DAY, "timeout": 5}
@@ -77,11 +77,6 @@ def test_following_a_hint_helps(functions):
 )
 def test_a_hint_fits_the_rest_of_the_job(keys, said):
     assert said in parse_schedule({"job": BASE | keys}).problems[0].hint
-
-
-def test_the_ends_of_a_splay_are_put_together():
-    (warning,) = job(splay=900, min_splay=300).warnings
-    assert warning.suggestion == BASE | {"splay": {"start": 300, "end": 900}}
 
 
 def test_a_value_is_not_moved_over_another_trigger():

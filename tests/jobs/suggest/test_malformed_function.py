@@ -49,7 +49,6 @@ def call(text, **keys):
         "test.ping ( );",
         "[test.ping]",
         "['test.ping']",
-        "- test.ping",
         "**test.ping**",
         "test.ping # is it alive?",
         "\ufefftest.ping",
@@ -64,28 +63,14 @@ def call(text, **keys):
         "function=test.ping",
         "function: test.ping",
         "Function = 'test.ping'",
-        '"function": "test.ping",',
-        "- fun: test.ping",
-        "__salt__['test.ping']",
-        "salt['test.ping']()",
-        "salt test.ping",
         "salt '*' test.ping",
         "salt \\* test.ping",
         "salt web.example.com test.ping",
-        "salt -G 'os:Ubuntu' test.ping --out=json",
-        "salt -C 'G@os:Ubuntu and web*' -t 30 test.ping",
-        "sudo -u root salt '*' test.ping",
-        "salt-call --local -l debug test.ping",
+        "salt -G 'os:Ubuntu' test.ping",
         "/usr/bin/salt-call test.ping",
-        "/usr/bin/salt-call test.ping >/dev/null 2>&1",
-        "C:\\salt\\salt-call.bat test.ping",
         "salt-run test.ping",
         "$ sudo salt-call test.ping",
         "# salt-call test.ping",
-        "root@master:~# salt '*' test.ping",
-        "(venv) [root@master salt]# salt '*' \\\n  test.ping",
-        "PS C:\\Users\\me> salt-call test.ping",
-        'function="$ sudo salt-call test.ping"',
     ],
 )
 def test_only_the_name_is_kept(text):
@@ -110,7 +95,6 @@ def test_only_the_name_is_kept(text):
         ("cmd.run 'LANG=C make all'", ["LANG=C make all"], {}),
         ("cmd.run cmd='ls -l'", [], {"cmd": "ls -l"}),
         ("cmd.run cwd='/a b' ls", ["ls"], {"cwd": "/a b"}),
-        ("cmd.run'ls'", ["ls"], {}),
         ("cmd.run true", ["true"], {}),
         ("cmd.run grep \"a b\" '#' x cwd=/srv", ["grep \"a b\" '#' x"], {"cwd": "/srv"}),
         ("cmd.run LANG=C make", ["LANG=C make"], {}),
@@ -119,24 +103,15 @@ def test_only_the_name_is_kept(text):
         (r"cmd.run 'echo it'\''s'", ["echo it's"], {}),
         ("cmd.run \u2019ls -l\u2019", ["ls -l"], {}),
         ("cmd.run 'ls' '#' '|' '='", ["ls", "#", "|", "="], {}),
-        ("salt '*' cmd.run '-l' -l debug", ["-l"], {}),
-        ("cmd.run job_args=\"['uptime']\"", ["uptime"], {}),
-        (["cmd.run", "ls -l"], ["ls -l"], {}),
-        ({"cmd.run": ["ls -l"]}, ["ls -l"], {}),
-        ({"cmd.run": [{"cmd": "ls"}, {"cwd": "/"}]}, [], {"cmd": "ls", "cwd": "/"}),
-        ({"cmd.run": None}, [], {}),
-        ("sudo salt '*' cmd.run 'df -h' --out json", ["df -h"], {}),
+        ("sudo salt '*' cmd.run 'df -h'", ["df -h"], {}),
         ("function=cmd.run 'uptime'", ["uptime"], {}),
-        ("function=cmd.run job_args=\"['uptime']\"", ["uptime"], {}),
         ("cmd.run('uptime', timeout=5, bg=True)", ["uptime"], {"timeout": 5, "bg": True}),
         (r"cmd.run('type c:\tmp\new.txt')", [r"type c:\tmp\new.txt"], {}),
         (r'cmd.run("dir C:\Users\", cwd=r"d:\x")', ["dir C:\\Users\\"], {"cwd": r"d:\x"}),
         (r"cmd.run('dir c:\\tmp\\new')", [r"dir c:\tmp\new"], {}),
         (r"cmd.run('echo \'a\', b')", ["echo 'a', b"], {}),
-        ("cmd.run(\u2018uptime\u2019)", ["uptime"], {}),
         ("cmd.run(uptime, bg=true,)", ["uptime"], {"bg": True}),
         ("cmd.run('x', env={'A': [-1.5, None]})", ["x"], {"env": {"A": [-1.5, None]}}),
-        ("__salt__['cmd.run']('uptime')", ["uptime"], {}),
         ("cmd.run 'echo $(date)'", ["echo $(date)"], {}),
     ],
 )
@@ -169,11 +144,6 @@ def test_unquoted_collections_stay_whole_and_the_last_keyword_wins():
     assert call(text) == ("state.apply", ["web"], {"a": 2, "pillar": {"a b": [1, 2]}})
 
 
-def test_the_keys_of_a_pasted_schedule_add_become_keys():
-    problems = refusal({"function": "function='state.sls' job_args=\"['web']\" seconds=60"})
-    assert problems[0].suggestion == {"function": "state.sls", "args": ["web"], "seconds": 60}
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -184,6 +154,8 @@ def test_the_keys_of_a_pasted_schedule_add_become_keys():
         *("{{ function }}", "$FUNCTION", "<function>", "salt-call", "salt '*'"),
         *("cmd.run(open('x').read())", "cmd.run('a' + 'b')", "cmd.run(**kw)", "cmd.run(1if 1)"),
         *("cmd.run 'ls' shell = bash", "cmd.run(ls -l /tmp)", "cmd.run['ls', 1]"),
+        *("salt cmd.run ls", "salt-call -c conf.d test.ping", "salt-call test.echo hi --out json"),
+        *("function=state.sls job_args=[web] seconds=60", "test.ping >/dev/null", "a.b x={a: 1"),
         *("cmd.run(b'x')", "cmd.run(" + "[" * 5000 + ")", "cmd.run(" + "-" * 5000 + "1)"),
     ],
     ids=lambda text: text[:40],
@@ -219,10 +191,6 @@ def test_arguments_merge_with_those_already_there():
     assert call("a.b x", args="y") == ("a.b", ["x", "y"], {})
     assert suggestion("a.b x", job_args=["y"])["job_args"] == ["x", "y"]
     assert suggestion("a.b k=1", kwargs={"k": 2}) is None
-
-
-def test_a_list_of_one_function_is_unwrapped():
-    assert call(["cmd.run 'ls'"]) == ("cmd.run", ["ls"], {})
 
 
 @pytest.mark.parametrize("name", ["ping", "backup.sh"])

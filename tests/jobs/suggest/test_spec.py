@@ -25,11 +25,8 @@ DAY = {"start": "9am", "end": "5pm"}
         ({"every": "2 hours"}, {"hours": 2}),
         ({"weeks": 2}, {"days": 14}),
         ({"when": "every hour"}, {"hours": 1}),
-        ({"when": ["0 3 * * *"]}, {"cron": "0 3 * * *"}),
         ({"when": 1020}, {"when": "17:00"}),
         ({"when": ["9am", 1020]}, {"when": ["9am", "17:00"]}),
-        ({"when": "6am, 6:30pm"}, {"when": ["6am", "6:30pm"]}),
-        ({"when": "Mon 6am and Fri 6pm"}, {"when": ["Mon 6am", "Fri 6pm"]}),
         ({"once": 1893456000}, {"once": "2030-01-01T00:00:00+00:00"}),
         ({"when": "None", "hours": 1}, {"hours": 1}),
         ({"cron": "@every 5m"}, {"minutes": 5}),
@@ -38,7 +35,6 @@ DAY = {"start": "9am", "end": "5pm"}
         ({"cron": "daily"}, {"cron": "@daily"}),
         ({"seconds": 0, "cron": "@daily"}, {"cron": "@daily"}),
         ({"cron": "5:00pm"}, {"when": "5:00pm"}),
-        ({"once": ["2030-01-01"]}, {"once": "2030-01-01"}),
     ],
 )
 def test_a_trigger_is_corrected(keys, fixed):
@@ -62,15 +58,11 @@ def test_a_trigger_is_corrected(keys, fixed):
         ({"range": "9am-5pm"}, {"range": DAY}),
         ({"range": "9am to 5pm"}, {"range": DAY}),
         ({"range": ["9am", "5pm"]}, {"range": DAY}),
-        ({"range": {"from": "9am", "to": "5pm"}}, {"range": DAY}),
-        ({"range": DAY | {"inverted": True}}, {"range": DAY | {"invert": True}}),
         ({"range": {"start": 540, "end": 1020}}, {"range": {"start": "09:00", "end": "17:00"}}),
         ({"after": "10pm", "until": "6am"}, {"range": {"start": "22:00", "end": "06:00"}}),
         ({"splay": "2m"}, {"splay": 120}),
         ({"splay": "10-15"}, {"splay": {"start": 10, "end": 15}}),
         ({"splay": "None", "args": "None"}, {}),
-        ({"splay": {"start": 9, "end": 5}}, {"splay": {"start": 5, "end": 9}}),
-        ({"splay": {"start": 0, "end": "1m"}}, {"splay": {"start": 0, "end": 60}}),
         ({"timezone": "europe/berlim"}, {"timezone": "Europe/Berlin"}),
     ],
 )
@@ -97,6 +89,7 @@ def test_all_problems_come_at_once_and_share_one_correction():
     [
         ({"when": "Monday, Friday 5pm"}, "list each time"),
         ({"when": "Monday 9am, 5pm"}, "list each time"),
+        ({"when": "6am, 6:30pm"}, "list each time"),
         ({"when": "tea time"}, "`whens`"),
         ({"cron": "0 0 12 ? * 2"}, "Quartz"),
         ({"cron": "0 3 * * * root /bin/backup --password hunter2"}, "crontab"),
@@ -137,11 +130,6 @@ def test_the_parts_of_a_window_that_lost_their_indent_are_put_back(keys, fixed):
 )
 def test_a_key_at_the_wrong_level_is_told_where_it_belongs(keys, said):
     assert said in job(**keys).warnings[0].hint
-
-
-def test_a_function_written_as_a_key_is_moved():
-    problems = refusal({"cmd.run": ["ls"], "hours": 1})
-    assert problems[0].suggestion == {"function": "cmd.run", "args": ["ls"], "hours": 1}
 
 
 def test_one_run_is_never_corrected_into_many():

@@ -3,7 +3,9 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from importlib.metadata import version
+from importlib.resources import files
 from random import Random
+from zoneinfo import ZoneInfo
 
 import pytest
 from croniter import CroniterBadDateError, croniter
@@ -302,7 +304,8 @@ def test_threads_and_zones_can_share_an_expression():
 
 def test_survives_copying_and_other_processes():
     cron = Cron("0 9 * * *")
-    cron.next_after(0, BERLIN)
+    with (files("tzdata") / "zoneinfo" / "UTC").open("rb") as file:
+        cron.next_after(0, ZoneInfo.from_file(file))  # as the machine's may be; it has no pickle
     for twin in copy.deepcopy(cron), pickle.loads(pickle.dumps(cron)):
         assert twin == cron
         assert twin.next_after(0, UTC) == 9 * 3600

@@ -59,6 +59,8 @@ def test_filters_that_may_pass_a_run_are_not(keys):
         {"cron": "* * * * *"},
         {"cron": "H/15 * * * *", "retry_delay": 900},
         {"when": ["6am", "6pm"], "retry_delay": "12h"},
+        {"when": "Monday 9am", "retry_delay": "7d"},
+        {"cron": "0 3 * * mon-fri", "retry_delay": "3d"},
     ],
 )
 def test_retries_that_the_next_run_always_replaces_are_reported(keys):
@@ -71,8 +73,10 @@ def test_retries_that_the_next_run_always_replaces_are_reported(keys):
     "keys",
     [
         {"seconds": 5, "retry_delay": 1},
-        {"minutes": 2},
-        {"seconds": 50, "splay": 30},
+        {"minutes": 4},
+        {"seconds": 150, "splay": 60},
+        {"when": ["6am", "Friday 7am"], "retry_delay": "11h"},
+        {"when": "1st 9am", "retry_delay": "10d"},
         {"cron": "* 9-17 * * *"},
         {"cron": "* * * * mon"},
         {"when": "Monday 9am", "retry_delay": "1d"},
@@ -82,3 +86,19 @@ def test_retries_that_the_next_run_always_replaces_are_reported(keys):
 )
 def test_retries_that_may_happen_are_not(keys):
     assert parse_job("job", PING | keys | {"retries": 2}).warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("keys", "fitting"),
+    [
+        ({"minutes": 5}, 2),
+        ({"cron": "*/10 * * * *"}, 3),
+        ({"cron": "* * * * * 0,20", "retry_delay": 5}, 3),
+        ({"cron": "15,45 9-17 * * *"}, 20),
+        ({"when": ["6am", "8pm"], "retry_delay": "2h"}, 6),
+    ],
+)
+def test_the_retries_that_fit_are_counted(keys, fitting):
+    assert parse_job("job", PING | keys | {"retries": fitting}).warnings == ()
+    (warning,) = parse_job("job", PING | keys | {"retries": fitting + 1}).warnings
+    assert (warning.code, f"retries to {fitting}" in warning.hint) == ("retries-never-run", True)

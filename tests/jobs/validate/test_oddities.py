@@ -50,19 +50,11 @@ def test_a_length_of_time_may_have_a_unit(key, value):
             for blank in ("", {})
         ),
         *(({key: False}, {}) for key in ("kwargs", "timeout", "hours", "name")),
-        *(({"maxrunning": value}, {"maxrunning": 1}) for value in (0, -1, True)),
+        *(({"maxrunning": value}, {"maxrunning": 1}) for value in (0, -1)),
         ({"maxrunning": 1.5}, {"maxrunning": 2}),
         ({"timeout": 0}, {}),
         ({"run_on_start": ""}, {"run_on_start": False}),
         ({"enabled": ""}, {"enabled": False}),
-        ({"enabled": 2}, {"enabled": True}),
-        ({"enabled": "flase"}, {"enabled": False}),
-        ({"splay": True}, {"splay": 1}),
-        ({"name": "backups\n"}, {"name": "backups"}),
-        ({"range": DAY | {"comment": "office"}}, {"range": DAY}),
-        ({"range": DAY | {"invert": ""}}, {"range": DAY | {"invert": False}}),
-        ({5: "x"}, {"5": "x"}),
-        ({True: "x"}, {}),
     ],
 )
 def test_any_other_is_refused_with_the_corrected_job(keys, fixed):

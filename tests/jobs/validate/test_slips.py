@@ -37,7 +37,10 @@ OFF = {"enabled": False}
         ({"max_running": 2}, {"maxrunning": 2}),
         ({"timout": 30}, {"timeout": 30}),
         ({"catchup": True}, {"catch_up": True}),
-        ({"on_start": True}, {"run_on_start": True}),
+        *(({key: True}, {"run_on_start": True}) for key in ("on_start", "run_on_startup")),
+        *(({key: True}, OFF) for key in ("disabel", "deactivated", "is_paused")),
+        ({"tmzone": "UTC"}, {"timezone": "UTC"}),
+        ({"karg": {"a": 1}}, {"kwargs": {"a": 1}}),
     ],
     ids=str,
 )
@@ -49,6 +52,11 @@ def test_a_slip_is_refused_with_the_corrected_job(keys, fixed):
 
 def test_a_slip_for_one_unit_of_an_interval_is_refused():
     assert refusal(BASE | {"huors": 1})[0].suggestion == BASE | {"hours": 1}
+
+
+def test_an_interval_with_no_unit_does_not_make_a_job_that_runs_only_at_start():
+    (problem,) = refusal({"function": "a.b", "run_on_start": True, "interval": 60})
+    assert (problem.code, problem.suggestion) == ("misspelt-key", None)
 
 
 def test_a_test_of_a_state_is_corrected_to_the_states_own_test_mode():
@@ -89,6 +97,7 @@ HARMLESS = """
     orgs nonce then play alter util unit display change version priority queue severity category
     disabled_by disabled_reason enabled_by enabled_at timeout_ms max_rate tests tested runbook email
     require watch onchanges order unless onlyif names runas saltenv pillar tgt ret parallel whens
+    dags fund hosts ranger crop sla max_age retired secondary timeline returns time_fmt run_as
 """
 
 

@@ -123,6 +123,11 @@ def test_a_missing_argument_is_reported_at_a_key_that_the_job_has():
     assert codes(problems) == [("bad-arguments", "job_kwargs")]
 
 
+def test_a_bad_function_is_not_mistaken_for_the_good_one_under_its_other_name():
+    spec = BASE | {"function": ["a"], "func": "test.pnig"}
+    assert codes(refusal(spec, functions=["test.ping"])) == [("bad-function", "function")]
+
+
 @pytest.mark.parametrize("keys", [{}, {"when": []}, {"seconds": None}, {"run_on_start": False}])
 def test_a_job_without_a_trigger_is_refused(keys):
     assert [problem.code for problem in refusal(PING | keys)] == ["no-trigger"]
@@ -159,7 +164,7 @@ def test_aliases_for_when_come_from_the_caller():
     whens = {"tea time": "4pm", "never": "sometime"}
     parsed = parse_job("job", PING | {"when": ["tea time", "9am"]}, whens=whens)
     assert parsed.trigger == When("16:00", "09:00")
-    assert refusal(PING | {"when": "teatime"}, whens=whens)[0].suggestion["when"] == "tea time"
+    assert "'tea time'" in refusal(PING | {"when": "teatime"}, whens=whens)[0].hint
     assert "alias 'never'" in refusal(PING | {"when": "never"}, whens=whens)[0].message
     assert codes(refusal(PING | {"when": "tea time"})) == [("bad-time", "when")]
 

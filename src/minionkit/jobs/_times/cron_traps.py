@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from minionkit.jobs._problems import BadValue
+from minionkit.jobs._problems import if_valid
 from minionkit.jobs._times.cron import Cron, timetable_of
 from minionkit.jobs._times.cron_syntax import MONTHDAY, WEEKDAY, is_relative, read_field
 from minionkit.jobs._times.days import WEEKDAY_NAMES, Days
@@ -31,13 +31,6 @@ def cron_trap(expression: str) -> Trap | None:
     return _seconds_first(fields) or _both_day_fields(fields) or _every_minute(fields)
 
 
-def _if_valid(fields: list[str]) -> str | None:
-    try:
-        return Cron(" ".join(fields)).expression
-    except BadValue:
-        return None
-
-
 def seconds_last(fields: list[str]) -> str | None:
     """Respell an expression that begins with seconds, or return None if it cannot be one."""
     if len(fields) not in (6, 7):
@@ -48,7 +41,8 @@ def seconds_last(fields: list[str]) -> str | None:
     year = [] if year == ["*"] else year
     tail = [] if second == "0" and not year else [second, *year]
     days = ["*" if each == "?" else each for each in (day, month, weekday)]
-    return None if month == "?" else _if_valid([minute, hour, *days, *tail])
+    moved = " ".join([minute, hour, *days, *tail])
+    return moved if month != "?" and if_valid(Cron, moved) else None
 
 
 def _seconds_first(fields: list[str]) -> Trap | None:
@@ -69,18 +63,16 @@ def _seconds_first(fields: list[str]) -> Trap | None:
 def _both_day_fields(fields: list[str]) -> Trap | None:
     if fields[2][0] in "*?" or fields[4][0] in "*?":
         return None
-    days, weekdays = read_field(MONTHDAY, fields[2])[0], read_field(WEEKDAY, fields[4])[0]
-    if is_relative(days, weekdays):
-        return _relative_days(timetable_of(Cron(" ".join(fields))).days)
-    ranges = fields[2].lower().split(",")
-    if (
-        len(ranges) == len(days) == 7 and days[-1] != "l" and days[-1] - days[0] == 6
-    ):  # a week, written as a list
-        ranges = [f"{days[0]}-{days[-1]}"]
+    cron, ranges = Cron(" ".join(fields)), fields[2].lower().split(",")
+    dates, weekdays = read_field(MONTHDAY, fields[2])[0], read_field(WEEKDAY, fields[4])[0]
+    if is_relative(dates, weekdays):
+        return _relative_days(timetable_of(cron).days)
+    if len(ranges) == len(dates) == 7 and dates[-1] != "l" and dates[-1] - dates[0] == 6:
+        ranges = [f"{dates[0]}-{dates[-1]}"]  # a week, written as a list
     if not all(re.fullmatch(r"\d+-\w+", each) for each in ranges) or len(weekdays) == 7:
         return None
     message = "this runs on each of those dates, and also on that weekday in every week"
-    if Cron(" ".join(fields)).hashed or not _WEEKS.keys() >= set(ranges):
+    if cron.hashed or not _WEEKS.keys() >= set(ranges):
         return Trap(message, "the first Monday is '* * mon#1'; to mean both, write a job for each")
     # croniter reads `L5` but not `Lfri`.
     terms = (
@@ -96,21 +88,11 @@ def _relative_days(days: Days) -> Trap | None:
     if days.either:
         message = "no date matches both day fields, so this runs when either of them matches"
         return Trap(message, "set one of them to *, or write a job for each")
-    both = Days(days.dates, weekdays=days.weekdays)
-    if any(_is_within(alone, both) for alone in (Days(days.dates), Days(weekdays=days.weekdays))):
+    alone = Days(days.dates), Days(weekdays=days.weekdays)
+    if days.in_each_shape() in map(Days.in_each_shape, alone):
         return None  # one field only repeats the other, as in `8-14 * tue#2`
     message = "beside #, W or a last weekday, this runs only when both day fields match"
     return Trap(message, "to run when either matches, write a job for each")
-
-
-def _is_within(some: Days, others: Days) -> bool:
-    """Compare over six years, in which a month begins on every weekday many times."""
-    day: int | None = -1
-    while day is not None and day < 6 * 365:
-        day = some.first_from(day + 1)
-        if day is not None and others.first_from(day) != day:
-            return False
-    return True
 
 
 def _every_minute(fields: list[str]) -> Trap | None:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 # The sorted numbers of a field. In a day field, any terms such as `l` or `5#2` follow, as text.
 Values = tuple[Any, ...]
 
+# The names in `calendar` follow the locale.
 WEEKDAY_NAMES = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 MONTH_NAMES = (
     *("January", "February", "March", "April", "May", "June", "July"),
@@ -44,6 +45,15 @@ class Days(NamedTuple):
     def last_until(self, day: int) -> int | None:
         """Return the last matching day that is not after `day`."""
         return day if self == EVERY_DAY else _search(self, day, -1)
+
+    def in_two_weeks(self) -> Values:
+        """Return which of the first 14 days match, or none unless every week is the same."""
+        is_weekly = self == Days(weekdays=self.weekdays) and isinstance(self.weekdays[-1], int)
+        return tuple(day for day in range(14) if is_weekly and self.first_from(day) == day)
+
+    def in_each_shape(self) -> list[list[int]]:
+        """Return the dates that match in each of the shapes that a month can have."""
+        return [_matches(self, shape) for shape in itertools.product(range(7), range(28, 32))]
 
 
 EVERY_DAY = Days()

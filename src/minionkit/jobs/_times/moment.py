@@ -1,12 +1,13 @@
 """A time as people write it: on one date, or every day, week, month or year.
 
-`Moment` is public. Other modules look inside one through `parts_of`, `rule_of` and `rolled_over`.
+`Moment` is public. Other modules look inside one through the functions below it.
 """
 
 import math
 import re
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
+from typing import Any
 
 import attrs
 
@@ -16,39 +17,16 @@ from minionkit.jobs._times import daylight_saving as dst
 from minionkit.jobs._times.daylight_saving import DAY
 from minionkit.jobs._times.days import MONTH_NAMES, WEEKDAY_NAMES, Days, day_number
 from minionkit.jobs._times.moment_syntax import HINT, Parts, read_time
+from minionkit.jobs._times.timetable import Timetable
 
 _MAX_TEXT = 100
 
 
-@attrs.frozen
-class TimeRule:
-    """When a moment occurs, whatever its spelling."""
-
-    seconds: float  # From the start of each of `days`, or from the epoch if there are none.
-    days: Days | None
-    offset: int | None  # From UTC. None follows the zone that is passed in.
-
-    def zone(self, default: tzinfo) -> tzinfo:
-        return default if self.offset is None else timezone(timedelta(seconds=self.offset))
-
-    def instant(self, zone: tzinfo) -> float:
-        """Return the timestamp of a dated moment."""
-        if self.offset is not None:
-            return self.seconds
-        second = math.floor(self.seconds)
-        instant = dst.instant_of(second, zone)
-        in_gap = second != self.seconds and instant + dst.offset_at(instant, zone) != second
-        return float(instant) if in_gap else instant + (self.seconds - second)
-
-    def first_from(self, wall: int) -> int | None:
-        seconds = int(self.seconds)
-        day = self.days.first_from(-((seconds - wall) // DAY)) if self.days else None
-        return None if day is None else day * DAY + seconds
-
-    def last_until(self, wall: int) -> int | None:
-        seconds = int(self.seconds)
-        day = self.days.last_until((wall - seconds) // DAY) if self.days else None
-        return None if day is None else day * DAY + seconds
+def _meaning(parts: Parts) -> object:
+    """Return a key under which two spellings of one time are equal."""
+    if parts.year:
+        return instant(parts, timezone.utc), parts.offset is None
+    return parts._replace(seconds=parts.seconds or 0)
 
 
 @attrs.frozen(repr=False)
@@ -59,8 +37,7 @@ class Moment:
     daylight saving skips happens at the end of the gap, and a repeated one on its first pass.
     """
 
-    _parts: Parts = attrs.field(eq=False, alias="_parts")
-    _rule: TimeRule = attrs.field(alias="_rule")
+    _parts: Parts = attrs.field(eq=_meaning, alias="_parts")
 
     @classmethod
     def parse(cls, value: object, fmt: str | None = None) -> "Moment":
@@ -79,7 +56,10 @@ class Moment:
             return value
         if isinstance(value, date | time):
             return _build(_datetime_parts(value))
-        raise _not_a_time(value)
+        if meant := time_in_number(value):
+            what = "a timestamp" if "T" in meant else f"a number, as YAML reads an unquoted {meant}"
+            raise BadValue("bad-time", f"{value} is {what}", f"write the time in quotes: '{meant}'")
+        raise BadValue("bad-time", f"{quoted(value)} is not a time", HINT)
 
     def __str__(self) -> str:
         year, month, day, weekday, seconds, offset = self._parts
@@ -101,7 +81,7 @@ class Moment:
     @property
     def dated(self) -> bool:
         """Whether it has a full date, and so happens once."""
-        return self._rule.days is None
+        return self._parts.year is not None
 
     def next_after(self, t: float, zone: tzinfo) -> float | None:
         """Return the first occurrence after the timestamp `t`, or None if there is none.
@@ -109,9 +89,9 @@ class Moment:
         The arguments are as for `Cron.next_after`.
         """
         if self.dated:
-            instant = self._rule.instant(zone)
-            return instant if t < instant <= dst.LAST else None
-        return dst.next_fixed_time(self._rule.first_from, t, self._rule.zone(zone))
+            at = instant(self._parts, zone)
+            return at if t < at <= dst.LAST else None
+        return timetable_for(self._parts).next_after(t, zone)
 
     def last_until(self, t: float, zone: tzinfo) -> float | None:
         """Return the latest occurrence at or before the timestamp `t`, or None.
@@ -119,9 +99,9 @@ class Moment:
         The arguments are as for `Cron.next_after`.
         """
         if self.dated:
-            instant = self._rule.instant(zone)
-            return instant if instant <= min(t, dst.LAST) else None
-        return dst.last_fixed_time(self._rule.last_until, t, self._rule.zone(zone))
+            at = instant(self._parts, zone)
+            return at if at <= min(t, dst.LAST) else None
+        return timetable_for(self._parts).last_until(t, zone)
 
 
 def parts_of(moment: Moment) -> Parts:
@@ -129,9 +109,26 @@ def parts_of(moment: Moment) -> Parts:
     return moment._parts
 
 
-def rule_of(moment: Moment) -> TimeRule:
-    """Return the rule for when the moment occurs."""
-    return moment._rule
+@lru_cache(maxsize=4096)
+def timetable_for(parts: Parts) -> Timetable:
+    """Return the occurrences of a time that repeats."""
+    given = {"months": parts.month, "dates": parts.day, "weekdays": parts.weekday}
+    days = Days(**{field: (each,) for field, each in given.items() if each is not None})  # type: ignore[arg-type]
+    minutes, second = divmod(parts.seconds or 0, 60)
+    zone = None if parts.offset is None else timezone(timedelta(seconds=parts.offset))
+    return Timetable(days, (minutes // 60,), (minutes % 60,), (second,), zone=zone)
+
+
+def instant(parts: Any, zone: tzinfo) -> float:
+    """Return the timestamp of a time with a full date."""
+    year, month, day, _, seconds, offset = parts
+    wall: float = day_number(date(year, month, day)) * DAY - (offset or 0) + float(seconds or 0)
+    if offset is not None:
+        return wall
+    second = math.floor(wall)
+    at = dst.instant_of(second, zone)
+    in_gap = second != wall and at + dst.offset_at(at, zone) != second
+    return float(at) if in_gap else at + (wall - second)
 
 
 def rolled_over(moment: Moment) -> Moment:
@@ -152,21 +149,13 @@ def time_format(value: object) -> str:
 
 
 def _build(parts: Parts) -> Moment:
-    year, month, day, weekday, seconds, offset = parts
-    if year and month and day:
-        start = date(year, month, day)
-        if seconds == DAY and start < date.max:  # 24:00, which Salt cannot read.
-            return _build(Parts(*(start + timedelta(days=1)).timetuple()[:3], None, 0, offset))
-        # Kept in UTC, so that two spellings of one instant are equal.
-        wall = day_number(start) * DAY - (offset or 0) + float(seconds or 0)
-        return Moment(parts, TimeRule(wall, None, None if offset is None else 0))
-    if seconds is not None:
-        parts = parts._replace(seconds=int(seconds))
-    if day:
-        days = Days(dates=(day,), months=(month,)) if month else Days(dates=(day,))
-    else:
-        days = Days() if weekday is None else Days(weekdays=(weekday,))
-    return Moment(parts, TimeRule(parts.seconds or 0, days, offset))
+    year, month, day, _, seconds, offset = parts
+    if not (year and month and day):
+        return Moment(parts._replace(seconds=seconds and int(seconds)))
+    if seconds == DAY and date(year, month, day) < date.max:  # 24:00, which Salt cannot read
+        after = date(year, month, day) + timedelta(days=1)
+        return Moment(Parts(after.year, after.month, after.day, None, 0, offset))
+    return Moment(parts)
 
 
 @lru_cache(maxsize=4096)  # Jobs often share their times and windows, and parsing is slow.
@@ -229,11 +218,3 @@ def time_in_number(value: object) -> str | None:
     if type(value) is int and 10**9 <= value < 2**32:
         return datetime.fromtimestamp(value, timezone.utc).isoformat()
     return None
-
-
-def _not_a_time(value: object) -> BadValue:
-    meant = time_in_number(value)
-    if meant is None:
-        return BadValue("bad-time", f"{quoted(value)} is not a time", HINT)
-    what = "a timestamp" if "T" in meant else f"a number, as YAML reads an unquoted {meant}"
-    return BadValue("bad-time", f"{value} is {what}", f"write the time in quotes: '{meant}'")

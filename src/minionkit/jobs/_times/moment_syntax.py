@@ -6,6 +6,7 @@ meaning is handed to it.
 """
 
 import re
+from contextlib import suppress
 from datetime import date, datetime
 from typing import NamedTuple
 
@@ -29,11 +30,12 @@ _CLOCK = re.compile(
 )
 _COMPACT_ISO = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)?"
 _CRON = r"@[a-z]+|(?:[\d*?h][\d*?h,/()-]* ){2}[\d*?hl]\S*(?: \S+){2,4}"
-_ZONE_ABBREVIATION = r"(?!first|past|just)[a-z]{1,3}[sd]t|[cew]et|[cemp]t|msk"
-_ZONE_AREAS = "Africa|America|Asia|Atlantic|Australia|Canada|Europe|Indian|Pacific|Etc|US"
+# Many words look like one, such as the command `test`, so it must follow a time or a day.
+_ABBREVIATION = r"(\d|[ap]\.?m\.?|noon|day) ?((?!first|past)[a-z]{1,3}[sd]t|[cew]et|[cemp]t|msk)\b"
+_ZONE = r"\b(africa|america|asia|atlantic|australia|canada|europe|indian|pacific|etc|us)/[a-z]"
 _LEAP_YEAR = "2000"  # Stands in for a missing year, so that 29 February passes.
 _FILLERS = {"at", "on", "of", "the", "every"}
-_RELATIVE = {"now", "today", "tonight", "tomorrow", "yesterday", "next", "last", "in", "ago"}
+_RELATIVE = r"\b(now|today|tonight|tomorrow|yesterday|next|last|in|ago)\b"
 _WEEKDAYS = {
     (name.lower() + "s")[:length]: number
     for number, name in enumerate(WEEKDAY_NAMES)
@@ -63,7 +65,7 @@ class Parts(NamedTuple):
 def read_time(text: str) -> Parts:
     """Return what `text` states, or raise BadValue."""
     try:
-        return _read(text)
+        return _read(" ".join(text.lower().split()))
     except BadValue as error:
         raise BadValue(error.code, f"{quoted(text)} {error.message}", error.hint) from None
 
@@ -72,22 +74,28 @@ def _error(reason: str, hint: str = HINT, code: str = "bad-time") -> BadValue:
     return BadValue(code, reason, hint)
 
 
-def _read(written: str) -> Parts:
-    text = " ".join(written.lower().split())
+def _read(text: str) -> Parts:
     if re.fullmatch(r"[+-]?\d+(\.\d+)?", text):
         raise _error("is a number, not a time")
     if re.fullmatch(_CRON, text) and ":" not in text:
         hint = "write a time such as '17:00', or make `cron` the job's one trigger"
         raise _error("is a cron expression, not a time", hint, "cron-as-time")
+    if re.search(_RELATIVE, text):
+        raise _error("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
+    if re.search(_ZONE, text):
+        raise _error("names a time zone", "put the zone under the job's 'timezone' key")
+    if zone := re.search(_ABBREVIATION, text):
+        hint = "use the job's 'timezone' key, as in 'America/New_York', or an offset like '-05:00'"
+        reason = f"has the zone abbreviation {zone[2].upper()}, which can mean several offsets"
+        raise _error(reason, hint, "ambiguous-timezone")
     text = re.sub(_COMPACT_ISO, lambda m: "{}-{}-{} {}:{}:{}".format(*m.groups("00")), text)
-    text = re.sub(r"(?<=\d)t(?=\d)", " ", text)
-    clock = _CLOCK.search(text)
+    clock = _CLOCK.search(text := re.sub(r"(?<=\d)t(?=\d)", " ", text))
     if not clock:
-        return _read_day(text, written)
+        return _read_day(text)
     rest = f"{text[: clock.start()]} {text[clock.end() :]}".strip()
     if _CLOCK.search(rest):
         raise _two_times()
-    parts = _read_day(rest, written) if rest else Parts()
+    parts = _read_day(rest) if rest else Parts()
     if rest and clock["word"] == "midnight":
         hint = "write 00:00 for the day's start, or 24:00 for its end"
         raise _error("could be either end of that day", hint, "ambiguous-time")
@@ -131,77 +139,51 @@ def _offset(clock: re.Match[str], *, dated: bool) -> int | None:
     return offset
 
 
-def _read_day(text: str, written: str) -> Parts:
+def _read_day(text: str) -> Parts:
     words = re.findall(r"\d+(?:st|nd|rd|th)?|[a-z]+|[^ ,./-]", text, re.ASCII)
     weekdays = [_WEEKDAYS[word] for word in words if word in _WEEKDAYS]
     words = [word for word in words if word not in _WEEKDAYS and word not in _FILLERS]
-    shape = "".join(_classify(word, written) for word in words)
+    shape = "".join(map(_classify, words))
     if len(weekdays) > 1:
         raise _two_times()
     if weekdays and not words:
         return Parts(weekday=weekdays[0])
     if shape == "n" and not weekdays and not words[0].isdigit() and 1 <= int(words[0][:-2]) <= 31:
         return Parts(day=int(words[0][:-2]))
-    day = _read_date(
-        [word.rstrip("stndrh") if word[0].isdigit() else word for word in words], shape, text
-    )
-    if "Y" not in shape:
-        if weekdays:
-            raise _error("has a weekday and a date but no year", "add the year, or drop one")
-        return Parts(month=day.month, day=day.day)
+    day = _read_date([re.sub(r"(?<=\d)\D+", "", word) for word in words], shape, "/" in text)
+    if weekdays and "Y" not in shape:
+        raise _error("has a weekday and a date but no year", "add the year, or drop one")
     if weekdays and weekdays[0] != day.isoweekday() % 7:
         reason = f"has the wrong weekday: {day} is a {WEEKDAY_NAMES[day.isoweekday() % 7]}"
         raise _error(reason, "correct the date or the weekday")
-    return Parts(day.year, day.month, day.day)
+    return Parts(day.year if "Y" in shape else None, day.month, day.day)
 
 
-def _classify(word: str, written: str) -> str:
+def _classify(word: str) -> str:
     """Classify a word as a month's name (M), a year (Y) or a small number (n)."""
-    if word in _MONTHS:
-        return "M"
     if re.fullmatch(r"\d{4}|\d\d?(st|nd|rd|th)?", word, re.ASCII):
         return "Y" if word.isdigit() and len(word) == 4 else "n"
-    if word in _RELATIVE:
-        raise _error("depends on when it is read", "write the date, as in '2027-06-08 17:00'")
-    # Many words look like a zone, such as the command `test`. The rest must then be a time.
-    rest = re.sub(rf"(?<![a-z]){re.escape(word)}(?![a-z])", "", written.lower()).strip()
-    if re.fullmatch(_ZONE_ABBREVIATION, word) and rest != written and _is_time(rest):
-        hint = "use the job's 'timezone' key, as in 'America/New_York', or an offset like '-05:00'"
-        reason = f"has the zone abbreviation {word.upper()}, which can mean several offsets"
-        raise _error(reason, hint, "ambiguous-timezone")
-    if re.search(rf"\b({_ZONE_AREAS})/[A-Z]", written):
-        raise _error("names a time zone", "put the zone under the job's 'timezone' key")
-    raise _error("is not a time")
+    return "M" if word in _MONTHS else "?"
 
 
-def _is_time(text: str) -> bool:
-    try:
-        return bool(text and _read(text))
-    except BadValue:
-        return False
+def _read_date(words: list[str], shape: str, has_slash: bool) -> date:
+    """Have dateutil read the words of a date, if their shape leaves it nothing to guess."""
+    from dateutil.parser import parse  # slow to import, and most times have no date
 
-
-def _read_date(words: list[str], shape: str, text: str) -> date:
-    if shape == "nnY" or (shape == "nn" and "/" in text):
-        first, second = int(words[0]), int(words[1])
-        if first != second and 1 <= min(first, second) <= max(first, second) <= 12:
-            reason = f"could be in {MONTH_NAMES[first - 1]} or in {MONTH_NAMES[second - 1]}"
-            raise _error(reason, "write year-month-day, as in '2027-06-08'", "ambiguous-date")
-        month, day = sorted(words[:2], key=int)
-        words, shape = [*words[2:], month, day], "Ynn" if shape == "nnY" else "nn"
-    elif shape in ("nnn", "nMn", "Mnn"):
+    if shape in ("nnn", "nMn", "Mnn"):
         hint = "write the year with four digits and the time with a colon: '2027-06-08 17:00'"
         raise _error("does not show which number is the year", hint, "ambiguous-date")
+    if shape == "nnY" or (shape == "nn" and has_slash):
+        low, high = sorted(map(int, words[:2]))
+        if 1 <= low < high <= 12:
+            reason = f"could be in {MONTH_NAMES[low - 1]} or in {MONTH_NAMES[high - 1]}"
+            raise _error(reason, "write year-month-day, as in '2027-06-08'", "ambiguous-date")
     elif shape not in ("Ynn", "Mn", "nM", "MnY", "nMY", "YMn"):
         raise _error("is not a whole date" if shape in ("M", "MY", "YM") else "is not a time")
-    try:
-        if "M" not in shape:
-            return date(*map(int, words if "Y" in shape else [_LEAP_YEAR, *words]))
-        from dateutil.parser import parse  # slow to import, and most times have no month name
-
-        named = {"Y": _LEAP_YEAR} | dict(zip(shape, words, strict=True))
-        if int(named["Y"]) < 1970:  # 'Jan 5 1700' is more likely five in the afternoon.
-            raise ValueError(named["Y"])
-        return parse("{M} {n} {Y}".format_map(named), default=datetime.min).date()
-    except (ValueError, ArithmeticError):
-        raise _error("is not a date on the calendar", "check the day, month and year") from None
+    year = words.pop(shape.index("Y")) if "Y" in shape else _LEAP_YEAR
+    with suppress(ValueError):
+        # 'Jan 5 1700' is more likely five in the afternoon.
+        if "M" not in shape or int(year) >= 1970:
+            order = [year, *words] if shape == "Ynn" else [*words, year]
+            return parse("-".join(order), default=datetime.min).date()
+    raise _error("is not a date on the calendar", "check the day, month and year")

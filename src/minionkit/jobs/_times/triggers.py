@@ -41,7 +41,7 @@ class Every:
         if total > _LONGEST:
             message = "the interval is longer than 1,000 years"
             raise BadValue("bad-interval", message, "shorten it, or use 'once' for a single run")
-        object.__setattr__(self, "seconds", round(total, 6))  # So that 0.1 hours equals 6 minutes.
+        object.__setattr__(self, "seconds", round(total, 6))  # so that 0.1 hours equals 6 minutes
 
     def __str__(self) -> str:
         words, rest = [], self.seconds

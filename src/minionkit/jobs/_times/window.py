@@ -7,7 +7,8 @@ import attrs
 from minionkit._messages import quoted
 from minionkit.jobs._problems import BadValue
 from minionkit.jobs._times import daylight_saving
-from minionkit.jobs._times.moment import Moment, TimeRule, parts_of, rolled_over, rule_of
+from minionkit.jobs._times.moment import Moment, instant, parts_of, rolled_over, timetable_for
+from minionkit.jobs._times.timetable import Timetable
 
 _End = str | date | time | Moment | None
 
@@ -33,18 +34,16 @@ class Window:
     start: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
     end: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
     invert: bool
-    _span: "_Dated | _Repeating" = attrs.field(eq=False, repr=False)
+    _repeating: "_Repeating | None" = attrs.field(eq=False, repr=False)
 
     def __init__(self, start: _End, end: _End, *, invert: bool = False) -> None:
         if not isinstance(invert, bool):
-            message = f"invert cannot be {quoted(invert)}"
-            raise BadValue("bad-window", message, "write true or false")
+            raise BadValue(
+                "bad-window", f"invert cannot be {quoted(invert)}", "write true or false"
+            )
         first, last = (None if each is None else Moment.parse(each) for each in (start, end))
-        object.__setattr__(self, "start", first)
-        object.__setattr__(self, "end", last)
-        object.__setattr__(self, "invert", invert)
-        object.__setattr__(self, "_span", _span(first, last))
-        if invert and isinstance(self._span, _Repeating) and self._span.next_close(0) is None:
+        self.__attrs_init__(first, last, invert, _checked(first, last))
+        if invert and self._repeating and self._repeating.next_close(0) is None:
             raise BadValue("bad-window", f"no time is {self}", "narrow it, or drop 'invert'")
 
     def __str__(self) -> str:
@@ -57,82 +56,72 @@ class Window:
 
         The arguments are as for `Cron.next_after`.
         """
-        return self._span.contains(t, zone) != self.invert
+        if self._repeating:
+            return self._repeating.contains(t, zone) != self.invert
+        begun = self.start is None or self.start.last_until(t, zone) is not None
+        return (begun and (self.end is None or self.end.last_until(t, zone) is None)) != self.invert
 
     def next_change(self, t: float, zone: tzinfo) -> float | None:
         """Return the first timestamp after `t` at which `contains` flips, or None.
 
         The arguments are as for `Cron.next_after`.
         """
-        return self._span.next_change(t, zone)
-
-
-@attrs.frozen
-class _Dated:
-    """A window between two instants."""
-
-    start: Moment | None
-    end: Moment | None
-
-    def contains(self, t: float, zone: tzinfo) -> bool:
-        begun = self.start is None or self.start.last_until(t, zone) is not None
-        return begun and (self.end is None or self.end.last_until(t, zone) is None)
-
-    def next_change(self, t: float, zone: tzinfo) -> float | None:
-        if self.contains(t, zone):
-            return self.end.next_after(t, zone) if self.end else None
-        opens = self.start.next_after(t, zone) if self.start else None
-        # The whole window may lie in an hour that daylight saving skips.
-        return opens if opens is not None and self.contains(opens, zone) else None
+        if self._repeating:
+            return self._repeating.next_change(t, zone)
+        ends = (each.next_after(t, zone) for each in (self.start, self.end) if each)
+        now = self.contains(t, zone)
+        # An end changes nothing if the whole window lies in an hour that daylight saving skips.
+        return next((at for at in ends if at is not None and self.contains(at, zone) != now), None)
 
 
 @attrs.frozen
 class _Repeating:
     """A window between two repeating times. It is open on both passes of a repeated hour."""
 
-    start: TimeRule
-    end: TimeRule
+    start: Timetable
+    end: Timetable
 
     def contains(self, t: float, zone: tzinfo) -> bool:
         second = daylight_saving.whole_second(t)
-        return self._is_open(second + daylight_saving.offset_at(second, self.start.zone(zone)))
+        return self._is_open(second + daylight_saving.offset_at(second, self.start.zone or zone))
 
     def next_change(self, t: float, zone: tzinfo) -> float | None:
         search = self.next_close if self.contains(t, zone) else self.next_open
-        return daylight_saving.next_clock_match(search, t, self.start.zone(zone))
+        return daylight_saving.next_clock_match(search, t, self.start.zone or zone)
 
     def next_open(self, wall: int) -> int | None:
-        return wall if self._is_open(wall) else self.start.first_from(wall)
+        return wall if self._is_open(wall) else self.start.first_wall(wall)
 
     def next_close(self, wall: int) -> int | None:
         candidate: int | None = wall
         for _ in range(_ENDS_TO_TRY):
             if candidate is None or not self._is_open(candidate):
                 return candidate
-            candidate = self.end.first_from(candidate + 1)
+            candidate = self.end.first_wall(candidate + 1)
         return None
 
     def _is_open(self, wall: int) -> bool:
-        opened, closed = self.start.last_until(wall), self.end.last_until(wall)
+        opened, closed = self.start.last_wall(wall), self.end.last_wall(wall)
         return opened is not None and (closed is None or opened >= closed)
 
 
-def _span(start: Moment | None, end: Moment | None) -> _Dated | _Repeating:
+def _checked(start: Moment | None, end: Moment | None) -> _Repeating | None:
+    """Refuse ends that make no window. Return its rule if it repeats."""
     given = start or end
     if given is None:
         raise BadValue("bad-window", "a window has no ends", "give it a 'start' and an 'end'")
     if start and end:
         _check_pair(start, end)
     if given.dated:
-        return _Dated(start, end)
+        return None
     for each in filter(None, (start, end)):
         _, month, day, *_ = parts_of(each)
         if day and day > 28 and month in (None, 2):
             message = f"a window cannot turn on '{each}', a day that does not always come"
             raise BadValue("bad-window", message, "use 00:00 on the first of the next month")
-    cycle_start = rule_of(Moment.parse(_CYCLE_STARTS[parts_of(given).cycle]))
-    edge = attrs.evolve(cycle_start, offset=rule_of(given).offset)
-    return _Repeating(rule_of(start) if start else edge, rule_of(end) if end else edge)
+    cycle, offset = parts_of(given).cycle, parts_of(given).offset
+    edge = parts_of(Moment.parse(_CYCLE_STARTS[cycle]))._replace(offset=offset)
+    return _Repeating(*(timetable_for(parts_of(each) if each else edge) for each in (start, end)))
 
 
 def _check_pair(start: Moment, end: Moment) -> None:
@@ -140,7 +129,7 @@ def _check_pair(start: Moment, end: Moment) -> None:
         return BadValue("bad-window", f"the window from '{start}' to '{end}' {reason}", hint)
 
     start_cycle, end_cycle = parts_of(start).cycle, parts_of(end).cycle
-    same_offset = rule_of(start).offset == rule_of(end).offset
+    same_offset = parts_of(start).offset == parts_of(end).offset
     if end in (start, rolled_over(start)):
         raise refuse("is empty", "its end is left out; a whole day is '00:00' to '24:00'")
     # 'Friday 6pm' to '11pm' has one meaning. Other mixtures have none or several.
@@ -150,7 +139,7 @@ def _check_pair(start: Moment, end: Moment) -> None:
     if start.dated:
         # With an offset on one end only, the order may depend on the zone.
         slack = 0 if same_offset else 14 * 3600
-        if rule_of(start).instant(timezone.utc) >= rule_of(end).instant(timezone.utc) + slack:
+        if instant(parts_of(start), timezone.utc) >= instant(parts_of(end), timezone.utc) + slack:
             raise refuse("ends before it starts", "swap the two")
     elif not same_offset:
         raise refuse("has ends on different clocks", "give both the same offset, or neither")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from minionkit._messages import quoted
-from minionkit.jobs._problems import BadValue, nearest
+from minionkit.jobs._problems import BadValue, near_words
 
 _HINT = "use a name from the tz database, such as 'Europe/Berlin' or 'UTC'"
 _NAME = r"[A-Za-z][\w+-]{0,30}(/[\w+-]{1,30}){0,2}"
@@ -57,8 +57,8 @@ def _unknown_zone_error(name: str) -> BadValue:
 @lru_cache(maxsize=256)  # The search is slow, and every job of a file may have the same typo.
 def nearest_zone(name: str) -> str | None:
     """Return the zone that a misspelt name, or the name of a city, stands for."""
-    close = nearest(name.strip().replace(" ", "_"), _spellings(), 0.8)
-    return _spellings()[close] if close else None
+    close = near_words(name.strip().replace(" ", "_"), _spellings(), 0.8)
+    return _spellings()[close[0]] if close else None
 
 
 @lru_cache(maxsize=1)
