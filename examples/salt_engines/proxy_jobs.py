@@ -10,22 +10,19 @@ The jobs under `minionkit_jobs` in the proxy's pillar are stored when it starts,
 It is for proxies only: a regular minion starts its engines before it has pillar.
 """
 
-import logging
 import threading
-import time
 from functools import partial
 from pathlib import Path
 
 import salt.utils.event
 
-from minionkit.scheduler import Outcome, Runner, Scheduler
-from minionkit.store import ScheduleStore, StoreError
+from minionkit.scheduler import JobFailed, Outcome, Runner, Scheduler
+from minionkit.store import ScheduleStore
 
-log = logging.getLogger(__name__)
 one_at_a_time = threading.Lock()
 
 
-class Failed(Exception):
+class Failed(JobFailed):
     """A function returned, but Salt counts its run as a failure."""
 
     def __init__(self, retcode: int, result: object) -> None:
@@ -41,15 +38,10 @@ def start(store: str) -> None:
     from_pillar = functions["pillar.raw"]("minionkit_jobs")
     jobs.sync("pillar", from_pillar, partial=True)  # a bad job is logged, and the others run
     scheduler = Scheduler(agent_id=opts["id"], state_file=Path(f"{store}.state"))
-    scheduler.update(jobs.read())
     calls = {name: partial(call, functions, name) for name in functions}
-    with Runner(scheduler, calls, on_outcome=partial(send_to_master, opts), max_running=1):
-        while True:
-            time.sleep(1)
-            try:
-                scheduler.update(jobs.read())
-            except StoreError as error:
-                log.error("Keeping the current jobs: %s", error)
+    report = partial(send_to_master, opts)
+    with Runner(scheduler, calls, schedule=jobs.read, on_outcome=report, max_running=1):
+        threading.Event().wait()  # until Salt ends the engine
 
 
 def call(functions, name: str, /, *args, **kwargs) -> object:

@@ -15,7 +15,7 @@ schedule:
   works: {{function: test.ping, seconds: 8, name: another-name, return_job: nocache}}
   vanishes: {{function: test.ping, seconds: 8}}
   command: {{function: cmd.run, args: ['false'], days: 1, run_on_start: true}}
-  state: {{function: state.single, args: [test.fail_without_changes, it], days: 1, run_on_start: true}}
+  state: {{function: state.apply, args: [fails], days: 1, run_on_start: true}}
   mangled: {{function: "cmd.run 'uptime' shell=/bin/sh", days: 1}}
   quiet: {{function: test.echo, args: [{SECRET}], days: 1, return_job: false}}
   noon: {{function: test.ping, cron: '0 12 1 1 *'}}
@@ -32,6 +32,7 @@ def fleet(lab):
         lab.start_master(master, **WATCHING)
     lab.write("pillar/top.sls", "base: {web: [watched]}")
     lab.write("pillar/watched.sls", SCHEDULE)
+    lab.write("states/fails.sls", "it: test.fail_without_changes")
     wait_for(lambda: lab.count_files("a/cache/minionkit_jobs.json"))
     lab.events("a")
     lab.start_minion(

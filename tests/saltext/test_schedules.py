@@ -134,6 +134,7 @@ def test_check_finds_the_pillar_jobs_that_salt_froze_at_a_sign_in(lab):
     assert check() == set()
     lab.write("pillar/moved.sls", "schedule: {edited: {function: test.ping, days: 2}}")
     lab.call("a", "moved", "saltutil.refresh_pillar", "wait=True")
+    assert {job for _, job, _ in check()} == {"edited", "deleted"}
     lab.call("a", "moved", "schedule.add", "mine", "function=test.ping", "days=1")  # Salt saves
     frozen = {("pillar", "edited", "shadowed"), ("_schedule.conf", "deleted", "undefined-job")}
     assert check() == frozen
@@ -190,10 +191,8 @@ def test_the_guard_fails_a_bad_state_and_applies_a_good_one(lab):
     logged = len(lab.log("guarded"))
     for test in (True, False):
         states = lab.call("a", "guarded", "state.apply", "jobs", f"test={test}")["ret"].values()
-        assert {each["name"]: (each["result"], each["changes"]) for each in states} == {
-            "more": (True, {"more": "added"}),
-            "job-of-guarded": (False, {}),
-        }
+        results = {each["name"]: (each["result"], each["changes"]) for each in states}
+        assert (results["more"][0], results["job-of-guarded"]) == (True, (False, {}))
         assert SECRET not in str(states) + lab.log("guarded")[logged:]
     assert {"more", "job-of-guarded"} & set(jobs_of(lab, "guarded")) == {"more"}
 

@@ -58,8 +58,8 @@ _FINDINGS = {
     ),
     "undefined": (
         "undefined-job",
-        "the minion runs this job, but it is not in pillar or config, or saved by schedule.add",
-        "define it in one of those, or stop it with schedule.disable_job",
+        "the minion runs this job, but no pillar, config file or saved schedule.add defines it",
+        "keep it with schedule.enable_job, or stop it with schedule.disable_job",
     ),
     "empty environment": (
         "no-schedule",
@@ -125,12 +125,14 @@ def schedule_problems(dunders: Dunders, pillarenv: str | None) -> Iterator[Found
     given = as_written(pillar.get("schedule", {}))
     yield from _file_problems(files, running)
     if isinstance(own, dict):
-        # With no minion running, a job that is only in _schedule.conf loads at the next start.
-        own = {**files.entries(files.saved), **own, **(running or {})}
+        saved = files.entries(files.saved)
+        unsaved = {name: job for name, job in own.items() if name not in saved}
+        unfiled = _unfiled(files, unsaved if running is None else running)
+        # A job that is only in _schedule.conf loads at the next start.
+        own = {**saved, **own, **(running or {})}
         for name in files.entries(files.main):
             if name not in own:
                 yield _found("warning", "not loaded", files.main, name)
-        unfiled = _unfiled(files, own if running is None else running)
         originals = entries_of(live.get("schedule"))
         copies = [name for name, job in unfiled.items() if _is_copy(job, originals.get(name))]
         for name, job in unfiled.items():
@@ -156,7 +158,7 @@ def _file_problems(files: ConfigFiles, running: Entries | None) -> Iterator[Foun
     if (renamed := files.saved.with_suffix(".confYAMLError")).exists():
         yield _found("warning", "set aside", renamed)
     for name in files.entries(files.saved):
-        if running is not None and name not in running and files.defines(name):
+        if running is not None and name not in running:
             yield _found("error", "dropped", files.saved, name)
 
 

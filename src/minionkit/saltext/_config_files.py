@@ -54,12 +54,12 @@ class ConfigFiles:
         return paths[-1] if paths else "config"
 
     def defines(self, name: str) -> bool:
-        """Whether someone put this job in a file, by hand or with `schedule.add`.
+        """Whether a config file holds this job, or `schedule.add` saved it.
 
-        Salt also saves the jobs that it copied from elsewhere. Those have the `name` that its
-        scheduler adds, but lack the `enabled` that `schedule.add` does.
+        Salt also saves copies of jobs from config and pillar, which outlive their originals. Those
+        usually lack the key `enabled`, which `schedule.add` always writes.
         """
         if any(name in entries for path, entries in self._entries.items() if path != self.saved):
             return True
         job = self.entries(self.saved).get(name)
-        return isinstance(job, dict) and ("enabled" in job or "name" not in job)
+        return isinstance(job, dict) and "enabled" in job
