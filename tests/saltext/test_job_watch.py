@@ -275,6 +275,11 @@ def test_runs_recorded_from_salt_raise_no_false_alarm(case):
     assert master.states().keys() >= case["salt_fires"].keys()
 
 
+def test_the_jobs_of_a_sub_proxy_are_unwatched():
+    master = watching({"job": OFTEN}, parts={"config.merge": True})
+    assert (master.wait(HOUR), master.states()) == ([], {"job": "unwatched"})
+
+
 def test_only_the_keys_that_salt_heeds_count():
     master = watching(
         {

@@ -22,6 +22,7 @@ QUESTION: dict[str, list[Any]] = {
     "pillar.raw": ["schedule"],
     "grains.get": ["whens"],
     "config.get": ["whens", "omit_opts=True", "omit_grains=True"],
+    "config.merge": ["subproxy"],  # a compound job can call each function only once
     "saltutil.running": [],
     "status.time": [_TIME_FORMAT],
 }
@@ -75,7 +76,9 @@ def read_answer(returned: Any, now: float) -> Answer | None:
     broken = {*SETTINGS, *(each.job for each in errors)}
     specs = {name: spec for name, spec in entries.items() if name not in broken}
 
-    timings = {name: _timing(spec, entries) for name, spec in specs.items()}
+    # Salt sends a sub-proxy's results under the id of its control proxy.
+    unheard = {"return_job": False} if parts.get("config.merge") is True else {}
+    timings = {name: _timing(spec | unheard, entries) for name, spec in specs.items()}
     jobs = parse_schedule(timings, whens=whens).jobs
     differ = {
         each.job for each in problems if each.severity == "warning" and each.code in _OTHER_TIMES
