@@ -157,6 +157,19 @@ def test_a_silent_domain_costs_the_name_in_use_a_second_and_does_not_change_it(t
     assert resolve("m") == ((INSIDE,), 1)
 
 
+def test_no_other_domain_is_asked_while_the_name_in_use_is_slow(timed):
+    asked = set()
+
+    def server(name, kind):
+        asked.add(name)
+        return 2, INSIDE if kind == "A" else None
+
+    resolve = timed(server, search=["a.test"])
+    resolve("m.dc")
+    asked.clear()
+    assert (resolve("m.dc"), asked) == (((INSIDE,), 2), {"m.dc"})
+
+
 def test_a_slow_domain_is_still_heard_when_no_other_has_the_name(timed):
     def server(name, kind):
         return (4, INSIDE) if name == "m.slow.test" else (0, None)

@@ -67,9 +67,7 @@ class Exchange:
     is that of one server, the *leader*, since two servers' addresses may be two machines'.
     """
 
-    def __init__(
-        self, name: str, types: Sequence[str], servers: Servers, *, start_within: float
-    ) -> None:
+    def __init__(self, name: str, types: Sequence[str], servers: Servers) -> None:
         self._name, self._types, self._servers = name, types, servers
         self._outcomes: dict[tuple[Server, str], Records | str] = {}  # text describes a fault
         self._changed = asyncio.Event()
@@ -77,7 +75,6 @@ class Exchange:
         self._began = math.inf
         self._tasks: list[asyncio.Task[None]] = []
         self._loop = asyncio.get_running_loop()
-        self.starter = self._loop.call_later(start_within, self.start)
 
     def start(self) -> float:
         """Start asking unless that has begun, and return when it did, on the loop's clock."""

@@ -119,6 +119,7 @@ class Resolver:
         - If a search domain is silent, the name is tried as typed, and then under later domains.
           That happens after half of `timeout`, or resolv.conf's `timeout` times `attempts` if that
           is less.
+        - With a slow server, later search domains are asked early. They still count in order.
 
         Raises:
             ResolveError: The name has no address just now.
