@@ -93,20 +93,19 @@ def plain(value: Any, sexagesimal: Callable[[Any], Any] = str.__str__) -> Any:
     return str.__str__(value) if isinstance(value, str) else value
 
 
-def load(text: str, *, renumber: Callable[[int], int] = int, embedded: bool = False) -> Document:
+def load(text: str, *, embedded: bool = False) -> Document:
     """Parse one document, or raise `yaml.YAMLError`. Valid JSON is read as JSON.
 
     Args:
         text: With plain line ends.
-        renumber: Turns a line of `text` into the line to report.
         embedded: Whether `text` is one of many in a file, so that aliases may only double it.
     """
     # YAML makes text of 1e3, and refuses JSON's tabs and the escapes that it gives an emoji.
-    if _JSON_START.match(text) and (values := _load_json(text, renumber)):
+    if _JSON_START.match(text) and (values := _load_json(text)):
         return Document(_join(values), text, is_json=True)
     # Aliases may add 1 MiB to any file, and more to a large one whose jobs share some defaults.
     alias_room = len(text) if embedded else min(max(2**20, 50 * len(text)), MAX_BYTES)
-    loader = _Loader(text, renumber, alias_room)
+    loader = _Loader(text, alias_room)
     try:
         return Document(loader.only_document(), text, False, tuple(loader.salt_refuses.values()))
     except (ValueError, OverflowError):  # the parser without libyaml, on "\UFFFFFFFF"
@@ -154,15 +153,15 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
     composer has no limits. So a node's children here are pairs of a finished value and its line.
     """
 
-    def __init__(self, text: str, renumber: Callable[[int], int], alias_room: int) -> None:
+    def __init__(self, text: str, alias_room: int) -> None:
         for base in _Loader.__bases__:
             base.__init__(self)  # type: ignore[misc]
         parser: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(plain(text))
         self.check_event, self.peek_event = parser.check_event, parser.peek_event
         self.get_event = parser.get_event
         self.salt_refuses: dict[tuple[str, int], Refusal] = {}
-        self._renumber, self._alias_room = renumber, alias_room
-        self._anchored: dict[str, tuple[Any, int, int]] = {}  # value, size and height
+        self._alias_room = alias_room
+        self._anchored: dict[str, tuple[Any, int, int, int]] = {}  # value, size, count and height
         self._size = 0  # roughly in characters, as if every alias were written out
         self._values = self._depth = self._deepest = 0
 
@@ -180,12 +179,12 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()
-        line = self._renumber(event.start_mark.line + 1)
-        self._values += 1
+        line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             return self._alias(self.get_event().anchor, line), line
         is_scalar = isinstance(event, yaml.ScalarEvent)
-        size, outer, deepest = self._size, self._depth, self._deepest
+        size, values, outer, deepest = self._size, self._values, self._depth, self._deepest
+        self._values += 1
         self._size += 2 + (len(event.value) if is_scalar else 0)
         self._depth = self._deepest = outer + (not is_scalar)
         _check_limits(self._values, self._depth, line)
@@ -194,7 +193,8 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
         value = self._scalar(node, line, is_key) if is_scalar else self._container(node, line)
         if event.anchor:
             self.anchors.pop(event.anchor, None)
-            self._anchored[event.anchor] = value, self._size - size, self._deepest - outer
+            extent = self._size - size, self._values - values, self._deepest - outer
+            self._anchored[event.anchor] = value, *extent
         self._depth, self._deepest = outer, max(deepest, self._deepest)
         return value, line
 
@@ -206,14 +206,14 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
             message = "an unquoted value starts with '*', so YAML reads it as an unknown alias"
             hint = "put the value in single quotes, or define the anchor above it"
             raise Refusal("bad-alias", message, hint, line)
-        value, size, height = self._anchored[anchor]
+        value, size, count, height = self._anchored[anchor]
         self._size += size
         self._alias_room -= size
         if self._alias_room < 0:
             message = "the aliases expand past the limit, to many times the size of the file"
             raise Refusal("too-large", message, "use fewer aliases inside other aliases", line)
         self._deepest = max(self._deepest, self._depth + height)
-        self._values += _count(value) - 1
+        self._values += count
         _check_limits(self._values, self._deepest, line)
         if isinstance(value, Map):
             value.anchor = anchor
@@ -280,12 +280,6 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
             self.salt_refuses[cause, line] = Refusal("salt-file", cause, hint, line)
 
 
-def _count(value: Any) -> int:
-    if isinstance(value, dict):
-        return 1 + len(value) + sum(map(_count, value.values()))
-    return 1 + sum(map(_count, value)) if isinstance(value, list) else 1
-
-
 def _text(text: str, style: str | None, line: int, is_key: bool) -> str:
     if style == '"' and re.search("[\ud800-\udfff]", text):
         message = "a backslash escape in double quotes names half of a surrogate pair"
@@ -311,7 +305,7 @@ def _second_document(line: int | None) -> Refusal:
     return Refusal("bad-yaml", message, "remove the '---', or give each its own file", line)
 
 
-def _load_json(text: str, renumber: Callable[[int], int]) -> list[Any]:
+def _load_json(text: str) -> list[Any]:
     """Return the JSON objects or arrays of which `text` consists, or none if it is not JSON."""
     key_lines = iter(_json_key_lines(text))
 
@@ -323,7 +317,7 @@ def _load_json(text: str, renumber: Callable[[int], int]) -> list[Any]:
             return [with_lines(item, depth + 1, line) for item in value]
         mapping = Map()
         for key, item in value:
-            line = renumber(next(key_lines))
+            line = next(key_lines)
             _add(mapping, key, with_lines(item, depth + 1, line), line)
         return mapping
 
@@ -400,7 +394,7 @@ def read_word(text: str) -> Any:
     if text.strip() in ("", "---", "...", "|", "!") or is_number_like or set(text) & set("\t\r\n"):
         return text
     try:
-        value = plain(_Loader(text, int, len(text)).only_document())
+        value = plain(_Loader(text, len(text)).only_document())
     except (yaml.YAMLError, ValueError, OverflowError):
         return text  # such as the cron expression */5 * * * *
     if isinstance(value, dict | list):

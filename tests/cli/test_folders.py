@@ -101,6 +101,23 @@ def test_a_named_template_passes_only_for_salt_since_an_agent_refuses_it(run):
     assert run("check", "jobs.sls").code == 1
     assert run("check", "--salt", "--strict", "jobs.sls").code == 0
     assert run("check", "--salt", "--strict", "-", stdin=TEMPLATE).code == 0
+    Path("jobs.sls").write_text("{# ours #}\n" + BAD)
+    found = [code for _, code in codes(run("check", "--json", "jobs.sls"))]
+    assert found == ["unrendered-jinja", "bad-interval"]
+
+
+@pytest.mark.parametrize("marker", ["repo/top.sls", "repo/.git/HEAD"])
+def test_a_hint_names_a_state_from_the_root_of_its_tree(run, marker):
+    write({marker: "", "repo/app/config/jobs.sls": TEMPLATE})
+    assert "check_sls app.config.jobs'" in run("check", "--salt", "repo").out
+
+
+def test_jobs_in_pillar_and_in_a_formulas_layout_are_one_minions(run):
+    text = f"{GOOD}salt: {{minion: {{schedule: {{b: {PING}}}}}}}"
+    assert [job["name"] for job in run("list", "--json", "-", stdin=text).json["jobs"]] == [
+        "a",
+        "b",
+    ]
 
 
 @pytest.mark.parametrize("name", ["times.sls", "grains", "minion.d/times.conf"])

@@ -104,6 +104,13 @@ def test_an_unknown_value_causes_nothing_and_hides_nothing(sls, head, key, value
         "{{ trigger() }}",
         "- days: 1\n- job_kwargs:\n  {{- keywords() }}",
         "{% include 'trigger.jinja' %}",
+        "- job_args:  # which\n  {{ a | yaml }}\n- days: 1",
+        "{{ trigger() }}  # which",
+        "{{- trigger() }}",
+        "{%- include 'trigger.jinja' %}",
+        "{{ more() -}}\n- days: 1",
+        "- once: {{ time }}\n- once_fmt: '%Y'\n- splay: 5",
+        "- when: [{{ a }}, '2001-01-01 09:00']",
         "- job_args: [a]\n{{ trigger() }}\n{{ more() }}",
         "- hours: {{ n }}\n- range: {start: 1am, end: 2am}\n- run_on_start: {{ b }}",
     ],
@@ -112,6 +119,40 @@ def test_valid_templates_pass(sls, keys):
     lines = [line if line[0] == "{" else f"    {line}" for line in keys.split("\n")]
     file = sls("\n".join([f"{STATE}    - function: test.ping", *lines, "next: test.nop\n"]))
     assert (failing(file), counts(file)) == ([], (1, 0))
+
+
+@pytest.mark.parametrize(
+    ("keys", "code"),
+    [
+        ("function: cmd.run '{{ x }}'\ndays: 1", "function-has-arguments"),
+        ("minutes: {{ n }}m\nfunction: a.b", "bad-interval"),
+        ("args: echo {{ x }}\nfunction: a.b\ndays: 1", "not-a-list"),
+        ("when: [{{ x }}, teatime]\nfunction: a.b", "bad-time"),
+        ("disabled: {{ x }}\nfunction: a.b\ndays: 1", "misspelt-key"),
+        ("kwarg: {a: {{ x }} }\nfunction: a.b\ndays: 1", "misspelt-key"),
+        ("when: {{ x }}\nfunction: a.b\ncron: {{ y }}", "conflicting-triggers"),
+        ("splay: 5m\nfunction: a.b\ndays: {{ n }}", "bad-splay"),
+        ("args: [queue=True]\nfunction: state.apply\ndays: {{ n }}", "salt-arguments"),
+        ("range: {start: 1am, end: 2am}\nfunction: a.b\ndays: 1\nargs: {{ a }}", "salt-start-run"),
+    ],
+)
+def test_a_literal_fault_is_found_beside_an_expression(sls, keys, code):
+    assert failing(sls(PILLAR + textwrap.indent(keys, "    "))) == [(code, 3)]
+
+
+def test_the_else_of_a_loop_is_checked(sls):
+    file = sls(f"{{% for a in b %}}\nschedule: {{}}\n{{% else %}}\n{BROKEN}{{% endfor %}}")
+    assert (failing(file), counts(file)) == ([("function-has-arguments", 6)], (1, 0))
+
+
+def test_unknown_defaults_may_give_what_a_job_lacks(sls):
+    file = sls(f"{PILLAR}    <<: {{{{ defaults }}}}\n    days: 1\n")
+    assert (failing(file), counts(file)) == ([], (1, 0))
+
+
+def test_an_unknown_key_may_be_where_jobs_belong(sls):
+    file = sls("{{ key }}:\n  a: {function: a.b, days: 1}\nschedule: {}\n")
+    assert (failing(file), counts(file)) == ([("unrendered-jinja", 2)], (0, 1))
 
 
 def test_every_branch_is_checked(sls):
@@ -189,8 +230,9 @@ def test_unknown_jobs_beside_literal_ones_are_counted(sls):
     assert counts(sls(text)) == (1, 1)
 
 
-def test_a_literal_fault_of_syntax_is_an_error(sls):
-    text = f"{{% set a = 1 %}}\n{PILLAR}    function: a.b\n    cron: */5 * * * *\n"
+@pytest.mark.parametrize(("head", "tail"), [("{% set a = 1 %}", ""), ("{% if a %}", "{% endif %}")])
+def test_a_literal_fault_of_syntax_is_an_error(sls, head, tail):
+    text = f"{head}\n{PILLAR}    function: a.b\n    cron: */5 * * * *\n{tail}"
     assert ("needs-quotes", 5) in failing(sls(text))
 
 

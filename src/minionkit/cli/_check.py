@@ -44,9 +44,8 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
         kept.sort(key=lambda problem: problem.line or 0)
         counts.update(problem.severity for problem in kept)
         counts.update({name: getattr(report, name) for name in _COUNTS})
-        counts.update(
-            ignored=len(report.problems) - len(kept), files=not os.path.isdir(report.path)
-        )
+        counts["ignored"] += len(report.problems) - len(kept)
+        counts["files"] += not os.path.isdir(report.path)
         templates += [report.path] if report.jobs_not_checked else []
         report = attrs.evolve(report, problems=tuple(kept))
         if options.json:
@@ -110,12 +109,20 @@ def _report(
                 file = ScheduleFile(source_of(path), functions=functions, whens=dict(options.whens))
             stored = None if file.is_template else read_store(path, file, functions)
             report = found if found and found.file else file.check(salt=options.salt)
-            if file.is_template and not options.salt:  # an agent that is given it refuses it
-                report = attrs.evolve(report, problems=file.load().problems)
     except FormatError as error:
         return CheckedFile(label_of(path), (error.as_problem(),))
-    report = attrs.evolve(report, path=label_of(path))
+    refusals = _refusals(file) if file.is_template and not options.salt else []
+    problems = tuple(dict.fromkeys([*refusals, *report.problems]))
+    report = attrs.evolve(report, path=label_of(path), problems=problems)
     return _with_all_sources(report, stored, salt=options.salt) if stored else report
+
+
+def _refusals(template: ScheduleFile) -> list[Problem]:
+    """Return what an agent says of the Jinja in a file that it is given."""
+    try:
+        return [each for each in template.load().problems if each.code == "unrendered-jinja"]
+    except FormatError as error:
+        return [error.as_problem()]
 
 
 def _with_all_sources(report: CheckedFile, stored: StoredSchedule, *, salt: bool) -> CheckedFile:
@@ -172,16 +179,9 @@ def _as_json(report: CheckedFile, show_args: bool) -> dict[str, Any]:
     lists: dict[str, list[Any]] = {"problems": [], "notes": []}
     for problem in report.problems:
         is_withheld = _is_withheld(report, problem, show_args)
-        fields = as_json(problem) | {
-            "suggestion": None,
-            "correction": None,
-            "withheld": is_withheld,
-        }
-        if report.file and not is_withheld:
-            fields |= {
-                "suggestion": problem.suggestion,
-                "correction": report.file.correction(problem),
-            }
+        file = None if is_withheld else report.file
+        fields = as_json(problem) | {"suggestion": file and problem.suggestion}
+        fields |= {"correction": file and file.correction(problem), "withheld": is_withheld}
         lists["notes" if problem.severity == "note" else "problems"].append(fields)
     counts = {"jobs_checked": report.jobs_checked, "jobs_not_checked": report.jobs_not_checked}
     return {"file": report.path, "jobs": report.jobs_valid, **counts, **lists}

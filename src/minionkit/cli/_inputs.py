@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 import attrs
 
 from minionkit.errors import MinionkitError
 from minionkit.formats import FormatError, ScheduleFile
-from minionkit.jobs import Problem, Schedule
+from minionkit.jobs import Schedule
 from minionkit.store import DamagedStore, MemoryBackend, ScheduleStore, StoredSchedule, StoreError
 
 STDIN = "-"
@@ -58,15 +58,11 @@ def read_store(path: str, file: ScheduleFile, functions: Names) -> StoredSchedul
 
 def whole_schedule(stored: StoredSchedule) -> Schedule:
     """Return a store's jobs, and all its problems, those of hidden jobs too."""
-    problems = map(_as_in_other_files, (*stored.problems, *stored.hidden_problems))
+    # What is a warning to a store is an error in any other file.
+    error: dict[str, Any] = {"severity": "error", "code": "outside-schedule"}
+    found = (*stored.problems, *stored.hidden_problems)
+    problems = (attrs.evolve(p, **error) if p.code == "misplaced-job" else p for p in found)
     return Schedule(stored.jobs, stored.settings, problems)
-
-
-def _as_in_other_files(found: Problem) -> Problem:
-    """Make an error of a store's warning about a misplaced job, as it is in any other file."""
-    if found.code == "misplaced-job":
-        return attrs.evolve(found, severity="error", code="outside-schedule")
-    return found
 
 
 def _has_good_copy(path: str) -> bool:

@@ -1,12 +1,10 @@
 """Runs one command, and turns whatever goes wrong into a message and an exit code."""
 
 import importlib
-import io
 import logging
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
 
 from minionkit.cli._console import Console
 from minionkit.cli._options import build_parser
@@ -19,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv` (by default the process's), and return its exit code."""
     out, err = Console(sys.stdout), Console(sys.stderr)
     try:
-        code = _run(_parse(argv, out, err), out, err)
+        code = _run(build_parser().parse_args(argv), out, err)
     except SystemExit as stop:  # argparse: misuse, --help or --version
         code = MISUSE if stop.code else FINE
     except KeyboardInterrupt:
@@ -32,26 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-def _parse(argv: Sequence[str] | None, out: Console, err: Console) -> Namespace:
-    """Parse the arguments. argparse prints through the consoles, or a closed pipe could raise."""
-    stdout, stderr = io.StringIO(), io.StringIO()
-    try:
-        with redirect_stdout(stdout), redirect_stderr(stderr):
-            return build_parser().parse_args(argv)
-    finally:
-        for console, text in ((out, stdout), (err, stderr)):
-            for line in text.getvalue().split("\n")[:-1]:
-                console.line(line)
-
-
 def _run(options: Namespace, out: Console, err: Console) -> int:
     # The store logs what it also returns, and the commands print that themselves.
     store_log, quiet = logging.getLogger("minionkit.store"), logging.NullHandler()
     store_log.addHandler(quiet)
     try:
         # Imported only now, so that each command loads only its own dependencies.
-        module = getattr(options, "module", options.command)
-        command = importlib.import_module(f"minionkit.cli._{module}")
+        command = importlib.import_module(f"minionkit.cli._{options.module}")
         return FINE if command.run(options, out, err) else PROBLEMS
     except MinionkitError as error:
         if options.json:

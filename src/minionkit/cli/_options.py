@@ -2,18 +2,26 @@
 
 import argparse
 import re
+from collections.abc import Callable
+from typing import NoReturn
 
 from minionkit import __version__
-from minionkit._messages import quoted
+from minionkit._messages import printable, quoted
 from minionkit.errors import UsageError
 
-MAX_COUNT = 100_000
+_MAX_COUNT = 100_000
 _FILE = "_schedule.conf, minion config, pillar, states or schedule.list output; - is standard input"
+_Add = Callable[..., object]  # the `add_argument` of one command
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it may quote an argument
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Return the parser. A command named X is run by `run` in `_X.py`, or in its `module`."""
-    parser = argparse.ArgumentParser(
+    """Return the parser. Its result names the `module` whose `run` does the command."""
+    parser = _Parser(
         prog="minionkit",
         description="Check, preview and edit Salt-style schedules, with no agent running.",
         epilog="Exit codes: 0 fine, 1 problems found, 2 misuse.",
@@ -21,10 +29,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"minionkit {__version__}")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(whens=[], timezone=None, agent_id=None)  # not every command has these
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
     for name, summary, add_options in (
         ("check", "report each problem, with its line and the corrected job", _check),
-        ("list", "show each job's source, state, schedule and next run", _preview_options),
+        ("list", "show each job's source, state, schedule and next run", _list),
         ("next", "show the coming runs and skips, and where jobs pile up", _next),
         ("why", "tell when a job last ran, how that ended, and what was skipped", _why),
         ("resolve", "show a name's addresses, their TTL and where they came from", _resolve),
@@ -34,33 +43,20 @@ def build_parser() -> argparse.ArgumentParser:
         ("resume", "switch a store's job on again", _edit),
         ("recover", "restore a store's damaged file from its last good copy", _recover),
     ):
-        description = f"{summary[0].upper()}{summary[1:]}."
-        command = commands.add_parser(
-            name, help=summary, description=description, allow_abbrev=False
-        )
-        add_options(command)
-        command.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object"
-        )
+        text = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=text, allow_abbrev=False)
+        command.set_defaults(module="edit" if add_options in (_add, _edit) else name)
+        add_options(add := command.add_argument)
+        add("--json", action="store_true", default=argparse.SUPPRESS, help="print one JSON object")
     return parser
 
 
-def _check(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "files", nargs="+", metavar="FILE_OR_FOLDER", help=f"a folder to search, or {_FILE}"
-    )
-    command.add_argument(
-        "--strict", action="store_true", help="fail on warnings too, and on jobs not checked"
-    )
-    command.add_argument(
-        "--show-args",
-        action="store_true",
-        help="print corrected jobs that have arguments even if the output is no terminal",
-    )
-    command.add_argument(
-        "--salt", action="store_true", help="judge by what Salt 3008 would do with the schedule"
-    )
-    command.add_argument(
+def _check(add: _Add) -> None:
+    add("files", nargs="+", metavar="FILE_OR_FOLDER", help=f"a folder to search, or {_FILE}")
+    add("--strict", action="store_true", help="fail on warnings too, and on jobs not checked")
+    add("--show-args", action="store_true", help="print jobs' arguments, also into a pipe")
+    add("--salt", action="store_true", help="judge by what Salt 3008 would do with the schedule")
+    add(
         "--ignore",
         action="extend",
         type=lambda text: text.replace(",", " ").split(),
@@ -68,115 +64,66 @@ def _check(command: argparse.ArgumentParser) -> None:
         metavar="CODE",
         help="accept the problems that have this code; repeatable",
     )
-    command.add_argument(
-        "--functions", metavar="FILE", help="the output of sys.list_functions, to check names by"
-    )
-    _aliases(command)
+    add("--functions", metavar="FILE", help="the output of sys.list_functions, to check names by")
+    _aliases(add)
 
 
-def _preview_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help=_FILE)
-    command.add_argument(
-        "--at",
-        metavar="TIME",
-        help="when the agent starts, as in '2027-06-08 09:00' (default: now)",
-    )
-    command.add_argument(
-        "--timezone", metavar="ZONE", help="the agent's, as in Europe/Berlin (default: this host's)"
-    )
-    command.add_argument(
-        "--agent-id", metavar="ID", help="decides splay and H (default: this host's name)"
-    )
-    command.add_argument(
-        "--state", metavar="FILE", help="the agent's state_file: go on from where the agent is"
-    )
-    _aliases(command)
+def _list(add: _Add) -> None:
+    add("file", metavar="FILE", help=_FILE)
+    add("--at", metavar="TIME", help="the agent's start, as in '2027-06-08 09:00' (default: now)")
+    add("--timezone", metavar="ZONE", help="the agent's, as in Europe/Rome (default: this host's)")
+    add("--agent-id", metavar="ID", help="decides splay and H (default: this host's name)")
+    add("--state", metavar="FILE", help="the agent's state_file: go on from where the agent is")
+    _aliases(add)
 
 
-def _next(command: argparse.ArgumentParser) -> None:
-    _preview_options(command)
-    command.add_argument(
-        "--for",
-        dest="span",
-        type=_duration,
-        metavar="SPAN",
-        help="look this far ahead, as in 90m, 12h or 7d (default: 24h for the timeline)",
-    )
-    command.add_argument(
-        "-n",
-        "--count",
-        type=_count,
-        metavar="N",
-        help="list at most N runs and skips (default: 20, or 1000 with --for)",
-    )
-    command.add_argument(
-        "--job", dest="jobs", action="append", metavar="NAME", help="only this job; repeatable"
-    )
+def _next(add: _Add) -> None:
+    _list(add)
+    span = "look this far ahead, as in 90m, 12h or 7d (default: 24h for the timeline)"
+    add("--for", dest="span", type=_duration, metavar="SPAN", help=span)
+    count = "list at most N runs and skips (default: 20, or 1000 with --for)"
+    add("-n", "--count", type=_count, metavar="N", help=count)
+    add("--job", dest="jobs", action="append", metavar="NAME", help="only this job; repeatable")
 
 
-def _why(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "name", nargs="?", metavar="JOB", help="the job's name (default: one line for each job)"
-    )
-    command.add_argument("--state", required=True, metavar="FILE", help="the agent's state_file")
-    command.add_argument(
-        "--schedule", dest="file", metavar="FILE", help="the agent's schedule, to show the next run"
-    )
-    command.add_argument("--at", metavar="TIME", help="the time to look ahead from (default: now)")
-    command.add_argument(
-        "-n", "--count", type=_count, default=10, metavar="N", help="list N records (default: 10)"
-    )
-    command.set_defaults(timezone=None, agent_id=None)
-    _aliases(command)
+def _why(add: _Add) -> None:
+    add("name", nargs="?", metavar="JOB", help="the job's name (default: one line for each job)")
+    add("--state", required=True, metavar="FILE", help="the agent's state_file")
+    add("--schedule", dest="file", metavar="FILE", help="the agent's, to show the next run")
+    add("--at", metavar="TIME", help="the time to look ahead from (default: now)")
+    add("-n", "--count", type=_count, default=10, metavar="N", help="list N records (default: 10)")
+    _aliases(add)
 
 
-def _resolve(command: argparse.ArgumentParser) -> None:
-    command.add_argument("name", metavar="NAME", help="a host name or an address")
-    command.add_argument(
-        "--nameserver",
-        dest="nameservers",
-        action="append",
-        metavar="IP[:PORT]",
-        help="ask this server in place of the host's; repeatable",
-    )
-    command.add_argument("--srv", action="store_true", help="look up a service's SRV records")
-    command.add_argument(
-        "--family",
-        choices=["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"],
-        default="any",
-        help="order or limit the addresses",
-    )
-    command.add_argument(
-        "--timeout",
-        type=float,
-        default=5.0,
-        metavar="SECONDS",
-        help="how long to wait (default: 5)",
-    )
+def _resolve(add: _Add) -> None:
+    add("name", metavar="NAME", help="a host name or an address")
+    server = "ask this server in place of the host's; repeatable"
+    add("--nameserver", dest="nameservers", action="append", metavar="IP[:PORT]", help=server)
+    add("--srv", action="store_true", help="look up a service's SRV records")
+    families = ["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
+    add("--family", choices=families, default="any", help="order or limit the addresses")
+    add("--timeout", type=float, default=5.0, metavar="SECONDS", help="time to wait (default: 5)")
 
 
-def _edit(command: argparse.ArgumentParser) -> None:
-    command.set_defaults(module="edit", whens=[])
-    command.add_argument("file", metavar="FILE", help="the file of the agent's ScheduleStore")
-    command.add_argument("name", metavar="NAME", help="the job's name")
-    command.add_argument("--dry-run", action="store_true", help="check, but write nothing")
+def _edit(add: _Add) -> None:
+    add("file", metavar="FILE", help="the file of the agent's ScheduleStore")
+    add("name", metavar="NAME", help="the job's name")
+    add("--dry-run", action="store_true", help="check, but write nothing")
 
 
-def _add(command: argparse.ArgumentParser) -> None:
-    _edit(command)
-    command.add_argument(
-        "words", nargs="+", metavar="KEY=VALUE", help="as for Salt's schedule.add: minutes=5"
-    )
-    command.add_argument("--replace", action="store_true", help="overwrite a job of this name")
-    _aliases(command)
+def _add(add: _Add) -> None:
+    _edit(add)
+    add("words", nargs="+", metavar="KEY=VALUE", help="as for Salt's schedule.add: minutes=5")
+    add("--replace", action="store_true", help="overwrite a job of this name")
+    _aliases(add)
 
 
-def _recover(command: argparse.ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help="a file that a ScheduleStore wrote")
+def _recover(add: _Add) -> None:
+    add("file", metavar="FILE", help="a file that a ScheduleStore wrote")
 
 
-def _aliases(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
+def _aliases(add: _Add) -> None:
+    add(
         "--when",
         dest="whens",
         type=_alias,
@@ -201,8 +148,8 @@ def _alias(text: str) -> tuple[str, str]:
 
 
 def _count(text: str) -> int:
-    if not (re.fullmatch("[0-9]{1,9}", text) and 0 < int(text) <= MAX_COUNT):
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a number from 1 to {MAX_COUNT}")
+    if not (re.fullmatch("[0-9]{1,9}", text) and 0 < int(text) <= _MAX_COUNT):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a number from 1 to {_MAX_COUNT}")
     return int(text)
 
 

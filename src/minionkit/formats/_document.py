@@ -3,7 +3,6 @@
 import io
 import json
 import os
-from collections.abc import Callable
 from contextlib import nullcontext
 from typing import IO
 
@@ -53,16 +52,15 @@ def to_text(data: bytes) -> str:
         raise FormatError(message, "save it as UTF-8", code="bad-encoding", line=line) from None
 
 
-def parse(text: str, *, renumber: Callable[[int], int] = int, embedded: bool = False) -> Document:
+def parse(text: str, *, embedded: bool = False) -> Document:
     """Do as `_yaml.load` does, but raise a FormatError that names the likely mistake."""
     try:
         if (position := text.find("\n\ufeff")) >= 0:  # PyYAML misreads it in silence
             message = "a byte order mark stands inside the file, as when two files are joined"
-            line = renumber(line_at(text, position + 1))
-            raise Refusal("bad-encoding", message, "remove it", line)
-        return _yaml.load(text, renumber=renumber, embedded=embedded)
+            raise Refusal("bad-encoding", message, "remove it", line_at(text, position + 1))
+        return _yaml.load(text, embedded=embedded)
     except yaml.YAMLError as error:
-        refusal = refused(explain(error, text, renumber))
+        refusal = refused(explain(error, text))
     # Raised out here so that PyYAML's error, which quotes the file, is not even its context.
     raise refusal
 

@@ -18,7 +18,6 @@ from minionkit.jobs._internal import (
     SETTINGS,
     TRIGGER_KEYS,
     Functions,
-    Severity,
     check_job,
     looks_like_job,
     problem,
@@ -33,15 +32,15 @@ DATA_KEYS = tuple(name for name, key in KEYS.items() if key.kind in ("list", "ma
 def aliases_in(top: Any, given: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return the `whens` for a file: the caller's, over its own, over those in its `grains`."""
     found: dict[str, Any] = {}
-    for holder in (top.get("grains"), top) if isinstance(top, dict) else ():
-        if isinstance(holder, dict) and isinstance(holder.get("whens"), dict):
-            found |= {k: v for k, v in holder["whens"].items() if isinstance(k, str)}
+    for parent in (top.get("grains"), top) if isinstance(top, dict) else ():
+        if isinstance(parent, dict) and isinstance(parent.get("whens"), dict):
+            found |= {k: v for k, v in parent["whens"].items() if isinstance(k, str)}
     return {**found, **(given or {})}
 
 
 def is_job(value: Any) -> bool:
     """Tell whether `value` has both a function and a trigger, and so is surely a job."""
-    return looks_like_job(value) and any(key in value for key in (*TRIGGER_KEYS, "run_on_start"))
+    return looks_like_job(value) and ("run_on_start" in value or not TRIGGER_KEYS.isdisjoint(value))
 
 
 def texts_in(value: object) -> Iterator[str]:
@@ -69,46 +68,30 @@ def read_entry(
     """
     job, found = check_job(name, spec, functions=functions, whens=whens, line=line)
     keys = spec if isinstance(spec, dict) else {}
-    for key, cause, hint, refuses in _jinja_in(name, keys) if jinja != "ignore" else ():
-        job = None if refuses and jinja == "refuse" else job
-        severity: Severity = "error" if refuses and not job else "warning"
+    for key, value in ((None, name), *keys.items()):
+        if not isinstance(value, dict | list) and not (isinstance(value, str) and "{" in value):
+            continue
         at = line_of(spec, key) or line
-        # Any other problem with such a value would mislead.
-        found = tuple(each for each in found if not (refuses and key and each.key == key))
-        found += (problem(severity, "unrendered-jinja", cause, hint, name, key, line=at),)
-    return job, (*found, *_slips_of_yaml(name, keys))
-
-
-def _jinja_in(name: Any, spec: dict[Any, Any]) -> Iterator[tuple[Any, str, str, bool]]:
-    """Yield each key with Jinja (None for the name), what to say, and whether it is an error."""
-    for key, value in [(None, name), *(each for each in spec.items() if each[0] in KNOWN)]:
-        texts = [text for text in texts_in(value) if JINJA.search(text)]
-        if texts and key not in DATA_KEYS:
-            yield key, "this is Jinja that has not been rendered", RENDER_HINT, True
-        elif any(isinstance(text, Unquoted) for text in texts):
-            cause = "this looks like Jinja that has not been rendered, and is passed on as it is"
-            yield (
-                key,
-                cause,
-                "render the file, or quote the text if it is meant as it stands",
-                False,
-            )
-
-
-def _slips_of_yaml(name: Any, spec: dict[Any, Any]) -> Iterator[Problem]:
-    """Find a job that is indented too far, and an argument that lacks quotes."""
-    for key, value in spec.items():
+        texts = [*filter(JINJA.search, texts_in(value))] if jinja != "ignore" else []
         if key not in DATA_KEYS and is_job(value):
             message = f"this job is indented inside {quoted(name)}, so it is never run"
             hint = "indent it exactly one level under 'schedule:'"
-            yield problem("error", "outside-schedule", message, hint, key, line=line_of(spec, key))
-        elif key in ("args", "job_args") and isinstance(value, list) and any(map(_is_split, value)):
+            found += (problem("error", "outside-schedule", message, hint, key, line=at),)
+        elif texts and key not in DATA_KEYS and (key is None or key in KNOWN):
+            job = None if jinja == "refuse" else job
+            what = "unrendered-jinja", "this is Jinja that has not been rendered", RENDER_HINT
+            # Any other problem with such a value would mislead.
+            found = tuple(each for each in found if key is None or each.key != key)
+            found += (problem("warning" if job else "error", *what, name, key, line=at),)
+        elif key in DATA_KEYS and any(isinstance(text, Unquoted) for text in texts):
+            message = "this looks like Jinja that has not been rendered, and is passed on as it is"
+            hint = "render the file, or quote the text if it is meant as it stands"
+            found += (problem("warning", "unrendered-jinja", message, hint, name, key, line=at),)
+        if key in ("args", "job_args") and any(map(_is_split, value)):
             message = "an argument has a colon in it, so YAML reads it as a mapping, not text"
-            hint, line = (
-                "if it is meant as text, put all of it in single quotes",
-                line_of(spec, key),
-            )
-            yield problem("warning", "needs-quotes", message, hint, name, key, line=line)
+            hint = "if it is meant as text, put all of it in single quotes"
+            found += (problem("warning", "needs-quotes", message, hint, name, key, line=at),)
+    return job, found
 
 
 def _is_split(argument: object) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -23,10 +24,10 @@ from minionkit.jobs._internal import (
     check_options,
     check_settings,
     in_context,
-    problem,
 )
 
 _SHEBANG = re.compile(r"#!(?!/)(.*)")
+_KNOWN_RENDERERS = {"jinja", "yaml", "json", "gpg", "nacl"}
 
 
 def load_schedule(
@@ -96,15 +97,16 @@ class Reader:
         whens: Mapping[str, Any] | None = None,
     ) -> None:
         check_options(functions, whens)
-        self._functions, self._given_whens = functions, whens
+        self._functions, self._whens = functions, whens or {}
         self._label = _label(path)
-        self._is_sls = self._label.endswith(".sls")
-        self._schedules: dict[Section, Schedule] = {}
-        self._problem_count = 0
         with self._labelling_errors():
             self.data = read_bytes(path)
             self._text = to_text(self.data)
-        self._has_braces = "{" in self._text
+        self._is_sls = self._label.endswith(".sls")
+        first = _SHEBANG.match(self._text)
+        renderers = set(re.findall(r"(?:^|[|_])\s*([a-z]+)", first[1] if first else "jinja"))
+        self._uses_jinja = "jinja" in renderers
+        self._needs_another_renderer = self._is_sls and not renderers <= _KNOWN_RENDERERS
 
     @property
     def is_store(self) -> bool:
@@ -114,23 +116,18 @@ class Reader:
     @property
     def minions(self) -> tuple[str, ...]:
         """The minions of a listing. Any other file with a schedule has just "local"."""
-        return tuple(section.source for section in self._layout[0])
+        return tuple(dict.fromkeys(section.source for section in self._layout[0]))
 
     def load(self, *, minion: str | None = None) -> Schedule:
         """Return what `load_schedule` does, for the whole file or for one `minion` of a listing."""
-        sections, problems = self._layout if minion is None else ([self._section(minion)], [])
-        whole = _combine({each: self._schedule(each) for each in sections})
+        if minion is not None and minion not in self._sources:
+            known = ", ".join(map(quoted, islice(self._sources, 10))) or "none"
+            raise UsageError(f"the file has no schedule of {quoted(minion)}; it has {known}")
+        sections, problems = self._layout if minion is None else (self._sources[minion], [])
+        top, whens = self._document.value, self._whens
+        with self._labelling_errors():
+            whole = combine(read_sections(top, sections, self._functions, whens, self._on_jinja))
         return Schedule(whole.jobs, whole.settings, by_line([*problems, *whole.problems]))
-
-    @cached_property
-    def _renderers(self) -> set[str]:
-        """Those that the first line asks for, or else Salt's default."""
-        found = _SHEBANG.match(self._text)
-        return set(re.findall(r"(?:^|[|_])\s*([a-z]+)", found[1])) if found else {"jinja", "yaml"}
-
-    @property
-    def _needs_another_renderer(self) -> bool:
-        return self._is_sls and not self._renderers <= {"jinja", "yaml", "json", "gpg", "nacl"}
 
     @cached_property
     def _document(self) -> Document:
@@ -146,34 +143,18 @@ class Reader:
             return find_sections(self._document)
 
     @cached_property
-    def _all_sections(self) -> list[Section]:
-        return self._layout[0] + store_sections(self._document.value)
+    def _sources(self) -> dict[str, list[Section]]:
+        sources: dict[str, list[Section]] = {}
+        for section in self._layout[0] + store_sections(self._document.value):
+            sources.setdefault(section.source, []).append(section)
+        return sources
 
-    def _aliases(self, top: Any, holder: dict[Any, Any]) -> dict[str, Any]:
-        return aliases_in(top, aliases_in(holder, self._given_whens))
-
-    def _is_rendered(self, section: Section) -> bool:
-        """Tell whether Salt renders a section, so that its Jinja is not meant as it stands."""
-        is_source = section.minion is None and (self._is_sls or section.shape is Shape.STATES)
-        return is_source and "jinja" in self._renderers
-
-    def _schedule(self, section: Section) -> Schedule:
-        if section not in self._schedules:
-            jinja: OnJinja = "refuse" if self._is_rendered(section) else "warn"
-            jinja = jinja if self._has_braces else "ignore"
-            aliases = self._aliases(self._document.value, section.holder)
-            with self._labelling_errors():
-                self._schedules[section] = read_section(section, self._functions, aliases, jinja)
-                self._problem_count += len(self._schedules[section].problems)
-                check_count(self._problem_count, "problems")
-        return self._schedules[section]
-
-    def _section(self, source: str) -> Section:
-        for section in self._all_sections:
-            if section.source == source:
-                return section
-        known = ", ".join(quoted(each.source) for each in self._all_sections[:10]) or "none"
-        raise UsageError(f"the file has no schedule of {quoted(source)}; it has {known}")
+    @cached_property
+    def _on_jinja(self) -> OnJinja:
+        """Salt renders states and `.sls` files, so Jinja there is not meant as it stands."""
+        shapes = {each.shape for each in self._layout[0] if each.minion is None}
+        is_rendered = shapes and (self._is_sls or Shape.STATES in shapes)
+        return "refuse" if is_rendered and self._uses_jinja else "warn"
 
     @contextmanager
     def _labelling_errors(self) -> Iterator[None]:
@@ -184,25 +165,35 @@ class Reader:
             raise
 
 
-def read_section(
-    section: Section, functions: Functions | None, whens: Mapping[str, Any], jinja: OnJinja
-) -> Schedule:
-    """Return the schedule of one section, with a line for each problem."""
-    check_count(len(section.specs), "jobs")
-    settings, found = check_settings(section.specs, functions=functions)
-    problems = list(found)
-    jobs, jinja = {}, "ignore" if section.is_output else jinja
-    for name, spec, line in entries(section.specs):
-        if name not in SETTINGS:
+def read_sections(
+    top: Any,
+    sections: list[Section],
+    functions: Functions | None,
+    given: Mapping[str, Any],
+    on_jinja: OnJinja,
+) -> dict[Section, Schedule]:
+    """Return the schedule of each section of the document `top`. The `given` aliases win."""
+    schedules, earlier = {}, 0
+    for section in sections:
+        check_count(len(section.specs), "jobs")
+        whens = aliases_in(top, aliases_in(section.parent, given))
+        jinja = "ignore" if section.is_output else on_jinja
+        settings, found = check_settings(section.specs, functions=functions)
+        jobs, problems = {}, list(found)
+        for name, spec, line in (
+            each for each in entries(section.specs) if each[0] not in SETTINGS
+        ):
             job, found = read_entry(name, spec, functions, whens, line=line, jinja=jinja)
             problems += [p for p in found if not (section.is_output and p.code == "needs-quotes")]
-            check_count(len(problems), "problems")
+            check_count(earlier + len(problems), "problems")
             if job:
                 jobs[job.name] = job
-    return Schedule(jobs, settings, in_context(problems, settings))
+        schedules[section] = Schedule(jobs, settings, in_context(problems, settings))
+        earlier += len(problems)
+    return schedules
 
 
-def _combine(schedules: Mapping[Section, Schedule]) -> Schedule:
+def combine(schedules: Mapping[Section, Schedule]) -> Schedule:
     """Make one schedule of a file's sections. With several minions, a job is named MINION/JOB."""
     if len(schedules) < 2:
         return next(iter(schedules.values()), Schedule())
@@ -210,20 +201,14 @@ def _combine(schedules: Mapping[Section, Schedule]) -> Schedule:
         pillar, formula = schedules.values()  # the formula's jobs become config, which wins
         both = [*pillar.problems, *formula.problems]
         return Schedule({**pillar.jobs, **formula.jobs}, pillar.settings, both)
-    message = f"the file lists {len(schedules)} minions, so each job is named MINION/JOB"
-    hint = "to read one minion's schedule, use load_schedule(path, minion=MINION)"
-    problems = [problem("warning", "several-minions", message, hint)]
-    jobs = {}
+    jobs, problems = {}, []
     for section, schedule in schedules.items():
-        minion = section.source
-        for found in schedule.problems:
-            problems.append(attrs.evolve(found, job=found.job and f"{minion}/{found.job}"))
+        prefix, settings = f"{section.source}/", schedule.settings
+        problems += [attrs.evolve(p, job=p.job and prefix + p.job) for p in schedule.problems]
         for job in schedule.jobs.values():
-            name, group = f"{minion}/{job.name}", job.group and f"{minion}/{job.group}"
+            name, group = prefix + job.name, job.group and prefix + job.group
             try:
-                jobs[name] = attrs.evolve(
-                    with_settings(job, schedule.settings), name=name, group=group
-                )
+                jobs[name] = attrs.evolve(with_settings(job, settings), name=name, group=group)
             except InvalidJob as error:  # the name has become too long
                 problems += error.problems
     return Schedule(jobs, problems=problems)

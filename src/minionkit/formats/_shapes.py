@@ -37,7 +37,7 @@ class Section:
 
     shape: Shape
     specs: dict[Any, Any]
-    holder: dict[Any, Any]  # the states, or else the mapping with `schedule` and `whens`
+    parent: dict[Any, Any]  # the states, or else the mapping with `schedule` and `whens`
     minion: str | None = None  # or the source, in a store's file
     states: AppliedStates = attrs.Factory(AppliedStates)
 
@@ -123,14 +123,14 @@ def _from_states(top: dict[Any, Any]) -> Section:
     return Section(Shape.STATES, applied.specs, top, states=applied)
 
 
-def _under_key(holder: dict[Any, Any], shape: Shape) -> Section:
-    specs = holder["schedule"]
+def _under_key(parent: dict[Any, Any], shape: Shape) -> Section:
+    specs = parent["schedule"]
     if not isinstance(specs, dict | None) and specs != []:
         kind = "a list" if isinstance(specs, list) else "a single value"
         message = f"'schedule' must hold a mapping from job names to jobs, not {kind}"
         hint = "write each job as 'NAME:' on a line of its own, with no dash, and its keys below"
-        raise FormatError(message, hint, code="no-schedule", line=line_of(holder, "schedule"))
-    return Section(shape, specs or {}, holder)
+        raise FormatError(message, hint, code="no-schedule", line=line_of(parent, "schedule"))
+    return Section(shape, specs or {}, parent)
 
 
 def _formula(top: dict[Any, Any]) -> list[Section]:
@@ -173,11 +173,12 @@ def _listings(top: dict[Any, Any], problems: list[Problem]) -> list[Section]:
         line = line_of(top, minion)
         problems.append(problem("warning", "outside-schedule", message, hint, line=line))
     for minion in others:
-        message, line = (
-            f"the minion {quoted(minion)} did not return a schedule",
-            line_of(top, minion),
-        )
-        problems.append(problem("warning", "no-schedule", message, "ask it again", line=line))
+        what = "no-schedule", f"the minion {quoted(minion)} did not return a schedule"
+        problems.append(problem("warning", *what, "ask it again", line=line_of(top, minion)))
+    if len(sections) > 1:
+        message = f"the file lists {len(sections)} minions, so each job is named MINION/JOB"
+        hint = "to read one minion's schedule, use load_schedule(path, minion=MINION)"
+        problems.append(problem("warning", "several-minions", message, hint))
     return sections
 
 
@@ -186,7 +187,7 @@ def _is_from_salt(section: Section) -> bool:
     if section.minion == "local" or section.shape is Shape.FORMULA:
         return True
     if section.shape is Shape.STATES:
-        return all("__sls__" in body for body in section.holder.values() if isinstance(body, dict))
+        return all("__sls__" in body for body in section.parent.values() if isinstance(body, dict))
     return all("enabled" in job for job in section.specs.values() if looks_like_job(job))
 
 
@@ -241,7 +242,7 @@ def _from_text(text: str, whose: str, line: int) -> Section:
     except FormatError as error:
         message = f"in {whose}, at its line {error.line or 1}: {error.message}"
         raise FormatError(message, error.hint, code=error.code, line=line) from None
-    for mapping in (section.holder, section.specs, *section.specs.values()):
+    for mapping in (section.parent, section.specs, *section.specs.values()):
         if isinstance(mapping, Map):  # in the file, they all stand where the string does
             mapping.lines = dict.fromkeys(mapping, line)
     return section

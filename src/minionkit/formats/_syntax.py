@@ -1,7 +1,7 @@
 """Turns a YAML parser's error into the mistake behind it, without quoting the file."""
 
 import re
-from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -14,13 +14,15 @@ JINJA = re.compile(r"\{%[-+]?\s*[a-z]|\{\{-?\s*(?![\s.-]|\w+ \.)|^[ \t]*\{#", re
 RENDER_HINT = "render it first; 'minionkit check --salt' checks a template as it stands"
 
 _SINGLE_QUOTES = "use single quotes, in which a backslash is just a backslash"
-_CUT_SHORT = "or restore the file if it was cut short"
+_QUOTE_OR_INDENT = "check the indentation, and put text with punctuation in single quotes"
 _UNPRINTABLE = re.compile("[^\t\n -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _CONTROL_HINTS = {
     "\0": "the file is binary, mixes encodings, or was damaged by a crash: restore it",
     "\x1b": "if this is coloured output of Salt, save it again with --no-color",
 }
-# A pattern, the cause and the hint. These are looked for in the whole text.
+_PATH_BEFORE_QUOTE = re.compile(r'(?:[:,-] |[\[,])"[^"\n]*(?<!\\)\\"(?:[],}]|[ \t]*$)', re.M)
+
+# Each table has a pattern, the cause and the hint. The first is for the whole text.
 _NOT_YAML = (
     (r"^<{7} ", "the file holds the markers of a merge conflict", "resolve the conflict"),
     (r"^ +-{10}$", "this is Salt's output for people", "run the command again with --out=json"),
@@ -36,8 +38,16 @@ _PUNCTUATION = (
     (r" *[a-z_]{2,}:[^\s/](?!.*: )", "a key's colon has no space after it", "add the space"),
     (r" *schedule(\.\w+)? *$", "a key has no colon after it", "add the colon"),
 )
-_PATH_BEFORE_QUOTE = re.compile(r'(?:[:,-] |[\[,])"[^"\n]*(?<!\\)\\"(?:[],}]|[ \t]*$)', re.M)
-_QUOTATION = re.compile(r"""(?:,? but (?:found|got) |:? ?['"](?![,:\]}-]['"]|<)).*""", re.DOTALL)
+# These are for PyYAML's own message. `{}` is the line on which the value began.
+_STRUCTURE = (
+    ("quoted", "a quote opened here is never closed", "close it, or restore a file that was cut"),
+    ("flow", "a bracket opened on line {} is not closed, or lacks a comma", _QUOTE_OR_INDENT),
+    ("simple key", "this line is neither 'key: value' nor '- item'", "put ': ' after the key"),
+    ("mapping values", "a colon stands where no key can start", _QUOTE_OR_INDENT),
+    ("block [mc]", "this does not fit the block that starts on line {}", _QUOTE_OR_INDENT),
+    ("tag", "a value starts with '!', and is no valid tag", "put it in single quotes"),
+    ("", "this is not valid YAML", _QUOTE_OR_INDENT),
+)
 
 
 def line_at(text: str, position: int) -> int:
@@ -45,19 +55,13 @@ def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def explain(error: yaml.YAMLError, text: str, renumber: Callable[[int], int]) -> Refusal:
+def explain(error: yaml.YAMLError, text: str) -> Refusal:
     """Return the likeliest cause of an error in loading `text`."""
     if isinstance(error, Refusal):
         # `{{ name }}` is valid YAML, a mapping whose key is a mapping, and both branches of an
         # `{% if %}` may give the same key.
-        is_suspect = error.code in ("bad-yaml", "duplicate-key") and renumber is int
+        is_suspect = error.code in ("bad-yaml", "duplicate-key")
         return (is_suspect and _jinja(text, error.line or 1, error.line or 1)) or error
-    refusal = _whole_text(text) or _at_mark(error, text, renumber)
-    refusal.line = renumber(refusal.line or 1)
-    return refusal
-
-
-def _whole_text(text: str) -> Refusal | None:
     if found := _UNPRINTABLE.search(text):
         message = f"the file holds the control character U+{ord(found[0]):04X}"
         hint = _CONTROL_HINTS.get(found[0], "remove it")
@@ -65,7 +69,7 @@ def _whole_text(text: str) -> Refusal | None:
     for pattern, message, hint in _NOT_YAML:
         if found := re.search(pattern, text, re.MULTILINE):
             return Refusal("bad-yaml", message, hint, line_at(text, found.start()))
-    return None
+    return _at_mark(error, text)
 
 
 def _jinja(text: str, first: int, last: int) -> Refusal | None:
@@ -82,12 +86,11 @@ def _jinja(text: str, first: int, last: int) -> Refusal | None:
     return None
 
 
-def _at_mark(error: Any, text: str, renumber: Callable[[int], int]) -> Refusal:
+def _at_mark(error: Any, text: str) -> Refusal:
     """Explain an error from the line where PyYAML stopped, and the one where that value began."""
     mark, cause = error.problem_mark, f"{error.context}: {error.problem}"
     last = min(mark.line + 1, line_at(text, len(text)))
     first = min((error.context_mark or mark).line + 1, last)
-    rows = {number: _row(text, number) for number in (first, last, max(last - 1, 1), 1)}
     if re.search("depth|nest", cause):  # newer releases of PyYAML may reach their own limit first
         return too_deep(last)
     if jinja := _jinja(text, first, last):
@@ -96,53 +99,33 @@ def _at_mark(error: Any, text: str, renumber: Callable[[int], int]) -> Refusal:
     if (found := _PATH_BEFORE_QUOTE.search(text)) and line_at(text, found.start()) <= last:
         message = "a backslash at the end of a path escapes the closing double quote"
         return Refusal("bad-escape", message, _SINGLE_QUOTES, line_at(text, found.start()))
-    if refusal := _bad_character(cause, rows[last], rows[last][mark.column :][:1], last):
+    if refusal := _bad_character(cause, _row(text, last), mark.column, last):
         return refusal
-    for number, row in rows.items():
+    for number in (first, last, max(last - 1, 1), 1):
+        row = _row(text, number)
         for pattern, message, hint in _PUNCTUATION:
             if re.match(pattern, row):
                 return Refusal("bad-yaml", message, hint, number)
-    message, hint = _bad_structure(cause, error.problem, renumber(first))
-    return Refusal("bad-yaml", message, hint, first if re.search("quoted|simple", cause) else last)
+    _, message, hint = next(rule for rule in _STRUCTURE if re.search(rule[0], cause))
+    line = first if re.search("quoted|simple", cause) else last
+    return Refusal("bad-yaml", message.format(first), hint, line)
 
 
 def _row(text: str, number: int) -> str:
-    start = 0
-    for _ in range(number - 1):  # splitting a large text would take many times its memory
-        start = text.index("\n", start) + 1
-    return text[start : start + 10_000].partition("\n")[0]
+    """Return the start of a line. Splitting a large text would take many times its memory."""
+    return next(islice(re.finditer("(?m)^.{0,10000}", text), number - 1, None))[0]
 
 
-def _bad_character(cause: str, row: str, character: str, line: int) -> Refusal | None:
+def _bad_character(cause: str, row: str, column: int, line: int) -> Refusal | None:
     if re.search("escape|hexdecimal", cause) and "tag" not in cause:
         message = "a backslash in double quotes starts an escape, and this is not a valid one"
         return Refusal("bad-escape", message, _SINGLE_QUOTES, line)
     is_syntax = re.search("an alias|an anchor|block scalar", cause)
     found = re.search(r"(?:[:-] +|[\[,] *)([*&>|])", row) if is_syntax else None
-    if found or character in ("@", "`", "%"):
-        start = found[1] if found else character
-        message = f"an unquoted value starts with '{start}', which has a meaning of its own in YAML"
+    if found := found or re.match("([@`%])", row[column:]):
+        message = f"an unquoted value starts with '{found[1]}', which has a meaning in YAML"
         hint = "put the value in single quotes, as in cron: '*/5 * * * *'"
         return Refusal("needs-quotes", message, hint, line)
-    if character == "\t" or re.match(r" *\t", row):
+    if row.startswith("\t", column) or re.match(r" *\t", row):
         return Refusal("bad-indent", "YAML does not allow a tab here", "use spaces", line)
     return odd_indent(line) if re.match(" *[\xa0\u2000-\u200b\u3000]", row) else None
-
-
-def _bad_structure(cause: str, problem: str, first: int) -> tuple[str, str]:
-    if "quoted scalar" in cause:
-        return "a quote opened here is never closed", f"close it, {_CUT_SHORT}"
-    if "flow" in cause:
-        message = f"a bracket or brace opened on line {first} is not closed, or lacks a comma"
-        return message, f"quote any text in it that holds punctuation, {_CUT_SHORT}"
-    if "simple key" in cause:
-        hint = "put a colon and a space after the key, which may have at most 1,000 characters"
-        return "this line is neither 'key: value' nor '- item'", hint
-    if "mapping values" in cause:
-        hint = "put text that holds ': ' in single quotes, or check the indentation"
-        return "a colon stands where no key can start", hint
-    if "block mapping" in cause or "block collection" in cause:
-        hint = "line it up with its neighbours, and leave no text after a closing quote"
-        return f"this line does not fit the block that starts on line {first}", hint
-    hint = "check the indentation, and put text with punctuation in single quotes"
-    return f"this is not valid YAML: {_QUOTATION.sub('', problem)}", hint

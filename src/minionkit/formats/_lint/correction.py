@@ -14,6 +14,9 @@ from minionkit.formats._states import job_of
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import KNOWN, SETTINGS
 
+# Any other key of a job or its state may hold a password.
+_NEVER_SECRET = {*KNOWN, *SETTINGS, "names", "require"}.difference(DATA_KEYS)
+
 
 class Corrections:
     """The corrections of one file. `document` has the text as it is written."""
@@ -29,41 +32,30 @@ class Corrections:
 
     def text(self, problem: Problem, encoding: str) -> str | None:
         """Return the problem's suggestion, written as its job is. None if pasting would not do."""
-        if not (problem.suggestion and (entry := self._entry(problem))):
+        entry = self._entry(problem)
+        if not (entry and (data := _in_layout(*entry, problem))):
             return None
         section, name = entry
-        spec = dict(problem.suggestion)
-        data = spec if problem.job is None else {name: spec}  # a setting stands under no name
-        ascii_only = not _can_show([data, self._beside(section, name)], encoding)
-        line = self._line(section.line(name))
-        indent = line.removesuffix(line.lstrip())
-        if section.shape is Shape.STATES:
-            return self._state(section, name, spec, ascii_only)
-        if section.shape is Shape.FORMULA:
-            if section.minion or name in SETTINGS:
-                return None
-            return textwrap.indent(
-                dump(_dashed(section, name, spec), ascii_only=ascii_only), indent
-            )
-        if section.is_output:
-            return textwrap.indent(dump(data, ascii_only=ascii_only), "  ")
-        if self._document.is_json:
-            return f"{indent or '  '}{json.dumps(data, ensure_ascii=ascii_only)[1:-1]}\n"
-        # Within braces there can be no block. JSON will not do, since YAML reads its 1e-05 as text.
-        opening = self._line(line_of(section.holder, "schedule")).partition("#")[0]
-        if store_key(self._document.value) or re.search(r"\{(?![%{])", opening):
-            return f"{indent or '  '}{dump(data, one_line=True, ascii_only=ascii_only)[1:-1]}\n"
-        block = _anchored(dump(data, ascii_only=ascii_only), section.specs[name])
-        return textwrap.indent(block, indent or "  ")
+        ascii_only = not _can_show(data, encoding)
+        block = dump(data, ascii_only=ascii_only)
+        if state := section.states.makers.get(name):
+            return _anchored(block, section.parent[state.id])
+        line = "" if section.is_output else self._line(section.line(name))
+        indent = line.removesuffix(line.lstrip()) or "  "
+        if section.shape is Shape.CONFIG:
+            if self._document.is_json:
+                return f"{indent}{json.dumps(data, ensure_ascii=ascii_only)[1:-1]}\n"
+            # Within braces there can be no block. JSON will not do: YAML reads its 1e-05 as text.
+            opening = self._line(line_of(section.parent, "schedule")).partition("#")[0]
+            if store_key(self._document.value) or re.search(r"\{(?![%{])", opening):
+                return f"{indent}{dump(data, one_line=True, ascii_only=ascii_only)[1:-1]}\n"
+        return textwrap.indent(_anchored(block, section.specs[name]), indent)
 
     def shows_arguments(self, problem: Problem) -> bool:
         """Tell whether a suggestion, or its text, holds data that may be secret."""
         entry = self._entry(problem)
-        beside = self._beside(*entry).keys() - {"name", "names", "require"} if entry else ()
-        known = {*KNOWN, *SETTINGS}.difference(DATA_KEYS)
-        return bool(beside) or any(
-            k not in known and v for k, v in (problem.suggestion or {}).items()
-        )
+        shown = {**(_beside(*entry) if entry else {}), **(problem.suggestion or {})}
+        return any(value and key not in _NEVER_SECRET for key, value in shown.items())
 
     def _entry(self, problem: Problem) -> tuple[Section, Any] | None:
         """Find the section and the name that a problem is about. Sources may share a name."""
@@ -75,33 +67,39 @@ class Corrections:
         start = self._line_starts[min(number or 1, len(self._line_starts)) - 1]
         return self._document.text[start : start + 1000].partition("\n")[0]
 
-    def _beside(self, section: Section, name: Any) -> dict[Any, Any]:
-        """Return a state's arguments that are not for the job, and the other states of its ID."""
-        if not ((state := section.states.makers.get(name)) and state.key):
-            return {}
-        job, body = job_of(state), section.holder[state.id]
-        options = {key: value for key, value in state.arguments.items() if key not in job}
-        return options | {key: body[key] for key in body if key != state.key}
 
-    def _state(self, section: Section, name: Any, spec: Any, ascii_only: bool) -> str | None:
-        state, beside = section.states.makers[name], self._beside(section, name)
-        if not state.is_whole:
-            return None
-        if "enabled" in section.specs[name] and "enabled" not in state.arguments:
-            spec.pop("enabled", None)  # it is the work of a later schedule.disabled or .enabled
-        options = {key: beside.pop(key) for key in state.arguments if key in beside}
-        names = {key: options[key] for key in ("name", "names") if key in options}
-        arguments = [{key: value} for key, value in (names | as_arguments(spec) | options).items()]
-        block = dump({state.id: {"schedule.present": arguments, **beside}}, ascii_only=ascii_only)
-        return _anchored(block, section.holder[state.id])
-
-
-def _dashed(section: Section, name: Any, spec: dict[str, Any]) -> Any:
-    """Give a job the dashes that it has in salt-formula's layout."""
-    jobs = section.holder["schedule"]
+def _in_layout(section: Section, name: Any, problem: Problem) -> Any:
+    """Return the data that replaces an entry: a job, a setting or a state. None if none can."""
+    spec = dict(problem.suggestion or {})
+    if section.shape is Shape.STATES:
+        return _as_state(section, name, spec)
+    if section.shape is not Shape.FORMULA:
+        return spec if problem.job is None else {name: spec}  # a setting stands under no name
+    if section.minion or name in SETTINGS:
+        return None
+    jobs = section.parent["schedule"]  # here a job and each of its keys may have a dash
     written = next(each for each in jobs if name in each) if isinstance(jobs, list) else jobs
     job = {name: [{k: v} for k, v in spec.items()] if isinstance(written[name], list) else spec}
     return [job] if isinstance(jobs, list) else job
+
+
+def _as_state(section: Section, name: Any, spec: dict[str, Any]) -> Any:
+    state, beside = section.states.makers[name], _beside(section, name)
+    if "enabled" in section.specs[name] and "enabled" not in state.arguments:
+        spec.pop("enabled", None)  # it is the work of a later schedule.disabled or .enabled
+    options = {key: beside.pop(key) for key in state.arguments if key in beside}
+    names = {key: options[key] for key in ("name", "names") if key in options}
+    arguments = [{key: value} for key, value in (names | as_arguments(spec) | options).items()]
+    return {state.id: {"schedule.present": arguments, **beside}} if state.is_whole else None
+
+
+def _beside(section: Section, name: Any) -> dict[Any, Any]:
+    """Return a state's arguments that are not for the job, and the other states of its ID."""
+    if not ((state := section.states.makers.get(name)) and state.key):
+        return {}
+    job, body = job_of(state), section.parent[state.id]
+    options = {key: value for key, value in state.arguments.items() if key not in job}
+    return options | {key: body[key] for key in body if key != state.key}
 
 
 def _anchored(block: str, written: object) -> str:

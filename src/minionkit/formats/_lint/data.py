@@ -1,19 +1,18 @@
 """The checks of `minionkit check --salt`, for data that Salt has already loaded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
+from minionkit._yaml import Document
 from minionkit.errors import UsageError
-from minionkit.formats._entries import aliases_in
 from minionkit.formats._errors import FormatError
 from minionkit.formats._lint.findings import Host
-from minionkit.formats._lint.verdict import layout_problems, section_problems
-from minionkit.formats._load import read_section
-from minionkit.formats._shapes import Shape, own_sections
-from minionkit.jobs import Job, Problem
+from minionkit.formats._lint.verdict import judge
+from minionkit.formats._shapes import own_sections
+from minionkit.jobs import Job
 from minionkit.jobs._internal import Functions, check_options, thaw
 
 
@@ -76,19 +75,15 @@ def _check(
 ) -> list[dict[str, Any]]:
     check_options(functions, whens)
     top = _as_dicts(data, depth=4)  # as deep as a job's windows
-    host = Host(functions=functions, whens={}, loop_interval=loop_interval)
+    options = {"loop_interval": loop_interval}
+    host = Host(functions=functions, whens=whens or {}, options=options, is_pillar=pillar)
     try:
         sections = own_sections(top)
+        layout = [found for section in sections for found in section.states.problems]
+        problems = judge(Document(top), sections, layout, host).problems if sections else []
     except FormatError as error:
-        return _plain([error.as_problem()])
-    found = layout_problems([p for each in sections for p in each.states.problems], sections, host)
-    for section in sections:
-        aliases = aliases_in(section.holder, aliases_in(top, whens))
-        host = attrs.evolve(host, whens=aliases, is_pillar=pillar and section.shape is Shape.CONFIG)
-        found += section_problems(
-            section, read_section(section, functions, aliases, "ignore"), host
-        )
-    return _plain(found)
+        problems = [error.as_problem()]
+    return [thaw(attrs.asdict(each, recurse=False)) for each in problems]
 
 
 def _as_dicts(value: Any, depth: int) -> Any:
@@ -98,7 +93,3 @@ def _as_dicts(value: Any, depth: int) -> Any:
     if depth and isinstance(value, Mapping):
         return {key: _as_dicts(item, depth - 1) for key, item in value.items()}
     return value
-
-
-def _plain(problems: Iterable[Problem]) -> list[dict[str, Any]]:
-    return [thaw(attrs.asdict(each, recurse=False)) for each in problems]

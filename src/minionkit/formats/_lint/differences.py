@@ -45,11 +45,6 @@ class ValidJob:
     host: Host
 
     @property
-    def has_long_loop(self) -> bool:
-        """Whether `loop_interval` is above the second that is a minion's default."""
-        return isinstance(self.host.loop_interval, int | float) and self.host.loop_interval > 1
-
-    @property
     def filters(self) -> list[str]:
         """The filters that Salt applies to it."""
         written = {"skip_during_range": self.settings.skip_during_range, **self.spec}
@@ -75,9 +70,7 @@ def as_built(arguments: dict[Any, Any]) -> dict[Any, Any]:
 
 def as_arguments(spec: Mapping[Any, Any]) -> dict[Any, Any]:
     """Return a job with its keys named as `schedule.present` needs them."""
-    names = {own: key for key, own in _STATE_KEYS.items()} | dict.fromkeys(
-        FUNCTION_KEYS, "function"
-    )
+    names = {"args": "job_args", "kwargs": "job_kwargs", "fun": "function", "func": "function"}
     return {names.get(key, key): value for key, value in spec.items()}
 
 
@@ -190,7 +183,7 @@ def _filters(valid: ValidJob) -> Iterator[Problem]:
         message = "Salt makes the extra run even if none was skipped, and the job grows without end"
         yield differs("salt-extra-run", "run_after_skip_range", message, "remove it")
     is_once = isinstance(valid.job.trigger, Once)
-    if is_once and valid.has_long_loop and not valid.host.is_master:
+    if is_once and valid.host.has_long_loop and not valid.host.is_master:
         message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
         yield differs("salt-extra-run", "once", message, "use 'when' in place of 'once'")
 

@@ -182,9 +182,8 @@ def _cron(expression: Any) -> Iterator[Problem]:
         cause, hint = "cannot read", "write numbers, or names of three letters"
         if is_cron(expression):
             cause, hint = "finds no date for", "restrict only one of the two day fields"
-        yield fails(
-            "salt-cron", "cron", f"Salt {cause} cron {quoted(expression)}, and {NEVER}", hint
-        )
+        message = f"Salt {cause} cron {quoted(expression)}, and {NEVER}"
+        yield fails("salt-cron", "cron", message, hint)
 
 
 def _time(key: str, value: object, if_unreadable: str) -> Iterator[Problem]:

@@ -1,28 +1,53 @@
-"""What the rules about Salt know of a host, and the three kinds of finding that they report.
+"""What the checks are told about a file's surroundings, and what they report.
 
-A rule gives the key. `verdict` adds the job and the line.
+A rule about Salt gives only the key of its problem. `verdict` adds the job and the line.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
-from minionkit.formats._shapes import Section
+from minionkit.formats._entries import OnJinja, aliases_in
+from minionkit.formats._shapes import Section, Shape
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import Functions, problem
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Host:
-    """The facts outside a schedule that decide what Salt does with it."""
+    """The facts outside a schedule that decide what is done with it."""
 
     functions: Functions | None
-    whens: dict[str, Any]
-    loop_interval: object = 1
+    whens: Mapping[str, Any]
+    is_salt: bool = True  # whether Salt runs it, and not minionkit
+    options: dict[str, Any] = attrs.Factory(dict)  # the daemon's, if more than one file is known
+    on_jinja: OnJinja = "ignore"
+    is_config: bool = False
     is_master: bool = False
-    is_pillar: bool = False
+    is_pillar: bool = False  # a schedule outside states is then pillar
     # The aliases that stand only under a top-level `whens` in config, where Salt does not look.
     misplaced_whens: frozenset[str] = frozenset()
+
+    @property
+    def has_long_loop(self) -> bool:
+        """Whether `loop_interval` is above the second that is a minion's default."""
+        interval = self.options.get("loop_interval", 60 if self.is_master else 1)
+        return isinstance(interval, int | float) and interval > 1
+
+    def of(self, section: Section, top: Any) -> "Host":
+        """Add what one section, and the document `top` that holds it, tell."""
+        options = section.parent | self.options
+        whens = aliases_in(top, aliases_in(options, self.whens))
+        seen = aliases_in({"grains": options.get("grains")}, self.whens)
+        is_pillar = self.is_pillar and section.shape is Shape.CONFIG
+        return attrs.evolve(
+            self,
+            whens=whens,
+            options=options,
+            is_pillar=is_pillar or section.shape is Shape.RENDERED,
+            misplaced_whens=frozenset(whens.keys() - seen.keys() if self.is_config else ()),
+        )
 
 
 @attrs.frozen(repr=False)

@@ -1,7 +1,9 @@
 """Turns a Jinja template into plain texts, using Jinja2's parser. Nothing is executed.
 
-A *variant* is the template's text for one choice of branches. A loop's body stands in it once, and
-each expression is replaced by a *placeholder*: a word that YAML reads as plain text.
+A *variant* is the template's lines for one choice of branches. Each keeps its number, so a branch
+that is not taken leaves blank lines. A loop's body stands in it once, and each expression is
+replaced by a *placeholder*: a word that YAML reads as plain text. `jinja7value` stands for a value
+or a part of one, and `jinja7lines` for any number of lines.
 """
 
 import re
@@ -13,19 +15,15 @@ from jinja2 import Environment, TemplateSyntaxError, ext, nodes
 
 from minionkit.formats._errors import FormatError
 
-# `jinja7value` stands for a value or a part of one, and `jinja7lines` for any number of lines.
-_ALONE = re.compile(r"( *)(jinja\d+)value(\s*jinja\d+value)*\s*")
+# A line that is only expressions, or that merges one into a mapping.
+_GAP = re.compile(r"( *)(?:<<: +)?(jinja\d+)value(\s*jinja\d+value)*\s*(\s#.*)?")
+# The dashes that join such a line to its neighbours. What it writes has line breaks of its own.
+_JOINS = re.compile(r"(?m)^[ \t]*(\{\{|\{%(?=- *include))-(?!.*\}\}[ \t]*\S)|-(\}\}[ \t]*)$")
 # Go's templates, as passed to docker. Jinja parses these, and fails when it renders them.
 _GO_CALL = re.compile(r"\{\{-? ?(json|range|len|lower|upper) \.(\w+)")
 _MAX_VARIANTS = 100
 _MAX_WORK = 4 * 2**20  # characters, in all variants together
-
-
-class Row(NamedTuple):
-    """One line of a variant, and the line of the template that it comes from."""
-
-    text: str
-    line: int
+_Tests = frozenset[str]
 
 
 class _Piece(NamedTuple):
@@ -33,8 +31,8 @@ class _Piece(NamedTuple):
 
     text: str
     line: int
-    true: frozenset[str]
-    false: frozenset[str]
+    true: _Tests = frozenset()
+    false: _Tests = frozenset()
 
 
 class _SaltTags(ext.Extension):
@@ -55,7 +53,7 @@ class _SaltTags(ext.Extension):
         return body if tag == "profile" else []
 
 
-def variants(source: str) -> tuple[list[list[Row]], list[Row]]:
+def variants(source: str) -> tuple[list[list[str]], list[str]]:
     """Return the variants of a template, and all of its literal lines, those of macros too.
 
     Each branch gets a variant in which only the tests that lead to it hold, since the tests of
@@ -64,27 +62,24 @@ def variants(source: str) -> tuple[list[list[Row]], list[Row]]:
     Raises:
         FormatError: It is not valid Jinja.
     """
+    environment = Environment(extensions=[_SaltTags, ext.do, ext.loopcontrols])
     try:
-        tree = Environment(extensions=[_SaltTags, ext.do, ext.loopcontrols]).parse(source)
+        tree = environment.parse(_JOINS.sub(r"\1\2", source))
     except TemplateSyntaxError as error:  # its message may quote the file
         raise _not_jinja(error.lineno) from None
     go_calls = set(_GO_CALL.findall(source))
     for node in tree.find_all(nodes.Getattr):
         if (getattr(node.node, "name", None), node.attr) in go_calls:
             raise _not_jinja(node.lineno)
-    pieces = list(_pieces(tree.body, frozenset(), frozenset(), count()))
-    choices = [frozenset[str](), *(piece.true for piece in pieces)]
-    choices = list(dict.fromkeys([*choices, frozenset[str]().union(*choices)]))
+    pieces, length = list(_pieces(tree.body, _Tests(), _Tests(), count())), source.count("\n") + 1
+    choices = [_Tests(), *(piece.true for piece in pieces)]
+    choices = list(dict.fromkeys([*choices, _Tests().union(*choices)]))
     chosen = [
-        _fill_gaps(_rows(each for each in pieces if each.true <= true and not each.false & true))
+        _fill_gaps(_lines((p for p in pieces if p.true <= true and not p.false & true), length))
         for true in choices[: min(_MAX_VARIANTS, _MAX_WORK // len(source))]
     ]
-    literal = [
-        Row(text, line)
-        for node in tree.find_all(nodes.TemplateData)
-        for line, text in enumerate(node.data.split("\n"), node.lineno)
-    ]
-    return chosen, literal
+    literal = (_Piece(node.data, node.lineno) for node in tree.find_all(nodes.TemplateData))
+    return chosen, _lines(literal, length)
 
 
 def _not_jinja(line: int) -> FormatError:
@@ -94,67 +89,61 @@ def _not_jinja(line: int) -> FormatError:
 
 
 def _pieces(
-    body: Iterable[Any], true: frozenset[str], false: frozenset[str], numbers: Iterator[int]
+    body: Iterable[Any], true: _Tests, false: _Tests, ids: Iterator[int]
 ) -> Iterator[_Piece]:
     """Yield what a template writes. Comments, `set`, imports and macros write nothing."""
     for node in body:
         if isinstance(node, nodes.TemplateData):
             yield _Piece(node.data, node.lineno, true, false)
-        elif isinstance(node, nodes.Expr):
-            yield _Piece(f"jinja{next(numbers)}value", node.lineno, true, false)
-        elif isinstance(node, nodes.Include | nodes.CallBlock | nodes.FilterBlock):
-            yield _Piece(f"\njinja{next(numbers)}value\n", node.lineno - 1, true, false)
+        elif isinstance(node, nodes.Expr | nodes.Include | nodes.CallBlock | nodes.FilterBlock):
+            yield _Piece(f"jinja{next(ids)}value", node.lineno, true, false)
         elif isinstance(node, nodes.Output):
-            yield from _pieces(node.nodes, true, false, numbers)
-        elif isinstance(node, nodes.If):
+            yield from _pieces(node.nodes, true, false, ids)
+        elif isinstance(node, nodes.If) or (isinstance(node, nodes.For) and node.else_):
             failed = false
-            for branch in (node, *node.elif_):
-                test = repr(branch.test)  # so the same test, written twice, has one result
-                yield from _pieces(branch.body, true | {test}, failed, numbers)
+            for branch in (node, *getattr(node, "elif_", ())):
+                test = repr(getattr(branch, "iter", branch.test))  # equal tests have one result
+                yield from _pieces(branch.body, true | {test}, failed, ids)
                 failed |= {test}
-            yield from _pieces(node.else_, true, failed, numbers)
+            yield from _pieces(node.else_, true, failed, ids)
         elif not isinstance(node, nodes.Macro | nodes.AssignBlock):  # such as `for` and `with`
-            yield from _pieces(getattr(node, "body", ()), true, false, numbers)
+            yield from _pieces(getattr(node, "body", ()), true, false, ids)
 
 
-def _rows(pieces: Iterable[_Piece]) -> list[Row]:
-    """Join pieces into lines. A line is from where its first visible character is."""
-    rows = [Row("", 1)]
+def _lines(pieces: Iterable[_Piece], length: int) -> list[str]:
+    """Join pieces into lines. Each line goes where its first visible character is."""
+    lines, at = [""] * length, 0
     for piece in pieces:
-        if (
-            _ALONE.fullmatch(piece.text)
-            and rows[-1].text.endswith(":")
-            and piece.line > rows[-1].line
-        ):
-            rows.append(Row("", piece.line))  # `{{- macro() }}` writes its own line break
         first, *rest = piece.text.split("\n")
-        text, line = rows.pop()
-        rows.append(Row(text + first, line if text.strip() else piece.line))
-        rows += [Row(text, line) for line, text in enumerate(rest, piece.line + 1)]
-    return rows
+        if not lines[at].strip() and at < piece.line - 1:
+            first, lines[at], at = lines[at] + first, "", piece.line - 1
+        lines[at] += first
+        for at, text in enumerate(rest, piece.line):
+            lines[at] = text
+    return lines
 
 
-def _fill_gaps(rows: list[Row]) -> list[Row]:
+def _fill_gaps(lines: list[str]) -> list[str]:
     """Make YAML of each line that is only an expression, such as the call of a macro."""
-    content = [i for i, row in enumerate(rows) if row.text.strip()[:1] not in ("", "#")]
-    ahead = ["", *(rows[i].text for i in reversed(content) if not _ALONE.fullmatch(rows[i].text))]
+    content = [index for index, text in enumerate(lines) if text.strip()[:1] not in ("", "#")]
+    ahead = ["", *(lines[i] for i in reversed(content) if not _GAP.fullmatch(lines[i]))]
     above = [""]  # the last literal line, and those that it stands under
     last, is_filled = 0, False
     for index in content:
-        text, line = rows[index]
-        if not (gap := _ALONE.fullmatch(text)):
-            above = [each for each in above if _indent(each) < _indent(text)] + [ahead.pop()]
+        if not (gap := _GAP.fullmatch(text := lines[index])):
+            above = [each for each in above if _indent(each) < _indent(text)]
+            above.append(ahead.pop().partition(" #")[0])
             last, is_filled = index, False
             continue
-        rows[index], word, indent = Row("", line), f"{gap[2]}lines", len(gap[1])
+        word, indent = f"{gap[2]}lines", len(gap[1])
         if is_filled:  # one placeholder stands for any number of lines
-            continue
-        if _gives_value(indent, above[-1], ahead[-1]):
-            rows[last] = Row(f"{above[-1]} {word}", rows[last].line)
+            lines[index] = ""
+        elif _gives_value(indent, above[-1], ahead[-1]):
+            lines[index], lines[last] = "", f"{above[-1]} {word}"
         else:
-            rows[index] = Row(f"{_start_of_entry(indent, above, ahead[-1])}{word}: {word}", line)
+            lines[index] = f"{_start_of_entry(indent, above, ahead[-1])}{word}: {word}"
         is_filled = True
-    return rows
+    return lines
 
 
 def _gives_value(indent: int, last: str, below: str) -> bool:

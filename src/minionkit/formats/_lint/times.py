@@ -56,7 +56,7 @@ def _when(valid: ValidJob, trigger: When) -> Iterator[Problem]:
                 " and where it skips that time, the job stalls for good"
             )
             yield differs("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
-    if repeating and valid.has_long_loop:
+    if repeating and host.has_long_loop:
         message = (
             "if Salt polls only once in each 'loop_interval', as a master does, it misses"
             " a 'when' time that comes round again"

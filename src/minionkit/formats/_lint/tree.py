@@ -163,9 +163,8 @@ class _Folder:
         functions = None if main and main.name == "master" else self._functions
         whens = self._whens if config else self._all_whens
         try:
-            file = FileInTree(path, functions=functions, whens=whens)
             options = config.options if config else None
-            file.place(options, may_be_rendered=self._may_be_rendered(path))
+            file = FileInTree(path, functions, whens, options, self._may_be_rendered(path))
             result = file.check(salt=self._salt)
         except FormatError as error:
             # Many other programs have a `schedule` key.
@@ -190,7 +189,7 @@ class _Folder:
     def _holds_schedule(
         self, path: Path, outline: Outline, file: FileInTree, result: CheckedFile
     ) -> bool:
-        minions = {each.source for each in file.sections(salt=self._salt)}
+        minions = {each.source for each in file.sections()}
         if minions == {"local"} or path.name == _SAVED:
             return True
         if result.is_template:  # it may be another program's, such as a Helm chart
@@ -289,7 +288,7 @@ def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedF
 
 def _whole_jobs(result: CheckedFile) -> Iterator[Any]:
     if isinstance(result.file, FileInTree):
-        for section in result.file.sections(salt=True):
+        for section in result.file.sections():
             yield from (name for name, spec in section.specs.items() if is_job(spec))
 
 

@@ -4,6 +4,7 @@ An error means that Salt fails. So a job that only we refuse gets a warning, and
 only Salt fails gets an error.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -19,9 +20,10 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._lint import differences
 from minionkit.formats._lint.differences import ValidJob, as_arguments, as_built
 from minionkit.formats._lint.failures import RAISES, job_failures, setting_failures, state_failures
-from minionkit.formats._lint.findings import Host, differs, fails
+from minionkit.formats._lint.findings import Findings, Host, differs, fails
 from minionkit.formats._lint.states import compile_failures
 from minionkit.formats._lint.times import setting_warnings, time_warnings
+from minionkit.formats._load import combine, read_sections
 from minionkit.formats._shapes import Section, Shape, store_sections
 from minionkit.formats._states import job_of
 from minionkit.jobs import Problem, Schedule
@@ -32,10 +34,39 @@ _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
 # These stay errors even if no rule of failures.py applies, since those rules cannot see them.
 _ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
 _TIME_KEYS = ("when", "once", "after", "until", "range", "skip_during_range")
+_SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
 
 
-def document_problems(document: Document) -> Iterator[Problem]:
+def judge(
+    document: Document, sections: list[Section], layout: list[Problem], host: Host
+) -> Findings:
+    """Check the sections of a file, of a variant of a template, or of data that Salt has loaded."""
+    top, whens = document.value, aliases_in(host.options, host.whens)
+    schedules = read_sections(top, sections, host.functions, whens, host.on_jinja)
+    if host.is_salt:
+        layout = [*_document_problems(document, sections), *_layout(layout, sections, host)]
+        for section, ours in schedules.items():
+            problems = _section_problems(section, ours, host.of(section, top))
+            schedules[section] = attrs.evolve(ours, problems=problems)
+        if not sections and _is_salt_error(top):
+            message = "this is an error message from Salt, which could not render the file"
+            layout = [problem("error", "salt-file", message, "run the command alone, to read it")]
+    whole, checked = combine(schedules), sum(len(each.names) for each in sections)
+    return Findings([*layout, *whole.problems], sections, len(whole.jobs), checked)
+
+
+def _is_salt_error(top: object) -> bool:
+    """Tell whether this is what `state.show_sls` prints in place of states: a list of messages."""
+    lists = (
+        [each for each in top.values() if isinstance(each, list)] if isinstance(top, dict) else []
+    )
+    return any(map(_SLS_ERROR.search, texts_in(lists)))
+
+
+def _document_problems(document: Document, sections: list[Section]) -> Iterator[Problem]:
     """Yield what concerns the whole of a text that Salt reads."""
+    if not (document.text and sections) or sections[0].minion is not None:
+        return
     faults = [(each.message, each.hint, each.line) for each in document.salt_refuses]
     if document.is_json:
         hint = "write 1000.0 for 1e3, write characters in place of \\u escapes, and use no tabs"
@@ -51,8 +82,8 @@ def document_problems(document: Document) -> Iterator[Problem]:
         hint = "give Salt these jobs through its own pillar or config"
         line = section.line(next(iter(section.specs), None))
         yield problem("warning", "salt-extension", message, hint, line=line)
-    for holder in (top, top.get("grains")) if aliases_in(top, None) else ():
-        whens = holder.get("whens") if isinstance(holder, dict) else None
+    for parent in (top, top.get("grains")) if aliases_in(top, None) else ():
+        whens = parent.get("whens") if isinstance(parent, dict) else None
         for _, time, line in entries(whens) if isinstance(whens, dict) else ():
             if isinstance(time, Sexagesimal):
                 yield attrs.evolve(_unquoted_time("when"), key=None, line=line)
@@ -64,12 +95,12 @@ def refused_by_salt(cause: str, hint: str, line: int | None) -> Problem:
     return problem("error", "salt-file", message, hint, line=line)
 
 
-def layout_problems(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
+def _layout(problems: list[Problem], sections: list[Section], host: Host) -> list[Problem]:
     """Give Salt's severity to the problems of no one entry, and add compile errors of states."""
     uncompiled: dict[int | None, list[Problem]] = defaultdict(list)
     tolerated = set()  # the malformed states that Salt applies all the same
     for section in (each for each in sections if each.shape is Shape.STATES):
-        for found in compile_failures(section.holder):
+        for found in compile_failures(section.parent):
             uncompiled[found.line].append(found)
         for name, state in section.states.malformed.items():
             is_job = state.function == "present" and state.key and name not in SETTINGS
@@ -79,6 +110,9 @@ def layout_problems(problems: list[Problem], sections: list[Section], host: Host
     for found in problems:
         if found.code in _ALWAYS_NOTES:
             found = _as(found, "note")
+        elif found.code == "outside-schedule" and found.job is found.key is None:
+            # Salt takes config or pillar for just that, and never for a listing.
+            found = _as(found, "error") if host.is_config or host.is_pillar else found
         elif found.code == "bad-state":
             explains = uncompiled.pop(found.line, []) if found.line else []
             if found.job in tolerated and not explains:
@@ -87,16 +121,16 @@ def layout_problems(problems: list[Problem], sections: list[Section], host: Host
     return result + [found for each in uncompiled.values() for found in each]
 
 
-def section_problems(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
+def _section_problems(section: Section, schedule: Schedule, host: Host) -> Iterator[Problem]:
     """Yield every problem of a section's entries. `schedule` is our own reading of it."""
     ours = defaultdict(list)
     for found in schedule.problems:
         ours[found.key if found.job is None else found.job].append(found)
-    is_empty = section.holder.get("schedule", {}) in (None, [])
+    is_empty = section.parent.get("schedule", {}) in (None, [])
     if is_empty and section.shape in (Shape.CONFIG, Shape.RENDERED):
         message = "on an empty 'schedule:', Salt raises an error at every poll, and runs no job"
         found = fails("salt-setting", None, message, "write 'schedule: {}', or remove the key")
-        yield attrs.evolve(found, line=line_of(section.holder, "schedule"))
+        yield attrs.evolve(found, line=line_of(section.parent, "schedule"))
     for name in section.specs:
         problems = _entry_problems(section, name, ours.pop(as_text(name), []), schedule, host)
         yield from _with_mended_state(section, name, problems, host)
