@@ -145,6 +145,9 @@ class StoreContract:
             ([{"hours": 1, "minutes": 30}], 4200),
             ([{"hours": 1, "minutes": 30}, {"minutes": 90}], 600),
             ([{"seconds": 5400}, {"hours": 1, "minutes": 30}], 4200),
+            ([{"hours": 1}, {"minutes": 60}], 600),
+            ([{"hours": 1}], 4200),
+            ([{"hours": 1, "seconds": 5}], 4205),
         ],
     )
     def test_merging_a_unit_never_adds_to_another_spelling(self, store, puts, seconds):
@@ -152,6 +155,20 @@ class StoreContract:
         assert not any(changes[1:])
         store.merge({"a": {"minutes": 10}})
         assert periods(store) == {"a": seconds}
+
+    @pytest.mark.parametrize("unit", ["seconds", "minutes", "hours"])
+    @pytest.mark.parametrize("amount", [1.5, 120])
+    def test_merging_a_unit_replaces_an_interval_that_the_store_spelt(self, store, unit, amount):
+        store.put("plain", {"function": "test.ping", unit: amount})
+        store.put("typed", Job("typed", "test.ping", Every(**{unit: amount})))
+        store.merge({"plain": {unit: 7}, "typed": {unit: 7}})
+        assert [each.trigger for each in store.read().jobs.values()] == [Every(**{unit: 7})] * 2
+
+    def test_merge_patches_the_spelling_that_was_last_put(self, store):
+        store.put("a", job())
+        assert not store.put("a", {"fun": "test.ping", "seconds": 60})
+        store.merge({"a": {"fun": "test.true"}})
+        assert store.read().jobs["a"].function == "test.true"
 
     def test_merge_deletes_an_interval_by_the_unit_that_was_given(self, store):
         store.put("a", {"function": "test.ping", "minutes": 0.5})

@@ -90,9 +90,22 @@ class TestUsersBackend(StoreContract):
         assert codes(other.resume_all().warnings) == ["jobs-dropped", "pauses-dropped"]
         assert store.read().problems == other.read().problems == ()
 
-    def test_another_writers_removal_is_no_loss(self, store, location):
+    @pytest.mark.parametrize("writes", [1, 2, 20])
+    def test_a_return_to_a_backup_is_noticed_behind_later_writes(self, store, location, writes):
+        store.put("a", job())
+        backup = location.data
+        store.put("billing", job())
+        location.data = backup
+        for seconds in range(writes):
+            ScheduleStore(location).put("a", job(1 + seconds))
+        assert codes(store.read().problems) == ["jobs-dropped"]
+
+    @pytest.mark.parametrize("writes", [0, 30, 31, 32, 40])
+    def test_another_writers_removal_is_no_loss(self, store, location, writes):
         store.merge({"a": job(), "b": job()})
         ScheduleStore(location).remove("a")
+        for _ in range(writes):
+            ScheduleStore(location).resume_all()
         assert (periods(store), store.read().problems) == ({"b": 60}, ())
 
     def test_content_that_vanishes_is_served_until_a_write_restores_it(self, store, location):

@@ -109,6 +109,28 @@ def test_any_write_restores_a_deleted_file(store, path, written, added):
     assert not store.recover()
 
 
+def test_deleting_the_file_does_not_undo_a_hand_edit_that_was_read(store, path, written):
+    path.write_bytes(written.replace(b'"seconds": 2', b'"seconds": 2, "enabled": false') + NEW)
+    before = store.read().jobs
+    path.unlink()
+    assert store.read().jobs == store.read().jobs == before
+    assert store.recover()
+    assert ScheduleStore(path).read().jobs == before
+
+
+def test_a_deleted_file_is_served_with_writes_that_were_not_yet_read(store, path, written):
+    ScheduleStore(path).put("d", job(4))
+    path.unlink()
+    assert periods(store) == {**JOBS, "d": 4}
+
+
+@pytest.mark.parametrize("lose", [os.unlink, lambda copy: os.truncate(copy, 9)])
+def test_a_write_that_changes_nothing_renews_a_lost_copy(store, path, written, lose):
+    lose(f"{path}.last-good")
+    assert not store.resume_all()
+    assert path.with_name(f"{path.name}.last-good").read_bytes() == written
+
+
 def test_a_deleted_file_with_a_damaged_copy_is_not_an_empty_schedule(store, path, written):
     path.unlink()
     path.with_name(path.name + ".last-good").write_bytes(written[:99])

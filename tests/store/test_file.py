@@ -72,6 +72,27 @@ def test_the_salt_extensions_options_are_left_alone(store, path, of_version_1):
     assert (periods(store), store.read().problems) == ({"a": 60}, ())
 
 
+def test_any_write_frees_the_extensions_key_from_version_1(store, path):
+    for file in (path, path.with_name(f"{path.name}.last-good")):
+        file.write_bytes((DATA / "store-v1.conf").read_bytes())
+    assert not store.resume_all()
+    assert list(yaml.safe_load(path.read_bytes())) == ["minionkit_store", "schedule"]
+
+
+@pytest.mark.parametrize("source", ["local (set aside)", "paused", "version"])
+def test_a_source_may_have_a_name_that_the_format_uses(store, path, source):
+    store.sync(source, {"a": job()})
+    store.pause("a")
+    schedule = ScheduleStore(path).read()
+    assert (schedule.sources("a"), schedule.jobs["a"].enabled) == ((source,), False)
+
+
+def test_a_local_job_that_is_indented_too_far_still_hides_another(store, path):
+    path.write_text(yaml.safe_dump({"schedule": {"b": job(a=job(enabled=False))}}))
+    store.sync("pillar", {"a": job()})
+    assert "a" not in periods(store)
+
+
 def test_a_stored_job_with_a_slip_stays_in_the_file_and_does_not_run(store, path):
     path.write_text("schedule: {a: {function: test.ping, seconds: 60, disabled: true}}")
     store.sync("pillar", {"a": job()})

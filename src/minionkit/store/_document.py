@@ -27,7 +27,7 @@ _HEAD, _TAIL = f"{STORE_HEAD}\n".encode(), f"\n{STORE_END}\n".encode()
 NEVER_WRITTEN = _HEAD + b"schedule: {}" + _TAIL
 _OWN_PARTS = ("version", "paused", "set_aside", "sources")
 # Format 1 shared its key with the Salt extension's options, and had sources for set-aside jobs.
-_OWN_KEY_1, _SET_ASIDE_1 = "minionkit", ("local (set aside)", "internal (set aside)")
+OWN_KEY_1, _SET_ASIDE_1 = "minionkit", ("local (set aside)", "internal (set aside)")
 
 Entries = dict[Any, Line]
 
@@ -41,12 +41,14 @@ class Document:
         paused: The record of pauses, as pairs of a source and a name.
         other_keys: The top-level keys that are not the store's, such as `whens`.
         unknown_keys: The keys in the store's own block that it does not know.
+        own_key: The key of that block, unless another program left it out.
     """
 
     sources: dict[str, Entries] = attrs.Factory(lambda: {LOCAL: {}})
     paused: set[tuple[str, Any]] = attrs.Factory(set)
     other_keys: Entries = attrs.Factory(dict)
     unknown_keys: Entries = attrs.Factory(dict)
+    own_key: str | None = None
 
     def entries(self, source: str) -> Entries:
         """The jobs and settings of `source`, if there is one."""
@@ -121,11 +123,6 @@ class Parsed:
         # Most schedules have no problem to give a line to, so our own layout is not kept.
         return self.yaml or _read_our_layout(self.text, self) or {}
 
-    @property
-    def own_key(self) -> str | None:
-        """The key of the store's own block, unless another program left that out."""
-        return OWN_KEY if OWN_KEY in self._top else _OWN_KEY_1 if _format_1(self._top) else None
-
     def line(self, *path: object) -> int | None:
         """The line of the deepest key of `path` that has a line of its own."""
         number, node = None, self._top
@@ -137,17 +134,20 @@ class Parsed:
     def line_of_entry(self, source: str, line: Line) -> int | None:
         """The line of a job or a setting."""
         if source != LOCAL:
-            return self.line(self.own_key, "sources", source, line.key)
+            return self.line(self.document.own_key, "sources", source, line.key)
         if line.is_aside:
-            return self.line(self.own_key, "set_aside", line.key)
+            return self.line(self.document.own_key, "set_aside", line.key)
         return self.line("schedule", line.key)
+
+
+EMPTY = Parsed(NEVER_WRITTEN, Document())
 
 
 def rewrite(old: Parsed, document: Document) -> Parsed:
     """The text of `document`, which is an edit of `old`. StoreError if it would be unreadable."""
     text = encode(document)
     if old.yaml is None and _is_surely_within_limits(text):
-        return Parsed(text, document)
+        return Parsed(text, attrs.evolve(document, own_key=OWN_KEY))
     try:  # what the YAML parser gave has the lines and the quoting of the old text
         return read(text, old, "the new text")
     except DamagedStore as error:
@@ -207,15 +207,12 @@ def _has_line(text: str, line: str) -> bool:
 
 
 def _document(top: Mapping[Any, Any], label: str) -> Document:
-    own, old = _mapping(top.get(OWN_KEY, {}), OWN_KEY), _format_1(top)
+    others = _without(top, OWN_KEY, "schedule")
+    own, old = _mapping(top.get(OWN_KEY, {}), OWN_KEY), _take_format_1(others)
     _check_version(own, VERSION, label)
     _check_version(old, 1, label)
     if "schedule" not in top:
         raise DamagedStore("it has no `schedule:` key")
-    others = _without(top, OWN_KEY, "schedule")
-    if old:  # what is left of its block is the Salt extension's options
-        options = _without(others.pop(_OWN_KEY_1), *_OWN_PARTS)
-        others |= {_OWN_KEY_1: options} if options else {}
     sources = {
         source: _entries(_mapping(jobs, source, nullable=True))
         for source, jobs in _by_source("sources", own, old)
@@ -224,25 +221,30 @@ def _document(top: Mapping[Any, Any], label: str) -> Document:
         raise DamagedStore("local and internal jobs stand under `sources:`, not under `schedule:`")
     local = _entries(_mapping(top["schedule"], "schedule"))
     aside = _entries(_mapping(own.get("set_aside"), "set_aside", nullable=True))
-    for entries in (aside, *(sources.pop(source, {}) for source in _SET_ASIDE_1)):
+    for entries in (aside, *(sources.pop(source, {}) for source in _SET_ASIDE_1 if old)):
         for name, line in entries.items():
             local.setdefault(name, attrs.evolve(line, is_aside=True))
     return Document(
         sources={LOCAL: local, **{name: jobs for name, jobs in sources.items() if jobs}},
         paused={
-            (LOCAL if source in (INTERNAL, *_SET_ASIDE_1) else source, name)
+            (LOCAL if source == INTERNAL or (old and source in _SET_ASIDE_1) else source, name)
             for source, names in _by_source("paused", own, old)
             for name in _names(names)
         },
         other_keys=_entries(others, is_for_salt=True),
         unknown_keys=_entries(_without(own, *_OWN_PARTS)),
+        own_key=OWN_KEY_1 if old else OWN_KEY if OWN_KEY in top else None,
     )
 
 
-def _format_1(top: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """The store's own block, if it is as format 1 wrote it."""
-    block = top.get(_OWN_KEY_1)
-    return block if isinstance(block, dict) and block.keys() & _OWN_PARTS else {}
+def _take_format_1(others: dict[Any, Any]) -> Mapping[Any, Any]:
+    """Take format 1's block out of the top-level keys, and leave the Salt extension's options."""
+    block = others.get(OWN_KEY_1)
+    if not (isinstance(block, dict) and block.keys() & _OWN_PARTS):
+        return {}
+    if options := _without(others.pop(OWN_KEY_1), *_OWN_PARTS):
+        others[OWN_KEY_1] = options
+    return block
 
 
 def _check_version(block: Mapping[Any, Any], expected: int, label: str) -> None:

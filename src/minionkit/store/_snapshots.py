@@ -9,12 +9,11 @@ from minionkit._messages import quoted
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import SETTINGS, problem
 from minionkit.store._backend import Backend, Stamp, Stored, split_stamp
-from minionkit.store._document import LOCAL, NEVER_WRITTEN, Document, Parsed, is_disabled, read
+from minionkit.store._document import EMPTY, LOCAL, OWN_KEY_1, Document, Parsed, is_disabled, read
 from minionkit.store._errors import DamagedStore
 from minionkit.store._lines import flow
 
 _MAX_NAMES = 10  # in one message
-_EMPTY = Parsed(NEVER_WRITTEN, Document())
 _DELETED = problem(
     "warning",
     "file-deleted",
@@ -34,11 +33,11 @@ class Snapshot:
         stamp: That of the last good content.
         losses: What has gone since the last write, other than through a store.
         damage: Why there is nothing to serve.
-        needs_saving: Whether even a no-op write must restore the content, or renew its copy.
+        needs_saving: Whether even a no-op write must restore, convert or copy the content.
     """
 
     stored: Stored
-    parsed: Parsed = _EMPTY
+    parsed: Parsed = EMPTY
     last_write: Parsed | None = None
     stamp: Stamp = attrs.Factory(Stamp)
     losses: tuple[Problem, ...] = ()
@@ -110,14 +109,18 @@ class Snapshots:
         if known.losses and (stored, last_write) == (known.stored, known.last_write):
             return known
         losses = _dropped(last_write, parsed) if last_write and last_write is not parsed else ()
-        is_due = copy != text and not parsed.is_hand_written
+        is_outdated = copy != text or parsed.document.own_key == OWN_KEY_1
+        is_due = is_outdated and not parsed.is_hand_written
         return Snapshot(stored, parsed, last_write, stamp, tuple(losses), needs_saving=is_due)
 
     def _missing(self, stored: Stored, known: Snapshot) -> Snapshot:
         text = self._backend._last_good()
         copy = self.parse_copy(text)
-        if (parsed := copy or known.parsed) is not _EMPTY:
-            last_write = copy or known.last_write
+        last_write = copy or known.last_write
+        # What was last read includes any edits by hand, so it is better unless it is out of date.
+        is_current = last_write is known.last_write and (known.is_deleted or not known.losses)
+        parsed = known.parsed if is_current or copy is None else copy
+        if parsed is not EMPTY:
             return Snapshot(stored, parsed, last_write, known.stamp, (_DELETED,), needs_saving=True)
         if text is not None and copy is None:
             return Snapshot(stored, damage="was deleted, and its last good copy is damaged")
@@ -128,7 +131,7 @@ def _dropped(last_write: Parsed, parsed: Parsed) -> Iterator[Problem]:
     """What a rewrite by another program, or a return to a backup, left out."""
     copy, document = last_write.document, parsed.document
     others, cause = copy.by_precedence()[1:], "an editor, another program or a restored backup"
-    if others and not parsed.own_key:
+    if others and not document.own_key:
         message = f"{cause} dropped the jobs and pauses of {_listed(others)}"
         yield problem("warning", "sources-dropped", message, "sync them again")
         others = []

@@ -1,6 +1,8 @@
 """How a spec is spelt in the store, and how to compare and patch specs despite that.
 
-A valid spec is stored as it was given, except where Salt would misread it.
+A valid spec is stored as it was given, except where Salt would misread it. Whenever the store
+spells an interval itself, it uses `seconds` alone. So that is the only unit that may not be the
+caller's own.
 """
 
 import copy
@@ -10,8 +12,9 @@ from types import MappingProxyType
 from typing import Any
 
 from minionkit import _yaml
-from minionkit.jobs import Job, Settings
+from minionkit.jobs import Every, Job, Settings
 from minionkit.jobs._internal import (
+    FUNCTION_KEYS,
     KEYS,
     KNOWN,
     SETTINGS,
@@ -31,6 +34,8 @@ _RENAMED = {"job_args": "args", "job_kwargs": "kwargs"}
 
 _SALT_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 _MISREAD = object()
+# The keys whose spelling a later patch does not depend on.
+_MERE_SPELLING = KNOWN - {*UNITS, *FUNCTION_KEYS, "once_fmt", "run_explicit", "splay"}
 
 
 def _salt_reads(key: str, value: Any) -> bool:
@@ -73,7 +78,7 @@ _GROUPS = {
 def job_spelling(spec: Mapping[str, Any] | Job, job: Job) -> dict[str, Any]:
     """Plain, unshared data for `spec`, which was read as `job`."""
     if isinstance(spec, Job):
-        return spec.to_spec()
+        return _own_spelling(spec)
     stored = {str.__str__(key): _as_given(key, value) for key, value in spec.items()}
     misread = {key for key, value in stored.items() if value is _MISREAD}
     once = stored.get("once")
@@ -87,7 +92,15 @@ def job_spelling(spec: Mapping[str, Any] | Job, job: Job) -> dict[str, Any]:
         return stored
     respelt = {each for key in misread for each in _GROUPS.get(key, (key,))}
     kept = {key: value for key, value in stored.items() if key not in respelt}
-    return kept | {key: value for key, value in job.to_spec().items() if key in respelt}
+    return kept | {key: value for key, value in _own_spelling(job).items() if key in respelt}
+
+
+def _own_spelling(job: Job) -> dict[str, Any]:
+    spec = {key: value for key, value in job.to_spec().items() if key not in UNITS}
+    if isinstance(job.trigger, Every):
+        seconds = job.trigger.seconds
+        spec["seconds"] = int(seconds) if seconds == int(seconds) else seconds
+    return spec
 
 
 def setting_spelling(name: str, value: object, settings: Settings) -> Any:
@@ -131,8 +144,8 @@ def _spelt_like(spec: dict[Any, Any], patch: dict[Any, Any]) -> dict[Any, Any]:
         if given in patch and stored not in patch and stored in spec:
             spec[given] = spec.pop(stored)
     has_trigger = any(patch.get(key) is not None for key in TRIGGER_KEYS)
-    if has_trigger and any(unit in patch and unit not in spec for unit in UNITS):
-        spec = {key: value for key, value in spec.items() if key not in UNITS}
+    if has_trigger and patch.keys() & UNITS and spec.keys() & UNITS == {"seconds"}:
+        del spec["seconds"]
     if spec.get("run_explicit") == [] and (has_trigger or "run_explicit" in patch):
         times = spec["when"] if isinstance(spec.get("when"), list) else [spec.get("when")]
         if all(_SALT_TIME.match(str(time)) for time in times):
@@ -172,15 +185,12 @@ def is_same(old: Line, new: Line) -> bool:
 
 def may_keep(old: Line, new: Line) -> bool:
     """Whether `old` can stay in place of `new`: it is the same, also to any later patch."""
-    return is_same(old, new) and (old.text == new.text or _details(old) == _details(new))
-
-
-def _details(line: Line) -> dict[Any, Any]:
-    """The parts of a spec that a Job does not tell apart, but a patch or a person does."""
-    spec = line.value if isinstance(line.value, dict) else {}
-    units = spec.keys() & UNITS
-    keys = {"once_fmt", "run_explicit", "splay", *(units if len(units) > 1 else ())}
-    return {key: value for key, value in spec.items() if key in keys or key not in KNOWN}
+    if not (isinstance(old.value, dict) and isinstance(new.value, dict)):
+        return is_same(old, new)
+    differ = {key for key in old.value | new.value if old.value.get(key) != new.value.get(key)}
+    if old.value.keys() & UNITS == {"seconds"} and len(new.value.keys() & UNITS) == 1:
+        differ -= UNITS.keys()  # a patch of any unit replaces it
+    return differ <= _MERE_SPELLING and is_same(old, new)
 
 
 def _as_given(key: str, value: object) -> Any:
