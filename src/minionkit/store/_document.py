@@ -172,9 +172,10 @@ def _is_surely_within_limits(text: bytes) -> bool:
 def _read_our_layout(text: bytes, earlier: Parsed) -> Block | None:
     if not (text.startswith(_HEAD) and text.endswith(_TAIL) and _is_surely_within_limits(text)):
         return None
-    # Values from the YAML parser carry their line numbers, which would now be stale.
-    sources = earlier.document.sources.values() if earlier.yaml is None else ()
-    known = {line.text: line for jobs in sources for line in jobs.values() if not line.is_aside}
+    lines = (line for entries in earlier.document.sources.values() for line in entries.values())
+    known = {line.text: line for line in lines if not line.is_aside}
+    if earlier.yaml is not None:  # its values carry their line numbers, which would now be stale
+        known = {row: Line(plain(old.key), plain(old.value), row) for row, old in known.items()}
     return read_lines(text.split(b"\n")[1:-2], known, start=2)
 
 
