@@ -64,6 +64,7 @@ def test_why_names_the_nights_that_a_dead_agent_has_missed(ask, monkeypatch):
 
 
 def test_why_with_no_job_has_a_line_for_each(ask):
+    assert "(attempt 2); skipped since (max_late)" in ask("why", "--state", "state")[1]
     rig = Rig(load_schedule("jobs.conf"), start="2027-06-11T01:00:00+00:00", state_file="state")
     rig.scheduler.run_now("backup")
     rig.scheduler.finish(*rig.scheduler.due(), error=OSError(28, "hunter2"))

@@ -13,6 +13,7 @@ from minionkit.cli._preview import NOT_LOADED, Preview, open_preview
 from minionkit.errors import UsageError
 from minionkit.scheduler import JobStatus, RunRecord, SavedState, Skip, SkipReason
 
+_ENDINGS = "ok", "failed", "timed out", "cancelled", "interrupted"
 _TIME = "%a %Y-%m-%d %H:%M:%S"
 _STYLES = {"ok": "green", "skipped": "yellow", "waiting": "yellow", "running": ""}
 _CAUSES = {
@@ -39,7 +40,7 @@ class _JobReport:
 
     @property
     def last_run(self) -> RunRecord | None:
-        return self.latest("running", "ok", "failed", "timed out", "cancelled", "interrupted")
+        return self.latest("running", *_ENDINGS)
 
     @property
     def missed(self) -> Skip | None:
@@ -103,9 +104,12 @@ def _in_one_line(report: _JobReport) -> list[Piece]:
     cells: list[Piece] = [report.name, ", ".join(now) or "idle"]
     if status := report.status:
         cells.append(report.time(status.next_run) if status.next_run else ("none", "yellow"))
-    if last := report.latest("ok", "failed", "timed out", "cancelled", "interrupted", "skipped"):
-        words, style = _what(report, last, with_start=False)
-        return [*cells, (f"{report.time(last.started or last.slot)}: {words}", style)]
+    last, skip = report.latest(*_ENDINGS), report.latest("skipped")
+    if shown := last or skip:
+        words, style = _what(report, shown, with_start=False)
+        if last and skip and skip.slot > last.slot:
+            words += f"; skipped since ({skip.reason})"
+        return [*cells, (f"{report.time(shown.started or shown.slot)}: {words}", style)]
     return [*cells, "none is recorded"]
 
 

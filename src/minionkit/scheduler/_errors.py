@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Literal
 
 from minionkit._messages import printable
-from minionkit._threads import attempt
+from minionkit._threads import attempt, is_from_signal
 from minionkit.errors import MinionkitError
 
 Ending = Literal["ok", "failed", "timed out", "cancelled", "interrupted"]
@@ -60,7 +60,9 @@ def describe_for_history(error: BaseException, module: str | None = None) -> str
 
     `module` is that of the job's function, if known.
     """
-    text, _ = attempt(_describe, error, module)  # any attribute of an error may be users' code
+    text, fault = attempt(_describe, error, module)  # any attribute of an error may be users' code
+    if fault is not None and is_from_signal(fault):
+        raise fault
     return printable(text or type(error).__name__)
 
 

@@ -10,7 +10,7 @@ import attrs
 
 from minionkit import _checks
 from minionkit._messages import quoted
-from minionkit._threads import attempt, unwrap
+from minionkit._threads import attempt, is_from_signal, unwrap
 from minionkit.errors import UsageError
 from minionkit.jobs import Job, Schedule
 from minionkit.jobs._internal import thaw
@@ -89,16 +89,18 @@ class Options:
 
     def bind(self, job: Job) -> "functools.partial[object]":
         """The call that a job stands for, with its own copy of the arguments. It may just raise."""
-        function, error = attempt(lambda: self.functions[job.function])
-        if error is not None:
-            error = UsageError(_missing(job.function)) if isinstance(error, KeyError) else error
-            return functools.partial(unwrap, (None, error))
+        try:
+            function = self.functions[job.function]
+        except KeyError:
+            return functools.partial(unwrap, (None, UsageError(_missing(job.function))))
         return functools.partial(function, *map(thaw, job.args), **thaw(job.kwargs))
 
     def fault_in(self, name: str) -> str | None:
         """Why the function `name` could never run, if that shows without calling it."""
         function, error = attempt(lambda: self.functions[name])  # the mapping may be users' code
-        if error is not None or not callable(function):
+        if error is not None and is_from_signal(error):
+            raise error
+        if not callable(function):
             return _missing(name)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             return IS_GENERATOR

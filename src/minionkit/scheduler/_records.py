@@ -99,6 +99,8 @@ class Run:
 
     # This is the one form of a run inside the scheduler, where a skip is a Run too. Most runs never
     # set most fields, so those have their defaults on the class.
+    job: Job
+    cause: Cause
     agent_id = ""
     attempt = 1
     _number = 0  # grows with each run that the agent records
