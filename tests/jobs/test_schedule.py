@@ -67,9 +67,10 @@ def test_a_slip_for_a_setting_that_forbids_runs_fails_safe(name, value, hint):
     assert (schedule.settings.enabled, list(schedule.jobs)) == (False, ["a"])
 
 
-@pytest.mark.parametrize("value", [False, BASE, {"old": BASE}])
-def test_any_other_entry_of_such_a_name_stops_nothing(value):
-    assert parse_schedule({"disabled": value, "a": BASE}).settings.enabled
+@pytest.mark.parametrize("name", ["disabled", "enable"])
+@pytest.mark.parametrize("value", [BASE, job(), {"old": BASE}, {"minutes": 5}])
+def test_a_job_of_such_a_name_stops_nothing(name, value):
+    assert parse_schedule({name: value, "a": BASE}).settings.enabled
 
 
 def test_a_setting_is_corrected():

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 QUOTES = "'\"\u2018\u2019\u201c\u201d\u201e"
 # In double quotes, \" is a quote within the text, unless it ends a path, as in "c:\tmp\".
 _QUOTED = (
-    r"""'[^']*'|(?P<escaped>"(?:[^"\\]|\\"|\\(?!"))*")(?=\s|$)|"[^"]*"|"""
+    r"""'[^']*'|(?P<escaped>"[^"\\]*(?:\\(?:"|(?!"))[^"\\]*)*")(?=\s|$)|"[^"]*"|"""
     "[\u2018\u2019][^\u2019]*\u2019|[\u201c-\u201e][^\u201c\u201d]*[\u201c\u201d]"
 )
-# An unquoted list or mapping stays in one piece, with the quotes inside it.
-_PIECE = rf"(?P<quoted>{_QUOTED})|(?<![^\s=])[\[{{].*?[\]}}](?=\s|$)|\S"
+# An unquoted list or mapping, nested up to ten deep, stays in one piece with the quotes inside it.
+_BRACKETED = r"[\[{](?:[^][{}]|" * 10 + "(?!)" + r")*[]}]" * 10
+_PIECE = rf"(?P<quoted>{_QUOTED})|(?<![^\s=]){_BRACKETED}|\S"
 _KEYWORD = r"([^\W\d][\w.-]*)=(?!=)([^\n]*)"
 
 
@@ -30,7 +31,7 @@ class Word(NamedTuple):
 def is_small(line: object) -> bool:
     """Whether this is text that is quick to parse. Each quote or bracket may cost a pass."""
     is_short = isinstance(line, str) and len(line) <= 10_000
-    return is_short and sum(map(str(line).count, QUOTES + "[{")) <= 300
+    return is_short and sum(map(str(line).count, QUOTES + "[{")) <= 100
 
 
 def split(line: str) -> list[Word]:

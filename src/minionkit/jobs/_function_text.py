@@ -15,11 +15,10 @@ _PATH = r"\s*['\"]?(~?/|\.\.?[/\\]|[A-Za-z]:[/\\]|\\\\|salt://)"
 _SEVERAL = rf"{_DOTTED}( *([,;]|&&)|[^\n]*\n)\s*{_DOTTED}(\s|[,;]|$)"
 # What comes along with a pasted command: the key, a prompt, or sudo.
 _PREFIX = r"(?i)^\s*(func?(tion)?\s*[=:]\s*|[$#] |sudo )*"
-# Salt's own commands. Only the options that change nothing about the call are passed over.
-_PROGRAM = (
-    r"(\S*[/\\])?salt(-(call|run)( --local)?|( -[CEGLIN])? ('[^']*'|\"[^\"]*\"|[^-\s]\S*))"
-    rf"\s+(?={_DOTTED})"
-)
+# The options of Salt's commands whose extent is plain, and how a crontab's line drops its output.
+_OPTIONS = r"(?: (?:--local|(?:--[\w-]+=|-[lt] |--out )[\w./-]+|[2&]?> ?(?:/dev/null|&1))){0,8}"
+_TARGET = r"""(?: -[CEGLIN])? (?:'[^']*'|"[^"]*"|[^-\s]\S*)"""
+_PROGRAM = rf"(?:\S*[/\\])?salt(?:-call|-run|{_TARGET}){_OPTIONS}\s+(?={_DOTTED})"
 _STRAY = QUOTES + "`\u00ab\u00bb,;:.*!?\\()[] "
 # Cyrillic and Greek letters that look like Latin ones, and marks that look like a dot.
 _LOOK_ALIKES = str.maketrans(
@@ -102,7 +101,7 @@ def call_in(text: str) -> Call | None:
     if not is_small(text):
         return None
     text = re.sub(rf"{_PREFIX}|(?<!\\)[,;]$", "", text.rstrip())
-    if len(words := split(text)) == 1 and words[0].written[0] in QUOTES:
+    if len(words := split(text)) == 1 and words[0].text == text[1:-1]:  # all of it is in quotes
         text = words[0].text
     if name := _name_in(text):
         return Call(name, [], {})
@@ -110,7 +109,7 @@ def call_in(text: str) -> Call | None:
     if tail.endswith(")") and (name := _name_in(head)):
         return _from_python(name, tail[:-1].strip())
     if program := re.match(_PROGRAM, text):
-        text = text[program.end() :]
+        text = re.sub(_OPTIONS + "$", "", text[program.end() :])
     words = split(text)
     has_options = program and any(re.match("--?[A-Za-z]|[12&]?>", word.written) for word in words)
     return None if not words or has_options or re.match(_SEVERAL, text) else _from_words(words)

@@ -65,22 +65,27 @@ def check_call(
 
     The problem's key is `args` or `kwargs`.
     """
-    if (signature := _signature(name, functions)) is None:
+    signature = _signature(name, functions)
+    if signature is None or not (fault := _misfit(signature.bind, args, kwargs)):
         return None
-    for key, bind, keywords in (
-        ("args", signature.bind_partial, {}),
-        ("kwargs", signature.bind_partial, kwargs),
-        ("args", signature.bind, kwargs),
-    ):
-        try:
-            bind(*args, **keywords)
-        except TypeError as error:
-            hint = f"it is called as {name}{_outline(signature)}"
-            if key == "kwargs" and (meant := keywords_meant(name, functions, args, kwargs)):
-                hint = f"did you mean {', '.join(map(quoted, meant.values()))}? {hint}"
-            message = f"the arguments do not fit {name}: {printable(str(error)[:200])}"
-            return problem("error", "bad-arguments", message, hint, key=key)
-    return None
+    key, hint = "args", f"it is called as {name}{_outline(signature)}"
+    if too_many := _misfit(signature.bind_partial, args, {}):
+        fault = too_many
+    elif bad_keyword := _misfit(signature.bind_partial, args, kwargs):
+        key, fault = "kwargs", bad_keyword
+        if meant := keywords_meant(name, functions, args, kwargs):
+            hint = f"did you mean {', '.join(map(quoted, meant.values()))}? {hint}"
+    message = f"the arguments do not fit {name}: {fault}"
+    return problem("error", "bad-arguments", message, hint, key=key)
+
+
+def _misfit(bind: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, Any]) -> str:
+    """Return why the arguments cannot be bound, or empty text if they can."""
+    try:
+        bind(*args, **kwargs)
+    except TypeError as error:
+        return printable(str(error)[:200])
+    return ""
 
 
 def keywords_meant(

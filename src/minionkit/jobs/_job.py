@@ -126,7 +126,7 @@ for _field in attrs.fields(Job):
 def job_from(fields: Fields) -> Job:
     """Make a job of fields that have been checked."""
     job = object.__new__(Job)
-    vars(job).update(fields)
+    object.__setattr__(job, "__dict__", fields)
     return job
 
 

@@ -7,6 +7,7 @@ so it is an error, unless the job would be the same with it corrected. Other key
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from minionkit._messages import quoted
@@ -104,8 +105,10 @@ def setting_meant(name: object, value: object) -> str | None:
     """Return the setting that forbids runs, if an entry such as `disabled: true` stands for it."""
     if looks_like_job(value) or not isinstance(name, str) or name in _keys.SETTINGS:
         return None
-    found = _slip(name, {name: value})
-    return found.slip_for if found and found.slip_for in _keys.FORBID_RUNS else None
+    slip = _slip(name, {name: value})
+    # A mapping under such a name as `enable` is a job that lacks its function.
+    fitting = ("skip_during_range",) if isinstance(value, Mapping) else _keys.FORBID_RUNS
+    return slip.slip_for if slip and slip.slip_for in fitting else None
 
 
 def advice(key: str, spec: Spec) -> Advice:
@@ -217,9 +220,9 @@ def _typo_for(word: str) -> str | None:
     """Return the key that `word` misspells beyond doubt."""
     if word in _KEYS_BY_LETTERS or word in _WORDS:
         return _KEYS_BY_LETTERS.get(word)
+    undoubled = re.sub(r"(.)\1", r"\1", word)
     for letters, key in _KEYS_BY_LETTERS.items():
         # A short key with another letter in it is often a word, such as `alter` or `nonce`.
-        undoubled = re.sub(r"(.)\1", r"\1", word)
         is_same = sorted(undoubled) == sorted(letters) or word in (letters[:-1], letters + "s")
         if (len(letters) > 5 or is_same) and len(word) > 2 and one_typo_apart(word, letters):
             return key

@@ -23,7 +23,7 @@ from minionkit.jobs._other_keys import advice, trigger_for
 from minionkit.jobs._problems import Problem, if_valid
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.cron_traps import cron_trap, seconds_last
-from minionkit.jobs._times.moment import Moment, time_in_number
+from minionkit.jobs._times.moment import Moment, parts_of, time_in_number
 from minionkit.jobs._times.triggers import UNITS
 from minionkit.jobs._times.zones import nearest_zone
 from minionkit.jobs._validate import Context
@@ -249,7 +249,10 @@ def _window(value: Any) -> Spec | None:
         ends = re.split(r" (?:-|to|until) |\u2013", value)
         value = [typed(end.strip()) for end in (ends if len(ends) == 2 else value.split("-"))]
     is_pair = isinstance(value, list | tuple) and len(value) == 2 and not as_mapping(value)
-    return {"start": value[0], "end": value[1]} if is_pair else None
+    end = if_valid(Moment.parse, value[1]) if is_pair else None
+    if not is_pair or (end and parts_of(end).seconds is None):
+        return None  # `Mon-Fri` includes Friday, and a window that ends on Friday does not
+    return {"start": value[0], "end": value[1]}
 
 
 def _wrapping_span(spec: Spec, key: str, context: Context) -> Patch | None:

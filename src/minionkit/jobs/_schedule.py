@@ -1,6 +1,5 @@
 """A whole schedule: its valid jobs, its settings, and what was wrong with the rest."""
 
-import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -122,7 +121,9 @@ def check_settings(
     """
     context = Context(None, functions)
     usable: dict[str, Any] = {}
-    problems, is_safe = [], not any(itertools.starmap(setting_meant, mapping.items()))
+    problems = []
+    entries = (each for each in mapping.items() if not isinstance(each[1], Job))
+    is_safe = not any(setting_meant(*each) for each in entries)
     for key in (key for key in SETTINGS if key in mapping):
         given, line = {key: mapping[key]}, getattr(mapping, "lines", {}).get(key)
         if isinstance(given[key], Job) or looks_like_job(given[key]):

@@ -94,6 +94,7 @@ def test_all_problems_come_at_once_and_share_one_correction():
         ({"cron": "0 0 12 ? * 2"}, "Quartz"),
         ({"cron": "0 3 * * * root /bin/backup --password hunter2"}, "crontab"),
         ({"hour": 3, "minute": 30}, "time of day"),
+        ({"hours": 1, "range": "Mon-Fri"}, "{start: ..., end: ...}"),
         ({"interval": 60}, "'seconds'"),
         ({"hours": 1, "skip_during_range": [DAY, DAY]}, "several windows"),
     ],
