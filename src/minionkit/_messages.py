@@ -16,4 +16,6 @@ def quoted(value: object, *, limit: int = 80) -> str:
         return "a huge number"
     if value is None or isinstance(value, int | float):
         return repr(value)
-    return "a mapping" if isinstance(value, dict) else f"a {type(value).__name__}"
+    if isinstance(value, dict | list):  # whatever subclass a file was read into
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return f"a {type(value).__name__}"

@@ -81,10 +81,10 @@ def exact(value: Any) -> object:
 
 
 def texts_in(value: object) -> Iterator[str]:
-    """Yield every text in frozen data, keys included."""
+    """Yield every text in plain data, keys included."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, list | dict):
+    elif isinstance(value, list | tuple | dict):
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
             yield from texts_in(item)
 

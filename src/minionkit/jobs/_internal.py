@@ -2,6 +2,7 @@
 
 from minionkit.jobs._data import exact as exact
 from minionkit.jobs._data import freeze as freeze
+from minionkit.jobs._data import texts_in as texts_in
 from minionkit.jobs._data import thaw as thaw
 from minionkit.jobs._functions import Functions as Functions
 from minionkit.jobs._functions import check_call as check_call

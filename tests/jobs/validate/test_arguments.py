@@ -17,6 +17,10 @@ def test_a_path_that_yaml_broke_is_kept_as_it_is_and_offered_mended():
     assert job(args=["if x:\n\techo\r\nfi", "caf\u00e9\u00a0\U0001f600"]).warnings == ()
 
 
+def test_a_list_is_called_a_list_whatever_its_class():
+    assert "not a list" in refusal(BASE | {"kwargs": job(args=["a"]).args})[0].message
+
+
 def nested(depth, width=1):
     value = []
     for _ in range(depth):
