@@ -204,7 +204,9 @@ def test_a_late_run_is_spread_only_once(boot, clock):
 @pytest.mark.parametrize("down", [DAY, DAY + 2 * HOUR])
 def test_splay_does_not_delay_an_interval_that_is_due_at_a_start(boot, clock, down):
     job = {"days": 1, "splay": {"start": 900, "end": 1800}}
-    boot(job=job).fire()
+    first = boot(job=job)
+    first.fire()
+    first.scheduler.save_state()
     clock.advance(down)
     assert len(boot(job=job).fire()) == 1
 

@@ -117,6 +117,7 @@ class Journal:
                 self._unwritten_rows |= {row.number: row.after_death() for row in running}
             self._jobs.absent[name] = job._replace(rows=tuple(rows))
         self._unwritten_jobs = set(saved)  # to record when each was last followed
+        self._jobs.has_stopped = bool(agent and agent.has_stopped)
         self._jobs.has_rebooted = (
             agent is None
             or agent.was_in_another_boot(self._clock.booted_at)

@@ -25,6 +25,7 @@ class Past(NamedTuple):
     gap: SkipReason | None = None  # why nobody followed it since: NOT_RUNNING or WITHDRAWN
     is_complete: bool = True
     was_blocked: bool = False  # its latest slot fell in a skip window
+    was_down: bool = False  # for certain: after a kill, `until` is only the last write
 
 
 class Plan(NamedTuple):
@@ -169,7 +170,7 @@ def _settle_gap(timeline: Timeline, past: Past, reason: SkipReason, now: float) 
     is_restart = reason is SkipReason.NOT_RUNNING
     # Without saved state such an interval would run now, and so splay must not delay it.
     runs_at_start = timeline.is_interval and job.run_on_start is not False
-    if runs_at_start and is_restart and now - past.until > LONG_DELAY:
+    if runs_at_start and past.was_down and now - past.until > LONG_DELAY and not job.max_late:
         timeline.drop_splay(now)
     if not (job.catch_up or runs_at_start or timeline.at <= past.until):
         limit = now - (SHORT_DOWNTIME if is_restart else 0) - MARGIN
