@@ -22,6 +22,7 @@ class Log(_Adapter):
         super().__init__(logging.getLogger(name), {})
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        options.setdefault("stacklevel", 5)  # past the lambda, `attempt`, `shield` and this method
         shield(lambda: self.logger.log(level, msg, *args, **options))
 
 

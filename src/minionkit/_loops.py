@@ -88,14 +88,13 @@ class BackgroundLoop:
         self._has_ended = False
         self._thread: int | None = None
         self._waiters: list[Wakeup] = []
-        self._loop: asyncio.AbstractEventLoop = getattr(clock, "_new_loop", _new_loop)()
+        off_main_thread(self._start, main, name)
+
+    def _start(self, main: Callable[[], Coroutine[Any, Any, object]], name: str) -> None:
+        self._loop: asyncio.AbstractEventLoop = getattr(self._clock, "_new_loop", _new_loop)()
         context = contextvars.copy_context()
-
-        def serve() -> None:
-            context.run(self._serve, main)
-
         try:
-            off_main_thread(lambda: start_thread(clock, serve, name=name))
+            start_thread(self._clock, lambda: context.run(self._serve, main), name=name)
         except RuntimeError:
             self._loop.close()
             raise

@@ -29,6 +29,7 @@ T = TypeVar("T")
 Call = Callable[[], object]
 Answer = tuple[Any, BaseException | None]  # a call's result, or its error
 
+_LEAVE = object()  # a call that returns this ends its thread
 _LINGER = 0.05  # real seconds that an idle thread waits for another call
 
 
@@ -103,6 +104,7 @@ def lock_for_forks(*, order: int, before_fork: Call | None = None) -> "threading
 
 
 def _take_fork_locks() -> None:
+    _pool.retire()
     _registry.acquire()
     for lock, (_, before_fork) in sorted(_fork_locks.items(), key=lambda item: item[1][0]):
         lock.acquire()
@@ -234,6 +236,18 @@ class _Pool:
         else:
             _start(functools.partial(self._work, [call]), "minionkit-worker")
 
+    def retire(self) -> None:
+        """End the idle threads, or Python warns a program that forks and has none of its own."""
+        retired: queue.SimpleQueue[threading.Thread] = queue.SimpleQueue()
+
+        def leave() -> object:
+            retired.put(threading.current_thread())
+            return _LEAVE
+
+        while self._take_idle():
+            self._calls.put(leave)
+            retired.get().join()
+
     def _take_idle(self) -> bool:
         try:
             self._idle.pop()
@@ -242,8 +256,7 @@ class _Pool:
         return True
 
     def _work(self, calls: list[Call]) -> None:
-        while True:
-            calls.pop()()  # no variable keeps the call, or what it refers to, alive
+        while calls.pop()() is not _LEAVE:  # no variable keeps the call's arguments alive
             self._idle.append(None)
             while not calls:
                 try:
