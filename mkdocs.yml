@@ -82,7 +82,6 @@ nav:
       - times.md
       - formats.md
       - problems.md
-      - glossary.md
       - API:
           - minionkit: api/minionkit.md
           - cli: api/cli.md

@@ -63,6 +63,13 @@ def salt(session: nox.Session) -> None:
     run_tests(session, "-e.", "salt==3008.4", options=["-m", "salt"])
 
 
+@nox.session(python="3.10")
+def salt3006(session: nox.Session) -> None:
+    """Test the extension on Salt's long-term release, with an old psutil. Needs cc too."""
+    options = ["-m", "salt", "tests/saltext"]
+    run_tests(session, "-e.", "salt==3006.29", "psutil==5.8.0", options=options)
+
+
 @nox.session
 def servers(session: nox.Session) -> None:
     """Test against real dnsmasq and etcd, which must be installed."""

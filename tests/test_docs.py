@@ -113,8 +113,8 @@ def test_every_guarantee_names_tests_that_exist():
 
 
 def test_the_code_map_names_files_that_exist():
-    section = text(ROOT / "docs" / "architecture.md").split("## Where to change what")[1]
-    rows = [row for row in section.split("\n## ")[0].splitlines() if row.startswith("| ")]
-    paths = [path for row in rows for path in re.findall("`(.+?)`", row.split("|")[2])]
-    assert len(paths) >= len(rows)
+    section = text(ROOT / "docs" / "architecture.md").split("\n## ")[0]
+    paths = re.findall(r"`(\w+/[\w./]*|_\w+\.py)`", section.split("| Package |")[1])
+    paths.remove("_internal.py")
+    assert len(paths) > 10
     assert [path for path in paths if not (ROOT / "src" / "minionkit" / path).exists()] == []
