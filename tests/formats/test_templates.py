@@ -107,6 +107,7 @@ def test_an_unknown_value_causes_nothing_and_hides_nothing(sls, head, key, value
         "- job_args:  # which\n  {{ a | yaml }}\n- days: 1",
         "{{ trigger() }}  # which",
         "{{- trigger() }}",
+        "- require:\n  - pkg: vim\n{{ trigger() }}",
         "{%- include 'trigger.jinja' %}",
         "{{ more() -}}\n- days: 1",
         "- once: {{ time }}\n- once_fmt: '%Y'\n- splay: 5",
@@ -148,6 +149,11 @@ def test_the_else_of_a_loop_is_checked(sls):
 def test_unknown_defaults_may_give_what_a_job_lacks(sls):
     file = sls(f"{PILLAR}    <<: {{{{ defaults }}}}\n    days: 1\n")
     assert (failing(file), counts(file)) == ([], (1, 0))
+
+
+def test_unknown_lines_between_jobs_may_end_the_first_or_be_another(sls):
+    file = sls(f"{PILLAR}    function: a.b\n{{{{ more() }}}}\n  k: {{function: a.b, days: 1}}\n")
+    assert (failing(file), counts(file)) == ([("unrendered-jinja", 4)], (2, 1))
 
 
 def test_an_unknown_key_may_be_where_jobs_belong(sls):

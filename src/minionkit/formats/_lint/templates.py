@@ -6,7 +6,7 @@ problems that depend on no unknown value, and on no choice of other branches, ar
 
 import re
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import islice, takewhile, zip_longest
 from typing import Any
 
 import attrs
@@ -120,11 +120,16 @@ class _Variant:
         for name, state in section.states.malformed.items():
             causes = [state.function, *(self.lines.get(line) for *_, line in state.faults)]
             (self.unchecked if _is_unknown(causes) else self.checked).add(_job(name, state.line))
-        for name, spec, line in list(entries(section.specs)):
-            maker, is_known = section.states.makers.get(name), not _is_unknown(spec)
+        for (name, spec, line), following in zip_longest(
+            [*entries(section.specs)], [*section.specs][1:]
+        ):
+            maker = section.states.makers.get(name)
             self._starts[as_text(name)] = (maker and line_of(section.parent, maker.id)) or line or 1
-            if not is_known and isinstance(spec, dict) and name not in SETTINGS:
-                section.specs[name], doubts = _with_stand_ins(spec, function)
+            # Unknown lines bring their own indentation, so those beside a job may be part of it.
+            is_open = _is_unknown([maker.arguments if maker else spec, following], _UNKNOWN_LINES)
+            is_known = not _is_unknown(spec)
+            if (is_open or not is_known) and isinstance(spec, dict) and name not in SETTINGS:
+                section.specs[name], doubts = _with_stand_ins(spec, function, is_open)
                 self._doubts[as_text(name)] = doubts
                 has_trigger = not _TRIGGERS.keys().isdisjoint(spec.keys() - doubts)
                 is_known = has_trigger or doubts.isdisjoint(FUNCTION_KEYS)
@@ -161,7 +166,7 @@ def _is_unknown(value: object, pattern: re.Pattern[str] = _PLACEHOLDER) -> bool:
     return any(map(pattern.search, texts_in(value)))
 
 
-def _with_stand_ins(spec: dict[Any, Any], function: str) -> tuple[Map, set[Any]]:
+def _with_stand_ins(spec: dict[Any, Any], function: str, is_open: bool) -> tuple[Map, set[Any]]:
     """Return a job with valid values in place of the unknown ones.
 
     With it come the *doubts*: the keys and the codes whose problems may be due to a stand-in.
@@ -185,8 +190,7 @@ def _with_stand_ins(spec: dict[Any, Any], function: str) -> tuple[Map, set[Any]]
     if doubts & {"once", "once_fmt"}:  # each is read by the other
         doubts |= spec.keys() & {"once", "once_fmt"}
         masked.pop("once_fmt", None)
-    # An unknown key, or unknown lines, may give whatever the job lacks.
-    is_open = _is_unknown([*spec]) or _is_unknown(spec, _UNKNOWN_LINES)
+    is_open |= _is_unknown([*spec])  # unknown keys or lines may give whatever the job lacks
     if is_open and spec.keys().isdisjoint(FUNCTION_KEYS):
         doubts.add("function")
     if (is_open or doubts & {"run_explicit", "run_on_start"}) and spec.keys().isdisjoint(_TRIGGERS):
