@@ -41,7 +41,7 @@ _PUNCTUATION = (
 # These are for PyYAML's own message. `{}` is the line on which the value began.
 _STRUCTURE = (
     ("quoted", "a quote opened here is never closed", "close it, or restore a file that was cut"),
-    ("flow", "a bracket opened on line {} is not closed, or lacks a comma", _QUOTE_OR_INDENT),
+    ("flow", "a [ or {{ opened on line {} is not closed, or lacks a comma", _QUOTE_OR_INDENT),
     ("simple key", "this line is neither 'key: value' nor '- item'", "put ': ' after the key"),
     ("mapping values", "a colon stands where no key can start", _QUOTE_OR_INDENT),
     ("block [mc]", "this does not fit the block that starts on line {}", _QUOTE_OR_INDENT),

@@ -8,17 +8,19 @@ an earlier one of its name.
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 
+from minionkit._messages import quoted
 from minionkit._yaml import line_of
 from minionkit.formats._document import parse, read_bytes, to_text
+from minionkit.formats._entries import aliases_in
 from minionkit.formats._errors import FormatError
-from minionkit.jobs import Problem
-from minionkit.jobs._internal import problem
+from minionkit.jobs import Problem, parse_schedule
+from minionkit.jobs._internal import INTERNAL_PREFIX, Severity, problem
 
 _DAEMONS = ("minion", "master", "proxy")
 _OPTIONS = ("grains", "whens", "loop_interval")  # the ones that bear on a schedule
@@ -34,14 +36,6 @@ def main_file_of(path: Path) -> Path | None:
     return folder.with_name(daemon) if is_included else None
 
 
-class Hidden(NamedTuple):
-    """An entry of a schedule that Salt does not use, because of a later file."""
-
-    name: Any
-    by: Path
-    is_replaced: bool  # by an entry of the same name, and not merely dropped
-
-
 @attrs.define
 class _Layer:
     options: dict[str, Any] = attrs.Factory(dict)
@@ -54,26 +48,44 @@ class ConfigFolder:
 
     def __init__(self, main: Path, limit: Path) -> None:
         self.documents: dict[Path, dict[Any, Any]] = {}
-        self.hidden: dict[Path, list[Hidden]] = {}
+        self.hidden: dict[Path, dict[Any, Path]] = {}  # each entry, and the file that hides it
         self.notes: dict[Path, list[Problem]] = {}
         self._limit = os.path.abspath(limit)
         merged = self._read(main)
         top = self.documents[main]
-        self._replace(
-            merged, self._include(top.get("default_include", f"{main.name}.d/*.conf"), main)
-        )
-        self._replace(merged, self._include(top.get("include"), main))
+        for patterns in (top.get("default_include", f"{main.name}.d/*.conf"), top.get("include")):
+            self._replace(merged, self._include(patterns, main))
         self.options = merged.options
         grains = _read_options(main.with_name("grains"))  # the static grains
         self.options["grains"] = _merged(grains, self.options.get("grains", {}))
 
+    def shadowed(
+        self, path: Path, whens: dict[str, Any], label: Callable[[Path], str], *, salt: bool
+    ) -> Iterator[Problem]:
+        """Report the entries of a file that Salt does not use, because of a later file."""
+        ours, whens = self._specs(path), aliases_in(self.options, whens)
+        for name, later in self.hidden.get(path, {}).items():
+            theirs, other = self._specs(later), quoted(label(later), limit=200)
+            severity: Severity = "error" if salt and name not in theirs else "warning"
+            if name not in theirs:
+                message = f"Salt never sees this, since 'schedule' in {other} replaces it whole"
+                hint = "move it to a file beside that one"
+            elif _is_same(name, ours[name], theirs[name], whens):
+                continue  # a minion saves a copy of each job that it has
+            else:
+                message = f"Salt uses the entry of the same name in {other} in place of this one"
+                hint = "rename or remove one of the two"
+            if not str(name).startswith(INTERNAL_PREFIX):
+                yield problem(severity, "shadowed", message, hint, name, line=line_of(ours, name))
+
+    def _specs(self, path: Path) -> dict[Any, Any]:
+        specs = self.documents[path].get("schedule")
+        return specs if isinstance(specs, dict) else {}
+
     def _read(self, path: Path) -> _Layer:
         top = self.documents.setdefault(path, _read_options(path))
-        layer = _Layer({key: top[key] for key in _OPTIONS if key in top}, source=path)
-        if "schedule" in top:
-            names = top["schedule"] if isinstance(top["schedule"], dict) else ()
-            layer.entries = dict.fromkeys(names, path)
-        return layer
+        entries = dict.fromkeys(self._specs(path), path) if "schedule" in top else None
+        return _Layer({key: top[key] for key in _OPTIONS if key in top}, entries, path)
 
     def _include(self, patterns: object, parent: Path) -> _Layer:
         layer = _Layer()
@@ -101,10 +113,8 @@ class ConfigFolder:
             layer.entries, layer.source = later.entries, later.source
 
     def _hide(self, entries: dict[Any, Path], later: _Layer) -> None:
-        winners = later.entries or {}
         for name, path in entries.items():
-            hidden = Hidden(name, winners.get(name, later.source), name in winners)
-            self.hidden.setdefault(path, []).append(hidden)
+            self.hidden.setdefault(path, {})[name] = (later.entries or {}).get(name, later.source)
 
     def _matches(self, patterns: object, parent: Path) -> Iterator[Path]:
         """Yield each file that the patterns name, unless it has been read, as in a cycle."""
@@ -123,6 +133,11 @@ class ConfigFolder:
                 path = Path(os.path.abspath(parent.parent / match))
                 if os.path.isfile(path) and path not in self.documents:
                     yield path
+
+
+def _is_same(name: Any, one: Any, other: Any, whens: dict[str, Any]) -> bool:
+    first, second = (parse_schedule({name: spec}, whens=whens).jobs for spec in (one, other))
+    return bool(one == other or (first and first == second))
 
 
 def _read_options(path: Path) -> dict[Any, Any]:

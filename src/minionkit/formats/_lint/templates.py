@@ -23,6 +23,7 @@ from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, KNOWN, SETTINGS, UNITS
 
 OPENING = re.compile(r"\{[{%#]")
 ADDS_JOB = re.compile(r"^[^#\n]*\bschedule\.(present|add)\b", re.MULTILINE)
+_FUNCTION = re.compile(r"[\s-]*function *:")
 _MAX_LENGTH = 2**20
 _PLACEHOLDER = re.compile(r"jinja\d+(value|lines)")
 _UNKNOWN_LINES = re.compile(r"jinja\d+lines")
@@ -246,9 +247,7 @@ def _unread_jobs(variants: list[_Variant], literal: list[str], *, is_counted: bo
     """Find the jobs that are only in macros, or in variants that could not be read."""
     read = {line for each in variants if not each.error for line in each.lines}
     starts = {n for n, text in enumerate(literal, 1) if ADDS_JOB.match(text)}
-    starts = starts or {
-        n for n, text in enumerate(literal, 1) if re.match("[ -]*function *:", text)
-    }
+    starts = starts or {n for n, text in enumerate(literal, 1) if _FUNCTION.match(text)}
     # With no such line, `schedule:` itself may be all that shows.
     failures = [each.error for each in variants if each.error and not is_counted]
     hidden = [each.line or 1 for each in failures if each.code == "no-schedule" or not read]

@@ -1,30 +1,21 @@
 """Checks every schedule under a folder, such as a repository of states and pillar or /etc/salt."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from minionkit._messages import quoted
-from minionkit._yaml import line_of
 from minionkit.formats._document import read_bytes
 from minionkit.formats._entries import aliases_in, is_job
 from minionkit.formats._errors import FormatError
-from minionkit.formats._lint.config import ConfigFolder, Hidden, main_file_of
+from minionkit.formats._lint.config import ConfigFolder, main_file_of
 from minionkit.formats._lint.file import CheckedFile, FileInTree, ScheduleFile
 from minionkit.formats._lint.search import SUFFIXES, Outline, walk
 from minionkit.formats._load import by_line
-from minionkit.jobs import Problem, parse_schedule
-from minionkit.jobs._internal import (
-    INTERNAL_PREFIX,
-    Functions,
-    Severity,
-    as_text,
-    check_options,
-    problem,
-)
+from minionkit.jobs import Problem
+from minionkit.jobs._internal import Functions, Severity, as_text, check_options, problem
 
 _SAVED = "_schedule.conf"  # where a minion saves its jobs
 _TEMPLATES = (".jinja", ".j2")
@@ -100,7 +91,7 @@ class _Folder:
             return ScheduleFile(path).whens
         except FormatError as error:
             if error.code != "unrendered-jinja":
-                self._unreadable[path] = CheckedFile(self._label(path), (error.as_problem(),))
+                self._report(path, error.as_problem())
                 self.lacks_aliases = True
             return {}
 
@@ -127,7 +118,9 @@ class _Folder:
     def _unlisted(self, error: OSError) -> None:
         message = f"cannot search the folder: {error.strerror}"
         found = problem("warning", "unreadable", message, "check its permissions")
-        path = Path(error.filename)
+        self._report(Path(error.filename), found)
+
+    def _report(self, path: Path, found: Problem) -> None:
         self._unreadable[path] = CheckedFile(self._label(path), (found,))
 
     def _label(self, path: Path) -> str:
@@ -143,11 +136,10 @@ class _Folder:
         try:
             return Outline(read_bytes(path))
         except FormatError as error:
-            found: tuple[Problem, ...] = (error.as_problem(),)
-            if not self._is_read_by_salt(path):
-                found = () if error.code == "too-large" else _as_warnings(found)
-            if found:
-                self._unreadable[path] = CheckedFile(self._label(path), found)
+            if self._is_read_by_salt(path):
+                self._report(path, error.as_problem())
+            elif error.code != "too-large":
+                self._report(path, _as_warning(error.as_problem()))
             return None
 
     def _may_be_rendered(self, path: Path) -> bool:
@@ -171,14 +163,18 @@ class _Folder:
             is_ours = outline.has_salt_shape and error.code != "no-schedule"
             is_ours = self._is_read_by_salt(path) or (is_ours and path.suffix not in _TEMPLATES)
             return CheckedFile(label, (error.as_problem(),)) if is_ours else None
-        problems = result.problems
+        problems = list(result.problems)
         if not self._holds_schedule(path, outline, file, result):
             return self._misplaced(path, outline, problems)
         if config:
-            problems = self._with_merge_problems(path, config, problems)
+            # Salt cannot fail on an entry that it never sees.
+            unseen = {as_text(name) for name in config.hidden.get(path, ()) if self._salt}
+            problems = [_as_warning(each) if each.job in unseen else each for each in problems]
+            problems += config.shadowed(path, whens, self._label, salt=self._salt)
+            problems += config.notes.get(path, ())
         elif self._salt and self._has_wrong_suffix(path):
             message = f"Salt never sees these jobs: it reads only {path.parent.name}/*.conf"
-            problems += (problem("error", "salt-file", message, "rename the file", line=1),)
+            problems.append(problem("error", "salt-file", message, "rename the file", line=1))
         return attrs.evolve(result, path=label, problems=by_line(problems))
 
     def _has_wrong_suffix(self, path: Path) -> bool:
@@ -202,53 +198,13 @@ class _Folder:
         )
         return file.is_store or (bool(minions) and not (is_doubtful or self._is_read_by_salt(path)))
 
-    def _misplaced(
-        self, path: Path, outline: Outline, ours: tuple[Problem, ...]
-    ) -> CheckedFile | None:
+    def _misplaced(self, path: Path, outline: Outline, ours: list[Problem]) -> CheckedFile | None:
         """Report jobs in a file with no schedule, if they seem to be meant for Salt's scheduler."""
-        found = tuple(each for each in ours if each.code == "outside-schedule")
-        if found and path in self._configs:
-            errors = tuple(attrs.evolve(each, severity="error") for each in found)
-            return CheckedFile(self._label(path), errors)
-        if found and path.suffix == ".sls" and outline.has_misspelt_schedule:
-            return CheckedFile(self._label(path), _as_warnings(found))  # a state may loop over them
-        return None
-
-    def _with_merge_problems(
-        self, path: Path, config: ConfigFolder, problems: tuple[Problem, ...]
-    ) -> tuple[Problem, ...]:
-        # Salt cannot fail on an entry that it never sees.
-        unseen = {as_text(each.name) for each in config.hidden.get(path, ()) if self._salt}
-        return (
-            *(each for each in problems if each.job not in unseen),
-            *_as_warnings(each for each in problems if each.job in unseen),
-            *self._hidden(path, config),
-            *config.notes.get(path, ()),
-        )
-
-    def _hidden(self, path: Path, config: ConfigFolder) -> Iterator[Problem]:
-        for hidden in config.hidden.get(path, ()):
-            name, other = hidden.name, quoted(self._label(hidden.by), limit=200)
-            if str(name).startswith(INTERNAL_PREFIX) or self._is_copy(path, hidden, config):
-                continue
-            severity: Severity = "error" if self._salt and not hidden.is_replaced else "warning"
-            if hidden.is_replaced:
-                message = f"Salt uses the entry of the same name in {other} in place of this one"
-                hint = "rename or remove one of the two"
-            else:
-                message = f"Salt never sees this, since 'schedule' in {other} replaces it whole"
-                hint = "move it to a file beside that one"
-            line = line_of(config.documents[path]["schedule"], name)
-            yield problem(severity, "shadowed", message, hint, name, line=line)
-
-    def _is_copy(self, path: Path, hidden: Hidden, config: ConfigFolder) -> bool:
-        """Tell whether an entry is hidden by its equal. A minion saves each job that it has."""
-        if not hidden.is_replaced:
-            return False
-        whens = aliases_in(config.options, self._whens)
-        specs = [config.documents[each]["schedule"][hidden.name] for each in (path, hidden.by)]
-        first, second = (parse_schedule({hidden.name: spec}, whens=whens).jobs for spec in specs)
-        return bool(specs[0] == specs[1] or (first and first == second))
+        is_config = path in self._configs
+        severity: Severity = "error" if is_config else "warning"  # a state may loop over pillar
+        found = [attrs.evolve(p, severity=severity) for p in ours if p.code == "outside-schedule"]
+        is_meant = is_config or (path.suffix == ".sls" and outline.has_misspelt_schedule)
+        return CheckedFile(self._label(path), tuple(found)) if found and is_meant else None
 
 
 def _excuse_aliases(result: CheckedFile) -> CheckedFile:
@@ -270,7 +226,9 @@ def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedF
 
     Salt merges pillar key by key. Only a minion knows which files it gets, so this leaves a note.
     """
-    whole = {name for each in pillar.values() for name in _whole_jobs(each)}
+    files = [each.file for each in pillar.values() if isinstance(each.file, FileInTree)]
+    specs = [section.specs for file in files for section in file.sections()]
+    whole = {name for each in specs for name in each if is_job(each[name])}
     message = "not checked: this is only part of a job, and another file has one of this name"
     hint = "run 'salt-call minionkit.check' on a minion that gets both files"
     results = {}
@@ -279,22 +237,11 @@ def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedF
         missing = (p for p in each.problems if p.code == "no-function" and not p.suggestion)
         lines = {p.job: p.line for p in missing if p.job in whole}
         kept = [p for p in each.problems if not (p.job in lines and p.code in _INCOMPLETE)]
-        kept += [
-            problem("note", "extends-elsewhere", message, hint, j, line=lines[j]) for j in lines
-        ]
+        for name, line in lines.items():
+            kept.append(problem("note", "extends-elsewhere", message, hint, name, line=line))
         results[path] = attrs.evolve(each, problems=by_line(kept))
     return results
 
 
-def _whole_jobs(result: CheckedFile) -> Iterator[Any]:
-    if isinstance(result.file, FileInTree):
-        for section in result.file.sections():
-            yield from (name for name, spec in section.specs.items() if is_job(spec))
-
-
-def _as_warnings(problems: Iterable[Problem]) -> tuple[Problem, ...]:
-    """Lower each error to a warning."""
-    return tuple(
-        attrs.evolve(each, severity="warning") if each.severity == "error" else each
-        for each in problems
-    )
+def _as_warning(found: Problem) -> Problem:
+    return attrs.evolve(found, severity="warning") if found.severity == "error" else found
