@@ -140,6 +140,16 @@ def test_a_template_gives_its_aliases(check):
     assert check({"times.sls": "whens:\n  tea: {{ t }}\n", "jobs.sls": TEA}) == (0, [])
 
 
+@pytest.mark.parametrize("options", [(), ("--salt",)])
+@pytest.mark.parametrize(
+    "aliases", ["whens: {{ all | json }}\n", "whens:\n  {{ name }}: 4pm\n", "whens:\n{{ all() }}\n"]
+)
+def test_a_time_may_be_an_alias_that_a_template_hides(check, aliases, options):
+    note = [("jobs.sls", "note", "bad-time")]
+    assert check({"jobs.sls": aliases + TEA}, *options) == (0, note)
+    assert check({"jobs.sls": TEA, "times.sls": aliases}, *options) == (0, note)
+
+
 def test_the_extensions_options_are_not_unknown(check):
     files = {"minion": "minionkit: {guard: true, interval: 10}\n" + GOOD}
     assert check(files, "--strict") == check({}, "--strict", "--salt") == (0, [])

@@ -15,8 +15,8 @@ from minionkit.formats._entries import aliases_in
 from minionkit.formats._errors import FormatError
 from minionkit.formats._lint.config import main_file_of
 from minionkit.formats._lint.correction import Corrections
-from minionkit.formats._lint.findings import Findings, Host
-from minionkit.formats._lint.templates import ADDS_JOB, OPENING, check_template, not_read
+from minionkit.formats._lint.findings import Findings, Host, not_read
+from minionkit.formats._lint.templates import ADDS_JOB, OPENING, SOME_ALIASES, check_template
 from minionkit.formats._lint.verdict import judge, refused_by_salt
 from minionkit.formats._load import Reader, by_line
 from minionkit.formats._shapes import Section, store_sections
@@ -71,8 +71,10 @@ class ScheduleFile(Reader):
     @property
     def whens(self) -> dict[str, Any]:
         """The aliases that apply to it: the caller's, and its own."""
-        top = {"whens": self._as_template.whens} if self.is_template else self._document.value
-        return aliases_in(top, self._whens)
+        if not self.is_template:
+            return aliases_in(self._document.value, self._whens)
+        found = self._as_template
+        return {**(SOME_ALIASES if found.obstacle else found.whens), **self._whens}
 
     def check(self, *, salt: bool = False) -> CheckedFile:
         """Return its problems, and how many jobs were checked.
@@ -87,6 +89,8 @@ class ScheduleFile(Reader):
         with self._labelling_errors():
             found = self._check_template(host) if self.is_template else self._check(host)
         problems = [*found.problems, *self._not_checked(found)]
+        if SOME_ALIASES.keys() <= {*self._whens, *found.whens}:
+            problems = [_excuse_alias(each) for each in problems]
         encoding = json.detect_encoding(self.data).upper()
         is_read_by_salt = salt and any(each.minion is None for each in found.sections)
         if is_read_by_salt and not encoding.startswith("UTF-8"):
@@ -207,6 +211,14 @@ class FileInTree(ScheduleFile):
     def sections(self) -> list[Section]:
         """Return the schedules in it, or in the variants of a template."""
         return self._sections
+
+
+def _excuse_alias(found: Problem) -> Problem:
+    """Do not blame a job for a `when` that may be an alias whose name is unknown."""
+    if (found.code, found.key) != ("bad-time", "when"):
+        return found
+    message = "not checked: this may be an alias from a template, or from an unreadable file"
+    return attrs.evolve(found, severity="note", message=message, hint="give it with --when")
 
 
 def _as_written(unparsed: Findings, written: Findings) -> Findings:

@@ -65,6 +65,11 @@ class Findings:
     whens: dict[str, Any] = attrs.Factory(dict)
 
 
+def not_read(obstacle: str) -> Findings:
+    """Return the findings of a template that cannot be checked at all."""
+    return Findings(unchecked=[(1, "")], obstacle=obstacle)
+
+
 def fails(code: str, key: Any, message: str, hint: str) -> Problem:
     """Report that Salt cannot read a job, never runs it, or stops other jobs because of it."""
     return problem("error", code, message, hint, key=key)

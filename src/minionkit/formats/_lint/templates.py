@@ -15,7 +15,7 @@ from minionkit._yaml import Map, entries, line_of
 from minionkit.formats._document import parse
 from minionkit.formats._entries import DATA_KEYS, aliases_in, texts_in
 from minionkit.formats._errors import FormatError
-from minionkit.formats._lint.findings import Findings, Host
+from minionkit.formats._lint.findings import Findings, Host, not_read
 from minionkit.formats._lint.verdict import judge, refused_by_salt
 from minionkit.formats._shapes import Section, find_sections
 from minionkit.jobs import Problem
@@ -23,6 +23,8 @@ from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, KNOWN, SETTINGS, UNITS
 
 OPENING = re.compile(r"\{[{%#]")
 ADDS_JOB = re.compile(r"^[^#\n]*\bschedule\.(present|add)\b", re.MULTILINE)
+# Among aliases, this says that there are more, whose names are unknown.
+SOME_ALIASES = {"{{ ... }}": "12:00"}
 _FUNCTION = re.compile(r"[\s-]*function *:")
 _MAX_LENGTH = 2**20
 _PLACEHOLDER = re.compile(r"jinja\d+(value|lines)")
@@ -82,11 +84,6 @@ def check_template(text: str, host: Host) -> Findings:
     )
 
 
-def not_read(obstacle: str) -> Findings:
-    """Return the findings of a template that cannot be checked at all."""
-    return Findings(unchecked=[(1, "")], obstacle=obstacle)
-
-
 class _Variant:
     """One variant: its jobs and its problems, or else the `error` that reading it raised."""
 
@@ -105,9 +102,7 @@ class _Variant:
             self.error = error
             self.problems = [error.as_problem()] if _is_literal(error, lines) else []
             return
-        self.whens = aliases_in(document.value, None)
-        if unknown := {alias: "12:00" for alias, time in self.whens.items() if _is_unknown(time)}:
-            self.whens = document.value["whens"] = self.whens | unknown
+        self.whens = _mask_aliases(document.value)
         for section in self.sections:
             self._mask(section, next(iter(host.functions or ()), "test.ping"))
         strays = {each for each in layout if _UNDER_UNKNOWN_KEY.search(each.message)}
@@ -121,9 +116,8 @@ class _Variant:
         for name, state in section.states.malformed.items():
             causes = [state.function, *(self.lines.get(line) for *_, line in state.faults)]
             (self.unchecked if _is_unknown(causes) else self.checked).add(_job(name, state.line))
-        for (name, spec, line), following in zip_longest(
-            [*entries(section.specs)], [*section.specs][1:]
-        ):
+        next_names = list(section.specs)[1:]
+        for (name, spec, line), following in zip_longest([*entries(section.specs)], next_names):
             maker = section.states.makers.get(name)
             self._starts[as_text(name)] = (maker and line_of(section.parent, maker.id)) or line or 1
             # Unknown lines bring their own indentation, so those beside a job may be part of it.
@@ -146,6 +140,15 @@ class _Variant:
             return not (is_of_function or _is_unknown(self.lines.get(found.line)))
         doubts = self._doubts.get(found.job, set())
         return found.code == "conflicting-triggers" or doubts.isdisjoint({found.code, found.key})
+
+
+def _mask_aliases(top: Any) -> dict[str, Any]:
+    """Give each unknown alias of a document a valid time, and return all its aliases."""
+    whens = aliases_in(top, None)
+    if unknown := {alias: "12:00" for alias, time in whens.items() if _is_unknown(time)}:
+        whens = top["whens"] = whens | unknown
+    names = [*whens] or (isinstance(top, dict) and top.get("whens"))
+    return whens | SOME_ALIASES if _is_unknown(names) else whens
 
 
 def _is_literal(error: FormatError, lines: list[str]) -> bool:

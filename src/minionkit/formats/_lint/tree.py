@@ -13,6 +13,7 @@ from minionkit.formats._errors import FormatError
 from minionkit.formats._lint.config import ConfigFolder, main_file_of
 from minionkit.formats._lint.file import CheckedFile, FileInTree, ScheduleFile
 from minionkit.formats._lint.search import SUFFIXES, Outline, walk
+from minionkit.formats._lint.templates import SOME_ALIASES
 from minionkit.formats._load import by_line
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import Functions, Severity, as_text, check_options, problem
@@ -46,8 +47,7 @@ def check_paths(
     folders = [_Folder(Path(path), salt, functions) for path in paths]
     pillar = {name: time for each in folders for name, time in each.pillar_whens.items()}
     grains = {name: time for each in folders for name, time in each.grain_whens.items()}
-    found = [one for each in folders for one in each.check({**pillar, **(whens or {})}, grains)]
-    return [*map(_excuse_aliases, found)] if any(each.lacks_aliases for each in folders) else found
+    return [one for each in folders for one in each.check({**pillar, **(whens or {})}, grains)]
 
 
 class _Folder:
@@ -67,7 +67,6 @@ class _Folder:
         self._wanted: dict[Path, Outline] = {}
         self.pillar_whens: dict[str, Any] = {}
         self.grain_whens: dict[str, Any] = {}
-        self.lacks_aliases = False  # a file that gives some cannot be read
         for path in sorted({*self._paths, *filter(os.path.isfile, self._configs)}):
             if outline := self._outline(path):
                 self._take_aliases(path, outline)
@@ -81,7 +80,7 @@ class _Folder:
             if outline.mentions_whens:
                 self._aliases(path)  # for its error, which the merge passes over
         elif path.suffix == ".sls" and "whens" in keys:
-            self.pillar_whens |= self._aliases(path)
+            self.pillar_whens.update(self._aliases(path))
         elif outline.mentions_whens and keys & {"whens", "grains"} and "schedule" not in keys:
             self.grain_whens |= self._aliases(path)  # they are for other files
 
@@ -92,7 +91,7 @@ class _Folder:
         except FormatError as error:
             if error.code != "unrendered-jinja":
                 self._report(path, error.as_problem())
-                self.lacks_aliases = True
+            self.pillar_whens |= SOME_ALIASES  # these reach every file
             return {}
 
     def _is_wanted(self, path: Path, outline: Outline) -> bool:
@@ -205,20 +204,6 @@ class _Folder:
         found = [attrs.evolve(p, severity=severity) for p in ours if p.code == "outside-schedule"]
         is_meant = is_config or (path.suffix == ".sls" and outline.has_misspelt_schedule)
         return CheckedFile(self._label(path), tuple(found)) if found and is_meant else None
-
-
-def _excuse_aliases(result: CheckedFile) -> CheckedFile:
-    """Do not blame a job for a `when` that may be an alias in a file that cannot be read."""
-    excuse: dict[str, Any] = {
-        "severity": "note",
-        "message": "not checked: this may be an alias from a file that cannot be read",
-        "hint": "mend that file first",
-    }
-    problems = (
-        attrs.evolve(each, **excuse) if (each.code, each.key) == ("bad-time", "when") else each
-        for each in result.problems
-    )
-    return attrs.evolve(result, problems=tuple(problems))
 
 
 def _accept_partial_jobs(pillar: dict[Path, CheckedFile]) -> dict[Path, CheckedFile]:
