@@ -155,6 +155,12 @@ def test_the_extensions_options_are_not_unknown(check):
     assert check(files, "--strict") == check({}, "--strict", "--salt") == (0, [])
 
 
+def test_an_older_store_that_hides_the_extensions_options_is_reported(check):
+    assert check({"minion.d/a.conf": "minionkit: {version: 1}\n" + GOOD}, "--salt") == (0, [])
+    found = [("minion.d/a.conf", "warning", "shadowed")]
+    assert check({"minion": "minionkit: {guard: true}\n"}, "--salt") == (0, found)
+
+
 def test_jinja_in_config_is_an_error_unless_it_is_among_states(check):
     files = {"minion.d/a.conf": "schedule: {{ jobs }}\n"}
     assert check(files, "--salt") == (1, [("minion.d/a.conf", "error", "unrendered-jinja")])

@@ -1,5 +1,6 @@
 """What is literal in a template is checked, at its true line, and the rest causes no error."""
 
+import io
 import sys
 import textwrap
 
@@ -199,6 +200,12 @@ def test_a_job_in_a_loop_is_checked_and_never_corrected(sls):
     assert (error.job, error.line, error.suggestion) == ("backup-{{ ... }}", 4, None)
 
 
+def test_unicode_line_breaks_do_no_harm():
+    text = "{# a #}\nnote: 'a" + "\u2028" * 20 + " b'\n" + BROKEN
+    file = ScheduleFile(io.BytesIO(text.encode()))
+    assert [code for code, _ in failing(file)] == ["function-has-arguments"]
+
+
 def test_a_correction_never_replaces_jinja(sls):
     file = sls(BROKEN + "{% if a %}\n    splay: 5\n{% endif %}\n")
     assert [file.correction(each) for each in file.salt_problems()] == [None]
@@ -258,11 +265,16 @@ def test_nothing_is_executed(sls, tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-def test_the_work_is_bounded_and_what_is_left_is_counted(sls):
-    job = (
-        "{{% if n == {0} %}}\nj{0}:\n  schedule.present: [function: a.b, days: 1]\n{{% endif %}}\n"
-    )
-    checked, unchecked = counts(sls("".join(map(job.format, range(150)))))
+@pytest.mark.parametrize(
+    ("head", "job"),
+    [
+        ("", "j{0}:\n  schedule.present: [function: a.b, days: 1]"),
+        ("schedule:\n", "  j{0}: {{function: a.b, days: 1}}"),
+    ],
+)
+def test_the_work_is_bounded_and_what_is_left_is_counted(sls, head, job):
+    branch = "{{% if n == {0} %}}\n" + job + "\n{{% endif %}}\n"
+    checked, unchecked = counts(sls(head + "".join(map(branch.format, range(150)))))
     assert (checked + unchecked, checked > 90) == (150, True)
     assert counts(sls(BROKEN + "a: {{ " + "(" * 5000 + "1" + ")" * 5000 + " }}")) == (0, 1)
 

@@ -3,7 +3,8 @@
 import argparse
 import re
 from collections.abc import Callable
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn
 
 from minionkit import __version__
 from minionkit._messages import printable, quoted
@@ -17,6 +18,10 @@ _Add = Callable[..., object]  # the `add_argument` of one command
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))  # it may quote an argument
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        with suppress(BrokenPipeError):  # as argparse itself does from Python 3.11
+            super()._print_message(message, file)
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -21,6 +21,7 @@ from minionkit.jobs._internal import (
     check_job,
     looks_like_job,
     problem,
+    texts_in,
 )
 
 OnJinja = Literal["ignore", "warn", "refuse"]
@@ -43,15 +44,6 @@ def is_job(value: Any) -> bool:
     return looks_like_job(value) and ("run_on_start" in value or not TRIGGER_KEYS.isdisjoint(value))
 
 
-def texts_in(value: object) -> Iterator[str]:
-    """Yield each string in plain data, keys too."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.items() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-
-
 def read_entry(
     name: Any,
     spec: Any,
@@ -63,14 +55,15 @@ def read_entry(
 ) -> tuple[Job | None, tuple[Problem, ...]]:
     """Return one job of a file, or None if it is refused, and its problems.
 
-    `line` is that of its name. Salt does not render config, so by default a job that is valid
-    with its braces runs, with a warning.
+    To the problems of `check_job` it adds those of YAML: a job indented too far, missing quotes
+    and Jinja. Salt does not render config, so by default a job that is valid with its braces runs,
+    with a warning. `line` is that of its name.
     """
     job, found = check_job(name, spec, functions=functions, whens=whens, line=line)
     keys = spec if isinstance(spec, dict) else {}
     for key, value in ((None, name), *keys.items()):
-        if not isinstance(value, dict | list) and not (isinstance(value, str) and "{" in value):
-            continue
+        if not ("{" in value if isinstance(value, str) else isinstance(value, (dict, list))):
+            continue  # most values are plain numbers and text, which hide nothing
         at = line_of(spec, key) or line
         texts = [*filter(JINJA.search, texts_in(value))] if jinja != "ignore" else []
         if key not in DATA_KEYS and is_job(value):

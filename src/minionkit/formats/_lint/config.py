@@ -19,6 +19,7 @@ from minionkit._yaml import line_of
 from minionkit.formats._document import parse, read_bytes, to_text
 from minionkit.formats._entries import aliases_in
 from minionkit.formats._errors import FormatError
+from minionkit.formats._shapes import store_key
 from minionkit.jobs import Problem, parse_schedule
 from minionkit.jobs._internal import INTERNAL_PREFIX, Severity, problem
 
@@ -50,7 +51,7 @@ class ConfigFolder:
         self.documents: dict[Path, dict[Any, Any]] = {}
         self.hidden: dict[Path, dict[Any, Path]] = {}  # each entry, and the file that hides it
         self.notes: dict[Path, list[Problem]] = {}
-        self._limit = os.path.abspath(limit)
+        self._main, self._limit = main, os.path.abspath(limit)
         merged = self._read(main)
         top = self.documents[main]
         for patterns in (top.get("default_include", f"{main.name}.d/*.conf"), top.get("include")):
@@ -63,6 +64,11 @@ class ConfigFolder:
         self, path: Path, whens: dict[str, Any], label: Callable[[Path], str], *, salt: bool
     ) -> Iterator[Problem]:
         """Report the entries of a file that Salt does not use, because of a later file."""
+        top, main = self.documents[path], self.documents[self._main]
+        if store_key(top) == "minionkit" and "minionkit" in main and top is not main:
+            message = "this older store's 'minionkit:' replaces the Salt extension's options"
+            hint = "move the options to a file beside this one"
+            yield problem("warning", "shadowed", message, hint, line=line_of(top, "minionkit"))
         ours, whens = self._specs(path), aliases_in(self.options, whens)
         for name, later in self.hidden.get(path, {}).items():
             theirs, other = self._specs(later), quoted(label(later), limit=200)

@@ -7,12 +7,12 @@ from array import array
 from typing import Any
 
 from minionkit._yaml import Document, dump, line_of
-from minionkit.formats._entries import DATA_KEYS, texts_in
+from minionkit.formats._entries import DATA_KEYS
 from minionkit.formats._lint.differences import as_arguments
 from minionkit.formats._shapes import Section, Shape, store_key
 from minionkit.formats._states import job_of
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import KNOWN, SETTINGS
+from minionkit.jobs._internal import KNOWN, SETTINGS, texts_in
 
 # Any other key of a job or its state may hold a password.
 _NEVER_SECRET = {*KNOWN, *SETTINGS, "names", "require"}.difference(DATA_KEYS)

@@ -13,19 +13,19 @@ import attrs
 
 from minionkit._yaml import Map, entries, line_of
 from minionkit.formats._document import parse
-from minionkit.formats._entries import DATA_KEYS, aliases_in, texts_in
+from minionkit.formats._entries import DATA_KEYS, aliases_in
 from minionkit.formats._errors import FormatError
 from minionkit.formats._lint.findings import Findings, Host, not_read
 from minionkit.formats._lint.verdict import judge, refused_by_salt
 from minionkit.formats._shapes import Section, find_sections
 from minionkit.jobs import Problem
-from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, KNOWN, SETTINGS, UNITS, as_text
+from minionkit.jobs._internal import FUNCTION_KEYS, KEYS, KNOWN, SETTINGS, UNITS, as_text, texts_in
 
 OPENING = re.compile(r"\{[{%#]")
 ADDS_JOB = re.compile(r"^[^#\n]*\bschedule\.(present|add)\b", re.MULTILINE)
 # Among aliases, this says that there are more, whose names are unknown.
 SOME_ALIASES = {"{{ ... }}": "12:00"}
-_FUNCTION = re.compile(r"[\s-]*function *:")
+_FUNCTION = re.compile(r"""[^#]*\bfun(c|ction)?["']? *:""")
 _MAX_LENGTH = 2**20
 _PLACEHOLDER = re.compile(r"jinja\d+(value|lines)")
 _UNKNOWN_LINES = re.compile(r"jinja\d+lines")
@@ -216,7 +216,7 @@ def _shown(found: Problem, source: list[str], starts: dict[str | None, int]) -> 
 
 def _has_jinja(source: list[str], start: int) -> bool:
     """Tell whether there is Jinja within the entry that starts on a line."""
-    first = source[start - 1]
+    first = source[min(start, len(source)) - 1]  # YAML knows more kinds of line break
     is_inside = re.compile(rf"\s*(\{{|#|$)| {{{len(first) - len(first.lstrip(' ')) + 1}}}")
     block = [first, *takewhile(is_inside.match, islice(source, start, start + 1000))]
     while block[1:] and re.match(r"\s*(\{%-?\s*(end|el|if|for|set)|\{?#|$)", block[-1]):

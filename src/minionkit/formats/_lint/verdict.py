@@ -15,7 +15,7 @@ import yaml
 from minionkit._messages import quoted
 from minionkit._yaml import Document, Sexagesimal, entries, line_of, plain
 from minionkit.formats._document import parse
-from minionkit.formats._entries import DATA_KEYS, aliases_in, texts_in
+from minionkit.formats._entries import DATA_KEYS, aliases_in
 from minionkit.formats._errors import FormatError
 from minionkit.formats._lint import differences
 from minionkit.formats._lint.differences import ValidJob, as_arguments, as_built
@@ -27,7 +27,7 @@ from minionkit.formats._load import combine, read_sections
 from minionkit.formats._shapes import Section, Shape, store_sections
 from minionkit.formats._states import job_of
 from minionkit.jobs import Problem, Schedule
-from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem
+from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem, texts_in
 
 # These say how we read the file, and nothing about Salt.
 _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
