@@ -85,13 +85,22 @@ def test_any_value_is_written_so_that_it_reads_back(value):
     ],
 )
 def test_a_bad_job_is_refused_with_a_command_that_works(run, tmp_path, words, expected):
-    refusal = run("add", "my file", "a job", *words)
+    refusal = run("add", "my file", "a job", *words, "--show-args")
     assert (refusal.code, contents(tmp_path)) == (1, {})
     (command,) = (line for line in refusal.err.splitlines() if line.startswith("  minionkit add"))
-    as_json = run("add", "my file", "a job", *words, "--json").json
+    as_json = run("add", "my file", "a job", *words, "--show-args", "--json").json
     assert as_json["correction"].replace(" --json", "") == command.strip()
     assert run(*shlex.split(command)[1:]).code == 0
     assert ScheduleStore("my file").read().jobs["a job"].to_spec().items() >= expected.items()
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_correction_goes_into_a_pipe_only_if_it_has_no_arguments(run, flags):
+    secret = run("add", "s.conf", "job", "function=cmd.run hunter2", "hours=1", *flags)
+    assert "hunter2" not in secret.out + secret.err
+    assert secret.json["withheld"] if flags else "--show-args" in secret.err
+    plain = run("add", "s.conf", "job", "function=test.ping", "seconds=5m", *flags)
+    assert "minutes=5" in plain.out + plain.err
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from minionkit.cli._inputs import (
     source_of,
     whole_schedule,
 )
-from minionkit.cli._problems import as_json, show
+from minionkit.cli._problems import WITHHELD, as_json, show
 from minionkit.errors import UsageError
 from minionkit.formats import CheckedFile, FormatError, ScheduleFile, check_paths, load_functions
 from minionkit.jobs import PROBLEM_CODES, Problem
@@ -152,7 +152,7 @@ def _show(out: Console, report: CheckedFile, show_args: bool) -> None:
                 corrections[text] = _is_withheld(report, problem, show_args)
         for text, is_withheld in corrections.items():
             if is_withheld:
-                out.line(("  corrected: not shown, since it has arguments; add --show-args", "dim"))
+                out.line(WITHHELD)
                 continue
             # Indented only as the file is, so that it can be pasted.
             out.line(("  corrected:", "dim"))

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,9 +17,10 @@ from minionkit._messages import quoted
 from minionkit._yaml import read_word, write_word
 from minionkit.cli._console import Console
 from minionkit.cli._inputs import STDIN
-from minionkit.cli._problems import as_json, show
+from minionkit.cli._problems import WITHHELD, as_json, show
 from minionkit.cli._salt_minion import refuse_if_running
 from minionkit.errors import UsageError
+from minionkit.formats._lint import may_hold_secrets
 from minionkit.jobs import InvalidJob, Schedule
 from minionkit.scheduler import Scheduler
 from minionkit.store import Changes, Conflict, JobNotFound, ScheduleStore, StoreError
@@ -199,14 +200,20 @@ def _outcome(options: Namespace, changes: Changes, sources: tuple[str, ...], is_
 
 
 def _show_refusal(error: InvalidJob, options: Namespace, out: Console, err: Console) -> None:
-    command = _corrected_command(error, options)
+    spec = next((each.suggestion for each in error.problems if each.suggestion), None)
+    show_args = options.show_args or (out if options.json else err).is_terminal
+    is_withheld = spec is not None and not show_args and may_hold_secrets(spec)
+    command = None if spec is None or is_withheld else _corrected_command(spec, options)
     if options.json:
         problems = [as_json(each) for each in error.problems]
-        out.json({"ok": False, "error": str(error), "problems": problems, "correction": command})
+        correction = {"correction": command, "withheld": is_withheld}
+        out.json({"ok": False, "error": str(error), "problems": problems, **correction})
         return
     for problem in error.problems:
         show(err, options.file, problem)
-    if command and command.encode(err.encoding, "replace").decode(err.encoding) == command:
+    if is_withheld:
+        err.line(WITHHELD)
+    elif command and command.encode(err.encoding, "replace").decode(err.encoding) == command:
         err.line(("  corrected:", "dim"))
         err.line()
         err.line(f"  {command}")
@@ -214,10 +221,9 @@ def _show_refusal(error: InvalidJob, options: Namespace, out: Console, err: Cons
     err.line("Nothing was changed.")
 
 
-def _corrected_command(error: InvalidJob, options: Namespace) -> str | None:
+def _corrected_command(spec: Mapping[str, Any], options: Namespace) -> str | None:
     """The command that adds the suggested job, or None if there is none that can be pasted."""
-    spec = next((each.suggestion for each in error.problems if each.suggestion), None)
-    if spec is None or not all(_WORD.fullmatch(f"{key}=") for key in spec):
+    if not all(_WORD.fullmatch(f"{key}=") for key in spec):
         return None
     flags = ["--replace"] * options.replace + ["--dry-run"] * options.dry_run
     flags += ["--json"] * options.json + [f"--when={alias}={time}" for alias, time in options.whens]

@@ -120,6 +120,7 @@ def _add(add: _Add) -> None:
     _edit(add)
     add("words", nargs="+", metavar="KEY=VALUE", help="as for Salt's schedule.add: minutes=5")
     add("--replace", action="store_true", help="overwrite a job of this name")
+    add("--show-args", action="store_true", help="print a correction's arguments, also into a pipe")
     _aliases(add)
 
 

@@ -8,6 +8,7 @@ from minionkit._messages import quoted
 from minionkit.cli._console import Console
 from minionkit.jobs import Problem
 
+WITHHELD = ("  corrected: not shown, since it has arguments; add --show-args", "dim")
 _STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import textwrap
 from array import array
+from collections.abc import Mapping
 from typing import Any
 
 from minionkit._yaml import Document, dump, line_of
@@ -55,7 +56,7 @@ class Corrections:
         """Tell whether a suggestion, or its text, holds data that may be secret."""
         entry = self._entry(problem)
         shown = {**(_beside(*entry) if entry else {}), **(problem.suggestion or {})}
-        return any(value and key not in _NEVER_SECRET for key, value in shown.items())
+        return may_hold_secrets(shown)
 
     def _entry(self, problem: Problem) -> tuple[Section, Any] | None:
         """Find the section and the name that a problem is about. Sources may share a name."""
@@ -111,3 +112,8 @@ def _anchored(block: str, written: object) -> str:
 def _can_show(data: object, encoding: str) -> bool:
     unusual = "".join(text for text in texts_in(data) if not text.isascii())
     return unusual.isprintable() and unusual.encode(encoding, "ignore").decode(encoding) == unusual
+
+
+def may_hold_secrets(spec: Mapping[Any, Any]) -> bool:
+    """Tell whether a spec has arguments, or other data of the user's own."""
+    return any(value and key not in _NEVER_SECRET for key, value in spec.items())
