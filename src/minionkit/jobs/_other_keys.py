@@ -220,12 +220,12 @@ def _typo_for(word: str) -> str | None:
     """Return the key that `word` misspells beyond doubt."""
     if word in _KEYS_BY_LETTERS or word in _WORDS:
         return _KEYS_BY_LETTERS.get(word)
-    undoubled = re.sub(r"(.)\1", r"\1", word)
-    for letters, key in _KEYS_BY_LETTERS.items():
+    for letters in (each for each in _KEYS_BY_LETTERS if one_typo_apart(word, each)):
         # A short key with another letter in it is often a word, such as `alter` or `nonce`.
-        is_same = sorted(undoubled) == sorted(letters) or word in (letters[:-1], letters + "s")
-        if (len(letters) > 5 or is_same) and len(word) > 2 and one_typo_apart(word, letters):
-            return key
+        has_same_letters = sorted(re.sub(r"(.)\1", r"\1", word)) == sorted(letters)
+        is_plain = len(letters) > 5 or has_same_letters or word in (letters[:-1], letters + "s")
+        if is_plain and len(word) > 2:
+            return _KEYS_BY_LETTERS[letters]
     return None
 
 

@@ -125,6 +125,8 @@ def near_words(word: str, known: Iterable[str], cutoff: float) -> list[str]:
 
 def one_typo_apart(one: str, other: str) -> bool:
     """Whether they differ at most by one character added, dropped or changed, or two swapped."""
+    if abs(len(one) - len(other)) > 1:
+        return False
     for _ in range(2):  # strip the common start, then the common end
         while one and other and one[0] == other[0]:
             one, other = one[1:], other[1:]
