@@ -92,7 +92,6 @@ def test_a_failure_between_polls_is_not_hidden_by_a_success(master):
         ({"minutes": 10, "splay": 90, "timeout": 120}, 810),
         ({"cron": "0 9 * * *"}, HOUR),
         ({"cron": "0 9 * * *", "timezone": "America/New_York"}, 5 * HOUR),
-        ({"cron": "H 9 * * *"}, DAY),
         ({"once": "2027-06-08T10:00:00"}, 2 * HOUR),
         ({"hours": 1, "range": {"start": "12:00", "end": "17:00"}}, 4 * HOUR),
         ({"hours": 1, "skip_during_range": {"start": "08:30", "end": "09:30"}}, 3 * HOUR),
@@ -103,6 +102,44 @@ def test_a_job_is_overdue_after_its_splay_its_timeout_and_the_grace(master, spec
     master.expect(job=spec)
     assert master.wait(seconds + 300) == []
     assert master.wait(1) == [("job", "overdue")]
+
+
+@pytest.mark.parametrize("windows", [{}, {"skip_during_range": {"start": "1am", "end": "2am"}}])
+def test_a_job_with_a_hashed_minute_is_overdue_on_the_same_morning(master, windows):
+    master.expect(job={"cron": "H 11 * * *", **windows})
+    assert master.wait(4 * HOUR + 300) == []
+    assert master.wait(HOUR) == [("job", "overdue")]
+
+
+@pytest.mark.parametrize("minute", [5, 59])
+def test_a_window_that_closes_within_the_hour_raises_no_alarm_for_a_hashed_minute(master, minute):
+    master.expect(job={"cron": "H * * * *", "range": {"start": "8:00", "end": "8:59:30"}})
+    master.wait(minute * 60)
+    master.hear()
+    assert master.wait(DAY + 300) == []
+    assert master.wait(2 * HOUR) == [("job", "overdue")]
+
+
+@pytest.mark.parametrize("hours", [("00:00", "12:00"), ("12:00", "24:00")])
+def test_a_hashed_job_is_watched_if_some_value_of_h_is_in_its_window(master, hours):
+    master.expect(
+        job={"cron": "0 H * * *", "range": dict(zip(("start", "end"), hours, strict=True))}
+    )
+    assert master.wait(3 * DAY + HOUR) == [("job", "overdue")]
+
+
+@pytest.mark.parametrize("retries", [0, 3])
+def test_a_late_result_or_a_retry_does_not_say_when_the_slot_was(master, retries):
+    window = {"start": "09:50", "end": "10:10"}
+    master.expect(job={"hours": 1, "skip_during_range": window, "retries": retries})
+    master.hear()
+    master.wait(HOUR)
+    if retries:
+        master.hear(ok=False)
+    master.wait(HOUR / 2)
+    assert master.hear() == [("job", "ok")]  # the run of 09:00. That of 10:00 is skipped
+    assert master.wait(1.5 * HOUR + 300) == []
+    assert master.wait(2 * HOUR) == [("job", "overdue")]
 
 
 @pytest.mark.parametrize(
@@ -223,6 +260,24 @@ def test_a_restart_or_stall_excuses_only_the_runs_that_were_due_in_it(master, de
     assert master.wait(HOUR) == [("later", "overdue")]
     assert master.wait(21 * HOUR) == []
     assert master.wait(HOUR) == [("job", "overdue")]
+
+
+def test_a_restart_excuses_a_run_that_may_have_come_just_before_its_range_closed(master):
+    master.expect(job={"hours": 22, "range": {"start": "00:00", "end": "06:00"}})
+    master.wait(120)
+    master.hear()  # its slot was at 07:58 or later, so the next may be at 05:58
+    master.wait(22 * HOUR - 300)
+    master.restart(240)
+    assert master.wait(22 * HOUR) == []
+    assert master.wait(600) == [("job", "overdue")]
+
+
+def test_a_stall_of_under_a_minute_is_noticed_if_the_grace_is_short(master):
+    master.monitor = JobMonitor(grace=5, clock=master.clock)
+    master.expect(job={"seconds": 5})
+    master.clock.suspend(40)
+    assert master.poll() + master.wait(10) == []
+    assert master.wait(1) == [("job", "overdue")]
 
 
 def test_frequent_restarts_do_not_hide_a_daily_job(master):

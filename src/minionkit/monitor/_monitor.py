@@ -21,7 +21,7 @@ from minionkit.monitor._timing import NEVER, NO_SLOT, Timing, timing_of
 from minionkit.monitor._watch import Watch
 
 _KEEP_REMOVED = 86_400
-_SHORTEST_STALL = 60
+_SHORTEST_STALL = 10
 _LONGEST_REASON = 500
 
 
@@ -111,17 +111,20 @@ class JobMonitor:
             if watch is None or watch.state is JobState.REMOVED:
                 return False
             now = self._clock.time()
+            # A retry, or a result that is overdue, does not show where an interval's slot was.
+            may_be_late = watch.state in (JobState.FAILED, JobState.OVERDUE)
             watch.result = JobState.OK if ok else JobState.FAILED
             watch.reason = reason[:_LONGEST_REASON] if reason and not ok else None
             watch.last_run = at.timestamp() if at else now
             if ok:
                 watch.last_success = watch.last_run
-            if watch.timing:
-                watch.is_overdue = False
+            if timing := watch.timing:
+                doubt = NEVER if may_be_late else timing.allowance + self._grace
                 # An agent whose clock is a little fast reports just before the slot.
                 is_early = 0 < watch.due - now < min(self._grace, now - watch.since)
-                since = watch.due if is_early and not watch.timing.is_interval else now
-                self._await_run(watch, since, doubt=watch.timing.allowance + self._grace)
+                since = watch.due if is_early and not timing.is_interval else now
+                watch.is_overdue = False
+                self._await_run(watch, since, doubt)
             self._note_change(watch)
             return True
 
@@ -130,7 +133,7 @@ class JobMonitor:
 
         A failure is listed even if the job has succeeded since, and its recovery follows it.
 
-        Call this at a steady pace. A gap of over a minute, over `grace` and over twice the last
+        Call this at a steady pace. A gap of over 10 seconds, over `grace` and over twice the last
         gap is taken for a stall, in which results may have been lost. The runs that were due by
         then raise no alarm. The same goes for a step of the clock.
         """
@@ -189,7 +192,7 @@ class JobMonitor:
 
     def _plan(self, watch: Watch, timing: Timing | None, idle: JobState) -> None:
         """Follow the schedule. `idle` is the job's state if it has no timing."""
-        if (timing and timing.spec, idle) != (watch.timing and watch.timing.spec, watch.idle):
+        if (timing and timing.job, idle) != (watch.timing and watch.timing.job, watch.idle):
             watch.timing, watch.idle = timing, idle
             self._await_run(watch, self._clock.time())
             self._note_change(watch)

@@ -1,15 +1,17 @@
 """A monitor's snapshot, version 1.
 
-`timings` holds each distinct timing once, as the keys of a job's spec. `jobs` holds a row for each
-job: the index of its timing or null, and then the values of `_COLUMNS`. A null time means never.
+`timings` holds each distinct timing once, as the spec of a job with no arguments. `jobs` holds a
+row for each job: the index of its timing or null, and then the values of `_COLUMNS`. A null time
+means never.
 """
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from minionkit.errors import MinionkitError
+from minionkit.jobs import parse_job
 from minionkit.monitor._reports import JobState
-from minionkit.monitor._timing import NEVER, Timing
+from minionkit.monitor._timing import NEVER, Timing, timing_of
 from minionkit.monitor._watch import Watch
 
 _VERSION = 1
@@ -45,7 +47,7 @@ def write(watches: Iterable[Watch], now: float) -> dict[str, Any]:
         ]
         for watch in watches
     ]
-    specs = [timing.spec for timing in timings]
+    specs = [timing.job.to_spec() for timing in timings]
     return {"version": _VERSION, "time": now, "timings": specs, "jobs": rows}
 
 
@@ -54,7 +56,8 @@ def read(snapshot: Mapping[str, Any]) -> tuple[list[Watch], float]:
     try:
         if snapshot["version"] != _VERSION:
             raise ValueError(f"this release reads only version {_VERSION}")
-        timings = {index: Timing(spec) for index, spec in enumerate(snapshot["timings"])}
+        jobs = (parse_job("job", {"function": "a.b", **spec}) for spec in snapshot["timings"])
+        timings = {index: timing_of(job, None) for index, job in enumerate(jobs)}
         watches = []
         for timing, *row in snapshot["jobs"]:
             fields = {name: _typed(name, value) for name, value in zip(_COLUMNS, row, strict=True)}

@@ -6,31 +6,32 @@ in which the next slot must lie, whatever those are.
 """
 
 import functools
-import json
 import math
-from collections.abc import Mapping
+import operator
+import re
 from datetime import timedelta, timezone, tzinfo
 from itertools import islice
 from typing import Any, NamedTuple
 
 import attrs
 
-from minionkit.jobs import Cron, Every, Job, OnStart, Window, parse_job
+from minionkit.jobs import Cron, Every, Job, OnStart, Window
 from minionkit.jobs._internal import find_zone
 from minionkit.scheduler._internal import launches
 
 NEVER = math.inf
-_HOUR = 3600
-_JUST_AFTER = 0.001
-_MOST_SLOTS = 20  # an interval's search for a slot that is clear of its windows
-_OFFSETS = (*range(-12, 15), -9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75)
-_ALL_ZONES = tuple(timezone(timedelta(hours=hours)) for hours in _OFFSETS)
-# The keys that say when a result can come. No other is kept, since it may hold a secret.
-_TIMING_KEYS = frozenset(
-    {"seconds", "minutes", "hours", "days", "cron", "when", "once", "run_on_start", "timezone"}
-    | {"range", "skip_during_range", "run_after_skip_range", "after", "until", "enabled"}
-    | {"run_explicit", "skip_explicit", "splay", "timeout"}
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_INSTANT = 0.001
+_MOST_TRIES = 20  # in a search for a slot, or a value of H, that is clear of a job's windows
+_ODD_OFFSETS = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
+_OFFSETS = sorted(hours * _HOUR for hours in (*range(-12, 15), *_ODD_OFFSETS))  # of every zone
+_FILTERS = ("range", "skip_during_range", "after", "until", "skip_explicit")
+# The fields that, with the zone, say when a result can come. Any other may hold a secret.
+_FIELDS = (
+    *("trigger", "enabled", "run_on_start", "run_explicit", "run_after_skip_range"),
+    *("splay", "timeout", *_FILTERS),
 )
+_values_of = operator.attrgetter(*_FIELDS)
 
 
 class Span(NamedTuple):
@@ -46,62 +47,86 @@ NO_SLOT = Span(NEVER, NEVER)
 class Timing:
     """The part of a job that says when it runs. Jobs with the same timing share one."""
 
-    def __init__(self, spec: Mapping[str, Any]) -> None:
-        self.spec = spec
-        job = parse_job("job", {**spec, "function": "any.function"})
+    def __init__(self, job: Job) -> None:
+        self.job = job
         self.allowance = (job.splay.end if job.splay else 0) + (job.timeout or 0)
         self.is_interval = isinstance(job.trigger, Every)
-        # The agent may have started long ago, so a run at start cannot be counted on.
+        self._has_filters = any(getattr(job, name) for name in _FILTERS)
+        reads_clock = not self.is_interval or self._has_filters or job.run_explicit
+        any_zone = None if reads_clock else timezone.utc
+        self._zone = find_zone(job.timezone) if job.timezone else any_zone
+        # We search a model of the job with no run at start, since that may have been long ago.
         if isinstance(job.trigger, OnStart):
             job = attrs.evolve(job, enabled=False)
         else:
             job = attrs.evolve(job, splay=None, run_on_start=False)
-        self._job = job
-        windows = (job.range, job.skip_during_range, job.after, job.until)
-        self._has_filters = any((*windows, job.skip_explicit))
-        has_times = not self.is_interval or self._has_filters or job.run_explicit
-        zone = find_zone(job.timezone) if job.timezone else timezone.utc
-        self._zones: tuple[tzinfo, ...] = _ALL_ZONES if has_times and not job.timezone else (zone,)
+        is_hashed = isinstance(job.trigger, Cron) and job.trigger.hashed
+        self._model = _with_allowed_hash(job) if is_hashed and self._has_filters else job
 
     def next_slot(self, since: float, doubt: float) -> Span:
         """The first slot after `since` that is sure to run.
 
         An interval's last slot was at most `doubt` seconds before `since`.
         """
-        spans = [self._next_slot_in(zone, since, doubt) for zone in self._zones]
-        latest = max(span.latest for span in spans)
-        if len(spans) > 1 and latest - since > _HOUR + _JUST_AFTER:
-            latest += _HOUR  # the unknown zone may leave daylight saving meanwhile
-        return Span(min(span.earliest for span in spans), latest)
+        # Rounding up lets a whole fleet share one search. Without a zone a search is dear,
+        # so it is shared for a minute.
+        step = 1 if self._zone else _MINUTE
+        if self.is_interval:
+            return _next_slot(self, math.ceil(since / step) * step, doubt + step - 1)
+        return _next_slot(self, (since // step + 1) * step - _INSTANT, NEVER)
 
-    def _next_slot_in(self, zone: tzinfo, since: float, doubt: float) -> Span:
-        trigger = self._job.trigger
+    def _search(self, since: float, doubt: float) -> Span:
+        """Search the job's zone, or else every zone."""
+        if self._zone:
+            return self._next_in(self._zone, since, doubt)
+        spans, covered = [], -NEVER
+        for offset in _OFFSETS:
+            if offset >= covered:
+                span = self._next_in(timezone(timedelta(seconds=offset)), since, doubt)
+                spans.append(span)
+                if span.earliest == span.latest:  # zones further east just reach this slot sooner
+                    covered = offset + span.latest - since
+        # A zone that was passed over is at most 26 hours ahead of one that was searched.
+        earliest = min(span.earliest for span in spans) - (_OFFSETS[-1] - _OFFSETS[0])
+        latest = max(span.latest for span in spans)
+        if latest - since > _HOUR + 1:
+            latest += _HOUR  # the zone may leave daylight saving meanwhile
+        return Span(max(earliest, since - _MINUTE), latest)
+
+    def _next_in(self, zone: tzinfo, since: float, doubt: float) -> Span:
+        trigger = self._model.trigger
         if isinstance(trigger, Every):
             return self._next_of_interval(trigger.seconds, zone, since, doubt)
-        slots = launches(self._job, zone, since + _JUST_AFTER)
-        first = next(slots, NEVER)
-        if first == NEVER or not (isinstance(trigger, Cron) and trigger.hashed):
-            return Span(first, first)
-        # Another H shifts the slots, but keeps the gaps between them.
-        gap = NEVER if self._has_filters else _longest_gap(trigger, zone, since)
-        return Span(since, min(next(slots, NEVER), since + gap))
+        if isinstance(trigger, Cron) and trigger.hashed:
+            return self._next_of_hashed(trigger, zone, since)
+        first = _first_launch(self._model, zone, since)
+        return Span(first, first)
+
+    def _next_of_hashed(self, cron: Cron, zone: tzinfo, since: float) -> Span:
+        """The agent's H shifts the slots away from ours, but keeps the gaps between them."""
+        gap = _longest_gap(cron, zone, since)
+        shift = min(_longest_shift(cron), gap)
+        latest = _first_launch(self._model, zone, since + shift) + shift
+        if latest == NEVER:
+            return NO_SLOT
+        return Span(since, latest if self._has_filters else min(latest, since + gap))
 
     def _next_of_interval(self, period: float, zone: tzinfo, since: float, doubt: float) -> Span:
         """The real slots may be earlier than ours, and so fall in a window that ours just miss."""
         doubt = min(doubt, period)
         first = NEVER
-        for slot in islice(launches(self._job, zone, since), _MOST_SLOTS):
+        for slot in islice(launches(self._model, zone, since), _MOST_TRIES):
             first = min(first, slot)
             if not self._may_skip(zone, slot - doubt, slot):
-                return Span(first - doubt, slot)
+                return Span(min(first, since + period) - doubt, slot)
         if first == NEVER:  # a daily window drops all of our slots, but perhaps not the real ones
-            any_time = attrs.evolve(self._job, trigger=Every(seconds=1))
-            first = next(launches(any_time, zone, since + period), NEVER)
+            any_time = attrs.evolve(self._model, trigger=Every(seconds=1))
+            first = _first_launch(any_time, zone, since + period)
         return Span(since, first + period) if first < NEVER else NO_SLOT
 
     def _may_skip(self, zone: tzinfo, start: float, end: float) -> bool:
         """Whether a slot in this span could be dropped. `range` only puts a run off."""
-        job = self._job
+        job = self._model
         changes = [moment.next_after(start - 1, zone) for moment in job.skip_explicit]
         if job.skip_during_range and not job.run_after_skip_range:
             changes.append(job.skip_during_range.next_change(start, zone))
@@ -110,6 +135,25 @@ class Timing:
         if job.until:
             changes.append(Window(None, job.until).next_change(start, zone))
         return any(change is not None and change <= end for change in changes)
+
+
+_next_slot = functools.lru_cache(maxsize=4096)(Timing._search)
+
+
+def _first_launch(job: Job, zone: tzinfo, after: float) -> float:
+    return next(launches(job, zone, after), NEVER)
+
+
+def _with_allowed_hash(job: Job) -> Job:
+    """Rename a job, which draws its H again, until its windows let it run."""
+    renamed = (attrs.evolve(job, name=f"job{number}") for number in range(_MOST_TRIES))
+    return next((each for each in renamed if _first_launch(each, timezone.utc, 0) < NEVER), job)
+
+
+def _longest_shift(cron: Cron) -> float:
+    """How far two values of H can put a slot apart."""
+    _, hour, *dates = (re.search(r"(?i)\bh", field) for field in cron.expression.split()[:5])
+    return 366 * _DAY if any(dates) else _DAY if hour else _HOUR
 
 
 def _longest_gap(cron: Cron, zone: tzinfo, at: float) -> float:
@@ -121,10 +165,10 @@ def _longest_gap(cron: Cron, zone: tzinfo, at: float) -> float:
 
 def timing_of(job: Job, zone: str | None) -> Timing:
     """The timing of a job on an agent in `zone`, which is None if it is unknown."""
-    spec = {key: value for key, value in job.to_spec().items() if key in _TIMING_KEYS}
-    return _shared(json.dumps({"timezone": zone, **spec}))
+    return _shared(_values_of(job), job.timezone or zone)
 
 
 @functools.lru_cache(maxsize=4096)
-def _shared(spec: str) -> Timing:
-    return Timing(json.loads(spec))
+def _shared(values: tuple[Any, ...], zone: str | None) -> Timing:
+    fields = dict(zip(_FIELDS, values, strict=True))
+    return Timing(Job("job", "any.function", timezone=zone, **fields))
