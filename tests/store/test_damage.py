@@ -258,3 +258,10 @@ def test_sources_that_salt_dropped_are_reported_and_kept(store, path, written, c
     assert kept.name in warning.hint
     assert kept.read_bytes() == written
     assert store.read().problems == ()
+
+
+def test_a_slip_for_the_setting_enabled_stops_every_job(tmp_path):
+    path = tmp_path / "jobs.conf"
+    path.write_text("schedule:\n  disabled: true\n  a: {function: test.ping, hours: 1}\n")
+    schedule = ScheduleStore(path).read()
+    assert (schedule.settings.enabled, list(schedule.jobs)) == (False, ["a"])

@@ -45,7 +45,7 @@ class Rules(NamedTuple):
 
     def settings(self, entries: Entries) -> tuple[Settings, tuple[Problem, ...]]:
         """The settings among `entries`, and their problems."""
-        given = {name: entries[name].value for name in SETTINGS if name in entries}
+        given = {name: line.value for name, line in entries.items()}  # any may be a slip for one
         return check_settings(given, functions=self.functions)
 
     def check_job(self, name: str, spec: Any) -> Checked:
