@@ -32,6 +32,7 @@ from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem, texts
 # These say how we read the file, and nothing about Salt.
 _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
 # These stay errors even if no rule of failures.py applies, since those rules cannot see them.
+_OUR_EFFECT = ", so no job runs until it is fixed"  # which is not true of Salt
 _ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
 _TIME_KEYS = ("when", "once", "after", "until", "range", "skip_during_range")
 _SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
@@ -210,6 +211,7 @@ def _combine(
     A key on which Salt fails is reported once, by the most helpful problem: our own error, which
     may have a correction; else a cause in how the YAML is written; else the failure itself.
     """
+    own = [attrs.evolve(each, message=each.message.removesuffix(_OUR_EFFECT)) for each in own]
     refused = {each.key for each in own if each.severity == "error"}
     if not (failures or any(each.code in _ALWAYS_ERRORS for each in own)):
         own = [_accepted_by_salt(each) for each in own]
@@ -232,8 +234,7 @@ def _accepted_by_salt(found: Problem) -> Problem:
     # Salt ignores a slip such as `disabled: true`, and so runs the job for real.
     if found.severity != "error" or found.code == "misspelt-key":
         return found
-    message = found.message.removesuffix(", so no job runs until it is fixed")
-    message += "; Salt accepts this, but may not do what was meant"
+    message = f"{found.message}; Salt accepts this, but may not do what was meant"
     return attrs.evolve(found, severity="warning", message=message)
 
 
