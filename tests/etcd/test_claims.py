@@ -357,6 +357,14 @@ def test_it_gives_up_just_before_the_run_would_be_too_late(
     assert 9 <= clock.monotonic() - began < 10
 
 
+def test_a_silent_etcd_does_not_hold_a_claim_past_the_next_slot(kit, replica, run, connect, relay):
+    release = threading.Event()
+    relay.spoil = lambda request, forward: release.wait(8) and forward()
+    with pytest.raises(kit.EtcdError, match=r"unavailable \(timed out\)"):
+        asyncio.run(refusal(replica(connect(relay.url)), run(), within=1))
+    release.set()
+
+
 FORKING = """
 import os, sys, time, warnings
 from concurrent.futures import ThreadPoolExecutor

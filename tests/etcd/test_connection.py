@@ -123,6 +123,20 @@ def enable_authentication(cluster):
     cluster.ask("auth/enable")
 
 
+def test_an_answer_that_trickles_in_times_out(store_at):
+    def trickle():
+        with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
+            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 200\r\n\r\n")
+            for _ in range(200):
+                peer.sendall(b" ")
+                time.sleep(0.05)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        pool.submit(trickle)
+        with pytest.raises(StoreError, match="timed out"):
+            store_at(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=0.5).read()
+
+
 def test_a_slow_transfer_that_keeps_moving_is_waited_for(kit, connect, server, name):
     data = os.urandom(600_000)  # takes two seconds each way
     with slow_link(server.ports[0], 400_000) as url:

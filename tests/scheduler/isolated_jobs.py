@@ -139,7 +139,7 @@ def shout_together(letters):
     return letters
 
 
-def run_command(port, takes):
+def run_command(port, takes, size=1, call="run(command, capture_output=True)"):
     """Run a command that takes some seconds to clean up after SIGTERM, and prints as it does."""
     import subprocess
 
@@ -148,10 +148,10 @@ def run_command(port, takes):
         "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
         f"link = socket.create_connection(('127.0.0.1', {port})); link.sendall(b'!')\n"
         "signal.sigwait([signal.SIGTERM])\n"
-        f"time.sleep({takes}); print('done', flush=True); link.sendall(b'tidy')"
+        f"time.sleep({takes}); print('.' * {size}, flush=True); link.sendall(b'tidy')"
     )
     with hold(port) as connection:
         try:
-            subprocess.run([sys.executable, "-c", source], capture_output=True)
+            exec(call, vars(subprocess) | {"command": [sys.executable, "-c", source]})
         finally:
             connection.sendall(b"finally")

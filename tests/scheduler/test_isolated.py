@@ -63,7 +63,7 @@ def test_a_call_returns_its_result_from_another_process():
 
 def test_the_child_loads_nothing_of_ours_and_has_no_arguments_on_its_command_line():
     modules, words = isolated(jobs.evaluate)("set(sys.modules), sys.orig_argv  # hunter2")
-    assert "minionkit" not in modules
+    assert not modules & {"minionkit", "logging"}
     assert "hunter2" not in str(words)
 
 
@@ -220,6 +220,23 @@ def test_a_command_gets_kill_after_to_clean_up_and_then_the_job_does(
         job, command = watcher.accept(), watcher.accept()
         runner.cancel("job")
         assert [last_words(command), last_words(job)] == [said, b"finally"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize(
+    ("size", "call"),
+    [
+        (200_000, """run(["sh", "-c", '"$@"; :', "sh", *command], stdout=PIPE)"""),
+        (1, "Popen(command, stdout=PIPE).communicate()"),
+        (1, "with Popen(command, stdout=PIPE) as process: process.stdout.read()"),
+    ],
+)
+def test_a_command_can_print_while_it_cleans_up(watcher, size, call):
+    functions = {"test.ping": isolated(jobs.run_command, kill_after=20)}
+    with Runner(scheduler_of(watcher.port, 0.3, size, call), functions) as runner:
+        job, command = watcher.accept(), watcher.accept()
+        runner.cancel("job")
+        assert [last_words(command), last_words(job)] == [b"tidy", b"finally"]
 
 
 @pytest.mark.parametrize("kind", [Runner, AsyncRunner])

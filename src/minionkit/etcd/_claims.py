@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from minionkit import _checks
 from minionkit._log import Log
@@ -21,13 +21,14 @@ from minionkit.etcd._batches import Batcher, Transaction
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable
 from minionkit.etcd._leases import LeaseFor
-from minionkit.etcd._places import HEARTBEAT, Place, Room
+from minionkit.etcd._places import HEARTBEAT, Place
 from minionkit.etcd._slots import SlotClaim
 from minionkit.scheduler import Run, SkipReason
 
 _log = Log("minionkit.etcd")
 
 _PAUSE = 0.5  # seconds between the attempts at a claim
+_LEAST_WAIT = 2  # seconds for the first answer, however near the next slot is
 _RELEASE_WAIT = 1  # seconds; the request goes on after that
 
 _Verdict = Literal[True] | SkipReason
@@ -112,13 +113,15 @@ class EtcdClaims:
             self._held.discard(place.key)
 
     async def _keep_trying(self, run: Run, claim: "_Claim", seconds: float) -> _Verdict:
-        """Make one whole attempt. Later ones end early enough to leave the next slot free."""
+        """Stop early enough to leave the next slot free. With no time left at all, try once."""
         now = asyncio.get_running_loop().time
         deadline = now() + seconds - _PAUSE
-        outcome = await self._attempt(run, claim)
-        if isinstance(outcome, EtcdUnavailable) and now() < deadline:
-            _warn(run, "waits for its claim", outcome)
+        patience = max(seconds - _PAUSE, _LEAST_WAIT) if seconds > 0 else None
+        outcome: _Verdict | EtcdUnavailable = EtcdUnavailable("etcd is unavailable (timed out)")
         with suppress(asyncio.TimeoutError):
+            outcome = await self._attempt(run, claim, patience)
+            if isinstance(outcome, EtcdUnavailable) and now() < deadline:
+                _warn(run, "waits for its claim", outcome)
             while claim.may_change(outcome) and now() + _PAUSE < deadline:
                 await asyncio.sleep(_PAUSE)
                 outcome = await asyncio.wait_for(self._attempt(run, claim), deadline - now())
@@ -126,13 +129,20 @@ class EtcdClaims:
             raise outcome
         return outcome
 
-    async def _attempt(self, run: Run, claim: "_Claim") -> _Verdict | EtcdUnavailable:
-        try:
-            while (verdict := await self._ask(run, claim.request, claim.judge)) is Room.IN_DOUBT:
-                await asyncio.sleep(HEARTBEAT + 2 * _PAUSE)
-        except EtcdUnavailable as error:
-            return error
-        return cast(_Verdict, verdict)
+    async def _attempt(
+        self, run: Run, claim: "_Claim", patience: float | None = None
+    ) -> _Verdict | EtcdUnavailable:
+        """Ask, and again if only places with no heartbeat are in the way."""
+        claim.place.doubted = set()  # during an outage, nobody could write a heartbeat
+        while True:
+            try:
+                answer = self._ask(run, claim.request, claim.judge)
+                verdict: _Verdict = await asyncio.wait_for(answer, patience)
+            except EtcdUnavailable as error:
+                return error
+            if verdict is not SkipReason.MAXRUNNING or not claim.place.doubted:
+                return verdict
+            await asyncio.sleep(HEARTBEAT + 2 * _PAUSE)
 
     async def _renew(self, run: Run, place: Place) -> None:
         is_failing = False
@@ -171,22 +181,20 @@ class _Claim:
     """The transaction that takes a place and, if the run does not yet own it, a slot."""
 
     def __init__(self, slot: SlotClaim | None, place: Place) -> None:
-        self._slot, self._place = slot, place
+        self._slot, self.place = slot, place
 
     def request(self, lease: LeaseFor) -> kv.Json:
         slot = self._slot.request(lease) if self._slot else {}
-        return {key: slot.get(key, []) + steps for key, steps in self._place.request(lease).items()}
+        return {key: slot.get(key, []) + steps for key, steps in self.place.request(lease).items()}
 
-    def judge(self, answer: Answer) -> _Verdict | Room | None:
+    def judge(self, answer: Answer) -> _Verdict | None:
         if answer.succeeded:
             return True
         if self._slot and (is_ours := self._slot.judge(answer)) is not None:
             if not is_ours:
                 return SkipReason.CLAIMED_ELSEWHERE
             self._slot = None  # won by a request whose answer was lost; its place may have expired
-        if (room := self._place.judge(answer)) is Room.FULL:
-            return SkipReason.MAXRUNNING
-        return None if room is Room.FREE else room
+        return None if self.place.has_room(answer) else SkipReason.MAXRUNNING
 
     def may_change(self, outcome: object) -> bool:
         """Whether to try again. Only a run that owns its slot waits for a place."""

@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 
 from minionkit import _checks
 from minionkit.errors import UsageError
-from minionkit.etcd._answers import Answer, Cause, MemberFailure
+from minionkit.etcd._answers import Answer
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable, NoAnswer, Rejected
 from minionkit.etcd._member import MAX_IN_FLIGHT, File, Member, tls_files
-from minionkit.resolver import Resolver
+from minionkit.resolver import ResolveError, Resolver
 
 T = TypeVar("T")
+_Target = tuple[Member, str]  # with one of its addresses
 
 _REQUEST_OVERHEAD = 1024  # bytes of a request that are reserved for all but its value
 _ELECTION_POLL = 0.1  # seconds
@@ -111,39 +112,45 @@ class Etcd:
 
     def _ask_members(self, path: str, body: bytes) -> Answer:
         began = time.monotonic()
-        failures: dict[Member, MemberFailure] = {}
+        failures: dict[_Target, str] = {}
         in_doubt = False
-        for member in self._members_to_try(failures):
+        for member, address in self._targets(failures):
             try:
-                answer = member.post(path, body)
-            except MemberFailure as failure:
-                failures[member] = failure
-                in_doubt = in_doubt or failure.in_doubt
-                if failure.cause is Cause.REJECTED:
-                    raise (NoAnswer if in_doubt else Rejected)(str(failure)) from None
+                answer = member.post(address, path, body)
+            except Rejected as error:
+                raise (NoAnswer(str(error)) if in_doubt else error) from None
+            except EtcdUnavailable as error:
+                failures[member, address] = str(error)
+                in_doubt = in_doubt or isinstance(error, NoAnswer)
             else:
                 self._first = self._members.index(member)
                 self._answered_at, self._outage = time.monotonic(), None
                 return answer
-        reasons = "; ".join(sorted(f"{member.url}: {why}" for member, why in failures.items()))
-        message = f"etcd is unavailable ({reasons})"
+        reasons = sorted({f"{member.url}: {why}" for (member, _), why in failures.items()})
+        message = f"etcd is unavailable ({'; '.join(reasons)})"
         if self._answered_at < began < time.monotonic() - self._timeout:
             self._outage = began, message
         raise (NoAnswer if in_doubt else EtcdUnavailable)(message)
 
-    def _members_to_try(self, failures: dict[Member, MemberFailure]) -> Iterator[Member]:
+    def _targets(self, failures: dict[_Target, str]) -> Iterator[_Target]:
         """Each member, from the last that answered. Then again, while an election may end."""
-        first = self._first
-        yield from self._members[first:] + self._members[:first]
+        first, tried = self._first, []
+        for member in self._members[first:] + self._members[:first]:
+            try:
+                for address in member.addresses():
+                    tried.append((member, address))
+                    yield member, address
+            except ResolveError as error:
+                failures[member, ""] = str(error)
         # When the leader dies, the others first keep us waiting, and then say that they have none.
-        leaderless = [member for member, why in failures.items() if why.cause is Cause.NO_LEADER]
-        silent = [member for member, why in failures.items() if why.cause is Cause.TIMED_OUT]
+        leaderless = [target for target in tried if "leader" in failures[target]]
+        silent = [target for target in tried if "timed out" in failures[target]]
         deadline = time.monotonic() + self._timeout
-        for member in itertools.cycle(leaderless or silent):
+        for target in itertools.cycle(leaderless or silent):
             time.sleep(_ELECTION_POLL)
             if time.monotonic() > deadline:
                 return
-            yield member
+            yield target
 
 
 def _request_slots(etcd: Etcd) -> threading.Semaphore:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._client import Etcd
-from minionkit.etcd._errors import EtcdError, EtcdUnavailable, Rejected
+from minionkit.etcd._errors import EtcdUnavailable, NoAnswer, Rejected
 from minionkit.etcd._requests import Json
 
 LeaseFor = Callable[[float], str]  # gives the id of a lease for a TTL
@@ -20,10 +20,11 @@ def hold_lease(etcd: Etcd, name: str, seconds: float) -> str:
     try:
         if not etcd._call("lease/keepalive", {"ID": lease}).succeeded:
             etcd._call("lease/grant", {"ID": lease, "TTL": ttl})
-    except EtcdError as error:
+    except NoAnswer as error:
+        raise EtcdUnavailable(str(error)) from None  # no key was written
+    except Rejected as error:
         if "lease already exists" not in str(error):  # someone else has just granted it
-            kind = EtcdUnavailable if isinstance(error, EtcdUnavailable) else EtcdError
-            raise kind(str(error)) from None  # not NoAnswer: no key was written
+            raise
     return lease
 
 

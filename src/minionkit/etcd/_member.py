@@ -1,8 +1,11 @@
 """One member of a cluster: its addresses, its connections, and one request to it."""
 
+import io
 import os
 import socket
 import ssl
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from http.client import HTTPException
@@ -12,9 +15,9 @@ from urllib.parse import urlsplit
 from minionkit._addresses import parse_host
 from minionkit._messages import printable
 from minionkit.errors import UsageError
-from minionkit.etcd._answers import Answer, Cause, MemberFailure, read_answer
-from minionkit.etcd._errors import MissingExtra
-from minionkit.resolver import ResolveError, Resolver
+from minionkit.etcd._answers import Answer, read_answer
+from minionkit.etcd._errors import EtcdUnavailable, MissingExtra, NoAnswer
+from minionkit.resolver import Resolver
 
 try:
     import certifi
@@ -28,6 +31,7 @@ File = str | os.PathLike[str] | None
 MAX_IN_FLIGHT = 16  # requests of one Etcd; more only queue inside the server
 
 _CHUNK = 16_384  # bytes
+_SLOWEST_ANSWER = 1_000  # bytes a second
 _SLOWEST_UPLOAD = 16_000  # bytes a second
 _LARGEST_ANSWER = 2**28  # bytes; stops a server that is not etcd from sending without end
 _SOCKET_OPTIONS: list[tuple[int, int, int | bytes]] = [
@@ -45,96 +49,80 @@ class Member:
     """One client URL, with connections for each process that uses it."""
 
     def __init__(
-        self, url: object, tls: dict[str, str], timeout: float, resolver: Resolver
+        self, url: object, tls: dict[str, Any], timeout: float, resolver: Resolver
     ) -> None:
         self._scheme, self._host, self._port = _split(url)
         if self._scheme == "http" and tls:
             raise UsageError("certificates were given, so every endpoint must begin with https://")
         self.url = f"{self._scheme}://{self._with_port(self._host)}"
-        self._tls: dict[str, Any] = {"ca_certs": certifi.where(), **tls}
         self._timeout = min(timeout, 86_400)  # sockets overflow on a huge one
-        self._resolver = resolver
+        self._tls, self._resolver = tls, resolver
         self._answered = ""  # the address that did so last
-        self._pools: dict[int, urllib3.PoolManager] = {}
+        # By process id: on a socket inherited by fork, we might read the parent's answer.
+        self._pools: dict[int, urllib3.PoolManager] = defaultdict(self._new_pools)
 
     def close(self) -> None:
-        if pools := self._pools.pop(os.getpid(), None):
-            pools.clear()
+        self._pools[os.getpid()].clear()
 
-    def post(self, path: str, body: bytes) -> Answer:
-        """Return etcd's answer from the first address that gives one, or raise MemberFailure."""
-        try:
-            addresses = self._resolver.resolve(self._host).addresses
-        except ResolveError as error:
-            raise MemberFailure(str(error), in_doubt=False) from None
-        in_doubt = False
-        for address in sorted(addresses, key=lambda each: each != self._answered):
-            try:
-                answer = self._post(address, path, body)
-            except MemberFailure as error:
-                failure = error
-                failure.in_doubt = in_doubt = in_doubt or failure.in_doubt
-                if failure.cause is Cause.REJECTED:
-                    raise
-            else:
-                self._answered = address
-                return answer
-        self._resolver.expire(self._host)  # it may have moved
-        raise failure
+    def addresses(self) -> Iterator[str]:
+        """The addresses to try, from the last that answered. Raises ResolveError."""
+        found = self._resolver.resolve(self._host).addresses
+        yield from sorted(found, key=lambda each: each != self._answered)
+        self._resolver.expire(self._host)  # none was any use, so the member may have moved
 
-    def _post(self, address: str, path: str, body: bytes) -> Answer:
-        sent = False
-
-        def chunks() -> Iterator[bytes]:
-            """The timeout then applies to each chunk, and not to the whole upload."""
-            nonlocal sent
-            sent = True
-            yield from (body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK))
-
+    def post(self, address: str, path: str, body: bytes) -> Answer:
+        """Return the answer from one address, or raise EtcdError."""
+        upload = io.BytesIO(body)  # sent in chunks, so that the timeout applies to each
         # What was sent may still be in buffers along the way.
         patience = self._timeout + min(len(body) / _SLOWEST_UPLOAD, 4 * self._timeout)
         headers = {"Host": self._with_port(self._host), "Content-Length": str(len(body))}
         try:
-            with self._own_pools().urlopen(
+            with self._pools[os.getpid()].urlopen(
                 "POST",
                 f"{self._scheme}://{self._with_port(address)}/v3/{path}",
-                body=chunks(),
+                body=upload,
                 headers=_HEADERS | headers,
                 retries=False,
                 redirect=False,
                 timeout=urllib3.Timeout(connect=self._timeout, read=patience),
                 preload_content=False,
             ) as response:
-                content = response.read(_LARGEST_ANSWER, decode_content=False)
+                content = self._read(response)
         except (urllib3.exceptions.HTTPError, HTTPException, OSError, ValueError) as error:
-            raise _failure_from(error, sent=sent) from None
-        return read_answer(response.status, response.headers.get("Date", ""), content)
+            raise _failure_from(error, sent=upload.tell() > 0) from None
+        answer = read_answer(response.status, response.headers.get("Date", ""), content)
+        self._answered = address
+        return answer
 
-    def _own_pools(self) -> urllib3.PoolManager:
-        process = os.getpid()  # on a socket inherited by fork, we might read the parent's answer
-        return self._pools.get(process) or self._pools.setdefault(
-            process,
-            urllib3.PoolManager(
-                maxsize=MAX_IN_FLIGHT,
-                socket_options=_SOCKET_OPTIONS,
-                server_hostname=self._host,
-                **self._tls,
-            ),
+    def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
+        """An answer's body. A socket's timeout alone would wait for ever for one that trickles."""
+        content, deadline = bytearray(), time.monotonic() + self._timeout
+        while len(content) < _LARGEST_ANSWER and (chunk := response.read1(_CHUNK, False)):
+            content += chunk
+            if time.monotonic() > deadline + len(content) / _SLOWEST_ANSWER:
+                raise TimeoutError
+        return bytes(content)
+
+    def _new_pools(self) -> urllib3.PoolManager:
+        return urllib3.PoolManager(
+            maxsize=MAX_IN_FLIGHT,
+            socket_options=_SOCKET_OPTIONS,
+            server_hostname=self._host,
+            **{"ca_certs": certifi.where(), **self._tls},
         )
 
     def _with_port(self, host: str) -> str:
         return f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}"
 
 
-def _failure_from(error: BaseException, *, sent: bool) -> MemberFailure:
+def _failure_from(error: BaseException, *, sent: bool) -> EtcdUnavailable:
     """Describe an error by its root cause. A server's text is never shown."""
     while earlier := error.__cause__ or error.__context__:
         error = earlier
-    if isinstance(error, TimeoutError):
-        return MemberFailure("timed out", Cause.TIMED_OUT, in_doubt=sent)
-    if isinstance(error, OSError) or not sent:
-        return MemberFailure(printable(str(error)), in_doubt=sent)
-    return MemberFailure("no usable answer; is this the client port, and is it http or https?")
+    if sent and not isinstance(error, OSError):
+        return NoAnswer("no usable answer; is this the client port, and is it http or https?")
+    why = "timed out" if isinstance(error, TimeoutError) else printable(str(error))
+    return NoAnswer(why) if sent else EtcdUnavailable(why)
 
 
 def tls_files(ca: File, cert: File, key: File) -> dict[str, str]:

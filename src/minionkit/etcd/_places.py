@@ -5,7 +5,6 @@ outage of etcd expires the heartbeats of live replicas too. So a place that has 
 only after its replica has had the time to write another.
 """
 
-import enum
 import os
 
 from minionkit.etcd import _requests as kv
@@ -16,12 +15,6 @@ HEARTBEAT = 5  # seconds between the writes of a place
 _HEARTBEAT_TTL = 25
 _ALIVE = "/alive"
 _MAX_REMOVED = 16  # by one request, since etcd limits its operations
-
-
-class Room(enum.Enum):
-    FREE = enum.auto()
-    FULL = enum.auto()
-    IN_DOUBT = enum.auto()  # ask again after a heartbeat
 
 
 class Place:
@@ -40,7 +33,7 @@ class Place:
         self.key = self._own + os.urandom(8).hex()
         self._limit, self._ttl = limit, ttl
         self._counted = 0  # etcd's revision, up to which the places are known to leave room
-        self._doubted: set[str] = set()
+        self.doubted: set[str] = set()  # in the way, but with no heartbeat at the last count
         self._dead: list[str] = []
 
     def request(self, lease: LeaseFor) -> kv.Json:
@@ -51,21 +44,19 @@ class Place:
             "failure": [kv.get(self._folder, end)],
         }
 
-    def judge(self, answer: Answer) -> Room:
+    def has_room(self, answer: Answer) -> bool:
         """Count the places after a request has failed. If there is room, the next may succeed."""
         found = {e.key: e.revision for e in answer.entries if e.key.startswith(self._folder)}
         others = {key.removesuffix(_ALIVE) for key in found} - {self.key}
         # An outage can keep us from releasing our own, but we know that their runs are over.
         ended = {key for key in others - self._held if key.startswith(self._own)}
         live = {key for key in others - ended if key + _ALIVE in found}
-        dead = ended | ((others - live) & self._doubted)
-        if len(live) >= self._limit:
-            return Room.FULL
+        dead = ended | ((others - live) & self.doubted)
         if len(others - dead) >= self._limit:
-            self._doubted = others - live
-            return Room.IN_DOUBT
+            self.doubted = others - live if len(live) < self._limit else set()
+            return False
         self._counted, self._dead = max(found.values(), default=0), sorted(dead)[:_MAX_REMOVED]
-        return Room.FREE
+        return True
 
     def renewal(self, lease: LeaseFor) -> kv.Json:
         ttls = {self.key: self._ttl, self.key + _ALIVE: _HEARTBEAT_TTL}

@@ -6,7 +6,6 @@ holds the report's other fields, and says which log to read and how far. There i
 """
 
 import gzip
-import itertools
 import json
 import os
 from collections import deque
@@ -19,8 +18,8 @@ _LISTS, _MAPPINGS = ("present", "suspect"), ("lost", "left")
 _TABLES = _LISTS + _MAPPINGS
 _MAX_ENTRIES = 2_000  # a new reader must fetch them all
 
-# For each state, its agents: with their two times if they are gone, and otherwise with ().
-_Tables = dict[str, dict[str, tuple[int, ...]]]
+# Each agent's state, with its two times if it is gone, and otherwise with ().
+_Agents = dict[str, tuple[str, tuple[int, ...]]]
 
 
 def pack(document: Mapping[str, Any]) -> bytes:
@@ -36,7 +35,7 @@ class LogWriter:
         self.parts = 0
         self.sizes: list[int] = []  # of the entries
         self._part_size = part_size
-        self._tables: _Tables = {state: {} for state in _TABLES}
+        self._agents: _Agents = {}
 
     @property
     def is_long(self) -> bool:
@@ -45,14 +44,15 @@ class LogWriter:
 
     def append(self, report: Mapping[str, Any]) -> bytes:
         """Add to `unsent` what has changed since the last report, and return the new head."""
-        tables = _tables_of(report)
-        if tables != self._tables or not self.parts:
-            entry = pack(_changes(self._tables, tables))
+        old, self._agents = self._agents, _agents_of(report)
+        changed = {agent: now for agent, now in self._agents.items() if old.get(agent) != now}
+        forgotten = [agent for agent in old if agent not in self._agents]
+        if changed or forgotten or not self.parts:
+            entry = pack(_tables_of(changed) | {"forgotten": forgotten})
             self.sizes.append(len(entry))
             for start in range(0, len(entry), self._part_size):
                 self.unsent.append((self.parts, entry[start : start + self._part_size]))
                 self.parts += 1
-            self._tables = tables
         fields = {key: value for key, value in report.items() if key not in _TABLES}
         return pack(fields | {"version": VERSION, "log": self.name, "parts": self.parts})
 
@@ -62,41 +62,33 @@ class LogReader:
 
     def __init__(self, name: str) -> None:
         self.name, self.parts = name, 0
-        self._tables: _Tables = {state: {} for state in _TABLES}
+        self._agents: _Agents = {}
 
     def extend(self, parts: list[bytes]) -> None:
         """Apply the next parts, which end at the end of an entry."""
         for line in gzip.decompress(b"".join(parts)).splitlines():
             entry = json.loads(line)
-            changed = _tables_of(entry)
-            for state, table in self._tables.items():
-                for agent_id in itertools.chain(entry["forgotten"], *changed.values()):
-                    table.pop(agent_id, None)
-                table.update(changed[state])
+            for agent in entry["forgotten"]:
+                self._agents.pop(agent, None)
+            self._agents |= _agents_of(entry)
         self.parts += len(parts)
 
     def report(self, head: Mapping[str, Any]) -> dict[str, Any]:
         """The report that `head` stands for."""
-        return {**head, "version": 1, **_fields_of(self._tables)}
+        return {**head, "version": 1, **_tables_of(self._agents)}
 
 
-def _tables_of(fields: Mapping[str, Any]) -> _Tables:
-    tables: _Tables = {state: dict.fromkeys(fields[state], ()) for state in _LISTS}
+def _agents_of(tables: Mapping[str, Any]) -> _Agents:
+    agents: _Agents = {}
+    for state in _LISTS:
+        agents |= dict.fromkeys(tables[state], (state, ()))
     for state in _MAPPINGS:
-        tables[state] = {agent_id: tuple(times) for agent_id, times in fields[state].items()}
-    return tables
+        agents |= {agent: (state, tuple(times)) for agent, times in tables[state].items()}
+    return agents
 
 
-def _fields_of(tables: _Tables) -> dict[str, Any]:
+def _tables_of(agents: _Agents) -> dict[str, Any]:
+    tables: dict[str, dict[str, tuple[int, ...]]] = {state: {} for state in _TABLES}
+    for agent, (state, times) in agents.items():
+        tables[state][agent] = times
     return {state: list(table) if state in _LISTS else table for state, table in tables.items()}
-
-
-def _changes(old: _Tables, new: _Tables) -> dict[str, Any]:
-    changed: _Tables = {}
-    removed: list[str] = []
-    for state, before in old.items():
-        after = new[state]
-        changed[state] = {each: times for each, times in after.items() if before.get(each) != times}
-        removed += itertools.filterfalse(after.__contains__, before)
-    forgotten = [each for each in removed if not any(each in table for table in changed.values())]
-    return _fields_of(changed) | {"forgotten": forgotten}

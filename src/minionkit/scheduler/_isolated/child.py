@@ -1,4 +1,4 @@
-"""The program of an isolated run. A new interpreter reads its source from stdin and calls `main`.
+"""The program of an isolated run. A new interpreter reads its code from stdin and calls `main`.
 
 On POSIX that interpreter forks at once, while it has just one thread:
 
@@ -11,29 +11,32 @@ a job object does that instead.
 The agent writes a request to stdin, and later perhaps the reason to stop. It reads messages from a
 pipe: log records, the worker's reply, and last the worker's exit code from the supervisor.
 
-Each import is paid for by every run, so this file imports nothing of minionkit.
+Each import is paid for by every run. So this file imports nothing of minionkit, uses the C halves
+of `pickle` and `signal`, and leaves it to the job to import `logging`.
 """
 
-import logging
+import marshal
 import os
-import pickle
-import signal
-import struct
+import stat
 import sys
 import time
-import traceback
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import pickle
+    import signal
+    from collections.abc import Callable
     from typing import Any
+else:
+    import _pickle as pickle
+    import _signal as signal
 
 MODULE = "_minionkit_child"  # this program's name in the child's sys.modules
 MAIN = "__mp_main__"  # the name of the agent's script there, the same as under multiprocessing
-HEADER = struct.Struct("!8s?H")  # of a packet: its message's id, whether it is the last, its size
 
-_PACKET = (4096 if sys.platform == "linux" else 512) - HEADER.size  # PIPE_BUF
+_PACKET = (4096 if sys.platform == "linux" else 512) - 32  # PIPE_BUF, less a packet's own fields
 _TICK = 0.1  # how often the supervisor looks for the agent, and for new processes to end
 _LAST_WORDS = 0.2  # seconds for the `finally` of a job whose command took all of kill_after
 _PR_SET_CHILD_SUBREAPER = 36
@@ -74,7 +77,7 @@ def _send(*message: object) -> None:
     for start in range(0, len(data), _PACKET):
         packet, is_last = data[start : start + _PACKET], start + _PACKET >= len(data)
         with suppress(BrokenPipeError):  # the agent is dead, and nobody is left to tell
-            os.write(request["pipe"], HEADER.pack(message_id, is_last, len(packet)) + packet)
+            os.write(request["pipe"], marshal.dumps((message_id, is_last, packet)))
 
 
 def _work() -> None:
@@ -96,6 +99,8 @@ def _work() -> None:
 
 
 def _send_error(kind: str, error: BaseException) -> None:
+    import traceback
+
     frames = [
         (frame.f_code.co_filename, line, frame.f_globals.get("__name__", ""))
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -126,6 +131,7 @@ def _pickle_error(error: BaseException) -> bytes:
 def _load() -> "Any":
     """Import the function, and return it with its arguments."""
     global is_importing
+    sys.meta_path.insert(0, _LoggingImporter())
     _mirror_loggers()  # so that a module's `logging.basicConfig` does nothing, as in the agent
     if request["script"]:
         source, path, package = request["script"]
@@ -156,7 +162,7 @@ async def _await(awaitable: "Any") -> object:
     return await awaitable
 
 
-def _limit_memory(limit: int | None) -> Callable[[], object]:
+def _limit_memory(limit: int | None) -> "Callable[[], object]":
     """Returns a function that lifts the limit. On Windows, the job object has the limit."""
     if sys.platform == "win32" or not limit:
         return lambda: None
@@ -170,33 +176,50 @@ def _limit_memory(limit: int | None) -> Callable[[], object]:
     return lambda: resource.setrlimit(kind, inherited)
 
 
+class _LoggingImporter:
+    """An import hook that calls `_mirror_loggers` as soon as `logging` has been loaded."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "Any":
+        if name != "logging":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name)
+        self._loader, spec.loader = spec.loader, self
+        return spec
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        _mirror_loggers()
+
+
 def _mirror_loggers() -> None:
     """Set up logging as it is in the agent, with a stand-in for each logger's handlers."""
+    if "logging" not in sys.modules:
+        return
+    logging = sys.modules["logging"]
     logging.disable(request["logging_disabled"])
     for name, level, propagate, has_handlers in request["loggers"]:
-        logger = logging.getLogger(name)
+        logger, stand_in = logging.getLogger(name), logging.Handler()
+        stand_in.emit = partial(_send_record, stand_in, name)
         logger.setLevel(level)
-        logger.propagate = propagate
-        logger.handlers = [_AgentsHandlers(name)] if has_handlers else []
+        logger.propagate, logger.handlers = propagate, [stand_in] if has_handlers else []
 
 
-class _AgentsHandlers(logging.Handler):
-    """Stands in for the handlers of one of the agent's loggers."""
+def _send_record(stand_in: "Any", logger: str, record: "Any") -> None:
+    import json
 
-    def __init__(self, logger: str) -> None:
-        super().__init__()
-        self._logger = logger
-
-    def emit(self, record: logging.LogRecord) -> None:
-        import json
-
-        try:
-            self.format(record)  # fills in `message` and `exc_text`
-            fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
-            # Unlike pickle, JSON takes any `extra`, and the agent can always read it.
-            _send("log", self._logger, json.dumps(fields, default=str, skipkeys=True))
-        except Exception:
-            self.handleError(record)
+    try:
+        stand_in.format(record)  # fills in `message` and `exc_text`
+        fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
+        # Unlike pickle, JSON takes any `extra`, and the agent can always read it.
+        _send("log", logger, json.dumps(fields, default=str, skipkeys=True))
+    except Exception:
+        stand_in.handleError(record)
 
 
 def _unwind(number: int, frame: object) -> None:
@@ -220,6 +243,7 @@ if sys.platform == "win32":
         signal.raise_signal(signal.SIGINT)
 
 else:
+    _WAKE_SUPERVISOR = (signal.SIGTERM, signal.SIGCHLD, signal.SIGALRM)
 
     def _fork_worker(control: int) -> None:
         """Returns in the worker only."""
@@ -231,29 +255,37 @@ else:
 
         _adopt_orphans()
         lifeline, supervisors_end = os.pipe()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an agent that ignores it passes that on
-        signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTERM])  # until there are handlers
+        # With no handler, macOS would not deliver it. And an agent that ignores it passes that on.
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, _WAKE_SUPERVISOR)
         if worker := os.fork():
-            _send("exit code", _Supervisor(worker).wait())
+            _send("exit code", _supervise(worker))
             os._exit(0)
         os.setpgid(0, 0)
         _kill_group_on_close(lifeline)
         os.close(supervisors_end)
         if request["low_priority"]:
             os.nice(10)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGTERM, on_sigterm)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def _spare_commands(deadline: float) -> None:
         """Make `Popen.kill` wait until the deadline for its command, which has had SIGTERM too.
 
-        `subprocess.run` and asyncio answer any exception by killing their command at once.
+        `subprocess.run` and asyncio answer any exception by killing their command and closing its
+        pipes at once, and neither has an option to wait.
         """
         subprocess = sys.modules.get("subprocess")
         if not subprocess or not hasattr(subprocess, "Popen"):
             return
+        from select import select
 
         def kill(command: "Any") -> None:
+            pipes = [p.fileno() for p in (command.stdout, command.stderr) if p and not p.closed]
+            while pipes and (left := deadline - time.monotonic()) > 0:
+                ready = select(pipes, [], [], left)[0]
+                pipes = [pipe for pipe in pipes if pipe not in ready or os.read(pipe, 65_536)]
             with suppress(subprocess.TimeoutExpired):
                 command.wait(deadline - time.monotonic())
             command.send_signal(signal.SIGKILL)
@@ -276,51 +308,50 @@ else:
             fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
-    class _Supervisor:
-        """Ends the tree when the worker has exited, the agent asks, or the agent has died."""
+    def _supervise(worker: int) -> int:
+        """End the tree when the worker has exited, the agent asks, or the agent has died.
 
-        def __init__(self, worker: int) -> None:
-            self._worker = worker
-            self._kill_at: float | None = None
+        Returns the worker's exit code, once the whole tree is gone.
+        """
+        statuses: dict[int, int] = {}
+        signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
+        while _reap(statuses) and worker not in statuses and os.getppid() == request["agent"]:
+            if signal.sigwait(_WAKE_SUPERVISOR) == signal.SIGTERM:
+                break
+        kill_at = None
+        while _reap(statuses) or _kill(-worker, 0):
+            if kill_at is None:
+                kill_at = time.monotonic() + request["kill_after"] + _LAST_WORDS
+                _keep_pipes_open(worker)
+                _signal_tree(worker, signal.SIGTERM)
+            elif (overdue := time.monotonic() - kill_at) >= 0:
+                _signal_tree(worker, signal.SIGKILL)
+                if overdue > 1:  # stuck in the kernel, or another user's
+                    break
+            signal.sigwait(_WAKE_SUPERVISOR)
+        return os.waitstatus_to_exitcode(statuses.get(worker, signal.SIGKILL))
 
-        def wait(self) -> int:
-            """Return the worker's exit code, once the whole tree is gone."""
-            signal.signal(signal.SIGTERM, self._terminate)
-            signal.signal(signal.SIGALRM, self._tick)
-            signal.setitimer(signal.ITIMER_REAL, _TICK, _TICK)
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
-            while (ended := os.wait())[0] != self._worker:
-                pass
-            while self._has_survivors():
-                self._terminate()
-                time.sleep(0.005)
-            return os.waitstatus_to_exitcode(ended[1])
+    def _reap(statuses: dict[int, int]) -> bool:
+        """Note how each child that has ended did so. Returns whether any child is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                statuses.setdefault(*ended)
+        except ChildProcessError:
+            return False
+        return True
 
-        def _has_survivors(self) -> bool:
-            if self._kill_at is not None and time.monotonic() > self._kill_at + 1:
-                return False  # stuck in the kernel, or another user's
-            try:
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            except ChildProcessError:
-                return sys.platform != "linux" and _kill(-self._worker, 0)
-            return True
+    def _keep_pipes_open(worker: int) -> None:
+        """The job closes its commands' output as it ends, and their next print would kill them."""
+        for name in _list_proc(f"/proc/{worker}/fd"):
+            with suppress(OSError):  # it has just been closed
+                path = f"/proc/{worker}/fd/{name}"
+                if os.readlink(path).startswith("pipe:") and os.lstat(path).st_mode & stat.S_IRUSR:
+                    os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
-        def _terminate(self, *_: object) -> None:
-            if self._kill_at is None:
-                self._kill_at = time.monotonic() + request["kill_after"] + _LAST_WORDS
-                self._signal_tree(signal.SIGTERM)
-
-        def _tick(self, *_: object) -> None:
-            if os.getppid() != request["agent"]:
-                self._terminate()
-            if self._kill_at is not None and time.monotonic() >= self._kill_at:
-                self._signal_tree(signal.SIGKILL)
-
-        def _signal_tree(self, number: int) -> None:
-            outsiders = [pid for pid, group in _descendants() if group != self._worker]
-            for target in [-self._worker, *outsiders]:
-                _kill(target, number)
+    def _signal_tree(worker: int, number: int) -> None:
+        outsiders = [pid for pid, group in _descendants() if group != worker]
+        for target in [-worker, *outsiders]:
+            _kill(target, number)
 
     def _kill(target: int, number: int) -> bool:
         try:
@@ -332,11 +363,10 @@ else:
     def _descendants() -> list[tuple[int, int]]:
         """The id and process group of each process under this one. Only Linux can tell."""
         children: dict[int, list[tuple[int, int]]] = {}
-        has_proc = sys.platform == "linux" and os.path.isdir("/proc")
-        for name in filter(str.isdigit, os.listdir("/proc") if has_proc else []):
+        for name in _list_proc("/proc"):
             try:
-                with open(f"/proc/{name}/stat", "rb") as stat:
-                    parent, group = stat.read().rpartition(b")")[2].split()[1:3]
+                with open(f"/proc/{name}/stat", "rb") as file:
+                    parent, group = file.read().rpartition(b")")[2].split()[1:3]
             except (OSError, ValueError):  # it has just ended
                 continue
             children.setdefault(int(parent), []).append((int(name), int(group)))
@@ -344,3 +374,10 @@ else:
         for pid, _ in found:  # the list grows as it is read
             found.extend(children.pop(pid, []))
         return found
+
+    def _list_proc(folder: str) -> list[str]:
+        """The numbers in a folder of Linux's /proc, if there is one."""
+        try:
+            return [name for name in os.listdir(folder) if name.isdigit()]
+        except OSError:
+            return []

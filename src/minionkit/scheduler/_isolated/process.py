@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import io
 import json
 import logging
+import marshal
 import os
 import pickle
 import signal
@@ -13,7 +15,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import IO, Any
+from typing import Any
 
 from minionkit._log import shield
 from minionkit.scheduler._isolated import child
@@ -25,11 +27,11 @@ if sys.platform == "win32":
 # Only this is on the command line, where other users could read it.
 _BOOTSTRAP = (
     "import sys; "
-    "sys.path[:] = filter(None, sys.path); "  # or the current folder could supply `pickle`
-    "import pickle; "
-    "source, request = pickle.load(sys.stdin.buffer); "
+    "sys.path[:] = filter(None, sys.path); "  # or the current folder could supply a module
+    "import _pickle, marshal; "
+    "code, request = _pickle.load(sys.stdin.buffer); "
     f"child = sys.modules[{child.MODULE!r}] = type(sys)({child.MODULE!r}); "
-    "exec(source, vars(child)); "
+    "exec(marshal.loads(code), vars(child)); "
     "child.main(request)"
 )
 _MARGIN = 2.0  # seconds after the kill in which the tree should be gone
@@ -67,12 +69,12 @@ def run_process(request: Mapping[str, Any], run: Run | None) -> tuple[tuple[Any,
     return reply, own_exit_code if exit_code is None else exit_code
 
 
-def _messages(pipe: IO[bytes]) -> Iterator[Any]:
+def _messages(pipe: io.BufferedReader) -> Iterator[Any]:
     """Put together the packets that `child._send` writes."""
     unfinished: dict[bytes, bytearray] = defaultdict(bytearray)
-    while header := pipe.read(child.HEADER.size):
-        message_id, is_last, size = child.HEADER.unpack(header)
-        unfinished[message_id] += pipe.read(size)
+    while pipe.peek():
+        message_id, is_last, packet = marshal.load(pipe)
+        unfinished[message_id] += packet
         if is_last:
             yield pickle.loads(unfinished.pop(message_id))
 
@@ -157,6 +159,6 @@ class _Process:
 
 
 @functools.cache
-def _program() -> str:
-    """The child's source. It is read once, so that an upgrade on disk cannot mix two versions."""
-    return inspect.getsource(child)
+def _program() -> bytes:
+    """The child's code. It is read once, so that an upgrade on disk cannot mix two versions."""
+    return marshal.dumps(compile(inspect.getsource(child), child.__file__, "exec"))
