@@ -95,7 +95,7 @@ class Replica:
             schedule = self.store.read()  # cheap while nothing changes
         except MinionkitError as error:
             return {str(error): None}  # the last schedule stays loaded
-        if schedule.revision == "0":  # etcd has lost everything, or was built anew
+        if schedule.revision == "0" and self.entries:  # etcd has lost everything, or was built anew
             self.synced = False
         else:
             self.scheduler.update(schedule)

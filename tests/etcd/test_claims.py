@@ -295,7 +295,7 @@ def test_a_retry_claims_no_slot_but_waits_for_a_place(replica, run):
 def expire_heartbeats(server, folder):
     def expire():
         (lease,) = {v for key, v in server.keys(folder + "running/").items() if "/alive" in key}
-        assert 0 < int(server.ask("lease/timetolive", ID=lease)["TTL"]) <= 28
+        assert 0 < int(server.ask("lease/timetolive", ID=lease)["TTL"]) <= 22
         server.ask("lease/revoke", ID=lease)
 
     return expire

@@ -155,3 +155,13 @@ def run_command(port, takes, size=1, call="run(command, capture_output=True)"):
             exec(call, vars(subprocess) | {"command": [sys.executable, "-c", source]})
         finally:
             connection.sendall(b"finally")
+
+
+def terminate_fork():
+    import multiprocessing
+
+    fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[5])
+    fork.start()
+    fork.terminate()
+    fork.join()
+    return fork.exitcode

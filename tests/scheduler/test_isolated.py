@@ -79,7 +79,7 @@ def test_an_exception_comes_back_with_its_place(bench, caplog):
     assert (type(plain), plain.args, type(awkward)) == (KeyError, ("hunter2",), IsolatedError)
     assert "in fail" in str(plain.__cause__)
     assert f"KeyError at {jobs.__file__}:" in bench.scheduler.history("a")[0].reason
-    assert re.search(f"Awkward.* at {re.escape(jobs.__file__)}:", caplog.text)
+    assert re.search(f"Awkward at {re.escape(jobs.__file__)}:", caplog.text)
     assert "hunter2" not in caplog.text
 
 
@@ -155,6 +155,11 @@ def test_a_result_that_cannot_travel_is_an_error():
 @pytest.mark.skipif(WINDOWS, reason="needs fork")
 def test_a_fork_of_the_job_does_not_reply_too():
     assert isolated(jobs.evaluate)("os.fork() and os.wait()[1] + 5") == 5
+
+
+@pytest.mark.skipif(WINDOWS, reason="needs fork")
+def test_a_fork_of_the_job_can_be_terminated_at_once():
+    assert isolated(jobs.terminate_fork)() == -15
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Wine and macOS enforce no limit")

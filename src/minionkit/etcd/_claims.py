@@ -70,7 +70,8 @@ class EtcdClaims:
     def __call__(self, run: Run) -> bool:
         """Whether this replica won the run's slot. It asks once, and ignores `maxrunning`."""
         slot = SlotClaim(run, self._folder, self._tolerance, self._clock)
-        if won := bool(self._submit(run, slot.request, slot.judge).result()):
+        transaction = Transaction(self._places(run), slot.request, slot.judge)
+        if won := bool(self._etcd._shared(Batcher).submit(transaction, time).result()):
             slot.check_delay()
         return won
 

@@ -12,7 +12,7 @@ from minionkit.etcd._answers import Answer
 from minionkit.etcd._leases import LeaseFor
 
 HEARTBEAT = 5  # seconds between the writes of a place
-_HEARTBEAT_TTL = 25
+_HEARTBEAT_TTL = 20
 _ALIVE = "/alive"
 _MAX_REMOVED = 16  # by one request, since etcd limits its operations
 

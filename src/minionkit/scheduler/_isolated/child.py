@@ -152,14 +152,10 @@ def _call(function: "Any", args: "Any", kwargs: "Any") -> object:
         if hasattr(result, "__await__"):
             import asyncio
 
-            return asyncio.run(_await(result))
+            return asyncio.run(asyncio.wait_for(result, None))  # `run` takes only a coroutine
         return result
     finally:
         lift_limit()  # or there might be no memory in which to report a MemoryError
-
-
-async def _await(awaitable: "Any") -> object:
-    return await awaitable
 
 
 def _limit_memory(limit: int | None) -> "Callable[[], object]":
@@ -247,12 +243,6 @@ else:
 
     def _fork_worker(control: int) -> None:
         """Returns in the worker only."""
-
-        def on_sigterm(number: int, frame: object) -> None:
-            _read_stop_reason(control)
-            _spare_commands(time.monotonic() + request["kill_after"])
-            _unwind(number, frame)
-
         _adopt_orphans()
         lifeline, supervisors_end = os.pipe()
         # With no handler, macOS would not deliver it. And an agent that ignores it passes that on.
@@ -267,8 +257,29 @@ else:
         if request["low_priority"]:
             os.nice(10)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.signal(signal.SIGTERM, on_sigterm)
+        _handle_sigterm(control)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _handle_sigterm(control: int) -> None:
+        """Turn SIGTERM into SystemExit in the worker, but not in its forks.
+
+        Python can lose a signal that a new fork handles, and `multiprocessing` would wait for ever.
+        """
+
+        def on_sigterm(number: int, frame: object) -> None:
+            _read_stop_reason(control)
+            _spare_commands(time.monotonic() + request["kill_after"])
+            _unwind(number, frame)
+
+        def in_fork() -> None:
+            if signal.getsignal(signal.SIGTERM) is on_sigterm:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            unblock()
+
+        block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGTERM])
+        unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, [signal.SIGTERM])
+        os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_fork)
+        signal.signal(signal.SIGTERM, on_sigterm)
 
     def _spare_commands(deadline: float) -> None:
         """Make `Popen.kill` wait until the deadline for its command, which has had SIGTERM too.

@@ -144,7 +144,8 @@ def _failure(kind: str, name: str, error: BaseException | None, frames: object) 
             f"define it above {_GUARD}"
         )
     if error is None:
-        return IsolatedError(printable(f"{name}, which cannot be pickled"))
+        error = IsolatedError(printable(f"{name}, which cannot be pickled"))
+        vars(error)["_safe_text"] = printable(name)
     return error
 
 

@@ -44,28 +44,23 @@ def run_process(request: Mapping[str, Any], run: Run | None) -> tuple[tuple[Any,
     """
     reply, exit_code = (), None
     with ExitStack() as resources:
-        read_end, write_end = os.pipe()
-        with open(read_end, "rb") as pipe:  # closed first, so that no writer can block the wait
-            try:
-                process = _Process(request, write_end, resources)
-            finally:
-                os.close(write_end)
-            try:
-                process.send_request()
-                if run:
-                    run._listen_for_stop(process.stop, clean_up=request["kill_after"] + _MARGIN)
-                for message in _messages(pipe):
-                    match message:
-                        case ("log", logger, fields):
-                            shield(functools.partial(_log, logger, fields))
-                        case ("exit code", code):
-                            exit_code = code
-                        case _:
-                            reply = message
-                own_exit_code = process.popen.wait()  # on POSIX, the supervisor's
-            except BaseException:  # Ctrl-C in a direct call, or no memory for the reply
-                process.stop("stop")
-                raise
+        process = _Process(request, resources)
+        try:
+            process.send_request()
+            if run:
+                run._listen_for_stop(process.stop, clean_up=request["kill_after"] + _MARGIN)
+            for message in _messages(process.pipe):
+                match message:
+                    case ("log", logger, fields):
+                        shield(functools.partial(_log, logger, fields))
+                    case ("exit code", code):
+                        exit_code = code
+                    case _:
+                        reply = message
+            own_exit_code = process.popen.wait()  # on POSIX, the supervisor's
+        except BaseException:  # Ctrl-C in a direct call, or no memory for the reply
+            process.stop("stop")
+            raise
     return reply, own_exit_code if exit_code is None else exit_code
 
 
@@ -99,20 +94,25 @@ def _log(logger: str, fields: str) -> None:
 
 
 class _Process:
-    def __init__(self, request: Mapping[str, Any], pipe: int, resources: ExitStack) -> None:
+    """A new interpreter, and the pipe on which it replies. `resources` waits for it to end."""
+
+    def __init__(self, request: Mapping[str, Any], resources: ExitStack) -> None:
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         arguments = [*flags, "-c", _BOOTSTRAP]
-        if sys.platform == "win32":
-            self._job = resources.enter_context(windows.JobObject(request["max_memory"]))
-            self.popen, pipe = windows.start(arguments, pipe, request["low_priority"])
-        else:
-            self.popen = subprocess.Popen(
-                [sys.executable, *arguments],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                pass_fds=[pipe],
-                start_new_session=True,  # Ctrl-C is for the agent, which then grants the grace
-            )
+        read_end, pipe = os.pipe()
+        self.pipe = resources.enter_context(os.fdopen(read_end, "rb"))
+        with open(pipe, "wb"):  # closes the child's end here
+            if sys.platform == "win32":
+                self._job = resources.enter_context(windows.JobObject(request["max_memory"]))
+                self.popen, pipe = windows.start(arguments, pipe, request["low_priority"])
+            else:
+                self.popen = subprocess.Popen(
+                    [sys.executable, *arguments],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    pass_fds=[pipe],
+                    start_new_session=True,  # Ctrl-C is for the agent, which then grants the grace
+                )
         self._request = {
             **request,
             "pipe": pipe,
@@ -151,11 +151,10 @@ class _Process:
                 rest = rest[self.popen.stdin.write(rest) :]
 
     def _close(self) -> None:
-        assert self.popen.stdin
+        self.pipe.close()  # first, so that no writer can block the wait
         with self._lock:
             self._may_stop = False
-            self.popen.stdin.close()
-        self.popen.wait()
+        self.popen.communicate()  # closes stdin, and waits
 
 
 @functools.cache
