@@ -237,7 +237,7 @@ def test_the_log_shrinks_once_a_reader_has_gone(boot, path):
     with closing(sqlite3.connect(path, isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM runs").fetchall()
-        while log.stat().st_size < 2e6:
+        while log.stat().st_size < 1.2e6:
             rig.runs(10)
     rig.runs(2)
     assert log.stat().st_size < 1e6
@@ -288,6 +288,9 @@ def test_no_accepted_value_damages_the_file(boot):
         ("UPDATE runs SET slot = 'noon' WHERE job = 'bad'", []),
         ("UPDATE runs SET state = 'skipped' WHERE job = 'bad'", []),
         ("UPDATE runs SET state = CAST(x'ff' AS TEXT) WHERE job = 'bad'", []),
+        ("UPDATE runs SET reason = x'00' WHERE job = 'bad'", []),
+        ("UPDATE runs SET cause = x'00' WHERE job = 'bad'", []),
+        ("INSERT INTO jobs (job, progress) VALUES ('gone', '{')", []),
         ("UPDATE jobs SET progress = '[]' WHERE job = 'bad'", ["bad"]),
         (
             """UPDATE jobs SET progress = '{"trigger": "", "began": NaN}' WHERE job = 'bad'""",
@@ -339,7 +342,7 @@ def test_a_damaged_database_is_set_aside(boot, path, statement):
         with closing(sqlite3.connect(path, isolation_level=None)) as connection:
             connection.execute(statement)
     else:
-        os.truncate(path, 6000)
+        os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(UsageError, match="is damaged"):
         SavedState(path)
     rig = boot(job={"hours": 1})

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, get_args
 
 from minionkit.scheduler._errors import Ending
 from minionkit.scheduler._job_state import SavedJob
-from minionkit.scheduler._records import LAST_INSTANT, Row, SkipReason
+from minionkit.scheduler._records import LAST_INSTANT, Cause, Row, SkipReason
 from minionkit.scheduler._timeline.progress import Extra, Progress
 
 T = TypeVar("T")
@@ -20,14 +20,18 @@ VERSION = 3
 _APPLICATION_ID = 0x6D6B7273  # "mkrs"
 # History is bounded for each outcome apart, so successes never push out a failure.
 _KEEP_COUNT = 100
-_LOG_PAGES = 100  # of 4 kB. SQLite's default would leave 4 GB of logs beside 1,000 journals
+_LOG_PAGES = 200  # SQLite's default would leave gigabytes of logs beside 1,000 journals
+_LOG_BYTES = 900_000  # just over that many pages of 4 kB, which files of format 2 have
 BAD_VALUE = ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError
 _BUSY_SECONDS = 2.0
 _DEFAULTS = tuple(map(Progress._field_defaults.get, Progress._fields))
 _OPEN = ("waiting", "running")
+_CAUSES = get_args(Cause)
 _STATES = {*_OPEN, "skipped", *get_args(Ending)}
 
+# A commit changes a few short rows, so small pages cut both the bytes written and the memory.
 _SCHEMA_2 = f"""
+PRAGMA page_size = 1024;
 PRAGMA journal_mode = OFF;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = 2;
@@ -37,7 +41,7 @@ CREATE TABLE agent (
 );
 CREATE TABLE jobs (
     job TEXT PRIMARY KEY, progress TEXT NOT NULL, left_at REAL, last_start REAL
-) WITHOUT ROWID;
+);
 CREATE TABLE runs (
     job TEXT, number INTEGER, state TEXT NOT NULL, cause TEXT NOT NULL, attempt INTEGER NOT NULL,
     slot REAL NOT NULL, due REAL NOT NULL, at REAL NOT NULL, until REAL, started REAL, ended REAL,
@@ -50,10 +54,15 @@ _FROM_2_TO_3 = (
     "ALTER TABLE runs ADD COLUMN is_unheard INTEGER DEFAULT 0",
     "PRAGMA user_version = 3",
 )
+_STILL_MINE = """
+UPDATE agent SET saved_at = ?, has_stopped = ?
+WHERE token = ? AND process = ? AND timezone = ? AND booted_at = ?
+"""
+_UPDATE_JOB = "UPDATE jobs SET progress = ?, left_at = ?, last_start = ?, as_of = ? WHERE job = ?"
 _LATEST = "SELECT job, max(number) FROM runs GROUP BY job, state"
 _TOO_MANY = f"""
-DELETE FROM runs WHERE job = ?1 AND state = ?2 AND number <= (
-    SELECT number FROM runs WHERE job = ?1 AND state = ?2
+DELETE FROM runs WHERE job = :job AND state = :state AND number <= (
+    SELECT number FROM runs WHERE job = :job AND state = :state
     ORDER BY number DESC LIMIT 1 OFFSET {_KEEP_COUNT})
 """
 
@@ -91,7 +100,7 @@ class Batch(NamedTuple):
     agent: Agent
     jobs: Mapping[str, SavedJob | None]
     rows: list[Row]
-    bad_rows: list[tuple[object, object]]  # the keys of runs to delete
+    bad_rows: list[tuple[object, object]]  # the first two columns of each row to delete
 
 
 def connect(path: str, options: str = "mode=rw") -> sqlite3.Connection:
@@ -103,10 +112,11 @@ def connect(path: str, options: str = "mode=rw") -> sqlite3.Connection:
     return connection
 
 
-def limit_log(connection: sqlite3.Connection) -> None:
-    """Keep SQLite's log small. A reader can still make it grow, but only while it reads."""
+def prepare_to_write(connection: sqlite3.Connection) -> None:
+    """Check that the file is ours, and keep its log small: it grows only while a reader reads."""
+    _version(connection)
     connection.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
-    connection.execute(f"PRAGMA journal_size_limit = {2 * _LOG_PAGES * 4096}")
+    connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
 
 
 def connect_to_read(path: str) -> sqlite3.Connection:
@@ -128,30 +138,40 @@ def create(path: str, batch: Batch) -> None:
 
 
 def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent | None:
-    """Commit the batch. Returns who had written before."""
+    """Commit the batch. Returns who had written before, unless that was the same agent."""
     connection.execute("PRAGMA synchronous = FULL" if fsync else "PRAGMA synchronous = NORMAL")
-    ended = {(row.job, row.state) for row in batch.rows if row.state not in _OPEN}
-    progress = [
-        (name, _encode(saved.progress), saved.left, saved.last_start, saved.as_of)
-        for name, saved in batch.jobs.items()
-        if saved
-    ]
-    rows = map(tuple, batch.rows)  # sqlite3 binds a plain tuple faster than a named one
-    gone = [(name,) for name, saved in batch.jobs.items() if saved is None]
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        for statement in _FROM_2_TO_3 if _version(connection) == 2 else ():
-            connection.execute(statement)
-        previous = _read_agent(connection)
-        connection.execute("DELETE FROM agent")
-        connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", batch.agent)
-        connection.executemany("DELETE FROM runs WHERE job = ? AND number = ?", batch.bad_rows)
-        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
-        connection.executemany("REPLACE INTO jobs VALUES (?,?,?,?,?)", progress)
-        connection.executemany("DELETE FROM jobs WHERE job = ?", gone)
-        connection.executemany("DELETE FROM runs WHERE job = ?", gone)
-        connection.executemany(_TOO_MANY, ended)
+        previous = _sign(connection, batch.agent)
+        for key in batch.bad_rows:
+            connection.execute("DELETE FROM runs WHERE job = ? AND number = ?", key)
+            connection.execute("DELETE FROM jobs WHERE job = ? AND progress = ?", key)
+        connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", batch.rows)
+        for name, job in batch.jobs.items():
+            if job:
+                values = _encode(job.progress), job.left, job.last_start, job.as_of
+                # Unlike REPLACE, this leaves the index alone, and so writes one page.
+                if not connection.execute(_UPDATE_JOB, (*values, name)).rowcount:
+                    connection.execute("INSERT INTO jobs VALUES (?,?,?,?,?)", (name, *values))
+            else:
+                connection.execute("DELETE FROM jobs WHERE job = ?", (name,))
+                connection.execute("DELETE FROM runs WHERE job = ?", (name,))
+        for name, state in {(row.job, row.state) for row in batch.rows if row.state not in _OPEN}:
+            connection.execute(_TOO_MANY, {"job": name, "state": state})
     return previous
+
+
+def _sign(connection: sqlite3.Connection, agent: Agent) -> Agent | None:
+    """Note who writes, and when. A new writer also migrates the file, and is told of the last."""
+    who = agent.token, agent.process, agent.timezone, agent.booted_at
+    if connection.execute(_STILL_MINE, (agent.saved_at, agent.has_stopped, *who)).rowcount:
+        return None
+    for statement in _FROM_2_TO_3 if _version(connection) == 2 else ():
+        connection.execute(statement)
+    previous = _read_agent(connection)
+    connection.execute("DELETE FROM agent")
+    connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", agent)
+    return previous if previous and previous.token != agent.token else None
 
 
 def read_jobs(
@@ -252,7 +272,16 @@ def _row(*values: Any) -> Row:
         raise ValueError("a run has no known state")
     if row.state == "skipped":
         SkipReason(row.reason)
+    if not isinstance(row.reason, str | None):
+        raise ValueError("a run's reason is not text")
+    _cause(row.cause)
     return row
+
+
+def _cause(value: Cause) -> Cause:
+    if value not in _CAUSES:
+        raise ValueError("a run has no known cause")
+    return value
 
 
 def _encode(progress: Progress) -> str:
@@ -266,7 +295,7 @@ def _decode(text: str) -> Progress:
     for key, value in fields.items():
         if key == "extras":
             fields[key] = tuple(
-                Extra(instant(at), instant(slot), cause, _if_any(due))
+                Extra(instant(at), instant(slot), _cause(cause), _if_any(due))
                 for at, slot, cause, due in value
             )
         elif key == "dropped":

@@ -57,7 +57,7 @@ class Journal:
         self._unwritten_jobs: set[str] = set()
         self._unwritten_rows: dict[int, Row] = {}
         self._bad_rows: list[tuple[object, object]] = []
-        self._needs_fsync = False
+        self._has_unwritten = self._needs_fsync = False
         # These are in elapsed time.
         self._saving_since = self._written_at = NEVER
         self._fsynced_at = self._failed_at = self._damaged_at = -NEVER
@@ -87,7 +87,7 @@ class Journal:
         now, changes = self._clock.elapsed(), self._changes
         # Under a clock that was never set, only the time of the last write shows the next boot.
         is_stale = now - self._written_at >= IN_DOUBT and self._clock.time() < CLOCK_IS_SET
-        is_behind = changes.jobs or changes.runs or "write" in self._problems or is_stale
+        is_behind = changes.jobs or changes.runs or self._has_unwritten or is_stale
         is_paused = now - self._failed_at < _RETRY_SECONDS or self._is_stalled()
         return bool(is_behind) and not is_paused
 
@@ -141,7 +141,7 @@ class Journal:
     def history(self, name: str | None, locked: Locked) -> list[Row]:
         rows: list[Row] = []
         with self._handle.lock:
-            unwritten = locked(self._batch).rows
+            unwritten = locked(self._take).rows
             try:
                 if self._file and not self._is_version1 and "not ours" not in self._problems:
                     rows = state_file.history(self._path, name, is_owner=True)
@@ -175,7 +175,7 @@ class Journal:
             if "not ours" not in self._problems:
                 self._write_or_mend(batch, locked)
                 self._unwritten_jobs, self._unwritten_rows, self._bad_rows = set(), {}, []
-            self._needs_fsync, self._failed_at = False, -NEVER
+            self._has_unwritten, self._needs_fsync, self._failed_at = False, False, -NEVER
             self._problems.pop("write", None)
             self._problems.pop("read", None)
         except NotOurs as error:
@@ -183,7 +183,7 @@ class Journal:
             self._leave_alone(error)
         except FAULTS as error:
             self._handle.close()
-            self._failed_at = self._clock.elapsed()
+            self._has_unwritten, self._failed_at = True, self._clock.elapsed()
             fault = f"cannot be written ({explain(error)}); a restart may repeat a run"
             self._report("write", fault)
         self._written_at = self._clock.elapsed()
@@ -228,17 +228,14 @@ class Journal:
         self._file, self._is_version1, self._has_written = file, False, not batch.agent.has_stopped
         self._fsynced_at = now if fsync else self._fsynced_at
 
-    def _take(self, now: float, *, has_stopped: bool) -> Batch:
-        batch, changes = self._batch(now, has_stopped=has_stopped), self._changes
-        self._unwritten_jobs = set(batch.jobs)
-        self._unwritten_rows = {row.number: row for row in batch.rows}
+    def _take(self, now: float, *, has_stopped: bool = False) -> Batch:
+        """All that the file lacks."""
+        jobs, changes = self._jobs, self._changes
+        self._unwritten_jobs |= changes.jobs
+        self._unwritten_rows |= {run._number: Row.of(run) for run in changes.runs}
+        self._has_unwritten |= bool(changes.jobs or changes.runs)
         self._needs_fsync |= changes.needs_fsync
         changes.jobs, changes.runs, changes.needs_fsync = set(), set(), False
-        return batch
-
-    def _batch(self, now: float, *, has_stopped: bool = False) -> Batch:
-        """All that the file lacks."""
-        jobs = self._jobs
         agent = Agent(
             agent_id=printable(jobs.agent_id),
             aligned=jobs.aligned,
@@ -251,9 +248,8 @@ class Journal:
             is_batching=False,
             has_stopped=has_stopped,
         )
-        saved = {name: jobs.saved(name) for name in self._unwritten_jobs | self._changes.jobs}
-        rows = self._unwritten_rows | {run._number: Row.of(run) for run in self._changes.runs}
-        return Batch(agent, saved, list(rows.values()), self._bad_rows)
+        saved = {name: jobs.saved(name) for name in self._unwritten_jobs}
+        return Batch(agent, saved, list(self._unwritten_rows.values()), self._bad_rows)
 
     def _everything(self, batch: Batch) -> Batch:
         names = [*self._jobs.present, *self._jobs.absent]
@@ -267,8 +263,8 @@ class Journal:
         return self._clock.elapsed() - self._saving_since >= _STALL_SECONDS
 
     def _watch_rival(self, previous: Agent | None) -> None:
-        """`previous` is who wrote last."""
-        if previous and previous.token != self._token:
+        """`previous` is any other scheduler that wrote last."""
+        if previous:
             self._rival = previous
             # In one process, a new scheduler may simply have taken over from an old one.
             is_rival = self._has_written or not is_this_process(previous.process)

@@ -44,7 +44,7 @@ class Handle:
     def __init__(self, path: str) -> None:
         self._path = path
         self._connection: list[sqlite3.Connection] = []
-        self._files: object = None  # the identities of those that the connection has open
+        self._log: object = None  # the identity of the one that the connection has open
         # SQLite's locks are not inherited, so a connection that crosses a fork can lose data.
         self.lock = lock_for_forks(order=0, before_fork=functools.partial(_close, self._connection))
         weakref.finalize(self, _close_if_idle, self.lock, self._connection)
@@ -59,26 +59,22 @@ class Handle:
         Closing any copy of a file drops the process's locks on it, as a job that makes a backup
         does. Another program then deletes the log that it takes to be unused, so look out for that.
         """
-        if self._files != self._identities():
-            self.close()
         was_open = self.is_open
         if not was_open:
             self._connection.append(database.connect(self._path))
             _open.add(self._connection[0])
-            database.limit_log(self._connection[0])
+            database.prepare_to_write(self._connection[0])
         previous = database.write(self._connection[0], batch, fsync=fsync)
-        if was_open and self._files != self._identities():
-            return self.write(batch, fsync=fsync)
-        self._files = self._identities()
+        log_before, self._log = self._log, identity(f"{self._path}-wal")
+        if was_open and self._log != log_before:
+            self.close()
+            return self.write(batch, fsync=fsync) or previous
         if not was_open and len(_open) > _most_open():
             self.close()
         return previous
 
     def close(self) -> None:
         _close(self._connection)
-
-    def _identities(self) -> object:
-        return identity(self._path), identity(f"{self._path}-wal")
 
 
 def _most_open() -> int:
