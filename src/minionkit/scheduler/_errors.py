@@ -50,11 +50,6 @@ class IsolatedError(MinionkitError):
         self.exit_code = exit_code
 
 
-def ending_of(error: BaseException) -> Ending:
-    """The outcome of a run that ended with `error`."""
-    return "timed out" if isinstance(error, RunTimeout) else "failed"
-
-
 def describe_for_history(error: BaseException, module: str | None = None) -> str:
     """The error's type, status and place. Messages often quote arguments, so only ours are kept.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from minionkit._loops import in_thread
 from minionkit._threads import Answer
+from minionkit.clock import Clock
 from minionkit.jobs import Schedule
 from minionkit.scheduler._errors import describe_for_log
 from minionkit.scheduler._scheduler import Scheduler
@@ -20,9 +21,14 @@ class Follower:
     """
 
     def __init__(
-        self, scheduler: Scheduler, read: Callable[[], Schedule], on_fault: Callable[[], object]
+        self,
+        clock: Clock,
+        scheduler: Scheduler,
+        read: Callable[[], Schedule],
+        on_fault: Callable[[], object],
     ) -> None:
         self._scheduler, self._read, self._on_fault = scheduler, read, on_fault
+        self._clock = clock
         self._fault: str | None = None
         self._reading_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -31,14 +37,14 @@ class Follower:
     @property
     def problem(self) -> str | None:
         since, fault = self._reading_since, self._fault
-        if since is not None and self._scheduler._clock.monotonic() - since > _SLOW:
+        if since is not None and self._clock.monotonic() - since > _SLOW:
             fault = f"no answer for {_SLOW:g} s"
         return fault and f"the schedule cannot be read ({fault}), so the last one runs on"
 
     def poll(self) -> "asyncio.Future[Answer]":
         """Read the schedule now, and from then on."""
-        self._reading_since = self._scheduler._clock.monotonic()
-        reading = in_thread(self._scheduler._clock, self._update)
+        self._reading_since = self._clock.monotonic()
+        reading = in_thread(self._clock, self._update)
         reading.add_done_callback(self._polled)
         return reading
 

@@ -3,11 +3,12 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from minionkit._loops import in_thread
 from minionkit._messages import quoted
-from minionkit._threads import Answer, after_fork, attempt, exit_child
+from minionkit._threads import Answer, after_fork, attempt, exit_child, is_from_signal
 from minionkit.scheduler._current import call_fully, check_hook, current
 from minionkit.scheduler._errors import JobFailed, RunCancelled, RunTimeout, clear_frames
 from minionkit.scheduler._limit import SharedLimit
@@ -35,7 +36,7 @@ class Hooks:
         self, options: Options, on_done: Callable[[], object], on_heard: Callable[[Run], object]
     ) -> None:
         self._options, self._on_done, self._on_heard = options, on_done, on_heard
-        self._reporter, self._clock = options.scheduler._reporter, options.scheduler._clock
+        self._reporter, self._clock = options.core.reporter, options.core.clock
         self._skip_thread = SharedLimit(1)  # which keeps the skips in order
         self._outcome_threads = SharedLimit(max(options.max_running, _LEAST_THREADS))
         self.tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
@@ -49,34 +50,38 @@ class Hooks:
         return "a hook has not returned for a minute; give it a timeout" if is_stuck else None
 
     def tell_outcome(self, run: Run, seconds: float, result: object) -> None:
-        def then(has_succeeded: bool) -> None:
-            if run._error is not None:
-                clear_frames(run._error, drop_async=True)
-            if has_succeeded:
-                self._on_heard(run)
-
-        if hook := self._options.on_outcome:
-            error, retry = run._error, bool(run._will_retry)
-            outcome = Outcome(
-                run=run, seconds=seconds, result=result, error=error, will_retry=retry
-            )
-            self._call(self._outcome_threads, hook, outcome, then)
-        else:
-            then(True)
+        if run._error is not None:
+            current.set(run)
+            self._reporter.failed(run, run._error)
+        self._call_on_outcome(run, seconds, result)
 
     def tell_again(self, run: Run) -> None:
         """Of a run that ended in an earlier process, only the journal's record is left."""
-        current.set(run)
         if run._state != "ok":
             kinds = {"failed": JobFailed, "cancelled": RunCancelled}
             run._error = kinds.get(run._state, RunTimeout)(str(run._reason))
         started = run._started or 0.0
-        self.tell_outcome(run, (run._ended or started) - started, None)
+        self._call_on_outcome(run, (run._ended or started) - started, None)
+
+    def _call_on_outcome(self, run: Run, seconds: float, result: object) -> None:
+        hook, error, retry = self._options.on_outcome, run._error, bool(run._will_retry)
+        if hook is None:
+            self._after_outcome(run, has_succeeded=True)
+            return
+        current.set(run)
+        outcome = Outcome(run=run, seconds=seconds, result=result, error=error, will_retry=retry)
+        self._call(self._outcome_threads, hook, outcome, partial(self._after_outcome, run))
+
+    def _after_outcome(self, run: Run, has_succeeded: bool) -> None:
+        if run._error is not None:
+            clear_frames(run._error, drop_async=True)
+        if has_succeeded and run._is_unheard:
+            self._on_heard(run)
 
     def tell_skip(self, run: Run) -> None:
         current.set(run)
         self._reporter.skipped(skip := skip_of(run))
-        if hook := self._options.scheduler._on_skip:
+        if hook := self._options.core.on_skip:
             self._call(self._skip_thread, hook, skip)
 
     def call_here(self, hook: Hook, event: object, then: Then | None = None) -> None:
@@ -153,7 +158,10 @@ class Hooks:
 
 
 async def attempt_async(call: Callable[[], Awaitable[object]]) -> Answer:
-    """`attempt` for async code. Its task must end soon after, since a cancellation is caught."""
+    """`attempt` for async code. A signal's exception passes through.
+
+    A cancellation is caught too, so the task must end soon after.
+    """
     loop = asyncio.get_running_loop()
     try:
         result = await call()
@@ -161,6 +169,8 @@ async def attempt_async(call: Callable[[], Awaitable[object]]) -> Answer:
         _exit_if_forked(error)
         if isinstance(error, GeneratorExit) and not loop.is_running():
             raise  # the task is being destroyed
+        if is_from_signal(error):
+            raise
         return None, error
     _exit_if_forked(None)
     return result, None

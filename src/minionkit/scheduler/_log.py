@@ -3,6 +3,7 @@
 import contextvars
 import logging
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timezone
 
@@ -74,7 +75,9 @@ class Reporter:
             logging.WARNING if row.will_retry else logging.ERROR, message, quoted(row.job), when
         )
 
-    def long_wait(self, waiting: list[tuple[Run, float]], holders: list[tuple[Run, float]]) -> None:
+    def long_wait(self, ready: Iterable[Run], placed: dict[Run, float], now: float) -> None:
+        waiting = [(run, now - run._at) for run in ready if run._stage == "ready"]
+        holders = [(run, now - since) for run, since in placed.items()]
         self.warning(
             "waiting for a place: %s. All places are held by: %s. "
             "Give those jobs a timeout, or raise max_running",

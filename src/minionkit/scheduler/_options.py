@@ -4,16 +4,17 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
 from minionkit import _checks
 from minionkit._messages import quoted
-from minionkit._threads import attempt, is_from_signal, unwrap
+from minionkit._threads import attempt, is_from_signal
 from minionkit.errors import UsageError
-from minionkit.jobs import Job, Schedule
+from minionkit.jobs import Schedule
 from minionkit.jobs._internal import thaw
+from minionkit.scheduler._core import Core
 from minionkit.scheduler._current import IS_GENERATOR, NEEDS_LOOP
 from minionkit.scheduler._limit import SharedLimit
 from minionkit.scheduler._records import Outcome, Run, SkipReason
@@ -77,23 +78,30 @@ class Options:
         if self.claim is not None:
             self._check_claim()
 
+    @property
+    def core(self) -> Core:
+        return self.scheduler._core
+
     def _check_claim(self) -> None:
         if not isinstance(self.claim, Claim):
             _checks.function("claim", self.claim)
-        if not self.scheduler._jobs.aligned:
+        if not self.core.jobs.aligned:
             raise UsageError("replicas must agree on their runs: use Scheduler(aligned=True)")
-        if self.scheduler._follows_zone and isinstance(self.claim, Claim):
+        if self.core.follows_zone and isinstance(self.claim, Claim):
             raise UsageError(_NAME_THE_ZONE)
-        if self.scheduler._follows_zone:  # a plain function may be a veto, with no replicas
-            self.scheduler._reporter.warning(_NAME_THE_ZONE)
+        if self.core.follows_zone:  # a plain function may be a veto, with no replicas
+            self.core.reporter.warning(_NAME_THE_ZONE)
 
-    def bind(self, job: Job) -> "functools.partial[object]":
-        """The call that a job stands for, with its own copy of the arguments. It may just raise."""
+    def bind(self, run: Run) -> "functools.partial[Any]":
+        """The call that a run stands for, with its own copy of the arguments."""
+        job = run.job
         try:
             function = self.functions[job.function]
         except KeyError:
-            return functools.partial(unwrap, (None, UsageError(_missing(job.function))))
-        return functools.partial(function, *map(thaw, job.args), **thaw(job.kwargs))
+            raise UsageError(_missing(job.function)) from None
+        call = functools.partial(function, *map(thaw, job.args), **thaw(job.kwargs))
+        run._module = getattr(call.func, "__module__", None)
+        return call
 
     def fault_in(self, name: str) -> str | None:
         """Why the function `name` could never run, if that shows without calling it."""
@@ -107,13 +115,16 @@ class Options:
         return NEEDS_LOOP if inspect.iscoroutinefunction(function) and not self.is_async else None
 
     def function_problems(self, schedule: Schedule) -> list[str]:
-        names = {f"job {quoted(name)}": job.function for name, job in schedule.jobs.items()}
-        if schedule.settings.skip_function:
-            names["skip_function"] = schedule.settings.skip_function
-        faults = {name: self.fault_in(name) for name in set(names.values())}
-        return [
-            f"{user} cannot run: {faults[name]}" for user, name in names.items() if faults[name]
+        jobs, stand_in = schedule.jobs.values(), schedule.settings.skip_function
+        faults = {name: self.fault_in(name) for name in {job.function for job in jobs}}
+        found = [
+            f"job {quoted(job.name)} cannot run: {fault}"
+            for job in jobs
+            if (fault := faults[job.function])
         ]
+        if stand_in and (fault := self.fault_in(stand_in)):
+            found.append(f"skip_function cannot run: {fault}")
+        return found
 
     def problems(self) -> list[str]:
         """What is wrong with the schedule, its functions and the journal."""

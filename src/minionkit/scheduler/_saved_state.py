@@ -83,11 +83,11 @@ class SavedState:
         )
         for name, job in self._jobs.items():
             rows = tuple(map(self._as_it_is_now, job.rows))
-            scheduler._jobs.absent[name] = job._replace(rows=rows)
+            scheduler._core.jobs.absent[name] = job._replace(rows=rows)
         is_start = not self.agent_is_running
-        scheduler._locked(lambda now: scheduler._update(schedule, now, is_start=is_start))
-        scheduler._runs.skipped.clear()  # it is the agent that reports these
-        scheduler._reporter.lines.clear()
+        scheduler._core.locked(lambda now: scheduler._core.update(schedule, now, is_start=is_start))
+        scheduler._core.runs.skipped.clear()  # it is the agent that reports these
+        scheduler._core.reporter.lines.clear()
         return scheduler
 
     def _as_it_is_now(self, row: Row) -> Row:

@@ -1,61 +1,317 @@
-"""A runner at work, from one start to its stop.
+"""A runner at work: how it takes a run that is due, calls its function, and records its end.
 
-Each `_tick` makes the changes that were asked for, and takes what is due, in one visit to the
-scheduler's lock. One commit saves the lot. Then each new run gets its `Execution` task. Ticks are
-callbacks and not a task, so nothing that users' code cancels can end them.
+1. A `Service` ticks when something is due, or has been asked of it. In one visit to the scheduler's
+   lock, it makes the changes that were asked for and takes the runs that there are places for.
+2. Each run gets an `Execution`. With a shared limit or a claim, that first waits to be admitted.
+3. The start is recorded. One commit saves all the changes of a tick.
+4. The function is called, in a task or a thread. When it returns, that asks for its end.
+5. The next tick records the end and frees the place. Once that is saved, `on_outcome` is told.
+
+A timeout, `cancel` and a stop take step 5 early. `_runs` has the records that these steps change.
 """
 
 import asyncio
 import contextvars
+import inspect
 import math
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from minionkit._loops import call_soon, in_thread
-from minionkit._threads import Call, start_thread
+from minionkit._threads import Call, attempt, start_thread, unwrap
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule
 from minionkit.scheduler._clock import STEP_CHECK
-from minionkit.scheduler._current import refuse_during_child_import
-from minionkit.scheduler._execution import Execution
+from minionkit.scheduler._current import call_fully, current, notify, refuse_during_child_import
+from minionkit.scheduler._errors import IsolatedError, RunCancelled, RunTimeout, clear_frames
 from minionkit.scheduler._follower import Follower
-from minionkit.scheduler._hooks import Hooks
+from minionkit.scheduler._hooks import Hook, Hooks, attempt_async
 from minionkit.scheduler._limit import SharedLimit, resolve
-from minionkit.scheduler._options import Options
-from minionkit.scheduler._records import CLEAN_UP, Run, SkipReason
+from minionkit.scheduler._options import Claim, Options
+from minionkit.scheduler._records import CLEAN_UP, Run, SkipReason, StopReason
 
 PATIENCE = 5.0  # seconds that a runner waits for the disk, or for the first schedule
 _LONG_WAIT, _LONG_WAIT_REPEAT = 60.0, 3600.0  # when to warn of a wait for a place, and again
 _SAVES_AT_ONCE = 4  # on one loop, or a proxy's 1,000 runners would start 1,000 threads
+_EARLY_ENDS: dict[StopReason, tuple[type[Exception], str]] = {
+    "timeout": (RunTimeout, "its timeout passed"),
+    "stop": (RunTimeout, "the runner stopped"),
+    "cancel": (RunCancelled, "it was cancelled"),
+}
 
 _savers: "weakref.WeakKeyDictionary[object, SharedLimit]" = weakref.WeakKeyDictionary()  # by loop
 
 
+class Execution:
+    """One run in a runner's hands. A method that takes `now` needs the scheduler's lock.
+
+    A run that is ended early frees its place under `max_running` at once. It keeps those under
+    `maxrunning`, the shared limit and its claim until its function has really returned.
+    """
+
+    task: "asyncio.Task[Any] | None" = None  # the one to cancel if it is ended early
+    is_queueing = False  # for the shared limit
+    is_in_thread = False
+    _is_admitted = False
+    _returned: "asyncio.Future[None] | None" = None  # a `Claim` is held until then
+    # These are monotonic times.
+    _began: float | None = None
+    deadline = math.inf
+    ended: float | None = None
+
+    def __init__(self, run: Run, service: "Service") -> None:
+        self.run, self._service = run, service
+        self._options, self._core = service.options, service.core
+        self._context = service.context  # each step runs in a copy of what the one before left
+        run._clock = service.core.clock
+
+    # Admission, if there is a shared limit or a claim
+
+    def admit(self) -> None:
+        self.is_queueing = self._options.limit is not None and not self.run.job.internal
+        self.task = asyncio.Task(attempt_async(self._wait_for_admission))
+        self._service.admissions.add(self.task)
+        self.task.add_done_callback(self._admission_done)
+
+    async def _wait_for_admission(self) -> None:
+        run, limit, claim = self.run, self._options.limit, self._options.claim
+        current.set(run)
+        if limit and self.is_queueing:
+            await limit._enter(run)
+            self.is_queueing = False
+        if self.ended is None and isinstance(claim, Claim):
+            self._returned = asyncio.get_running_loop().create_future()
+            within = self._core.runs.begin_claim(run) - self._core.clock.time()
+            async with claim.hold(run, within=within) as refusal:
+                self._ask_to_start(refusal)
+                await self._returned
+        elif self.ended is None and callable(claim) and run.attempt == 1:
+            # The replica that won a run also retries it, so only the first attempt is claimed.
+            self._core.runs.begin_claim(run)
+            self._ask_to_start(None if await self._ask(claim) else SkipReason.CLAIMED_ELSEWHERE)
+        else:
+            self._ask_to_start(None)
+
+    async def _ask(self, claim: Hook) -> object:
+        """Call a claim that is a function. Its time counts against the run's timeout."""
+        self._set_deadline()
+        call = partial(call_fully, claim, self.run, may_await=self._options.is_async)
+        if self._options.is_async and inspect.iscoroutinefunction(claim):
+            answer = call()
+        else:
+            self.is_in_thread = True
+            answer, error = await in_thread(self._core.clock, call)
+            self.is_in_thread = False
+            unwrap((answer, error))
+        if not inspect.isawaitable(answer):
+            return answer
+        if self.ended is not None:  # while it was in its thread
+            self._interrupt()
+        return await answer
+
+    def _ask_to_start(self, refusal: SkipReason | None) -> None:
+        self._is_admitted, self.task = True, None
+        self._context = contextvars.copy_context()
+        self._service.ask(partial(self._start_if_allowed, refusal), then=self.call)
+
+    def _start_if_allowed(self, refusal: SkipReason | None, now: float) -> None:
+        runs = self._core.runs
+        if refusal:
+            runs.skip(self.run, refusal)
+        elif self.ended is None and runs.check(self.run, now):  # its window may have closed
+            runs.start(self.run, now)
+
+    def _admission_done(self, task: "asyncio.Task[Any]") -> None:
+        self._service.admissions.discard(task)
+        error = _error_of(task)
+        if error is None:
+            _, error = task.result()
+        if error is not None:
+            clear_frames(error)
+        if not self._is_admitted:
+            self._finish(None, error)
+        elif isinstance(error, Exception):  # from leaving the claim
+            self._core.reporter.hook_failed(error)
+        self._service.wake_for_news()
+
+    # The call
+
+    def call(self) -> None:
+        """Have `on_start` and the function called, now that the start is on disk."""
+        if self.run._state != "running":
+            self._finish(None, None)
+        elif self._options.is_async:
+            self._context.copy().run(self._start_task, self._call_on_loop)
+        else:
+            self._set_deadline()
+            self._start_thread(self._call_with_hook)
+
+    def _call_with_hook(self) -> object:
+        """For a `Runner`, all this is done in the run's thread."""
+        current.set(run := self.run)
+        if on_start := self._options.on_start:
+            notify(self._core.reporter, on_start, run, run)
+            self._context = contextvars.copy_context()
+        return None if run._stop_reason else call_fully(self._options.bind(run))
+
+    async def _call_on_loop(self) -> object:
+        """For an `AsyncRunner`, only a plain function is sent to a thread."""
+        current.set(run := self.run)
+        self._set_deadline()
+        if on_start := self._options.on_start:
+            self._service.hooks.call_here(on_start, run)
+        self._context = contextvars.copy_context()
+        if run._stop_reason:
+            return None
+        call = self._options.bind(run)
+        if inspect.iscoroutinefunction(call.func):
+            return await call()
+        self._start_thread(partial(call_fully, call, may_await=True))
+        return _IN_THREAD
+
+    def _start_task(self, call: Callable[[], Awaitable[object]]) -> None:
+        self.task = asyncio.create_task(self._work_in_task(call))
+        self.task.add_done_callback(self._task_lost)
+
+    async def _work_in_task(self, call: Callable[[], Awaitable[object]]) -> None:
+        self.task = task = asyncio.current_task()  # an eager task gets here first
+        assert task
+        result, error = await attempt_async(call)
+        task.remove_done_callback(self._task_lost)
+        if result is not _IN_THREAD:
+            self._finish(result, error)
+
+    def _task_lost(self, task: "asyncio.Task[None]") -> None:
+        """The task was cancelled before it began, or a signal's exception went through it."""
+        if (error := _error_of(task)) is not None and not self.is_in_thread:
+            self._finish(None, error)
+
+    def _start_thread(self, call: Call) -> None:
+        self.is_in_thread = True
+        work = partial(self._context.copy().run, self._work_in_thread, call)
+        try:
+            start_thread(self._core.clock, work)
+        except RuntimeError as error:  # out of threads
+            self._finish(None, error)
+
+    def _work_in_thread(self, call: Call) -> None:
+        """This may outlive the run, and even the runner."""
+        result, error = attempt(call)
+        if error is not None:
+            clear_frames(error)  # here, since what they hold may take time to close
+        self._context, service = contextvars.copy_context(), self._service
+        if self._options.is_async and inspect.isawaitable(result) and service.is_running:
+            service.call_soon(self._await, result)
+        else:
+            self._finish(result, error)
+
+    def _await(self, pending: Awaitable[object]) -> None:
+        """A plain function, such as a lambda, has returned something to await."""
+        self.is_in_thread = False
+        if self.ended is None:
+            self._start_task(lambda: pending)
+        else:
+            asyncio.ensure_future(pending).cancel()
+            self._finish(None, None)
+
+    def _set_deadline(self) -> None:
+        if self._began is None:
+            self._began = self._core.clock.monotonic()
+        self.deadline = self._began + (self.run.job.timeout or self._options.timeout or math.inf)
+        self._service.wake_by(self.deadline)
+
+    # The end
+
+    def _finish(self, result: object, error: BaseException | None) -> None:
+        """The function has returned, or will never be called. Any thread may say so."""
+        if self._options.limit:
+            self._options.limit._leave(self.run)
+        if self._returned:
+            self._service.call_soon(resolve, self._returned)
+        # After an early end, the task's cancellation or the process's death is no news.
+        is_news = isinstance(error, Exception) and not isinstance(error, IsolatedError)
+        if error is not None and is_news and self.ended is not None:
+            self._core.reporter.failed(self.run, error)
+        self._service.ask(partial(self._close, result, error, self._core.clock.monotonic()))
+
+    def _close(self, result: object, error: BaseException | None, ended: float, now: float) -> None:
+        if self.ended is None:
+            self._end(result, error, ended, now)
+        self.release(now)
+
+    def end_early(self, reason: StopReason, now: float) -> None:
+        """A timeout, `cancel` and the end of the grace all come here."""
+        if self.ended is None:
+            self.run._stop_reason = reason
+            error_type, cause = _EARLY_ENDS[reason]
+            ended = self._core.clock.monotonic()
+            error = error_type(f"still going after {self._seconds(ended):g} s, when {cause}")
+            self._end(None, error, ended, now)
+            self._service.call_soon(self._interrupt)
+
+    def _interrupt(self) -> None:
+        self.run._tell_listeners()
+        if self.task and not self.is_in_thread:
+            self.task.cancel()
+
+    def _end(self, result: object, error: BaseException | None, ended: float, now: float) -> None:
+        run, service = self.run, self._service
+        self.ended, self.deadline = ended, math.inf
+        service.placed.pop(run, None)
+        if run._state == "running":
+            self._core.runs.end(run, error, now, is_unheard=self._options.on_outcome is not None)
+            tell = partial(service.hooks.tell_outcome, run, self._seconds(ended), result)
+            service.after_save.append(partial(self._context.copy().run, tell))
+        elif run._stage == "claiming":
+            self._core.runs.skip(run, SkipReason.UNCLAIMED, error)
+        elif not service.is_stopping:  # at a stop, a run that never started is still owed
+            self._core.runs.cancel(run, now)
+
+    def release(self, now: float) -> None:
+        if self._service.executions.pop(self.run, None):
+            self._core.runs.release(self.run)
+
+    def _seconds(self, ended: float) -> float:
+        return 0.0 if self._began is None else ended - self._began
+
+
+_IN_THREAD = object()  # in place of a result: the task has passed the run on to a thread
+
+
+def _error_of(task: "asyncio.Task[Any]") -> BaseException | None:
+    return asyncio.CancelledError() if task.cancelled() else task.exception()
+
+
 class Service:
-    """Attached to the scheduler once made, and at work once opened on a loop."""
+    """A runner from one start to its stop. It is attached once made, and ticks once opened.
+
+    Ticks are callbacks and not a task, so nothing that users' code cancels can end them.
+    """
 
     def __init__(self, options: Options) -> None:
-        self.options, self._scheduler = options, options.scheduler
+        self.options, self.core = options, options.core
         self.is_async = options.is_async
         self.fault_in: Callable[[str], str | None] = options.fault_in
-        self._runs, self._reporter = self._scheduler._runs, self._scheduler._reporter
-        self._clock = self._scheduler._clock
         self.context = contextvars.copy_context()  # for ticks, or runs would inherit their waker's
         self.hooks = Hooks(options, self.wake_for_news, self._note_heard)
-        self.executions: dict[Run, Execution] = {}  # until their tasks have ended
+        self.executions: dict[Run, Execution] = {}  # until their functions have returned
         self.placed: dict[Run, float] = {}  # those that count against max_running, and since when
+        self.admissions: set[asyncio.Task[Any]] = set()
+        self.after_save: deque[Call] = deque()  # to call once the changes so far are on disk
         self.is_stopping = False
         self.closed = asyncio.Event()
         self._pid = os.getpid()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._follower = options.schedule and Follower(self._scheduler, options.schedule, self.wake)
+        self._follower = options.schedule and Follower(
+            self.core.clock, options.scheduler, options.schedule, self.wake
+        )
         self._asked: deque[tuple[Callable[[float], object], Call | None]] = deque()
-        self._after_save: deque[Call] = deque()
-        self._unstarted: deque[Execution] = deque()  # these will wait for a limit or a claim
+        self._to_admit: deque[Execution] = deque()
         self._saver: asyncio.Task[None] | None = None
         self._closer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -64,14 +320,15 @@ class Service:
         self._stoppers: list[asyncio.Task[Any] | None] = []
         self._checked: Schedule | None = None  # the last whose functions were looked for
         self._logged: dict[str, set[str]] = {}  # the problems that the log has, by topic
+        self._next_deadline = math.inf  # no run times out before this
         self._next_warning = -math.inf
         refuse_during_child_import()
-        self._scheduler._locked(self._attach)
+        self.core.locked(self._attach)
 
     @property
     def is_running(self) -> bool:
         is_lost = os.getpid() != self._pid or (self._loop is not None and self._loop.is_closed())
-        return self._scheduler._service is self and not is_lost
+        return self.core.service is self and not is_lost
 
     # Any thread may call these
 
@@ -81,7 +338,7 @@ class Service:
         if self.is_running:
             self.wake()
         else:
-            self._scheduler._change(self._make_changes)
+            self.core.change(self.make_changes)
 
     def wake(self) -> None:
         if self._loop and not self._is_woken:
@@ -90,15 +347,12 @@ class Service:
                 self._loop.call_soon_threadsafe(self._tick, context=self.context)
 
     def wake_for_news(self) -> None:
-        if self.is_stopping or self._reporter.lines:
+        if self.is_stopping or self.core.reporter.lines:
             self.wake()
 
-    def cancel(self, run: Run, now: float) -> None:
-        """End a run, if it is one of this runner's. Hold the scheduler's lock."""
-        execution = self.executions.get(run)
-        if execution and execution.ended is None and self._loop:
-            execution.record_early_end("cancel", now)
-            call_soon(self._loop, execution.end_early, "cancel")
+    def call_soon(self, call: Callable[..., object], *args: object) -> None:
+        if self._loop and self.is_running:
+            call_soon(self._loop, call, *args)
 
     def ask_to_stop(self, task: "asyncio.Task[Any] | None" = None) -> bool:
         """Returns whether `task` can wait for the stop. A job would wait for itself."""
@@ -119,16 +373,9 @@ class Service:
 
     # Ticks
 
-    async def open(self) -> None:
-        self.context = contextvars.copy_context()
-        try:
-            if self._follower:
-                await asyncio.wait([self._follower.poll()], timeout=PATIENCE)
-        except asyncio.CancelledError:  # so nobody will call `stop`
-            self.is_stopping = True
-            raise
-        finally:
-            self._loop = asyncio.get_running_loop()
+    def wake_by(self, deadline: float) -> None:
+        if deadline < self._next_deadline:
+            self._next_deadline = deadline
             self.wake()
 
     def _tick(self) -> None:
@@ -137,11 +384,12 @@ class Service:
             return
         try:
             if self._has_work():
-                self._scheduler._locked(self._advance)
-            if not self._saver and (self._after_save or not self._unstarted):
+                self.core.locked(self._advance)
+            # Runs that are to be admitted can share the commit of their starts.
+            if not self._saver and (self.after_save or not self._to_admit):
                 self._save()
-            while self._unstarted:  # the commit of their starts will do for their waiting too
-                self._unstarted.popleft().launch()
+            while self._to_admit:
+                self._to_admit.popleft().admit()
             self._report()
             if self.is_stopping:
                 self._closer = self._closer or asyncio.Task(self._close())
@@ -150,58 +398,72 @@ class Service:
             self.wake()
             raise
         finally:
-            if self._timer:
-                self._timer.cancel()
-            wait = STEP_CHECK if self.is_stopping else self._runs.next_due - self._clock.time()
-            self._timer = asyncio.get_running_loop().call_later(min(wait, STEP_CHECK), self._tick)
+            self._set_timer()
+
+    def _set_timer(self) -> None:
+        clock = self.core.clock
+        wait = min(STEP_CHECK, self._next_deadline - clock.monotonic())
+        if not self.is_stopping:
+            wait = min(wait, self.core.runs.next_due - clock.time())
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(wait, self._tick)
 
     def _has_work(self) -> bool:
-        has_room = len(self.placed) < self.options.max_running
-        is_ready = (
-            self._runs.ready_internal or (self._runs.ready and has_room) or self._is_starved()
-        )
-        return bool(self._asked or is_ready) or self._scheduler._time_to_wait() <= 0
+        """Whether to take the lock, which for a loop in the main thread costs a thread switch."""
+        runs, has_room = self.core.runs, len(self.placed) < self.options.max_running
+        if self._asked or runs.ready_internal or (runs.ready and has_room) or self._is_starved():
+            return True
+        return self._next_deadline <= self.core.clock.monotonic() or self.core.time_to_wait() <= 0
 
     def _advance(self, now: float) -> None:
         """A tick's part under the lock."""
-        self._make_changes(now)
+        self.make_changes(now)
+        self._time_out(now)
         if self.is_stopping:
             return
-        self._runs.collect(now)
-        for run in self._runs.take(self.options.max_running - len(self.placed), now):
+        runs, options = self.core.runs, self.options
+        runs.collect(now)
+        for run in runs.take(options.max_running - len(self.placed), now):
             execution = self.executions[run] = Execution(run, self)
             if not run.job.internal:
                 self.placed[run] = now
-            if self.options.limit is None and self.options.claim is None:
-                self._runs.start(run, now)
-                self._after_save.append(execution.launch)
+            if options.limit is None and options.claim is None:
+                runs.start(run, now)
+                self.after_save.append(execution.call)
             else:
-                self._unstarted.append(execution)
+                self._to_admit.append(execution)
         if self._is_starved():
-            self._next_warning = self._clock.monotonic() + _LONG_WAIT_REPEAT
-            waiting = [(run, now - run._at) for run in self._runs.ready if run._stage == "ready"]
-            self._reporter.long_wait(waiting, [(run, now - at) for run, at in self.placed.items()])
+            self._next_warning = self.core.clock.monotonic() + _LONG_WAIT_REPEAT
+            self.core.reporter.long_wait(runs.ready, self.placed, now)
 
-    def _make_changes(self, now: float) -> None:
+    def make_changes(self, now: float) -> None:
         while self._asked:
             change, then = self._asked.popleft()
             change(now)
             if then:
-                self._after_save.append(then)
+                self.after_save.append(then)
+
+    def _time_out(self, now: float) -> None:
+        if self._next_deadline <= (elapsed := self.core.clock.monotonic()):
+            for each in self.executions.values():
+                if each.deadline <= elapsed:
+                    each.end_early("timeout", now)
+            deadlines = (each.deadline for each in self.executions.values())
+            self._next_deadline = min(deadlines, default=math.inf)
 
     def _is_starved(self) -> bool:
-        with suppress(IndexError):
-            has_waited = self._clock.time() - self._runs.ready[0]._at >= _LONG_WAIT
-            return has_waited and self._clock.monotonic() >= self._next_warning
-        return False
+        clock = self.core.clock
+        has_waited = clock.time() - self.core.runs.ready_since >= _LONG_WAIT
+        return has_waited and clock.monotonic() >= self._next_warning
 
     def _save(self) -> None:
         """Go on with what waits for the changes so far, once they are on disk if that can be."""
-        journal, count = self._scheduler._journal, len(self._after_save)
+        journal, count = self.core.journal, len(self.after_save)
 
         def go_on() -> None:
             for _ in range(count):
-                self._after_save.popleft()()
+                self.after_save.popleft()()
 
         def saved(_: object) -> None:
             self._saver = None
@@ -217,63 +479,74 @@ class Service:
     async def _commit(self, *, is_final: bool) -> None:
         savers = _savers.setdefault(asyncio.get_running_loop(), SharedLimit(_SAVES_AT_ONCE))
         async with savers._place():
-            saving = in_thread(self._clock, self._scheduler._save, is_final, or_here=True)
+            saving = in_thread(self.core.clock, self.core.save, is_final, or_here=True)
             await asyncio.wait([saving], timeout=PATIENCE)
-        if not saving.done():
-            self._reporter.error("%s", self._scheduler.state_problem or "the disk has stalled")
-        elif error := saving.result()[1]:
-            raise error
+        if saving.done():
+            unwrap(saving.result())
+        else:
+            problem = self.options.scheduler.state_problem
+            self.core.reporter.error("%s", problem or "the disk has stalled")
 
     # Telling the application
 
     def _report(self) -> None:
-        while self._runs.skipped:
-            self.context.copy().run(self.hooks.tell_skip, self._runs.skipped.popleft())
-        while self._runs.unheard:
-            self.context.copy().run(self.hooks.tell_again, self._runs.unheard.popleft())
+        runs, reporter = self.core.runs, self.core.reporter
+        while runs.skipped:
+            self.context.copy().run(self.hooks.tell_skip, runs.skipped.popleft())
+        while runs.unheard:
+            self.context.copy().run(self.hooks.tell_again, runs.unheard.popleft())
         self._log_new("runner", self.problems())
-        if (schedule := self._scheduler._jobs.schedule) and schedule is not self._checked:
+        if (schedule := self.core.jobs.schedule) and schedule is not self._checked:
             self._checked = schedule
             self._log_new("functions", self.options.function_problems(schedule))
-        if self._reporter.lines and not self._is_logging:
+        if reporter.lines and not self._is_logging:
             self._is_logging = True
-            start_thread(self._clock, self._write_log, name="minionkit-log", or_here=True)
+            start_thread(self.core.clock, self._write_log, name="minionkit-log", or_here=True)
 
     def _log_new(self, topic: str, problems: list[str]) -> None:
         for problem in problems:
             if problem not in self._logged.get(topic, ()):
-                self._reporter.error("%s", problem)
+                self.core.reporter.error("%s", problem)
         self._logged[topic] = set(problems)
 
     def _write_log(self) -> None:
         """In a thread, since a handler may block: on a stalled disk, say."""
-        self._reporter.flush()
+        self.core.reporter.flush()
         self._is_logging = False
         self.wake_for_news()
 
     def _note_heard(self, run: Run) -> None:
-        if run._is_unheard and (journal := self._scheduler._journal):
-            self._asked.append((lambda now: self._runs.note_heard(run), None))
+        if journal := self.core.journal:
+            self._asked.append((lambda now: self.core.runs.note_heard(run), None))
             if journal.is_open:  # it is not worth opening the file for, and joins the next tick
                 self.wake()
 
     # Starting and stopping
 
     def _attach(self, now: float) -> None:
-        if self._scheduler._runner:
+        if self.core.runner:
             raise UsageError("this scheduler already has a runner; stop that one first")
-        if isinstance(lost := self._scheduler._service, Service):  # to a fork, or with its loop
+        if isinstance(lost := self.core.service, Service):  # to a fork, or with its loop
             lost.is_stopping = True
-            lost._make_changes(now)
-            for execution in lost.executions.values():
-                execution.write_off(now)
-        self._scheduler._service = self
+            lost.make_changes(now)
+            for each in list(lost.executions.values()):
+                each.end_early("stop", now)
+                each.release(now)
+                if limit := lost.options.limit:
+                    limit._leave(each.run)
+        self.core.service = self
 
-    def detach(self) -> None:
-        self._scheduler._service = None
-        if self._timer:
-            self._timer.cancel()
-        self.closed.set()
+    async def open(self) -> None:
+        self.context = contextvars.copy_context()
+        try:
+            if self._follower:
+                await asyncio.wait([self._follower.poll()], timeout=PATIENCE)
+        except asyncio.CancelledError:  # so nobody will call `stop`
+            self.is_stopping = True
+            raise
+        finally:
+            self._loop = asyncio.get_running_loop()
+            self.wake()
 
     def hurry(self) -> None:
         """Wait for no run or hook any longer."""
@@ -281,60 +554,60 @@ class Service:
         self.wake()
 
     async def _close(self) -> None:
-        runs, now = self.executions.values, self._clock.monotonic
-        grace_ends = now() + self.options.grace
+        runs, clock = self.executions.copy, self.core.clock
+        grace_ends = clock.monotonic() + self.options.grace
         try:
             if self._follower:
                 self._follower.stop()
-            await self._flush()  # so that every run that was taken has its task
-            for each in runs():
+            for each in runs().values():
                 if each.is_queueing and each.task:
                     each.task.cancel()
-            await self._wait(lambda: grace_ends if any(run.ended is None for run in runs()) else 0)
-            for each in list(runs()):
-                each.end_early("stop")
+            await self._wait(lambda: grace_ends if self._has_open_runs() else 0)
             await self._flush()
-            hooks_by = max(grace_ends, now() + CLEAN_UP)
+            hooks_by = max(grace_ends, clock.monotonic() + CLEAN_UP)
             await self._wait(lambda: self._clean_up_ends(hooks_by))
-            for each in runs():
-                if each.task:
-                    each.task.cancel()
+            for task in filter(None, {*self.admissions, *(each.task for each in runs().values())}):
+                task.cancel()
             self.hooks.close(self._stoppers)
             await self._flush()
-            if self._scheduler._journal:
+            if self.core.journal:
                 await self._commit(is_final=True)
             self._report()
-            log_by = now() + CLEAN_UP
-            await self._wait(lambda: log_by if self._is_logging or self._reporter.lines else 0)
+            log_by = clock.monotonic() + CLEAN_UP
+            await self._wait(lambda: log_by if self._is_logging or self.core.reporter.lines else 0)
         finally:
             self.detach()
 
-    async def _flush(self) -> None:
-        """Make and save all changes. Runs that wait stay owed if the journal can keep them."""
+    def _has_open_runs(self) -> bool:
+        return any(each.ended is None for each in self.executions.copy().values())
 
-        def abandon_queue(now: float) -> None:
-            journal = self._scheduler._journal
-            if not (journal and journal.is_working):
-                for run in (*self._runs.ready_internal, *self._runs.ready):
-                    self._runs.skip(run, SkipReason.SHUTDOWN)
+    async def _flush(self) -> None:
+        """End all runs, and save. Those that wait stay owed if the journal can keep them."""
+
+        def end_all(now: float) -> None:
+            for each in self.executions.values():
+                each.end_early("stop", now)
+            if not (self.core.journal and self.core.journal.is_working):
+                self.core.runs.skip_ready(SkipReason.SHUTDOWN)
 
         saved = asyncio.get_running_loop().create_future()
-        self.ask(abandon_queue, then=lambda: resolve(saved))
+        self.ask(end_all, then=partial(resolve, saved))
         with suppress(asyncio.CancelledError):
             await saved
 
     def _clean_up_ends(self, hooks_by: float) -> float:
         """Nothing can hurry a thread, so it is awaited only if it heeds its `stop_reason`."""
+        executions = self.executions.copy().values()
         ends = [
-            (each.ended or 0) + each.run._clean_up if each.is_in_thread else hooks_by
-            for each in self.executions.values()
+            (e.ended or 0) + e.run._clean_up if e.is_in_thread else hooks_by for e in executions
         ]
         has_hooks = any(task not in self._stoppers for task in self.hooks.tasks)
-        return max([*ends, hooks_by if has_hooks else 0])
+        is_leaving_claim = len(self.admissions) > len(executions)
+        return max([*ends, hooks_by if has_hooks or is_leaving_claim else 0])
 
     async def _wait(self, until: Callable[[], float]) -> None:
         """Wait until the time that `until` gives, which is asked again after each tick."""
-        while not self._is_hurried and (left := until() - self._clock.monotonic()) > 1e-6:
+        while not self._is_hurried and (left := until() - self.core.clock.monotonic()) > 1e-6:
             self._ticked.clear()
             timer = asyncio.get_running_loop().call_later(left, self._ticked.set)
             try:
@@ -342,3 +615,11 @@ class Service:
             except asyncio.CancelledError:
                 self._is_hurried = True
             timer.cancel()
+
+    def detach(self) -> None:
+        self.core.service = None
+        if self._asked:  # by a thread that has just returned, and too late for a tick
+            self.core.locked(self.make_changes)
+        if self._timer:
+            self._timer.cancel()
+        self.closed.set()
