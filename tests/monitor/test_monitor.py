@@ -128,6 +128,12 @@ def test_a_hashed_job_is_watched_if_some_value_of_h_is_in_its_window(master, hou
     assert master.wait(3 * DAY + HOUR) == [("job", "overdue")]
 
 
+def test_an_interval_may_drift_through_a_window_for_days(master):
+    master.expect(job={"hours": 25, "skip_during_range": {"start": "12:00", "end": "18:00"}})
+    assert master.wait(6 * DAY + 10 * HOUR + 300) == []  # it may be due at 12:00, 13:00, ... 18:00
+    assert master.wait(2 * DAY) == [("job", "overdue")]
+
+
 @pytest.mark.parametrize("retries", [0, 3])
 def test_a_late_result_or_a_retry_does_not_say_when_the_slot_was(master, retries):
     window = {"start": "09:50", "end": "10:10"}

@@ -10,7 +10,7 @@ import math
 import operator
 import re
 from datetime import timedelta, timezone, tzinfo
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import attrs
@@ -114,15 +114,16 @@ class Timing:
     def _next_of_interval(self, period: float, zone: tzinfo, since: float, doubt: float) -> Span:
         """The real slots may be earlier than ours, and so fall in a window that ours just miss."""
         doubt = min(doubt, period)
-        first = NEVER
+        slots = []
         for slot in islice(launches(self._model, zone, since), _MOST_TRIES):
-            first = min(first, slot)
+            slots.append(slot)
             if not self._may_skip(zone, slot - doubt, slot):
-                return Span(min(first, since + period) - doubt, slot)
-        if first == NEVER:  # a daily window drops all of our slots, but perhaps not the real ones
-            any_time = attrs.evolve(self._model, trigger=Every(seconds=1))
-            first = _first_launch(any_time, zone, since + period)
-        return Span(since, first + period) if first < NEVER else NO_SLOT
+                return Span(min(slots[0], since + period) - doubt, slot)
+        # None is sure to run. The real slots may be dropped for as long as ours ever are.
+        longest_wait = max((later - slot for slot, later in pairwise(slots)), default=period)
+        any_time = attrs.evolve(self._model, trigger=Every(seconds=1))
+        first = slots[0] if slots else _first_launch(any_time, zone, since + period)
+        return Span(since, first + longest_wait) if first < NEVER else NO_SLOT
 
     def _may_skip(self, zone: tzinfo, start: float, end: float) -> bool:
         """Whether a slot in this span could be dropped. `range` only puts a run off."""
