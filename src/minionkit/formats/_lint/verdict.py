@@ -32,8 +32,8 @@ from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem, texts
 # These say how we read the file, and nothing about Salt.
 _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
 # These stay errors even if no rule of failures.py applies, since those rules cannot see them.
-_OUR_EFFECT = ", so no job runs until it is fixed"  # which is not true of Salt
 _ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
+_OUR_EFFECT = ", so no job runs until it is fixed"  # which is not true of Salt
 _TIME_KEYS = ("when", "once", "after", "until", "range", "skip_during_range")
 _SLS_ERROR = re.compile(r"\b(Rendering|in) SLS\b|^No matching sls found")
 
