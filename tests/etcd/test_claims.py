@@ -317,6 +317,17 @@ def test_a_dead_replicas_place_is_taken_over(
     assert server.keys(folder + "running/") == {}
 
 
+def test_an_outage_is_not_counted_as_time_in_which_to_write_a_heartbeat(
+    replica, run, clock, expire_heartbeats, connect, relay
+):
+    clock.run(abandon(replica(), run()))
+    expire_heartbeats()
+    began = clock.monotonic()
+    relay.spoil = lambda request, forward: not 1 < clock.monotonic() - began < 8 and forward()
+    assert clock.run(refusal(replica(connect(relay.url)), run(1), within=DAY)) is None
+    assert clock.monotonic() - began > 8 + 5
+
+
 def test_a_place_that_was_not_released_never_blocks_its_own_replica(replica, run, server, folder):
     asyncio.run(abandon(claim := replica(), run()))
     assert asyncio.run(refusal(claim, run(1))) is None

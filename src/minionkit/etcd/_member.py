@@ -1,5 +1,6 @@
 """One member of a cluster: its addresses, its connections, and one request to it."""
 
+import encodings.idna  # noqa: F401 - or a fork during the first request finds it half imported
 import io
 import os
 import socket
