@@ -140,6 +140,16 @@ def test_a_run_that_dies_with_the_process_is_repeated_only_by_retries(
     assert line.levelname == ("WARNING" if retries else "ERROR")
 
 
+def test_on_outcome_hears_once_of_an_interrupted_run_whose_job_has_left(boot):
+    [run], heard = boot(job={"days": 1, "retries": 1}).scheduler.due(), []
+    for _ in range(2):
+        rig = boot()
+        with Runner(rig.scheduler, {}, on_outcome=lambda outcome: heard.append(outcome.to_dict())):
+            rig.clock.advance(1)
+    found = [(o["id"], o["job"], o["function"], o["outcome"], o["will_retry"]) for o in heard]
+    assert found == [(run.id, "job", "test.ping", "interrupted", False)]
+
+
 def test_runs_that_wait_at_a_stop_are_owed_and_use_the_new_job(boot):
     def jobs(word):
         return {f"j{n}": {"once": "2027-06-08 09:00", "args": [word]} for n in range(3)}

@@ -253,15 +253,16 @@ def test_a_clock_that_is_wrong_for_the_first_minute_of_each_boot_changes_no_run(
         rng = random.Random(f"{kind} {seed}")
         specs = random_specs(rng, fixed_slots=False)
         for spec in specs.values():
-            spec.pop("max_late", None)  # the minute counts against it
-            if kind not in ("1970", "far ahead"):  # a credible clock starts an overdue interval
-                spec["run_on_start"] = False
+            if "max_late" in spec:
+                spec["max_late"] = 2 * HOUR + 7 * MINUTE  # the wrong minute counts against it
         real, runs, stopped = START.timestamp(), [], None
         for _ in range(5):
-            start = shown(real, stopped) if stopped else real
+            # Only a boot before can show that a credible clock is fast.
+            start = shown(real, stopped) if stopped or kind == "fast" else real
             rig = Rig(parse_schedule(specs), start=start, state_file=path)
-            runs += rig.runs(rng.choice([5, 20, 59]))
+            first = rig.runs(rng.choice([5, 20, 59]))
             rig.clock.step(real - start)
+            runs += first if stopped else []  # start-up runs, whose slots are on the wrong clock
             runs += rig.runs(rng.choice([10 * MINUTE, 3 * HOUR, 9 * HOUR]))
             with suppress(UsageError):  # it may have no next run
                 rig.scheduler.skip_next(rng.choice(sorted(specs)))
@@ -271,8 +272,13 @@ def test_a_clock_that_is_wrong_for_the_first_minute_of_each_boot_changes_no_run(
                 rig.scheduler.save_state()
             stopped = rig.clock.time()
             real = stopped + rng.choice([30, 10 * MINUTE, 4 * HOUR, 30 * HOUR])
-        return sorted((run.job.name, round(run.slot.timestamp())) for run in runs)
+        return Counter((run.job.name, round(run.slot.timestamp())) for run in runs)
 
     right = life(tmp_path / "right", lambda real, stopped: real)
     assert right
-    assert life(tmp_path / "wrong", WRONG_CLOCKS[kind]) == right
+    wrong = life(tmp_path / "wrong", WRONG_CLOCKS[kind])
+    if kind == "slow":  # it may look like a short downtime, and make up an older slot
+        assert Counter(name for name, _ in wrong) >= Counter(name for name, _ in right)
+        assert set(wrong.values()) == {1}
+    else:
+        assert wrong == right

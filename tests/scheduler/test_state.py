@@ -270,7 +270,7 @@ def test_a_machine_with_no_hardware_clock_still_runs_a_daily_job(path):
 
 @pytest.mark.parametrize("was_ever_right", [False, True])
 @pytest.mark.parametrize("stops_cleanly", [False, True])
-@pytest.mark.parametrize(("options", "count"), [({}, 6), ({"run_on_start": False}, 2)])
+@pytest.mark.parametrize(("options", "count"), [({}, 5), ({"run_on_start": False}, 2)])
 def test_a_clock_that_is_never_set_still_runs_its_intervals(
     path, was_ever_right, stops_cleanly, options, count
 ):
@@ -282,7 +282,71 @@ def test_a_clock_that_is_never_set_still_runs_its_intervals(
         runs += rig.runs(20 * MINUTE)
         if stops_cleanly:
             rig.scheduler.save_state()
-    assert len(runs) == count
+    # After a clock that was right, the first boot expects a correction, and only counts its uptime.
+    assert len(runs) == count + (not was_ever_right and not options)
+
+
+@pytest.mark.parametrize("wrong", [10, 1_500_000_000])
+def test_boots_that_are_too_short_for_the_wait_cannot_starve_a_job(path, wrong):
+    jobs = schedule(job={"hours": 1})
+    Rig(jobs, state_file=path).fire()
+    counts = [len(Rig(jobs, start=wrong, state_file=path).runs(30)) for _ in range(6)]
+    assert counts == [0, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("run_on_start", [None, False])
+def test_a_clock_that_is_set_long_after_each_boot_resets_no_interval(path, run_on_start):
+    options = {} if run_on_start is None else {"run_on_start": False, "catch_up": True}
+    jobs, days = schedule(job={"days": 7, **options}), []
+    for day in range(16):
+        rig = Rig(jobs, start=10, state_file=path)
+        runs = rig.runs(20 * MINUTE)
+        rig.clock.step(1_800_000_000 + day * DAY)
+        days += [day for _ in runs + rig.runs(8 * HOUR)]
+    assert days == ([7, 14] if options else [0, 7, 14])
+
+
+def test_a_boot_whose_clock_is_never_set_repeats_and_loses_nothing_on_the_calendar(
+    boot, path, clock
+):
+    jobs = {"daily": {"when": "9am", "catch_up": True}, "shot": {"once": "2027-06-08 09:10"}}
+    first = boot(**jobs)
+    assert first.times(MINUTE) == ["09:00"]
+    first.scheduler.postpone("shot", HOUR)
+    assert Rig(schedule(**jobs), start=10, state_file=path).runs(10 * MINUTE) == []
+    clock.advance(20 * MINUTE)
+    assert [run.job.name for run in boot(**jobs).runs(2 * HOUR)] == ["shot"]
+
+
+@pytest.mark.parametrize("job", [{"hours": 1}, {"days": 1}, {"when": "9am", "catch_up": True}])
+def test_a_run_that_a_fast_clock_starts_early_is_not_made_again(tmp_path, job):
+    counts = []
+    for fast in (0, 2 * HOUR):
+        first = Rig(schedule(job=job), state_file=tmp_path / str(fast))
+        first.fire()
+        start = first.clock.time() + DAY - 50 * MINUTE + fast
+        rig = Rig(schedule(job=job), start=start, state_file=tmp_path / str(fast))
+        runs = rig.runs(30)
+        rig.clock.step(-fast)
+        counts.append(len(runs + rig.runs(5 * HOUR)))
+    assert counts[0] == counts[1] > 0
+
+
+def test_with_a_right_clock_nothing_waits_after_a_reboot(boot, path):
+    job = {"when": "10am", "catch_up": True}
+    boot(job=job)
+    assert Rig(schedule(job=job), start="2027-06-08T15:00:00Z", state_file=path).times(0) == [
+        "15:00"
+    ]
+
+
+def test_a_step_soon_after_a_reboot_does_not_hurry_a_retry(boot, path):
+    job = {"hours": 6, "retries": 1, "retry_delay": HOUR}
+    boot(job=job).fire()
+    rig = Rig(schedule(job=job), start="2027-06-08T16:00:00Z", state_file=path)
+    rig.scheduler.finish(*rig.scheduler.due(), error=OSError())
+    rig.clock.step(2)
+    assert (rig.runs(HOUR - 1), len(rig.runs(HOUR))) == ([], 1)
 
 
 @pytest.mark.parametrize("wrong", [10, 2_400_000_000])

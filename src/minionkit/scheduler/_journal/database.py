@@ -50,6 +50,9 @@ CREATE TABLE runs (
 """
 _FROM_2_TO_3 = (
     "ALTER TABLE jobs ADD COLUMN as_of REAL",
+    "ALTER TABLE jobs ADD COLUMN doubts INTEGER DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN function TEXT DEFAULT ''",
+    "ALTER TABLE agent ADD COLUMN was_set_back INTEGER DEFAULT 0",
     "ALTER TABLE runs ADD COLUMN will_retry INTEGER DEFAULT 0",
     "ALTER TABLE runs ADD COLUMN is_unheard INTEGER DEFAULT 0",
     "PRAGMA user_version = 3",
@@ -58,7 +61,10 @@ _STILL_MINE = """
 UPDATE agent SET saved_at = ?, has_stopped = ?
 WHERE token = ? AND process = ? AND timezone = ? AND booted_at = ?
 """
-_UPDATE_JOB = "UPDATE jobs SET progress = ?, left_at = ?, last_start = ?, as_of = ? WHERE job = ?"
+_UPDATE_JOB = """
+UPDATE jobs SET progress = ?, left_at = ?, last_start = ?, as_of = ?, doubts = ?, function = ?
+WHERE job = ?
+"""
 _LATEST = "SELECT job, max(number) FROM runs GROUP BY job, state"
 _TOO_MANY = f"""
 DELETE FROM runs WHERE job = :job AND state = :state AND number <= (
@@ -88,6 +94,7 @@ class Agent(NamedTuple):
     booted_at: float  # the wall clock minus the monotonic one
     is_batching: bool  # only in format 2: frequent jobs may have run since, without a write
     has_stopped: bool
+    was_set_back: bool = False  # the clock, since the machine started
 
     def was_in_another_boot(self, booted_at: float) -> bool:
         """Whether the machine has restarted since. A step of the clock looks the same."""
@@ -148,17 +155,21 @@ def write(connection: sqlite3.Connection, batch: Batch, *, fsync: bool) -> Agent
             connection.execute("DELETE FROM jobs WHERE job = ? AND progress = ?", key)
         connection.executemany("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", batch.rows)
         for name, job in batch.jobs.items():
-            if job:
-                values = _encode(job.progress), job.left, job.last_start, job.as_of
-                # Unlike REPLACE, this leaves the index alone, and so writes one page.
-                if not connection.execute(_UPDATE_JOB, (*values, name)).rowcount:
-                    connection.execute("INSERT INTO jobs VALUES (?,?,?,?,?)", (name, *values))
-            else:
-                connection.execute("DELETE FROM jobs WHERE job = ?", (name,))
-                connection.execute("DELETE FROM runs WHERE job = ?", (name,))
+            _write_job(connection, name, job)
         for name, state in {(row.job, row.state) for row in batch.rows if row.state not in _OPEN}:
             connection.execute(_TOO_MANY, {"job": name, "state": state})
     return previous
+
+
+def _write_job(connection: sqlite3.Connection, name: str, job: SavedJob | None) -> None:
+    if job is None:
+        connection.execute("DELETE FROM jobs WHERE job = ?", (name,))
+        connection.execute("DELETE FROM runs WHERE job = ?", (name,))
+        return
+    values = _encode(job.progress), job.left, job.last_start, job.as_of, job.doubts, job.function
+    # Unlike REPLACE, this leaves the index alone, and so writes one page.
+    if not connection.execute(_UPDATE_JOB, (*values, name)).rowcount:
+        connection.execute("INSERT INTO jobs VALUES (?,?,?,?,?,?,?)", (name, *values))
 
 
 def _sign(connection: sqlite3.Connection, agent: Agent) -> Agent | None:
@@ -170,7 +181,7 @@ def _sign(connection: sqlite3.Connection, agent: Agent) -> Agent | None:
         connection.execute(statement)
     previous = _read_agent(connection)
     connection.execute("DELETE FROM agent")
-    connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?)", agent)
+    connection.execute("INSERT INTO agent VALUES (?,?,?,?,?,?,?,?,?,?,?)", agent)
     return previous if previous and previous.token != agent.token else None
 
 
@@ -256,11 +267,11 @@ def _read_agent(connection: sqlite3.Connection) -> Agent | None:
     return next(iter(_good(checked, connection.execute("SELECT * FROM agent"), [])), None)
 
 
-def _job(
-    name: object, progress: str, left: object, last_start: object, as_of: object = None
-) -> tuple[str, SavedJob]:
+def _job(name: object, progress: str, *values: Any) -> tuple[str, SavedJob]:
+    left, last_start, *since_format_3 = values
+    as_of, doubts, function = since_format_3 or (None, 0, "")
     saved = SavedJob(_decode(progress), _if_any(left), _if_any(last_start), as_of=_if_any(as_of))
-    return str(name), saved
+    return str(name), saved._replace(doubts=int(doubts), function=str(function))
 
 
 def _row(*values: Any) -> Row:

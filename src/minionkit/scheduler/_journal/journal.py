@@ -124,6 +124,9 @@ class Journal:
             or agent.saved_at > self._clock.time()
             or any(job.as_of for job in saved.values())
         )
+        if agent and agent.was_set_back:
+            self._jobs.was_set_back_last_boot = self._jobs.has_rebooted
+            self._jobs.was_set_back = not self._jobs.has_rebooted
 
     def save(self, locked: Locked, *, is_final: bool = False) -> None:
         """Commit all changes so far. `is_final` also folds SQLite's log into the file."""
@@ -247,6 +250,7 @@ class Journal:
             booted_at=self._clock.booted_at,
             is_batching=False,
             has_stopped=has_stopped,
+            was_set_back=jobs.was_set_back,
         )
         saved = {name: jobs.saved(name) for name in self._unwritten_jobs}
         return Batch(agent, saved, list(self._unwritten_rows.values()), self._bad_rows)

@@ -14,7 +14,6 @@ from minionkit.scheduler._timeline.timeline import LONG_DELAY, Timeline, rules_k
 IN_DOUBT = 60.0
 CLOCK_IS_SET = 1e9  # 2001; a machine with no battery boots at an earlier time
 SHORT_DOWNTIME = 900.0  # a slot that a restart missed by no more than this is made up
-_FAR_BEHIND = 86400.0
 
 
 class Past(NamedTuple):
@@ -26,6 +25,7 @@ class Past(NamedTuple):
     is_complete: bool = True
     was_blocked: bool = False  # its latest slot fell in a skip window
     was_down: bool = False  # for certain: after a kill, `until` is only the last write
+    doubts: int = 0  # boots in a row, up to the last, whose doubtful clock was not corrected
 
 
 class Plan(NamedTuple):
@@ -122,7 +122,8 @@ def _continue(plan: Plan, past: Past, now: float) -> tuple[Timeline, list[Run]]:
         )
     timeline = plan.timeline(progress)
     skips: list[Run] = []
-    if past.until > now + MARGIN:
+    has_been_set = past.until < CLOCK_IS_SET <= now and not timeline.floats
+    if past.until > now + MARGIN or has_been_set:  # that is a step of the clock, and not downtime
         timeline, skips = follow_step(timeline, now - past.until, now)
     if rules_changed and timeline.waits_for_range(now):
         timeline.recheck_range(now)
@@ -143,8 +144,8 @@ def _is_due_at_start(timeline: Timeline, past: Past, now: float, was_blocked: bo
     """Without saved state an interval runs at each start. With it, it must not starve."""
     if timeline.job.run_on_start is not None or not timeline.floats:
         return bool(timeline.job.run_on_start)
-    if past.until > now + (LONG_DELAY if now < CLOCK_IS_SET else _FAR_BEHIND):
-        return not (timeline.dropped or timeline.extras)  # nobody knows how long it was down
+    if past.until > now + MARGIN and (past.until < CLOCK_IS_SET or past.doubts):
+        return not (timeline.dropped or timeline.extras)  # nobody will say how long it was down
     return was_blocked and past.until < now - MARGIN and not timeline.rules.block(now)
 
 
