@@ -77,8 +77,8 @@ def test_a_working_link_is_left_only_for_a_master_that_lets_the_minion_in(lab):
 
 def test_a_proxy_and_a_failover_minion_follow_too_and_their_jobs_are_unharmed(lab):
     lab.reset()
-    lab.write("pillar/top.sls", "base: {listed: [jobs]}")
-    lab.write("pillar/jobs.sls", f"schedule: {{edited: {JOB}, deleted: {JOB}}}")
+    lab.write("pillar/top.sls", "base: {listed: [roaming]}")
+    lab.write("pillar/roaming.sls", f"schedule: {{edited: {JOB}, deleted: {JOB}}}")
     lab.point(UNUSED, name="spare.test")
     lab.start_proxy("roamer", proxy={"proxytype": "dummy"}, **faults.ENGINES)
     start(lab, listed={**faults.ENGINES, "master": ["salt.test", "spare.test"], **FAILOVER})
@@ -88,7 +88,7 @@ def test_a_proxy_and_a_failover_minion_follow_too_and_their_jobs_are_unharmed(la
     lab.wait_until_on("b", "roamer")
     lab.wait_until_on("b", "listed")
 
-    lab.write("pillar/jobs.sls", "schedule: {edited: {function: test.ping, days: 2}}")
+    lab.write("pillar/roaming.sls", "schedule: {edited: {function: test.ping, days: 2}}")
     lab.call("b", "listed", "saltutil.refresh_pillar", "wait=True")
     jobs = lab.call("b", "listed", "schedule.list", "return_yaml=False")["ret"]
     assert {name: job["days"] for name, job in jobs.items()} == {"edited": 2, "added": 3}

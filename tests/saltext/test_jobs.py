@@ -90,6 +90,10 @@ def test_each_way_to_fail_has_its_state_and_its_event(lab):
     assert not lab.is_in_files("a/cache/jobs/**/*", SECRET)
     assert SECRET not in lab.read("a/cache/minionkit_jobs.json") + lab.log("a") + lab.log("web")
 
+    for word, cause in {"state=late": "There is no state 'late'", "wbe": "No accepted"}.items():
+        code, result = lab.run("a", "salt-run", "minionkit.jobs", word)
+        assert (code, result["comment"].startswith(cause)) == (1, True)
+
     _, table = lab.run("a", "salt-run", "minionkit.jobs", "web", "state=failed", out=None)
     assert table.splitlines()[1].split() == ["web", "command", "failed", "-", "retcode", "1"]
 

@@ -215,6 +215,20 @@ def test_the_guard_shows_no_argument_that_was_not_just_typed(guarded):
     assert "hunter2" not in refusal["comment"]
 
 
+def test_the_table_of_a_large_fleet_shows_the_worst_jobs_and_counts_the_rest():
+    from minionkit.saltext.output.minionkit_jobs import output
+
+    row = {"state": "ok", "last_success": None, "reason": None}
+    minions = {f"web-{n}": {"job": row} for n in range(2000)}
+    minions["web-999"] = {"\x1b[2J": {**row, "state": "failed"}}
+    lines = output({"minions": minions, "unknown": ["db"]}).splitlines()
+    assert (len(lines), lines[1].split()) == (54, ["web-999", "\\x1b[2J", "failed", "-"])
+    assert lines[-2:] == [
+        "Jobs: 1 failed, 1999 ok. Minions: 2000.",
+        "No schedule is known for 1 more: db",
+    ]
+
+
 def test_version_1_of_the_presence_file_opens():
     from minionkit.saltext._master import StateFile
 

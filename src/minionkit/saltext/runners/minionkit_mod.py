@@ -1,9 +1,10 @@
 """Show which minions are there, and which of their jobs failed or did not run."""
 
 import fnmatch
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, ParamSpec
 
 from minionkit import UsageError
 
@@ -12,6 +13,8 @@ __opts__: dict[str, Any]
 
 __virtualname__ = "minionkit"
 
+_P = ParamSpec("_P")
+_Result = dict[str, Any]
 _Choice = str | list[str] | None
 _FAULTS = ("failed", "overdue", "invalid")
 
@@ -22,6 +25,22 @@ def __virtual__() -> str:
     return __virtualname__
 
 
+def _reporting_errors(function: Callable[_P, _Result]) -> Callable[_P, _Result]:
+    """Return a `UsageError` as a failed result. Salt would show it as a traceback."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except UsageError as error:
+            # Salt takes the job's success from the context, and the exit code from the result.
+            __context__["retcode"] = 1
+            return {"retcode": 1, "comment": str(error)}
+
+    return call
+
+
+@_reporting_errors
 def status(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     """Return each accepted minion's state, since when it has been so, and when it was last heard.
 
@@ -44,11 +63,8 @@ def status(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     from minionkit.presence import PresenceTracker, State
 
     tracker = PresenceTracker()
-    try:
-        states, minions = _states(state, State), _minions(minion)
-        _load("presence", tracker)
-    except UsageError as error:
-        return _failure(error)
+    states, minions = _states(state, State), _minions(minion)
+    _load("presence", tracker)
     return {
         each.agent_id: {
             "state": each.state.value,
@@ -60,6 +76,7 @@ def status(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     }
 
 
+@_reporting_errors
 def jobs(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     """Return the state of each minion's scheduled jobs, as the ``minionkit_jobs`` engine knows it.
 
@@ -85,11 +102,8 @@ def jobs(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     from minionkit.saltext._job_watch import JobWatch
 
     watch = JobWatch()
-    try:
-        states, minions = _states(state, JobState), _minions(minion)
-        _load("jobs", watch)
-    except UsageError as error:
-        return _failure(error)
+    states, minions = _states(state, JobState), _minions(minion)
+    _load("jobs", watch)
     result: dict[str, Any] = {"retcode": 0, "minions": {}}
     for name in minions:
         if (rows := watch.status(name)) is None:
@@ -105,6 +119,7 @@ def jobs(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     return result
 
 
+@_reporting_errors
 def forget(minion: _Choice) -> dict[str, Any]:
     """Have the ``minionkit_jobs`` engine forget minions, such as those now on another master.
 
@@ -119,10 +134,10 @@ def forget(minion: _Choice) -> dict[str, Any]:
 
         salt-run minionkit.forget web-1
     """
-    try:
-        return {"forgotten": _minions(minion)}  # the engine sees this return on the bus
-    except UsageError as error:
-        return _failure(error)
+    from minionkit.saltext._job_watch import JobWatch
+
+    _load("jobs", JobWatch())  # to fail if no engine is there
+    return {"forgotten": _minions(minion)}  # the engine sees this return on the bus
 
 
 def _words(choice: object) -> list[str]:
@@ -161,13 +176,6 @@ def _load(engine: str, tracker: Any) -> None:
         raise UsageError(f"Cannot read the {engine} engine's file ({error}); {advice}") from error
     if not is_fresh:
         raise UsageError(f"The {engine} engine has stopped updating {file.path}; {advice}")
-
-
-def _failure(error: Exception) -> dict[str, Any]:
-    # Salt would show an exception as a traceback. It takes the job's success from the context,
-    # and salt-run's exit code from the result.
-    __context__["retcode"] = 1
-    return {"retcode": 1, "comment": str(error)}
 
 
 def _text(time: datetime | None) -> str | None:
