@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.saltext.lab import MASTERS, wait_for
+from tests.saltext.lab import MASTERS, NAME, wait_for
 
 pytestmark = [pytest.mark.salt, pytest.mark.timeout(600)]
 
@@ -35,13 +35,7 @@ def fleet(lab):
     lab.write("states/fails.sls", "it: test.fail_without_changes")
     wait_for(lambda: lab.count_files("a/cache/minionkit_jobs.json"))
     lab.events("a")
-    lab.start_minion(
-        "web",
-        zone="Asia/Kolkata",
-        master=list(MASTERS.values()),
-        master_type="failover",
-        retry_dns=0,
-    )
+    lab.start_minion("web", zone="Asia/Kolkata")
     lab.wait_until_on("a", "web")
 
 
@@ -116,7 +110,8 @@ def test_a_frozen_minion_gives_one_event(lab):
 def test_after_a_failover_the_new_master_watches_and_the_old_one_remembers_until_told(lab):
     lab.wait_until_on("a", "web")
     lab.events("b")
-    lab.call("a", "web", "event.fire", {"master": MASTERS["a"]}, "__master_disconnected", timeout=1)
+    lab.point(MASTERS["b"])
+    lab.call("a", "web", "event.fire", {"master": NAME}, "__master_disconnected", timeout=1)
     assert ("works", "overdue") not in told_until(lab, "b", ("works", "ok"), ("broken", "invalid"))
 
     lab.kill("a")
