@@ -7,6 +7,7 @@ need asyncio, which is slow to import, are in `_loops`.
 
 import contextvars
 import functools
+import itertools
 import opcode
 import os
 import queue
@@ -157,11 +158,16 @@ def is_from_signal(error: BaseException | None) -> bool:
     """
     if not isinstance(error, KeyboardInterrupt | SystemExit) or not _in_main_thread():
         return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     handlers = map(signal.getsignal, signal.valid_signals())
     functions = (each.func if isinstance(each, functools.partial) else each for each in handlers)
     codes = {getattr(function, "__code__", None) for function in functions}
-    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
-        return True
+    for interrupted, frame in itertools.pairwise(frames):
+        # A handler may have uninstalled itself, but it was given the frame that it interrupted.
+        values = list(frame.f_locals.values())
+        values += [each for value in values if type(value) is tuple for each in value]  # *args
+        if frame.f_code in codes or any(value is interrupted for value in values):
+            return True
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next

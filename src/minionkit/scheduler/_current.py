@@ -9,6 +9,7 @@ from typing import Any
 
 from minionkit._threads import attempt, is_from_signal
 from minionkit.errors import UsageError
+from minionkit.scheduler._errors import clear_frames
 from minionkit.scheduler._isolated.child import MODULE as _CHILD_MODULE
 from minionkit.scheduler._log import Reporter
 from minionkit.scheduler._records import Run, StopReason
@@ -57,6 +58,7 @@ def check_hook(reporter: Reporter, error: BaseException | None) -> bool:
         if is_from_signal(error):
             raise error
         reporter.hook_failed(error)
+        clear_frames(error)
     return error is None
 
 

@@ -1,34 +1,28 @@
 """Keeps a scheduler in step with a store, or with any function that returns a schedule."""
 
 import asyncio
+import contextvars
+import math
 from collections.abc import Callable
+from functools import partial
 
-from minionkit._loops import in_thread
-from minionkit._threads import Answer
-from minionkit.clock import Clock
+from minionkit._threads import Call, attempt, start_thread
 from minionkit.jobs import Schedule
-from minionkit.scheduler._errors import describe_for_log
-from minionkit.scheduler._scheduler import Scheduler
+from minionkit.scheduler._errors import clear_frames, describe_for_log
+from minionkit.scheduler._options import Options
 
-_PERIOD = 1.0
 _SLOW = 30.0  # seconds of one read that count as a fault
 
 
 class Follower:
     """Reads the schedule in a thread, every second. On a fault the last one runs on.
 
-    It is a chain of callbacks and not a task, so nothing that users' code cancels can end it.
+    It is a chain of timers and not a task, so nothing that users' code cancels can end it.
     """
 
-    def __init__(
-        self,
-        clock: Clock,
-        scheduler: Scheduler,
-        read: Callable[[], Schedule],
-        on_fault: Callable[[], object],
-    ) -> None:
-        self._scheduler, self._read, self._on_fault = scheduler, read, on_fault
-        self._clock = clock
+    def __init__(self, read: Callable[[], Schedule], options: Options, on_fault: Call) -> None:
+        self._read, self._on_fault = read, on_fault
+        self._scheduler, self._clock = options.scheduler, options.core.clock
         self._fault: str | None = None
         self._reading_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -41,28 +35,37 @@ class Follower:
             fault = f"no answer for {_SLOW:g} s"
         return fault and f"the schedule cannot be read ({fault}), so the last one runs on"
 
-    def poll(self) -> "asyncio.Future[Answer]":
-        """Read the schedule now, and from then on."""
-        self._reading_since = self._clock.monotonic()
-        reading = in_thread(self._clock, self._update)
-        reading.add_done_callback(self._polled)
-        return reading
+    def poll(self, then: Call | None = None) -> None:
+        """Read the schedule now, and from then on. The first read's thread calls `then`."""
+        loop = asyncio.get_running_loop()
+        # On the whole second, so that a proxy's 1,000 followers wake their loop and a thread once.
+        self._timer = loop.call_at(math.floor(loop.time() + 1.1), self.poll)
+        if self._reading_since is None:
+            self._reading_since = self._clock.monotonic()
+            try:
+                start_thread(self._clock, partial(contextvars.copy_context().run, self._work, then))
+            except RuntimeError as error:  # out of threads
+                self._conclude(error, then)
 
     def stop(self) -> None:
         self._is_stopped = True
         if self._timer:
             self._timer.cancel()
 
+    def _work(self, then: Call | None) -> None:
+        self._conclude(attempt(self._update)[1], then)
+
     def _update(self) -> None:
         schedule = self._read()
         if not self._is_stopped:
             self._scheduler.update(schedule)
 
-    def _polled(self, reading: "asyncio.Future[Answer]") -> None:
-        _, error = reading.result()
-        fault = None if error is None else describe_for_log(error)
-        if fault != self._fault:
+    def _conclude(self, error: BaseException | None, then: Call | None) -> None:
+        before, self._fault = self._fault, None if error is None else describe_for_log(error)
+        if error is not None:
+            clear_frames(error)
+        self._reading_since = None
+        if self._fault != before:
             self._on_fault()
-        self._fault, self._reading_since = fault, None
-        if not self._is_stopped:
-            self._timer = reading.get_loop().call_later(_PERIOD, self.poll)
+        if then:
+            then()

@@ -1,6 +1,7 @@
-"""Calls a runner's hooks, so that none can hold up a job or pile up without bound."""
+"""What a runner tells the application: hooks and the log. Neither can hold up a job."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -8,7 +9,8 @@ from typing import Any
 
 from minionkit._loops import in_thread
 from minionkit._messages import quoted
-from minionkit._threads import Answer, after_fork, attempt, exit_child, is_from_signal
+from minionkit._threads import Answer, after_fork, attempt, exit_child, is_from_signal, start_thread
+from minionkit.jobs import Schedule
 from minionkit.scheduler._current import call_fully, check_hook, current
 from minionkit.scheduler._errors import JobFailed, RunCancelled, RunTimeout, clear_frames
 from minionkit.scheduler._limit import SharedLimit
@@ -28,7 +30,7 @@ class Hooks:
     """One runner's hook calls. Use it on the loop, in a context of the run's own.
 
     Args:
-        on_done: Called whenever the task of a call has ended.
+        on_done: Called whenever the task of a call has ended, or the log has been written.
         on_heard: Gets each run once `on_outcome` has returned for it.
     """
 
@@ -42,6 +44,9 @@ class Hooks:
         self.tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
         self._in_thread: set[asyncio.Task[Any] | None] = set()
         self._dropped = 0
+        self._is_writing_log = False
+        self._checked: Schedule | None = None  # the last whose functions were looked for
+        self._logged: dict[str, set[str]] = {}  # the problems that the log has, by topic
 
     @property
     def problem(self) -> str | None:
@@ -49,13 +54,44 @@ class Hooks:
         is_stuck = now - next(iter(self.tasks.copy().values()), now) >= _STUCK
         return "a hook has not returned for a minute; give it a timeout" if is_stuck else None
 
+    @property
+    def is_logging(self) -> bool:
+        return self._is_writing_log or bool(self._reporter.lines)
+
+    def tell_news(self, problems: list[str]) -> None:
+        """Pass on the skips, what an earlier process left untold, and the problems that are new."""
+        core = self._options.core
+        while core.runs.skipped:
+            contextvars.copy_context().run(self._tell_skip, core.runs.skipped.popleft())
+        while core.runs.unheard:
+            contextvars.copy_context().run(self._tell_again, core.runs.unheard.popleft())
+        self._log_new("runner", problems)
+        if (schedule := core.jobs.schedule) and schedule is not self._checked:
+            self._checked = schedule
+            self._log_new("functions", self._options.function_problems(schedule))
+        if self._reporter.lines and not self._is_writing_log:
+            self._is_writing_log = True
+            start_thread(self._clock, self._write_log, name="minionkit-log", or_here=True)
+
+    def _log_new(self, topic: str, problems: list[str]) -> None:
+        for problem in problems:
+            if problem not in self._logged.get(topic, ()):
+                self._reporter.error("%s", problem)
+        self._logged[topic] = set(problems)
+
+    def _write_log(self) -> None:
+        """In a thread, since a handler may block: on a stalled disk, say."""
+        self._reporter.flush()
+        self._is_writing_log = False
+        self._on_done()
+
     def tell_outcome(self, run: Run, seconds: float, result: object) -> None:
         if run._error is not None:
             current.set(run)
             self._reporter.failed(run, run._error)
         self._call_on_outcome(run, seconds, result)
 
-    def tell_again(self, run: Run) -> None:
+    def _tell_again(self, run: Run) -> None:
         """Of a run that ended in an earlier process, only the journal's record is left."""
         if run._state != "ok":
             kinds = {"failed": JobFailed, "cancelled": RunCancelled}
@@ -78,7 +114,7 @@ class Hooks:
         if has_succeeded and run._is_unheard:
             self._on_heard(run)
 
-    def tell_skip(self, run: Run) -> None:
+    def _tell_skip(self, run: Run) -> None:
         current.set(run)
         self._reporter.skipped(skip := skip_of(run))
         if hook := self._options.core.on_skip:
@@ -131,6 +167,8 @@ class Hooks:
             is_abandoned = asyncio.current_task() not in self.tasks
             if not (is_abandoned and isinstance(error, asyncio.CancelledError)):
                 self._conclude(error, then)
+            elif then:
+                then(False)
 
         if len(self.tasks) - len(self._in_thread) >= BACKLOG:
             self._abandon(next(task for task in self.tasks if task not in self._in_thread))

@@ -25,7 +25,6 @@ from typing import Any
 from minionkit._loops import call_soon, in_thread
 from minionkit._threads import Call, attempt, start_thread, unwrap
 from minionkit.errors import UsageError
-from minionkit.jobs import Schedule
 from minionkit.scheduler._clock import STEP_CHECK
 from minionkit.scheduler._current import call_fully, current, notify, refuse_during_child_import
 from minionkit.scheduler._errors import IsolatedError, RunCancelled, RunTimeout, clear_frames
@@ -33,7 +32,7 @@ from minionkit.scheduler._follower import Follower
 from minionkit.scheduler._hooks import Hook, Hooks, attempt_async
 from minionkit.scheduler._limit import SharedLimit, resolve
 from minionkit.scheduler._options import Claim, Options
-from minionkit.scheduler._records import CLEAN_UP, Run, SkipReason, StopReason
+from minionkit.scheduler._records import Run, SkipReason, StopReason
 
 PATIENCE = 5.0  # seconds that a runner waits for the disk, or for the first schedule
 _LONG_WAIT, _LONG_WAIT_REPEAT = 60.0, 3600.0  # when to warn of a wait for a place, and again
@@ -165,12 +164,13 @@ class Execution:
         self._set_deadline()
         if on_start := self._options.on_start:
             self._service.hooks.call_here(on_start, run)
-        self._context = contextvars.copy_context()
+            self._context = contextvars.copy_context()
         if run._stop_reason:
             return None
         call = self._options.bind(run)
         if inspect.iscoroutinefunction(call.func):
             return await call()
+        self._context = contextvars.copy_context()
         self._start_thread(partial(call_fully, call, may_await=True))
         return _IN_THREAD
 
@@ -234,12 +234,14 @@ class Execution:
         if self._returned:
             self._service.call_soon(resolve, self._returned)
         # After an early end, the task's cancellation or the process's death is no news.
-        is_news = isinstance(error, Exception) and not isinstance(error, IsolatedError)
-        if error is not None and is_news and self.ended is not None:
+        is_late = self.ended is not None
+        if is_late and isinstance(error, Exception) and not isinstance(error, IsolatedError):
             self._core.reporter.failed(self.run, error)
-        self._service.ask(partial(self._close, result, error, self._core.clock.monotonic()))
+        self._service.ask(partial(self._record_return, result, error, self._core.clock.monotonic()))
 
-    def _close(self, result: object, error: BaseException | None, ended: float, now: float) -> None:
+    def _record_return(
+        self, result: object, error: BaseException | None, ended: float, now: float
+    ) -> None:
         if self.ended is None:
             self._end(result, error, ended, now)
         self.release(now)
@@ -264,9 +266,11 @@ class Execution:
         self.ended, self.deadline = ended, math.inf
         service.placed.pop(run, None)
         if run._state == "running":
-            self._core.runs.end(run, error, now, is_unheard=self._options.on_outcome is not None)
-            tell = partial(service.hooks.tell_outcome, run, self._seconds(ended), result)
-            service.after_save.append(partial(self._context.copy().run, tell))
+            has_hook = self._options.on_outcome is not None
+            self._core.runs.end(run, error, now, is_unheard=has_hook)
+            if has_hook or error is not None:
+                tell = partial(service.hooks.tell_outcome, run, self._seconds(ended), result)
+                service.after_save.append(partial(self._context.copy().run, tell))
         elif run._stage == "claiming":
             self._core.runs.skip(run, SkipReason.UNCLAIMED, error)
         elif not service.is_stopping:  # at a stop, a run that never started is still owed
@@ -304,22 +308,15 @@ class Service:
         self.admissions: set[asyncio.Task[Any]] = set()
         self.after_save: deque[Call] = deque()  # to call once the changes so far are on disk
         self.is_stopping = False
-        self.closed = asyncio.Event()
+        self.ticked_in_stop = asyncio.Event()
         self._pid = os.getpid()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._follower = options.schedule and Follower(
-            self.core.clock, options.scheduler, options.schedule, self.wake
-        )
+        self._follower = options.schedule and Follower(options.schedule, options, self.wake)
         self._asked: deque[tuple[Callable[[float], object], Call | None]] = deque()
         self._to_admit: deque[Execution] = deque()
         self._saver: asyncio.Task[None] | None = None
-        self._closer: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._is_woken = self._is_logging = self._is_hurried = False
-        self._ticked = asyncio.Event()
-        self._stoppers: list[asyncio.Task[Any] | None] = []
-        self._checked: Schedule | None = None  # the last whose functions were looked for
-        self._logged: dict[str, set[str]] = {}  # the problems that the log has, by topic
+        self._is_woken = False
         self._next_deadline = math.inf  # no run times out before this
         self._next_warning = -math.inf
         refuse_during_child_import()
@@ -354,19 +351,20 @@ class Service:
         if self._loop and self.is_running:
             call_soon(self._loop, call, *args)
 
-    def ask_to_stop(self, task: "asyncio.Task[Any] | None" = None) -> bool:
-        """Returns whether `task` can wait for the stop. A job would wait for itself."""
+    def ask_to_stop(self) -> None:
+        """Take no more runs. A `Shutdown` does the rest."""
         self.is_stopping, self._is_woken = True, False  # Ctrl-C in the loop can lose a callback
-        self._stoppers.append(task)
         if self.is_running:
             self.wake()
-        return all(each.task is not task for each in self.executions.copy().values())
+
+    def under_way(self) -> list[Execution]:
+        return list(self.executions.copy().values())
 
     def problems(self) -> list[str]:
         """What is wrong with the runner itself."""
         found = [self.hooks.problem, self._follower and self._follower.problem]
         limit = self.options.limit
-        is_queueing = limit and any(each.is_queueing for each in self.executions.copy().values())
+        is_queueing = limit and any(each.is_queueing for each in self.under_way())
         if limit and is_queueing and all(run._stop_reason for run in limit._holders.copy()):
             found.append("all places of the shared limit are held by runs that were told to stop")
         return [problem for problem in found if problem] if self.is_running else []
@@ -390,10 +388,9 @@ class Service:
                 self._save()
             while self._to_admit:
                 self._to_admit.popleft().admit()
-            self._report()
+            self.hooks.tell_news(self.problems())
             if self.is_stopping:
-                self._closer = self._closer or asyncio.Task(self._close())
-                self._ticked.set()
+                self.ticked_in_stop.set()
         except (KeyboardInterrupt, SystemExit):  # from a signal, and the loop may be run again
             self.wake()
             raise
@@ -471,12 +468,12 @@ class Service:
             go_on()
 
         if journal and journal.is_behind:
-            self._saver = asyncio.Task(self._commit(is_final=False))
+            self._saver = asyncio.Task(self.commit(is_final=False))
             self._saver.add_done_callback(saved, context=self.context)
         else:
             go_on()
 
-    async def _commit(self, *, is_final: bool) -> None:
+    async def commit(self, *, is_final: bool) -> None:
         savers = _savers.setdefault(asyncio.get_running_loop(), SharedLimit(_SAVES_AT_ONCE))
         async with savers._place():
             saving = in_thread(self.core.clock, self.core.save, is_final, or_here=True)
@@ -486,34 +483,6 @@ class Service:
         else:
             problem = self.options.scheduler.state_problem
             self.core.reporter.error("%s", problem or "the disk has stalled")
-
-    # Telling the application
-
-    def _report(self) -> None:
-        runs, reporter = self.core.runs, self.core.reporter
-        while runs.skipped:
-            self.context.copy().run(self.hooks.tell_skip, runs.skipped.popleft())
-        while runs.unheard:
-            self.context.copy().run(self.hooks.tell_again, runs.unheard.popleft())
-        self._log_new("runner", self.problems())
-        if (schedule := self.core.jobs.schedule) and schedule is not self._checked:
-            self._checked = schedule
-            self._log_new("functions", self.options.function_problems(schedule))
-        if reporter.lines and not self._is_logging:
-            self._is_logging = True
-            start_thread(self.core.clock, self._write_log, name="minionkit-log", or_here=True)
-
-    def _log_new(self, topic: str, problems: list[str]) -> None:
-        for problem in problems:
-            if problem not in self._logged.get(topic, ()):
-                self.core.reporter.error("%s", problem)
-        self._logged[topic] = set(problems)
-
-    def _write_log(self) -> None:
-        """In a thread, since a handler may block: on a stalled disk, say."""
-        self.core.reporter.flush()
-        self._is_logging = False
-        self.wake_for_news()
 
     def _note_heard(self, run: Run) -> None:
         if journal := self.core.journal:
@@ -529,7 +498,7 @@ class Service:
         if isinstance(lost := self.core.service, Service):  # to a fork, or with its loop
             lost.is_stopping = True
             lost.make_changes(now)
-            for each in list(lost.executions.values()):
+            for each in lost.under_way():
                 each.end_early("stop", now)
                 each.release(now)
                 if limit := lost.options.limit:
@@ -537,84 +506,20 @@ class Service:
         self.core.service = self
 
     async def open(self) -> None:
-        self.context = contextvars.copy_context()
+        """Read the first schedule, if there is one to follow, and begin to tick."""
+        loop, self.context = asyncio.get_running_loop(), contextvars.copy_context()
         try:
             if self._follower:
-                await asyncio.wait([self._follower.poll()], timeout=PATIENCE)
-        except asyncio.CancelledError:  # so nobody will call `stop`
-            self.is_stopping = True
+                first_read = loop.create_future()
+                self._follower.poll(then=partial(call_soon, loop, resolve, first_read))
+                await asyncio.wait([first_read], timeout=PATIENCE)
+        except asyncio.CancelledError:
+            if not self.is_stopping:  # and now nobody will call `stop`
+                self.detach()
             raise
         finally:
-            self._loop = asyncio.get_running_loop()
+            self._loop = loop
             self.wake()
-
-    def hurry(self) -> None:
-        """Wait for no run or hook any longer."""
-        self._is_hurried = True
-        self.wake()
-
-    async def _close(self) -> None:
-        runs, clock = self.executions.copy, self.core.clock
-        grace_ends = clock.monotonic() + self.options.grace
-        try:
-            if self._follower:
-                self._follower.stop()
-            for each in runs().values():
-                if each.is_queueing and each.task:
-                    each.task.cancel()
-            await self._wait(lambda: grace_ends if self._has_open_runs() else 0)
-            await self._flush()
-            hooks_by = max(grace_ends, clock.monotonic() + CLEAN_UP)
-            await self._wait(lambda: self._clean_up_ends(hooks_by))
-            for task in filter(None, {*self.admissions, *(each.task for each in runs().values())}):
-                task.cancel()
-            self.hooks.close(self._stoppers)
-            await self._flush()
-            if self.core.journal:
-                await self._commit(is_final=True)
-            self._report()
-            log_by = clock.monotonic() + CLEAN_UP
-            await self._wait(lambda: log_by if self._is_logging or self.core.reporter.lines else 0)
-        finally:
-            self.detach()
-
-    def _has_open_runs(self) -> bool:
-        return any(each.ended is None for each in self.executions.copy().values())
-
-    async def _flush(self) -> None:
-        """End all runs, and save. Those that wait stay owed if the journal can keep them."""
-
-        def end_all(now: float) -> None:
-            for each in self.executions.values():
-                each.end_early("stop", now)
-            if not (self.core.journal and self.core.journal.is_working):
-                self.core.runs.skip_ready(SkipReason.SHUTDOWN)
-
-        saved = asyncio.get_running_loop().create_future()
-        self.ask(end_all, then=partial(resolve, saved))
-        with suppress(asyncio.CancelledError):
-            await saved
-
-    def _clean_up_ends(self, hooks_by: float) -> float:
-        """Nothing can hurry a thread, so it is awaited only if it heeds its `stop_reason`."""
-        executions = self.executions.copy().values()
-        ends = [
-            (e.ended or 0) + e.run._clean_up if e.is_in_thread else hooks_by for e in executions
-        ]
-        has_hooks = any(task not in self._stoppers for task in self.hooks.tasks)
-        is_leaving_claim = len(self.admissions) > len(executions)
-        return max([*ends, hooks_by if has_hooks or is_leaving_claim else 0])
-
-    async def _wait(self, until: Callable[[], float]) -> None:
-        """Wait until the time that `until` gives, which is asked again after each tick."""
-        while not self._is_hurried and (left := until() - self.core.clock.monotonic()) > 1e-6:
-            self._ticked.clear()
-            timer = asyncio.get_running_loop().call_later(left, self._ticked.set)
-            try:
-                await self._ticked.wait()
-            except asyncio.CancelledError:
-                self._is_hurried = True
-            timer.cancel()
 
     def detach(self) -> None:
         self.core.service = None
@@ -622,4 +527,5 @@ class Service:
             self.core.locked(self.make_changes)
         if self._timer:
             self._timer.cancel()
-        self.closed.set()
+        if self._follower:
+            self._follower.stop()
