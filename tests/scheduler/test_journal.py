@@ -356,11 +356,29 @@ def test_a_damaged_database_is_set_aside(boot, path, statement):
     with pytest.raises(UsageError, match="is damaged"):
         SavedState(path)
     rig = boot(job={"hours": 1})
-    assert rig.times(0) == ["09:00"]
+    assert rig.times(0) == ([] if statement == "DROP TABLE runs" else ["09:00"])
     assert "is damaged" in rig.scheduler.state_problem
     assert list(path.parent.glob("state.damaged-*"))
     rig.runs(2 * HOUR)
     assert rig.scheduler.state_problem is None
+
+
+def test_damage_to_the_history_costs_no_progress(boot, path):
+    jobs = {"often": {"minutes": 1}, "rare": {"days": 30}}
+    rig = boot(**jobs)
+    rig.runs(HOUR)
+    rig.scheduler.save_state()
+    path.write_bytes(path.read_bytes()[:-1024] + bytes(1024))
+    rig = boot(**jobs)
+    assert (rig.fire(), "the history starts afresh" in rig.scheduler.state_problem) == ([], True)
+    assert boot(**jobs).times(MINUTE) == ["10:01"]
+
+
+def test_a_schema_that_is_no_longer_text_is_damage(boot, path):
+    boot(job={"hours": 1}).scheduler.save_state()
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE runs", b"CREATE \xffABLE runs"))
+    assert "is damaged" in boot(job={"hours": 1}).scheduler.state_problem
+    assert boot(job={"hours": 1}).scheduler.state_problem is None
 
 
 @pytest.mark.parametrize("kind", ["database", "folder"])

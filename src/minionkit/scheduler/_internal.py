@@ -9,7 +9,7 @@ from minionkit.scheduler._timeline.changes import Plan, build
 from minionkit.scheduler._timeline.filters import NEVER, Rules, rules_for
 from minionkit.scheduler._timeline.preview import upcoming
 
-_SEARCH = 2000  # runs and skips
+_SEARCH = 100  # runs and skips; the monitor searches under its lock
 
 
 def launches(job: Job, zone: tzinfo, after: float) -> Iterator[float]:

@@ -47,7 +47,9 @@ class SavedState:
         self.saved_at: datetime = to_datetime(agent.saved_at if agent else left, self.timezone)
         self.agent_is_running: bool = bool(agent and folder.is_alive(self._path, agent.process))
         self.jobs: tuple[str, ...] = tuple(self._jobs)
-        self.loaded: frozenset[str] = frozenset(self._contents.loaded)
+        self.loaded: frozenset[str] = frozenset(
+            n for n in self.jobs if not self._jobs[n].was_absent
+        )
 
     def history(self, name: str | None = None) -> list[RunRecord]:
         """As `Scheduler.history`. A run that was running when the agent died is `interrupted`."""

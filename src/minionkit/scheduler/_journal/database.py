@@ -186,7 +186,7 @@ def _sign(connection: sqlite3.Connection, agent: Agent) -> Agent | None:
 
 
 def read_jobs(
-    connection: sqlite3.Connection, bad: list[tuple[object, object]]
+    connection: sqlite3.Connection, bad: list[tuple[object, object]], *, with_runs: bool
 ) -> tuple[Agent | None, dict[str, SavedJob]]:
     """Everything but the older history, as of one moment. The keys of bad rows go into `bad`."""
     with connection:
@@ -196,7 +196,8 @@ def read_jobs(
         wanted = f"state IN {_OPEN} OR (job, number) IN ({_LATEST})"
         wanted += " OR is_unheard" if version > 2 else ""
         rows = defaultdict(list)
-        for row in _good(_row, connection.execute(f"SELECT * FROM runs WHERE {wanted}"), bad):
+        found = connection.execute(f"SELECT * FROM runs WHERE {wanted}") if with_runs else ()
+        for row in _good(_row, found, bad):
             rows[row.job].append(row)
         jobs = dict(_good(_job, connection.execute("SELECT * FROM jobs"), bad))
     for name, saved in jobs.items():
@@ -218,7 +219,8 @@ def is_damage(error: Exception) -> bool:
     passing = ("locked", "locking", "disk I/O", "full", "unable to open", "readonly", "permission")
     if isinstance(error, sqlite3.OperationalError):  # only Python 3.11 has the error's code
         return not any(words in str(error) for words in passing)
-    return isinstance(error, Damaged) or type(error) is sqlite3.DatabaseError
+    # SQLite's message about a damaged schema quotes it, and so may not be UTF-8.
+    return isinstance(error, Damaged | UnicodeDecodeError) or type(error) is sqlite3.DatabaseError
 
 
 def instant(value: object) -> float:

@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timezone, tzinfo
 
 from minionkit._messages import printable, quoted
@@ -99,7 +100,7 @@ class Journal:
     def load(self) -> None:
         """Give `jobs` what the file holds."""
         with self._handle.lock:
-            agent, saved, _, bad_rows, self._is_version1 = self._read()
+            agent, saved, bad_rows, self._is_version1 = self._read()
         if bad_rows:
             self._bad_rows = list(bad_rows)
             self._report_damage(f"had bad rows, which are left out: {len(bad_rows)}")
@@ -157,18 +158,22 @@ class Journal:
         return list({row.number: row for row in rows}.values())
 
     def _read(self) -> state_file.Contents:
+        contents, booted_at = state_file.Contents(None, {}), self._clock.booted_at
         try:
             self._file = state_file.identity(self._path)
             if self._file:
-                return state_file.read(self._path, self._clock.booted_at, is_owner=True)
+                contents = state_file.read(self._path, booted_at, is_owner=True)
         except NotOurs as error:
             self._leave_alone(error)
         except FAULTS as error:
             if database.is_damage(error):
-                self._set_aside(error, "jobs start afresh")
+                with suppress(NotOurs, *FAULTS):  # most of the file, and so most damage, is history
+                    contents = state_file.read(self._path, booted_at, with_runs=False)
+                lost = "the history starts" if contents.jobs else "jobs start"
+                self._set_aside(error, f"{lost} afresh")
             else:
                 self._report("read", f"cannot be read ({explain(error)}); jobs start afresh")
-        return state_file.Contents(None, {})
+        return contents
 
     # Writing
 

@@ -33,7 +33,6 @@ class Contents(NamedTuple):
 
     agent: Agent | None
     jobs: dict[str, SavedJob]
-    loaded: tuple[str, ...] = ()  # the jobs that had not left the schedule
     bad_rows: tuple[tuple[object, object], ...] = ()
     is_version1: bool = False
 
@@ -115,18 +114,21 @@ def identity(path: str) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def read(path: str, booted_at: float, *, is_owner: bool = False) -> Contents:
+def read(
+    path: str, booted_at: float, *, is_owner: bool = False, with_runs: bool = True
+) -> Contents:
     """Raises NotOurs, or one of FAULTS. Only the owner may change a file to read it."""
     bad: list[tuple[object, object]] = []
     try:
-        agent, jobs = _query(path, is_owner, lambda db: database.read_jobs(db, bad))
+        agent, jobs = _query(
+            path, is_owner, lambda db: database.read_jobs(db, bad, with_runs=with_runs)
+        )
     except sqlite3.DatabaseError as error:
         if "not a database" not in str(error):
             raise
-        jobs = _read_version1(path)
-        return Contents(None, jobs, tuple(jobs), is_version1=True)
+        return Contents(None, _read_version1(path), is_version1=True)
     saved = {name: _since(agent, job, booted_at) for name, job in jobs.items()}
-    return Contents(agent, saved, tuple(name for name in jobs if jobs[name].left is None), (*bad,))
+    return Contents(agent, saved, tuple(bad))
 
 
 def history(path: str, name: str | None, *, is_owner: bool = False) -> list[Row]:
