@@ -29,6 +29,7 @@ _BOOTSTRAP = (
     "import sys; "
     "sys.path[:] = filter(None, sys.path); "  # or the current folder could supply a module
     "import _pickle, marshal; "
+    "sys.stdin.buffer.peek() or sys.exit(1); "  # the agent died before it sent the request
     "code, request = _pickle.load(sys.stdin.buffer); "
     f"child = sys.modules[{child.MODULE!r}] = type(sys)({child.MODULE!r}); "
     "exec(marshal.loads(code), vars(child)); "
