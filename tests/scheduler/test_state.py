@@ -332,6 +332,17 @@ def test_a_run_that_a_fast_clock_starts_early_is_not_made_again(tmp_path, job):
     assert counts[0] == counts[1] > 0
 
 
+def test_a_clock_that_always_boots_at_one_credible_time_still_runs_its_intervals(path):
+    jobs = schedule(job={"days": 1})
+    counts = [len(Rig(jobs, state_file=path).runs(8 * HOUR)) for _ in range(5)]
+    assert counts == [1, 0, 1, 1, 1]
+
+
+def test_a_frequent_job_does_not_wait_for_the_clock(boot, path):
+    boot(job={"seconds": 10}).fire()
+    assert len(Rig(schedule(job={"seconds": 10}), start=10, state_file=path).runs(25)) == 3
+
+
 def test_with_a_right_clock_nothing_waits_after_a_reboot(boot, path):
     job = {"when": "10am", "catch_up": True}
     boot(job=job)

@@ -22,6 +22,7 @@ from minionkit.scheduler._timeline.changes import CLOCK_IS_SET, IN_DOUBT
 from minionkit.scheduler._timeline.filters import NEVER
 
 _RETRY_SECONDS = 10.0  # after a failed write
+_IDLE_SECONDS = 3600.0  # the longest time between two writes
 _STALL_SECONDS = 4.0  # a write that takes this long is a fault
 _DAMAGE_SECONDS = 3600.0  # damage is dealt with at once, but shows for this long
 _MOST_UNWRITTEN = 10_000  # finished runs to hold in memory while the file cannot be written
@@ -86,8 +87,9 @@ class Journal:
     def has_unsaved(self) -> bool:
         """Whether it is time to call `save`."""
         now, changes = self._clock.elapsed(), self._changes
-        # Under a clock that was never set, only the time of the last write shows the next boot.
-        is_stale = now - self._written_at >= IN_DOUBT and self._clock.time() < CLOCK_IS_SET
+        # If each boot starts from the same time, only the time of the last write shows the uptime.
+        is_set = self._clock.time() >= CLOCK_IS_SET
+        is_stale = now - self._written_at >= (_IDLE_SECONDS if is_set else IN_DOUBT)
         is_behind = changes.jobs or changes.runs or self._has_unwritten or is_stale
         is_paused = now - self._failed_at < _RETRY_SECONDS or self._is_stalled()
         return bool(is_behind) and not is_paused

@@ -75,10 +75,11 @@ class Boot:
 
     def _hold(self, timeline: Timeline) -> float:
         """The longest wait that costs the job no run."""
-        job, track = timeline.job, timeline.regular
-        period = track.after(track.slot) - track.slot if track.slot < NEVER else NEVER
+        job = timeline.job
+        if job.run_on_start or timeline.period < LONG_DELAY:
+            return 0.0
         left = _HOLD - _HOLD_PER_BOOT * self.past.doubts
-        return 0.0 if job.run_on_start else min(left, period, (job.max_late or NEVER) / 2)
+        return min(left, timeline.period, (job.max_late or NEVER) / 2)
 
 
 def shows_fast_clock(step: float) -> bool:

@@ -144,8 +144,12 @@ def _is_due_at_start(timeline: Timeline, past: Past, now: float, was_blocked: bo
     """Without saved state an interval runs at each start. With it, it must not starve."""
     if timeline.job.run_on_start is not None or not timeline.floats:
         return bool(timeline.job.run_on_start)
-    if past.until > now + MARGIN and (past.until < CLOCK_IS_SET or past.doubts):
-        return not (timeline.dropped or timeline.extras)  # nobody will say how long it was down
+    # A clock that is behind hides the downtime. Count on a correction to show it, unless the last
+    # boot had none, or the job is so frequent that it is surely due.
+    behind = past.until - now
+    is_never_set = past.until < CLOCK_IS_SET or past.doubts
+    if behind > MARGIN and (is_never_set or timeline.period < LONG_DELAY < behind):
+        return not (timeline.dropped or timeline.extras)
     return was_blocked and past.until < now - MARGIN and not timeline.rules.block(now)
 
 
