@@ -202,3 +202,43 @@ def test_replicas_must_name_their_zone():
 def test_the_wrong_kind_of_option_is_refused(option, value):
     with pytest.raises(UsageError, match=f"{option} must be"):
         Runner(Scheduler(), {}, **{option: value})
+
+
+@pytest.mark.parametrize("caller", ["follower", "job"])
+def test_a_blocked_log_handler_holds_up_no_change_of_the_schedule(bench, caller, monkeypatch):
+    class Handler(logging.Handler):
+        def handle(self, record):
+            bench.clock.sleep(HOUR)
+
+    def read():
+        second = round(bench.clock.monotonic())
+        return parse_schedule({"a": {**PING, "seconds": 1}, f"bad{second}": {"function": "x"}})
+
+    def update():
+        bench.scheduler.update(read())
+
+    async def update_in_task():
+        update()
+
+    monkeypatch.setattr(logging.getLogger("minionkit"), "handlers", [Handler()])
+    if caller == "job":
+        bench.functions["test.ping"] = update_in_task if bench.flavour == "tasks" else update
+    first = schedule(a={"seconds": 1})
+    bench.play(first, [5.2], schedule=read if caller == "follower" else None)
+    assert [problem.job for problem in bench.scheduler.schedule.problems][:1] in (
+        ["bad5"],
+        ["bad6"],
+    )
+    assert [outcome.error for outcome in bench.outcomes] == [None] * 6
+    monkeypatch.undo()
+    bench.clock.advance(HOUR)
+
+
+def test_a_schedule_function_must_be_plain_and_return_a_schedule(bench):
+    def script():
+        assert "must return a Schedule" in bench.runner.problems()[0]
+        yield 0
+
+    bench.play(schedule(), script(), schedule=dict)
+    with pytest.raises(UsageError, match="plain function"):
+        AsyncRunner(Scheduler(), {}, schedule=asyncio.sleep)

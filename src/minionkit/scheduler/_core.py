@@ -89,7 +89,7 @@ class Core:
         def change() -> None:
             self.locked(action, *args)
             if runner := self.runner:
-                runner.wake()
+                runner.wake()  # now, since the disk may stall
             if not (runner and runner.is_async):  # which saves by itself, so its loop never waits
                 self.save()
 
@@ -101,9 +101,12 @@ class Core:
             self.journal.save(self.locked, is_final=is_final)
 
     def report(self) -> None:
-        """Write the log and, unless a runner does, pass on the skips."""
+        """Pass on the skips, and write the log. A runner does both where they hold up nobody."""
+        if runner := self.runner:
+            runner.wake()
+            return
         with suppress(IndexError):  # looking first would race with other threads
-            while self.runs.skipped and not self.runner:
+            while self.runs.skipped:
                 self.reporter.skipped(skip := skip_of(run := self.runs.skipped.popleft()))
                 if self.on_skip:
                     notify(self.reporter, self.on_skip, skip, run)

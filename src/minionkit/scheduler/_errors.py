@@ -25,6 +25,8 @@ class JobFailed(MinionkitError):
         retry: If false, the failure is final, whatever the job's `retries`.
     """
 
+    retry = True  # for a subclass with its own __init__
+
     def __init__(self, message: str, *, retry: bool = True) -> None:
         super().__init__(message)
         self.retry = retry
@@ -125,12 +127,14 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
             errors += [each for each in linked if each is not None]
 
 
-def clear_frames(error: BaseException, *, drop_async: bool = False) -> None:
+def clear_frames(error: BaseException | None, *, drop_async: bool = False) -> None:
     """Free the variables of a failed call, which may hold locks. Its traceback can still be shown.
 
     Clearing a coroutine's frame would end it, and it may be another task's, still going. So
     `drop_async` lets go of the tracebacks instead, if they have one.
     """
+    if error is None:
+        return
     errors = list(_with_causes(error))
     frames = [frame for each in errors for frame, _ in traceback.walk_tb(each.__traceback__)]
     plain = [frame for frame in frames if not frame.f_code.co_flags & _RESUMABLE]

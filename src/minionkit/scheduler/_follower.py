@@ -6,10 +6,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from minionkit._messages import quoted
 from minionkit._threads import Call, attempt, start_thread
+from minionkit.errors import UsageError
 from minionkit.jobs import Schedule
+from minionkit.scheduler._core import Core
 from minionkit.scheduler._errors import clear_frames, describe_for_log
-from minionkit.scheduler._options import Options
 
 _SLOW = 30.0  # seconds of one read that count as a fault
 
@@ -20,9 +22,8 @@ class Follower:
     It is a chain of timers and not a task, so nothing that users' code cancels can end it.
     """
 
-    def __init__(self, read: Callable[[], Schedule], options: Options, on_fault: Call) -> None:
-        self._read, self._on_fault = read, on_fault
-        self._scheduler, self._clock = options.scheduler, options.core.clock
+    def __init__(self, read: Callable[[], Schedule], core: Core, wake: Call) -> None:
+        self._read, self._core, self._clock, self._wake = read, core, core.clock, wake
         self._fault: str | None = None
         self._reading_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -57,15 +58,17 @@ class Follower:
 
     def _update(self) -> None:
         schedule = self._read()
-        if not self._is_stopped:
-            self._scheduler.update(schedule)
+        if not isinstance(schedule, Schedule):
+            raise UsageError(f"schedule= must return a Schedule, not {quoted(schedule)}")
+        if schedule is not self._core.jobs.schedule and not self._is_stopped:
+            self._core.locked(self._core.update, schedule)
+            self._wake()  # the runner saves it, so that a stalled disk holds up no read
 
     def _conclude(self, error: BaseException | None, then: Call | None) -> None:
         before, self._fault = self._fault, None if error is None else describe_for_log(error)
-        if error is not None:
-            clear_frames(error)
+        clear_frames(error)
         self._reading_since = None
         if self._fault != before:
-            self._on_fault()
+            self._wake()
         if then:
             then()

@@ -109,8 +109,7 @@ class Hooks:
         self._call(self._outcome_threads, hook, outcome, partial(self._after_outcome, run))
 
     def _after_outcome(self, run: Run, has_succeeded: bool) -> None:
-        if run._error is not None:
-            clear_frames(run._error, drop_async=True)
+        clear_frames(run._error, drop_async=True)
         if has_succeeded and run._is_unheard:
             self._on_heard(run)
 

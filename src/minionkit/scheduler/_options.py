@@ -69,6 +69,8 @@ class Options:
             raise UsageError("functions must map names to callables: {'test.ping': ping}")
         for option in ("on_start", "on_outcome", "schedule"):
             _checks.function(option, getattr(self, option), optional=True)
+        if inspect.iscoroutinefunction(self.schedule):
+            raise UsageError("schedule must be a plain function; it is called in a thread")
         _checks.count("max_running", self.max_running)
         _checks.seconds("grace", self.grace, allow_zero=True)
         if self.timeout is not None:

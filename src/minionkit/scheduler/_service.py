@@ -53,20 +53,18 @@ class Execution:
     `maxrunning`, the shared limit and its claim until its function has really returned.
     """
 
-    task: "asyncio.Task[Any] | None" = None  # the one to cancel if it is ended early
-    is_queueing = False  # for the shared limit
-    is_in_thread = False
-    _is_admitted = False
-    _returned: "asyncio.Future[None] | None" = None  # a `Claim` is held until then
-    # These are monotonic times.
-    _began: float | None = None
-    deadline = math.inf
-    ended: float | None = None
-
     def __init__(self, run: Run, service: "Service") -> None:
         self.run, self._service = run, service
         self._options, self._core = service.options, service.core
         self._context = service.context  # each step runs in a copy of what the one before left
+        self.task: asyncio.Task[Any] | None = None  # the one to cancel if it is ended early
+        self.is_queueing = False  # for the shared limit
+        self.is_in_thread = self._is_admitted = False
+        self._returned: asyncio.Future[None] | None = None  # a `Claim` is held until then
+        # These are monotonic times.
+        self._began: float | None = None
+        self.deadline = math.inf
+        self.ended: float | None = None
         run._clock = service.core.clock
 
     # Admission, if there is a shared limit or a claim
@@ -116,7 +114,7 @@ class Execution:
     def _ask_to_start(self, refusal: SkipReason | None) -> None:
         self._is_admitted, self.task = True, None
         self._context = contextvars.copy_context()
-        self._service.ask(partial(self._start_if_allowed, refusal), then=self.call)
+        self._service.ask(partial(self._start_if_allowed, refusal))
 
     def _start_if_allowed(self, refusal: SkipReason | None, now: float) -> None:
         runs = self._core.runs
@@ -124,14 +122,13 @@ class Execution:
             runs.skip(self.run, refusal)
         elif self.ended is None and runs.check(self.run, now):  # its window may have closed
             runs.start(self.run, now)
+        self._service.after_save.append(self.call)
 
     def _admission_done(self, task: "asyncio.Task[Any]") -> None:
         self._service.admissions.discard(task)
-        error = _error_of(task)
-        if error is None:
+        if (error := _error_of(task)) is None:
             _, error = task.result()
-        if error is not None:
-            clear_frames(error)
+        clear_frames(error)
         if not self._is_admitted:
             self._finish(None, error)
         elif isinstance(error, Exception):  # from leaving the claim
@@ -182,9 +179,9 @@ class Execution:
         self.task = task = asyncio.current_task()  # an eager task gets here first
         assert task
         result, error = await attempt_async(call)
-        task.remove_done_callback(self._task_lost)
         if result is not _IN_THREAD:
             self._finish(result, error)
+        task.remove_done_callback(self._task_lost)
 
     def _task_lost(self, task: "asyncio.Task[None]") -> None:
         """The task was cancelled before it began, or a signal's exception went through it."""
@@ -202,8 +199,7 @@ class Execution:
     def _work_in_thread(self, call: Call) -> None:
         """This may outlive the run, and even the runner."""
         result, error = attempt(call)
-        if error is not None:
-            clear_frames(error)  # here, since what they hold may take time to close
+        clear_frames(error)  # here, since what they hold may take time to close
         self._context, service = contextvars.copy_context(), self._service
         if self._options.is_async and inspect.isawaitable(result) and service.is_running:
             service.call_soon(self._await, result)
@@ -244,7 +240,7 @@ class Execution:
     ) -> None:
         if self.ended is None:
             self._end(result, error, ended, now)
-        self.release(now)
+        self.release()
 
     def end_early(self, reason: StopReason, now: float) -> None:
         """A timeout, `cancel` and the end of the grace all come here."""
@@ -276,7 +272,8 @@ class Execution:
         elif not service.is_stopping:  # at a stop, a run that never started is still owed
             self._core.runs.cancel(run, now)
 
-    def release(self, now: float) -> None:
+    def release(self) -> None:
+        """Free its place under `maxrunning`. This needs the lock too."""
         if self._service.executions.pop(self.run, None):
             self._core.runs.release(self.run)
 
@@ -311,8 +308,8 @@ class Service:
         self.ticked_in_stop = asyncio.Event()
         self._pid = os.getpid()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._follower = options.schedule and Follower(options.schedule, options, self.wake)
-        self._asked: deque[tuple[Callable[[float], object], Call | None]] = deque()
+        self._follower = options.schedule and Follower(options.schedule, self.core, self.wake)
+        self._asked: deque[Callable[[float], object]] = deque()
         self._to_admit: deque[Execution] = deque()
         self._saver: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -329,9 +326,9 @@ class Service:
 
     # Any thread may call these
 
-    def ask(self, change: Callable[[float], object], *, then: Call | None = None) -> None:
-        """Have `change(now)` called with the lock and, once that is saved, `then` on the loop."""
-        self._asked.append((change, then))
+    def ask(self, change: Callable[[float], object]) -> None:
+        """Have `change(now)` called with the lock: by the next tick or, if there is none, here."""
+        self._asked.append(change)
         if self.is_running:
             self.wake()
         else:
@@ -436,10 +433,7 @@ class Service:
 
     def make_changes(self, now: float) -> None:
         while self._asked:
-            change, then = self._asked.popleft()
-            change(now)
-            if then:
-                self.after_save.append(then)
+            self._asked.popleft()(now)
 
     def _time_out(self, now: float) -> None:
         if self._next_deadline <= (elapsed := self.core.clock.monotonic()):
@@ -486,7 +480,7 @@ class Service:
 
     def _note_heard(self, run: Run) -> None:
         if journal := self.core.journal:
-            self._asked.append((lambda now: self.core.runs.note_heard(run), None))
+            self._asked.append(lambda now: self.core.runs.note_heard(run))
             if journal.is_open:  # it is not worth opening the file for, and joins the next tick
                 self.wake()
 
@@ -500,7 +494,7 @@ class Service:
             lost.make_changes(now)
             for each in lost.under_way():
                 each.end_early("stop", now)
-                each.release(now)
+                each.release()
                 if limit := lost.options.limit:
                     limit._leave(each.run)
         self.core.service = self

@@ -50,9 +50,10 @@ class Shutdown:
                 each.end_early("stop", now)
             if not (self._core.journal and self._core.journal.is_working):
                 self._core.runs.skip_ready(SkipReason.SHUTDOWN)
+            self._service.after_save.append(partial(resolve, saved))
 
         saved = asyncio.get_running_loop().create_future()
-        self._service.ask(end, then=partial(resolve, saved))
+        self._service.ask(end)
         with suppress(asyncio.CancelledError):
             await saved
 
