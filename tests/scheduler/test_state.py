@@ -343,6 +343,20 @@ def test_a_frequent_job_does_not_wait_for_the_clock(boot, path):
     assert len(Rig(schedule(job={"seconds": 10}), start=10, state_file=path).runs(25)) == 3
 
 
+@pytest.mark.parametrize("is_corrected", [False, True])
+@pytest.mark.parametrize("wrong", [10, 2_400_000_000])
+def test_a_retry_that_is_booked_by_a_wrong_clock_is_still_made(
+    boot, path, clock, wrong, is_corrected
+):
+    job = {"once": "2027-06-08 09:00", "retries": 1, "retry_delay": 600}
+    assert boot(job=job).scheduler.due()
+    rig = Rig(schedule(job=job), start=wrong, state_file=path)
+    rig.clock.step(clock.time() - wrong if is_corrected else 0)
+    assert rig.runs(30) == []
+    clock.advance(MINUTE)
+    assert [run.attempt for run in boot(job=job).runs(HOUR)] == [2]
+
+
 def test_with_a_right_clock_nothing_waits_after_a_reboot(boot, path):
     job = {"when": "10am", "catch_up": True}
     boot(job=job)

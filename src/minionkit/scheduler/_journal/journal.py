@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timezone, tzinfo
 
@@ -120,16 +120,20 @@ class Journal:
                 self._unwritten_rows |= {row.number: row.after_death() for row in running}
             self._jobs.absent[name] = job._replace(rows=tuple(rows))
         self._unwritten_jobs = set(saved)  # to record when each was last followed
-        self._jobs.has_stopped = bool(agent and agent.has_stopped)
-        self._jobs.has_rebooted = (
+        self._note_downtime(agent, saved.values())
+
+    def _note_downtime(self, agent: Agent | None, saved: Iterable[SavedJob]) -> None:
+        jobs = self._jobs
+        jobs.was_down = jobs.has_rebooted = (
             agent is None
             or agent.was_in_another_boot(self._clock.booted_at)
             or agent.saved_at > self._clock.time()
-            or any(job.as_of for job in saved.values())
+            or any(job.as_of for job in saved)
         )
-        if agent and agent.was_set_back:
-            self._jobs.was_set_back_last_boot = self._jobs.has_rebooted
-            self._jobs.was_set_back = not self._jobs.has_rebooted
+        if agent:
+            jobs.was_down |= bool(agent.has_stopped)
+            jobs.was_set_back = bool(agent.was_set_back) and not jobs.has_rebooted
+            jobs.was_set_back_last_boot = bool(agent.was_set_back) and jobs.has_rebooted
 
     def save(self, locked: Locked, *, is_final: bool = False) -> None:
         """Commit all changes so far. `is_final` also folds SQLite's log into the file."""
