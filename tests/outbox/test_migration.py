@@ -13,6 +13,7 @@ import pytest
 
 from minionkit.outbox import Outbox, OutboxError
 from tests import DATA
+from tests.outbox import make_read_only
 
 SAMPLE = [{"job": "backup", "result": 3}, ["é", None]]
 
@@ -70,13 +71,31 @@ def test_a_kill_at_any_step_loses_nothing(path, tmp_path):
     assert steps > 8
 
 
-def test_without_room_it_stays_as_it_was(path):
-    before = path.read_bytes()
-    full = OSError(errno.ENOSPC, "No space left")
-    with mock.patch("os.write", side_effect=full), pytest.raises(OutboxError, match="No space"):
-        Outbox(path)
-    assert path.read_bytes() == before
+def test_without_room_it_is_drained_where_it_is_and_then_frees_its_space(path):
+    before = list(zip(stored_ids(path), SAMPLE, strict=True))
+    with mock.patch("os.write", side_effect=OSError(errno.ENOSPC, "No space left")):
+        outbox = Outbox(path)
+        with pytest.raises(OutboxError, match="No space"):
+            outbox.put("refused")
+        assert (messages(path), outbox.count()) == (before, 2)
+        assert [outbox.ack(before[0][0]) for _ in range(2)] == [True, False]
+        assert messages(path) == before[1:]
+        assert outbox.ack(before[1][0])
+        assert path.stat().st_size == 0
+    assert messages(path) == []
     assert sorted(os.listdir(path.parent)) == ["results", "results.lock"]
+
+
+def test_on_a_read_only_disk_it_is_read_where_it_is(path, monkeypatch, caplog):
+    first, second = stored_ids(path)
+    execute(path, "UPDATE messages SET crc = 0 WHERE id = ?", [(first,)])
+    make_read_only(monkeypatch)
+    outbox = Outbox(path)
+    for _ in range(2):
+        assert [(m.id, m.data) for m in outbox.pending()] == [(second, SAMPLE[1])]
+    assert [first in line for line in caplog.messages] == [True]
+    monkeypatch.undo()
+    assert (outbox.count(), path.is_dir()) == (1, True)
 
 
 def test_a_bad_block_costs_only_the_messages_in_it(path, tmp_path, caplog):

@@ -1,4 +1,6 @@
 import asyncio
+import errno
+import os
 import threading
 
 import pytest
@@ -122,6 +124,28 @@ def test_on_a_read_only_disk_each_message_goes_once(outbox, clock, monkeypatch):
         clock.advance(1)
         assert (sender.problems(), outbox.count()) == ([], 0)
     assert received == ["one:a", "one:b", "one:c"]
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EIO])
+def test_a_message_that_is_unreadable_for_a_while_is_not_lost(outbox, clock, monkeypatch, code):
+    received, first = Receiver(), next(outbox.pending()).id
+    if code == errno.EIO:  # on a disk that can be written, it would be set aside as damaged
+        make_read_only(monkeypatch)
+
+    def refuse_first(path, *args, real=os.open):
+        if path.endswith(first):
+            raise OSError(code, os.strerror(code))
+        return real(path, *args)
+
+    monkeypatch.setattr(os, "open", refuse_first)
+    monkeypatch.setattr("minionkit._files.replace._retry_while_open", lambda call, _: call())
+    with Sender(outbox, received.send, links=lambda: ["one"], clock=clock) as sender:
+        clock.advance(5)
+        assert any(first in problem for problem in sender.problems())
+        monkeypatch.undo()
+        clock.advance(1)
+        assert (sender.problems(), outbox.count()) == ([], 0)
+    assert received == ["one:b", "one:c", "one:a"]
 
 
 def test_an_outbox_that_cannot_be_opened_is_a_problem_until_it_can(tmp_path, clock):

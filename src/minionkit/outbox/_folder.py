@@ -2,18 +2,20 @@
 
 The message files are the only truth. The file `totals` spares a `put` from listing them all. It is
 never synced, and is worked out again whenever it does not match the folder.
+
+A format 1 file is migrated when it is first opened. While that fails, as on a full or read-only
+disk, its messages are read and removed where they are.
 """
 
 import errno
 import os
 import re
 import shutil
-import sqlite3
 import struct
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import FileIO
 
 import attrs
@@ -32,7 +34,8 @@ _HEADER = 9  # a checksum and a space
 _NUMBERS = struct.Struct("<4q")  # when the folder last changed, and the totals then
 _LOCK_TIMEOUT = 30.0
 _LARGE_FOLDER = 16_384  # bytes of directory entries
-_NOT_DAMAGE = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_DAMAGE = (errno.EBADMSG, errno.EIO, errno.EINVAL)  # a wrong checksum, a bad block, not a file
+_NO_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @attrs.define
@@ -53,36 +56,52 @@ class Folder:
         self._messages = f"{path}/{_MESSAGES}"
         self._totals = f"{path}/{_TOTALS}"
         self._lock = f"{path}.lock"
-        self._stuck: set[str] = set()  # damaged messages that could not be moved aside
+        self.unreadable: dict[str, str] = {}  # why, for each such message that is still in place
 
     def ids(self) -> list[str]:
         """The ids of the waiting messages, oldest first."""
-        with self._opened():
-            return [name for name in self._list() if name not in self._stuck]
+        for message_id in list(self.unreadable):  # the cause may have passed
+            self.read(message_id)
+        try:
+            with self._opened():
+                names = self._list()
+        except OutboxError:
+            with self._explained():
+                if not _version1.is_outbox(self._path):
+                    raise
+                names = sorted(filter(_ID.fullmatch, _version1.ids(self._path)))
+        return [name for name in names if name not in self.unreadable]
 
     def count(self) -> int:
-        with self._opened(), suppress(OSError), FileIO(self._totals) as file:
-            if not self._stuck and (totals := self._load_totals(file)):
+        with suppress(OSError), FileIO(self._totals) as file:
+            if not self.unreadable and (totals := self._load_totals(file)):
                 return totals.messages
         return len(self.ids())
 
     def read(self, message_id: str) -> bytes | None:
-        """A message's JSON, or None if it is gone. A damaged message is set aside."""
+        """A message's JSON, or None if it is gone or cannot be read."""
         try:
-            content = _files.read_file(f"{self._messages}/{message_id}")
-            return None if content is None else _unseal(message_id, content)
+            if os.path.isfile(self._path):
+                data = _version1.read(self._path, message_id)
+                if data is None and message_id in _version1.ids(self._path):
+                    raise OSError(errno.EBADMSG, "wrong checksum")
+            else:
+                content = _files.read_file(f"{self._messages}/{message_id}")
+                data = None if content is None else _unseal(message_id, content)
         except OSError as error:
-            if error.errno in _NOT_DAMAGE:
+            if error.errno in _NO_RESOURCES:
                 raise self._error(error) from error
             self._set_aside(message_id, error)
             return None
+        self.unreadable.pop(message_id, None)
+        return data
 
     @contextmanager
     def changing(self) -> Iterator[Totals]:
         """Hold the lock, and yield the totals for the caller to keep up to date."""
         with (
             self._opened(),
-            _files.locked(self._lock, timeout=_LOCK_TIMEOUT, like=self._path),
+            self._locked(),
             FileIO(self._totals, "r+", opener=_open_or_create) as file,
         ):
             totals = self._load_totals(file) or self._recount()
@@ -104,10 +123,17 @@ class Folder:
         totals.position += 1
         return message_id
 
-    def remove(self, message_id: str, *, keep_as: str | None = None) -> bool:
-        """Take a message out, unless it is gone. This is not synced: a power cut repeats it."""
+    def remove(self, message_id: str) -> bool:
+        """Delete a message, unless it is gone. This is not synced: a power cut repeats it."""
         if not _ID.fullmatch(message_id):
             return False
+        if os.path.isfile(self._path):
+            with self._explained(), self._locked():
+                if _version1.is_outbox(self._path):
+                    return _version1.remove(self._path, message_id)
+        return self._take_out(message_id)
+
+    def _take_out(self, message_id: str, *, keep_as: str | None = None) -> bool:
         file = f"{self._messages}/{message_id}"
         with self.changing() as totals:
             try:
@@ -129,7 +155,7 @@ class Folder:
     def _list(self) -> list[str]:
         try:
             return sorted(filter(_ID.fullmatch, os.listdir(self._messages)))
-        except FileNotFoundError:  # `remove` is replacing it
+        except FileNotFoundError:  # `_take_out` is replacing it
             return []
 
     def _write_message(self, folder: str, message_id: str, data: bytes) -> None:
@@ -138,15 +164,18 @@ class Folder:
         _files.rename(f"{folder}/new", f"{folder}/{message_id}")
 
     def _set_aside(self, message_id: str, error: OSError) -> None:
-        kept = f"{self._path}/{message_id}.damaged"
-        try:
-            if not self.remove(message_id, keep_as=kept):
-                return  # another reader has reported it
-        except OutboxError:  # the disk may be read-only
-            self._stuck.add(message_id)
-            kept = f"{self._messages}/{message_id}"
-        text = "a damaged message (%s) will not be delivered; it is kept as %s"
-        log.error(text, error.strerror, printable(kept))
+        """Move a damaged message away, or else note it as unreadable. Either is logged once."""
+        text = f"message {message_id} cannot be read ({error.strerror or error})"
+        if error.errno in _DAMAGE:
+            kept = f"{self._path}/{message_id}.damaged"
+            with suppress(OutboxError):  # the disk may be read-only
+                if self._take_out(message_id, keep_as=kept):  # unless another reader was first
+                    log.error("the damaged %s; it is kept as %s", text, printable(kept))
+                self.unreadable.pop(message_id, None)
+                return
+        if message_id not in self.unreadable:
+            self.unreadable[message_id] = f"in {self.name}, {text}"
+            log.error("in %s, %s; it is skipped for now", self.name, text)
 
     def _load_totals(self, file: FileIO) -> Totals | None:
         """The saved totals, unless they are damaged or the folder has changed since."""
@@ -165,14 +194,23 @@ class Folder:
                 totals.size += os.stat(f"{self._messages}/{name}").st_size - _HEADER
         return totals
 
+    def _locked(self) -> AbstractContextManager[None]:
+        return _files.locked(self._lock, timeout=_LOCK_TIMEOUT, like=self._path)
+
     @contextmanager
     def _opened(self) -> Iterator[None]:
-        """Make sure that the folder is there, and turn the system's errors into OutboxError."""
-        try:
+        """Make sure that the folder is there."""
+        with self._explained():
             if not os.path.isdir(self._messages):
                 self._set_up()
             yield
-        except (OSError, sqlite3.Error) as error:
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Turn the system's errors into OutboxError."""
+        try:
+            yield
+        except OSError as error:
             raise self._error(error) from error
 
     def _error(self, error: Exception) -> OutboxError:
@@ -183,7 +221,7 @@ class Folder:
         """Migrate or create the outbox. After a kill at any point, the next call finishes it."""
         parent, staging = os.path.dirname(self._path), f"{self._path}.migrating"
         _files.make_folder(parent)
-        with _files.locked(self._lock, timeout=_LOCK_TIMEOUT, like=self._path):
+        with self._locked():
             if os.path.isfile(self._path):
                 self._migrate(staging)
             if os.path.isdir(staging) and not os.path.exists(self._path):
@@ -209,26 +247,24 @@ class Folder:
             advice = "give the outbox a path of its own"
             raise OutboxError(f"{self.name} is another kind of file, or is damaged; {advice}")
         shutil.rmtree(staging, ignore_errors=True)
-        is_whole = True
+        left = _version1.ids(self._path)
         try:
-            with closing(_version1.read(self._path)) as messages:
-                for message in messages:
-                    if not message or not _ID.fullmatch(message[0]):
-                        is_whole = False
-                        continue
+            for message_id in sorted(filter(_ID.fullmatch, left)):
+                if data := _version1.read(self._path, message_id):
                     if not os.path.exists(staging):  # not before: a drained file needs no room
                         self._create(staging)
-                    self._write_message(f"{staging}/{_MESSAGES}", *message)
-        except (OSError, sqlite3.Error):
+                    self._write_message(f"{staging}/{_MESSAGES}", message_id, data)
+                    left.remove(message_id)
+        except OSError:
             shutil.rmtree(staging, ignore_errors=True)
             raise
         if os.path.exists(staging):
             _files.sync_folder(f"{staging}/{_MESSAGES}")
-        if is_whole:
-            os.unlink(self._path)
-        else:
+        if left:
             _files.rename(self._path, kept := f"{self._path}.damaged")
             log.error("damaged messages will not be delivered; they are in %s", printable(kept))
+        else:
+            os.unlink(self._path)
         _files.discard(f"{self._path}-journal")
 
 

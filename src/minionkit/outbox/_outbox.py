@@ -82,7 +82,8 @@ class Outbox:
         """Iterate over the messages that are waiting, oldest first.
 
         It reads one at a time and holds no lock, so the loop may `ack` and `put`. Messages put
-        after the first step are left for the next call. A damaged one is logged and set aside.
+        after the first step are left for the next call. One that cannot be read is logged and
+        skipped.
         """
         for message_id in self._folder.ids():
             if message := self._read(message_id):

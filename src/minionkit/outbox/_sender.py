@@ -58,7 +58,8 @@ class AsyncSender(Generic[L]):
 
     def problems(self) -> list[str]:
         """A text for each thing that is wrong now. Having no link is not one of them."""
-        return sorted(set(self._problems.copy().values()))
+        unreadable = list(self._outbox._folder.unreadable.values())
+        return sorted({*self._problems.copy().values(), *unreadable[:1]})
 
     async def _run(self) -> None:
         while True:
@@ -110,17 +111,19 @@ class AsyncSender(Generic[L]):
                 delay = min(2 * delay, _LAST_RETRY)
         finally:
             self._problems.pop(message_id, None)
-        await self._ack(message_id)
 
     async def _try_to_send(self, link: L, message_id: str) -> BaseException | None:
         try:
             message = unwrap(await in_thread(self._clock, self._outbox._read, message_id))
-            if message and await self._send(link, message) is False:
+            if message is None:  # it is gone, or cannot be read
+                return None
+            if await self._send(link, message) is False:
                 return UsageError("send returned False")
         except BaseException as error:
             if asyncio.current_task() not in self._sending.values() or is_from_signal(error):
                 raise  # this task was cancelled, or the application is to stop
             return error
+        await self._ack(message_id)
         return None
 
     async def _ack(self, message_id: str) -> bool:
