@@ -26,11 +26,10 @@ class Agent:
         self.outbox = box = outbox.Outbox(args.state / "results.outbox", lazy=True)
         self.scheduler = scheduler.Scheduler(agent_id=args.id, state_file=args.state / "journal.db")
         functions = {name: scheduler.isolated(function) for name, function in FUNCTIONS.items()}
-        self.runner = scheduler.AsyncRunner(
+        self.runner = scheduler.AsyncRunner(  # a job's own `timeout` replaces this one
             self.scheduler, functions, schedule=self.store.read, on_outcome=self.save, timeout=3600
         )
-        # `read_masters` replaces this name, so that the jobs can start without a good list.
-        self.connector = connector = masters.AsyncConnector(
+        self.connector = connector = masters.AsyncConnector(  # `read_masters` sets the real list
             masters.MasterSelector("none.invalid", heartbeat=args.heartbeat, spread=args.heartbeat),
             dial=self.dial,
             ping=self.ping,
@@ -53,13 +52,13 @@ class Agent:
         http = await serve(None, "127.0.0.1", self.args.http_port, process_request=self.http)
         async with http, self.runner, self.connector, self.sender:
             logging.info("metrics and health are on port %d", http.sockets[0].getsockname()[1])
-            while not stop.is_set():
+            while not stop.is_set():  # a push is tried until it is stored
                 await asyncio.sleep(0.5)
                 if (jobs := self.newest_push) is not self.stored_push:
                     with self.checking("push"):  # a bad job is set aside, and the rest apply
                         await asyncio.to_thread(self.store.sync, "controller", jobs, partial=True)
                         self.stored_push = jobs
-            logging.info("stopping")
+            logging.info("stopping")  # running jobs get 10 s, and their results are kept
 
     @contextlib.contextmanager
     def checking(self, part):  # a fault fails the health check until this part works again
@@ -78,19 +77,20 @@ class Agent:
 
     async def dial(self, endpoint, timeout):
         tls = ssl.create_default_context(cafile=self.args.ca.resolve(strict=True))
-        tls.load_cert_chain(self.args.cert.resolve(strict=True))  # each time, so renewals apply
+        with self.checking("the certificate and key in --cert"):  # read each time, for renewals
+            tls.load_cert_chain(self.args.cert, password="")  # never wait at a prompt
         url, name = f"wss://{endpoint.master}/{self.args.id}", endpoint.master.host.rstrip(".")
         return await connect(url, host=endpoint.address, ssl=tls, server_hostname=name, **LINK)
 
     async def ping(self, link, timeout=None):
-        await (await link.ping())
+        await (await link.ping())  # send it, and then wait for the answer
 
     async def watch(self, link):
         async for text in link:
             if "schedule" in (message := json.loads(text)):
                 self.newest_push = message["schedule"]
             elif confirmed := self.acks.pop(message.get("ack"), None):
-                confirmed.set()
+                confirmed.set()  # `send` returns, and the sender removes the result
 
     async def save(self, outcome):
         data = outcome.to_dict() | {"run": outcome.run.id, "error": outcome.reason}
@@ -98,10 +98,10 @@ class Agent:
         with self.checking("result"):
             try:
                 key = await asyncio.to_thread(self.outbox.put, data | {"result": outcome.result})
-            except UsageError:
+            except UsageError:  # the controller should still hear of the run
                 key = await asyncio.to_thread(self.outbox.put, data | {"error": "not JSON"})
             logging.info("queued %s for job %r: %s", key, data["job"], data["outcome"])
-        self.lost += "result" in self.faults
+        self.lost += "result" in self.faults  # the outbox is full, or cannot be written
 
     async def send(self, link, message):
         text = json.dumps({**message.data, "id": message.id})
@@ -111,14 +111,14 @@ class Agent:
             await self.ping(link)  # the next part waits until this one has arrived
         await confirmed.wait()
 
-    async def http(self, connection, request):
+    async def http(self, connection, request):  # on the loop, so a stuck agent never says ok
         if request.path == "/metrics":
             return connection.respond(200, "\n".join([*self.metrics(), ""]))
         problems = [*self.runner.problems(), *self.sender.problems(), *self.faults.values()]
         text = "\n".join(filter(None, [self.connector.status().problem, *problems]))
         return connection.respond(503 if text else 200, f"{text or 'ok'}\n")
 
-    def metrics(self):
+    def metrics(self):  # in Prometheus's text format
         yield f"agent_results_lost_total {self.lost}"
         with contextlib.suppress(MinionkitError):  # the sender reports it
             yield f"agent_outbox_messages {self.outbox.count()}"

@@ -69,6 +69,21 @@ def identify(link):
     return agent
 
 
+def without_repeats(pairs):
+    """A JSON object as a dict. Left to itself, `json` would drop one of two jobs with one name."""
+    for key, times in collections.Counter(key for key, _ in pairs).items():
+        if times > 1:
+            raise ValueError(f"{key!r} is given twice")
+    return dict(pairs)
+
+
+def existing_file(path):
+    """Check a path for argparse, since the errors of `ssl` do not say which file is missing."""
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {path}")
+    return path
+
+
 async def whole_results(link):
     parts = collections.defaultdict(io.StringIO)
     async for text in link:
@@ -88,6 +103,7 @@ class Controller:
         self.options, self.links, self.agents = options, set(), set()
         self.monitor = JobMonitor(grace=options.grace)
         self.read_schedule()
+        JobMonitor().expect("check", self.schedule, timezone=options.timezone)  # refuse a bad zone
         options.database.touch(0o600)
         options.database.chmod(0o600)  # results may hold secrets
         self.database = sqlite3.connect(
@@ -108,14 +124,18 @@ class Controller:
         limits = {"ping_timeout": None, "max_queue": 256, "max_size": MAX_RESULT, "backlog": 4096}
         address = (self.options.address, self.options.port)
         async with serve(self.talk, *address, ssl=tls, **limits) as server:
-            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.reload)
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watching.cancel)
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGHUP, self.reload)
+            loop.add_signal_handler(signal.SIGTERM, watching.cancel)
             emit("listening", port=server.sockets[0].getsockname()[1])
             with contextlib.suppress(asyncio.CancelledError):
                 await watching
 
     def read_schedule(self):
-        jobs = json.loads(self.options.schedule.read_bytes())
+        try:
+            jobs = json.loads(self.options.schedule.read_bytes(), object_pairs_hook=without_repeats)
+        except ValueError as error:
+            raise ValueError(f"{self.options.schedule}: {error}") from None
         if not isinstance(jobs, dict):
             raise ValueError(f"{self.options.schedule} must hold an object of jobs by name")
         self.push, self.schedule = json.dumps({"schedule": jobs}), parse_schedule(jobs)
@@ -128,12 +148,12 @@ class Controller:
             return
         broadcast(self.links, self.push)
         for agent in self.agents:
-            self.monitor.expect(agent, self.schedule)
+            self.monitor.expect(agent, self.schedule, timezone=self.options.timezone)
 
     def expect(self, agent):
         if agent not in self.agents:
             self.agents.add(agent)
-            self.monitor.expect(agent, self.schedule)
+            self.monitor.expect(agent, self.schedule, timezone=self.options.timezone)
 
     async def talk(self, link):
         try:
@@ -184,12 +204,15 @@ def main():
     parser = argparse.ArgumentParser(description="Push a schedule, and store the results.")
     parser.add_argument("--address", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=4506)
-    parser.add_argument("--cert", required=True, help="a PEM file with the certificate")
-    parser.add_argument("--key", help="its private key, unless that is in the same file")
-    parser.add_argument("--client-ca", required=True, help="the authority that certifies agents")
+    parser.add_argument("--cert", required=True, type=existing_file, help="a PEM certificate")
+    parser.add_argument(
+        "--key", type=existing_file, help="its key, if that is not in the same file"
+    )
+    parser.add_argument("--client-ca", required=True, type=existing_file, help="the agents' CA")
     parser.add_argument("--schedule", required=True, type=Path, help="a JSON file of jobs by name")
     parser.add_argument("--database", required=True, type=Path, help="an SQLite file for results")
     parser.add_argument("--grace", type=float, default=300, help="seconds until a run is overdue")
+    parser.add_argument("--timezone", help="the agents' zone, if they share one")
     try:
         asyncio.run(Controller(parser.parse_args()).run())
     except (MinionkitError, OSError, ValueError, sqlite3.Error) as error:
