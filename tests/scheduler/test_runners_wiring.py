@@ -153,9 +153,10 @@ def test_a_stop_gives_up_a_wait_for_the_limit_but_not_a_place_that_a_thread_hold
     assert fleet.rigs[0].scheduler.status("job").running == 0
 
 
-def test_an_internal_job_needs_no_place_of_the_limit(bench):
+def test_an_internal_job_needs_no_place_of_the_limit(bench, caplog):
     bench.play(schedule(slow=sleeper(30), __alive={"seconds": 10}), [25], limit=SharedLimit(1))
     assert len(bench.started("__alive")) == 3
+    assert "shared limit" not in caplog.text
 
 
 class Recorder:

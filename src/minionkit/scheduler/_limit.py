@@ -3,12 +3,13 @@
 import asyncio
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
 from minionkit import _checks
 from minionkit._loops import call_soon
+from minionkit.scheduler._records import Run
 
 
 class SharedLimit:
@@ -43,6 +44,11 @@ class SharedLimit:
                 if not turn.get_loop().is_closed():
                     self._holders.add(holder)
                     call_soon(turn.get_loop(), resolve, turn)
+
+    def _is_stuck_for(self, runs: Iterable[Run]) -> bool:
+        """Whether one of `runs` waits for places that are all held by runs past their end."""
+        is_waiting = any(run in self._waiting for run in runs)
+        return is_waiting and all(holder._stop_reason for holder in self._holders.copy())
 
     @asynccontextmanager
     async def _place(self) -> AsyncIterator[None]:

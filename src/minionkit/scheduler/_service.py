@@ -360,9 +360,7 @@ class Service:
     def problems(self) -> list[str]:
         """What is wrong with the runner itself."""
         found = [self.hooks.problem, self._follower and self._follower.problem]
-        limit = self.options.limit
-        is_queueing = limit and any(each.is_queueing for each in self.under_way())
-        if limit and is_queueing and all(run._stop_reason for run in limit._holders.copy()):
+        if self.options.limit and self.options.limit._is_stuck_for(self.executions.copy()):
             found.append("all places of the shared limit are held by runs that were told to stop")
         return [problem for problem in found if problem] if self.is_running else []
 
