@@ -455,6 +455,14 @@ def test_a_second_live_process_is_reported_and_spoils_no_record(path):
     assert rig.scheduler.state_problem is None
 
 
+def test_two_schedulers_of_one_process_on_one_file_are_reported(boot):
+    first, second = boot(job={"minutes": 1}), boot(job={"minutes": 1})
+    first.fire()
+    assert "another scheduler" in first.scheduler.state_problem
+    del second
+    assert first.scheduler.state_problem is None
+
+
 def test_the_first_process_hears_of_the_second(boot, path):
     rig = boot(job={"minutes": 1})
     with process(path, IN_A_RUN):

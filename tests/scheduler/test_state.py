@@ -357,6 +357,14 @@ def test_a_retry_that_is_booked_by_a_wrong_clock_is_still_made(
     assert [run.attempt for run in boot(job=job).runs(HOUR)] == [2]
 
 
+def test_an_interval_ignores_a_step_that_comes_long_after_a_reboot(boot, path):
+    boot(job={"days": 1}).fire()
+    rig = Rig(schedule(job={"days": 1}), start="2027-06-08T10:00:00Z", state_file=path)
+    rig.runs(2 * HOUR)
+    rig.clock.step(2 * DAY)
+    assert (rig.fire(), rig.scheduler.next_wakeup()) == ([], 21 * HOUR)
+
+
 def test_with_a_right_clock_nothing_waits_after_a_reboot(boot, path):
     job = {"when": "10am", "catch_up": True}
     boot(job=job)
