@@ -3,4 +3,4 @@
 from minionkit.errors import MinionkitError, UsageError
 
 __all__ = ["MinionkitError", "UsageError"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
