@@ -29,11 +29,10 @@ class Agent:
         self.runner = scheduler.AsyncRunner(  # a job's own `timeout` replaces this one
             self.scheduler, functions, schedule=self.store.read, on_outcome=self.save, timeout=3600
         )
+        transport = {"dial": self.dial, "ping": self.ping, "watch": self.watch}
         self.connector = connector = masters.AsyncConnector(  # `read_masters` sets the real list
             masters.MasterSelector("none.invalid", heartbeat=args.heartbeat, spread=args.heartbeat),
-            dial=self.dial,
-            ping=self.ping,
-            watch=self.watch,
+            **transport,
             close=ClientConnection.close,
             link_errors=WebSocketException,
             resolver=resolver.Resolver(nameservers=args.nameserver),
@@ -46,9 +45,9 @@ class Agent:
             raise UsageError("the list of masters is unusable")
         with contextlib.suppress(MinionkitError):  # what it cannot restore, the runner reports
             self.store.recover()
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_signal_handler(signal.SIGTERM, stop.set)
-        loop.add_signal_handler(signal.SIGHUP, self.read_masters)
+        stop = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.read_masters)
         http = await serve(None, "127.0.0.1", self.args.http_port, process_request=self.http)
         async with http, self.runner, self.connector, self.sender:
             logging.info("metrics and health are on port %d", http.sockets[0].getsockname()[1])
@@ -56,6 +55,7 @@ class Agent:
                 await asyncio.sleep(0.5)
                 if (jobs := self.newest_push) is not self.stored_push:
                     with self.checking("push"):  # a bad job is set aside, and the rest apply
+                        await asyncio.to_thread(self.store.recover)  # or damage would block it
                         await asyncio.to_thread(self.store.sync, "controller", jobs, partial=True)
                         self.stored_push = jobs
             logging.info("stopping")  # running jobs get 10 s, and their results are kept
@@ -134,7 +134,7 @@ class Agent:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Run the jobs that a controller pushes.")
-    parser.add_argument("--id", required=True)
+    parser.add_argument("--id", required=True, help="a name that its certificate gives")
     parser.add_argument("--state", required=True, type=Path, metavar="FOLDER")
     parser.add_argument("--masters", required=True, type=Path, help="a file of HOST:PORT lines")
     parser.add_argument("--ca", required=True, type=Path, help="the certificates to trust")

@@ -283,6 +283,8 @@ def test_only_an_agent_with_the_right_certificate_is_served(site):
     site.set_masters(controller)
     site.start_agent()
     until(lambda: site.is_unhealthy("certificate expired") and site.logged("certificate expired"))
+    shutil.copy(site.folder / "ca.pem", site.folder / "agent.pem")  # it has no key
+    until(lambda: site.is_unhealthy("key in --cert"))
     site.certify("agent.pem", "web-2")
     until(lambda: site.is_unhealthy("does not name 'web-1'"))
     assert not (site.state / "schedule.conf").exists()
@@ -336,7 +338,7 @@ def test_the_controller_reports_jobs_that_fail_or_fall_silent(site):
     site.controller("c.test").wait("job", agent="web-1", job="tick", state="overdue", timeout=60)
 
 
-def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start(site):
+def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start_or_push(site):
     site.set_jobs(tick=TICK)
     controller = site.controller("a.test")
     site.set_masters(controller)
@@ -355,6 +357,29 @@ def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start(site):
     site.start_agent()
     until(lambda: site.queued() - before)
     assert not site.is_unhealthy("schedule.conf")
+
+    (site.state / "schedule.conf").write_bytes(b"")
+    site.set_jobs(pushed=TICK)
+    site.set_masters(controller := site.controller("a.test"))
+    site.agent.send_signal(signal.SIGHUP)
+    controller.wait("result", job="pushed", timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "flags", "cause"),
+    [
+        ('{"a": {}, "a": {}}', [], "jobs.json: 'a' is given twice"),
+        ("{}", ["--client-ca", "gone.pem"], "there is no file gone.pem"),
+        ("{}", ["--timezone", "Nowhere/City"], "Nowhere/City"),
+    ],
+)
+def test_the_controller_names_what_keeps_it_from_starting(site, jobs, flags, cause):
+    (site.folder / "jobs.json").write_text(jobs)
+    files = "--port 0 --cert agent.pem --client-ca ca.pem --schedule jobs.json --database r.db"
+    command = [sys.executable, EXAMPLES / "production_controller.py", *files.split(), *flags]
+    done = subprocess.run(command, cwd=site.folder, capture_output=True, timeout=60, check=False)
+    assert done.returncode
+    assert cause in done.stderr.decode().splitlines()[-1]
 
 
 def test_a_push_applies_in_part_and_a_stop_lets_a_run_finish(site):
