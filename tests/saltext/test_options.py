@@ -40,3 +40,8 @@ def test_a_wrong_value_is_refused_by_name(written, words):
 def test_a_misspelt_option_is_logged(caplog):
     assert read_options({"minionkit": {"gaurd": True}})["guard"] is False
     assert "no option 'gaurd'; it has guard" in caplog.text
+
+
+def test_an_old_stores_block_in_place_of_the_options_is_named(caplog):
+    read_options({"minionkit": {"version": 1}})
+    assert "A store's file of format 1 hides" in caplog.text

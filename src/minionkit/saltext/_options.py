@@ -25,7 +25,11 @@ def read_options(opts: Mapping[str, Any], **overrides: object) -> dict[str, Any]
     defaults = {**_FLAGS, **_SECONDS}
     given = {name: value for name, value in {**written, **overrides}.items() if value is not None}
     for name, value in given.items():
-        if name not in defaults:
+        if name == "version":
+            _log.warning(
+                "A store's file of format 1 hides minionkit's options, until its next edit"
+            )
+        elif name not in defaults:
             _log.warning("minionkit has no option %r; it has %s", name, ", ".join(defaults))
         elif name in _FLAGS and not isinstance(value, bool):
             raise UsageError(f"minionkit's '{name}' must be true or false, not {value!r}")
