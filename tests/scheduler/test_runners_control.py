@@ -241,3 +241,26 @@ def test_a_retry_waits_for_the_attempt_that_timed_out(bench, interval, starts, s
     bench.play(schedule(job=job), [7], on_start=lambda run: seen.append(bench.clock.time()))
     assert [round(each - seen[0]) for each in seen] == starts
     assert [skip.reason for skip in bench.skips] == skips
+
+
+def test_a_run_that_was_cancelled_in_the_queue_is_not_said_to_wait(bench, caplog):
+    def script():
+        bench.runner.cancel("queued")
+        yield 5 * MINUTE
+
+    bench.play(schedule(hung=sleeper(9 * MINUTE), queued={"hours": 1}), script(), max_running=1)
+    assert "waiting for a place" not in caplog.text
+    bench.clock.advance(HOUR)  # let the thread end
+
+
+def test_an_async_wrapper_does_not_hide_a_generator():
+    async def wrapper():
+        return lists()
+
+    def lists():
+        yield
+
+    bench = Bench("tasks")
+    bench.functions["test.ping"] = wrapper
+    bench.play(schedule(job={"hours": 1}))
+    assert "generator" in str(bench.outcomes[0].error)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sqlite3
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 import pytest
@@ -243,3 +244,39 @@ def test_a_schedule_function_must_be_plain_and_return_a_schedule(bench):
     bench.play(schedule(), script(), schedule=dict)
     with pytest.raises(UsageError, match="plain function"):
         AsyncRunner(Scheduler(), {}, schedule=asyncio.sleep)
+
+
+def test_a_stalled_disk_holds_up_a_fleet_on_one_loop_only_briefly(tmp_path, monkeypatch):
+    fleet, connect = Fleet(0), sqlite3.connect
+    for n in range(40):
+        fleet.rigs.append(Rig(clock=fleet.clock, agent_id=str(n), state_file=tmp_path / str(n)))
+
+    def stall(*args, **kwargs):
+        fleet.clock.sleep(HOUR if fleet.clock.monotonic() < HOUR else 0)
+        return connect(*args, **kwargs)
+
+    async def main():
+        runners = fleet.runners(AsyncRunner)
+        for runner, rig in zip(runners, fleet.rigs, strict=True):
+            await runner.start()
+            rig.scheduler.update(schedule(job={"hours": 9}))
+        await asyncio.sleep(15)
+        assert len(fleet.starts) == 40
+        await asyncio.sleep(HOUR)
+        await asyncio.gather(*(runner.stop() for runner in runners))
+
+    monkeypatch.setattr(sqlite3, "connect", stall)
+    fleet.clock.run(main())
+
+
+def test_runners_of_both_kinds_share_a_limit():
+    fleet, limit = Fleet(2), SharedLimit(1)
+
+    async def main():
+        async with fleet.runners(AsyncRunner, limit=limit)[1]:
+            await asyncio.sleep(MINUTE)
+
+    with fleet.runners(Runner, limit=limit)[0]:
+        fleet.clock.advance(1)
+        fleet.clock.run(main())
+    assert fleet.starts == [("0", 0), ("1", 10)]

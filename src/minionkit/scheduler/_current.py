@@ -38,7 +38,11 @@ def call_fully(call: Callable[..., object], *args: object, may_await: bool = Fal
     if isinstance(result, Coroutine) and not may_await:
         result.close()
         raise UsageError(NEEDS_LOOP)
-    if isinstance(result, GeneratorType | AsyncGeneratorType) and result.__name__ != "<genexpr>":
+    return refuse_generator(result)
+
+
+def refuse_generator(result: object) -> object:
+    if isinstance(result, (GeneratorType, AsyncGeneratorType)) and result.__name__ != "<genexpr>":
         raise UsageError(IS_GENERATOR)
     return result
 

@@ -131,7 +131,9 @@ class Hooks:
                 *(quoted(run and run.job.name), seconds),
             )
         if pending is not None and inspect.isawaitable(pending):
-            task = self._start(lambda: attempt_async(lambda: pending), then)
+            task = self._start(
+                lambda: attempt_async(asyncio.get_running_loop(), lambda: pending), then
+            )
             if inspect.iscoroutine(pending):  # in case it never began
                 task.add_done_callback(lambda _: pending.close())
         else:
@@ -194,12 +196,13 @@ class Hooks:
         self._on_done()
 
 
-async def attempt_async(call: Callable[[], Awaitable[object]]) -> Answer:
+async def attempt_async(
+    loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[object]]
+) -> Answer:
     """`attempt` for async code. A signal's exception passes through.
 
     A cancellation is caught too, so the task must end soon after.
     """
-    loop = asyncio.get_running_loop()
     try:
         result = await call()
     except BaseException as error:

@@ -25,14 +25,14 @@ class SharedLimit:
         self._holders: set[Any] = set()
         self._waiting: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
 
-    async def _enter(self, holder: object) -> None:
-        """Wait for a place. `_leave` must follow, even if this is cancelled."""
+    async def _enter(self, holder: object, timeout: float | None = None) -> None:
+        """Wait for a place, or the timeout. `_leave` must follow, even if this is cancelled."""
         with self._lock:
             if len(self._holders) < self._places:
                 self._holders.add(holder)
                 return
             self._waiting[holder] = turn = asyncio.get_running_loop().create_future()
-        await turn
+        await asyncio.wait([turn], timeout=timeout)
 
     def _leave(self, holder: object) -> None:
         """Give up a place, or the wait for one. Any thread may call it, and more than once."""
@@ -51,10 +51,10 @@ class SharedLimit:
         return is_waiting and all(holder._stop_reason for holder in self._holders.copy())
 
     @asynccontextmanager
-    async def _place(self) -> AsyncIterator[None]:
+    async def _place(self, timeout: float | None = None) -> AsyncIterator[None]:
         holder = object()
         try:
-            await self._enter(holder)
+            await self._enter(holder, timeout)
             yield
         finally:
             self._leave(holder)

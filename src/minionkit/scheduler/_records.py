@@ -98,7 +98,8 @@ class Run:
     """
 
     # This is the one form of a run inside the scheduler, where a skip is a Run too. Most runs never
-    # set most fields, so those have their defaults on the class.
+    # set most fields, so those have their defaults on the class. An underscore hides a field from
+    # users, and not from this package.
     job: Job
     cause: Cause
     agent_id = ""

@@ -26,7 +26,13 @@ from minionkit._loops import call_soon, in_thread
 from minionkit._threads import Call, attempt, start_thread, unwrap
 from minionkit.errors import UsageError
 from minionkit.scheduler._clock import STEP_CHECK
-from minionkit.scheduler._current import call_fully, current, notify, refuse_during_child_import
+from minionkit.scheduler._current import (
+    call_fully,
+    current,
+    notify,
+    refuse_during_child_import,
+    refuse_generator,
+)
 from minionkit.scheduler._errors import IsolatedError, RunCancelled, RunTimeout, clear_frames
 from minionkit.scheduler._follower import Follower
 from minionkit.scheduler._hooks import Hook, Hooks, attempt_async
@@ -71,7 +77,7 @@ class Execution:
 
     def admit(self) -> None:
         self.is_queueing = self._options.limit is not None and not self.run.job.internal
-        self.task = asyncio.Task(attempt_async(self._wait_for_admission))
+        self.task = asyncio.Task(attempt_async(self._service.loop, self._wait_for_admission))
         self._service.admissions.add(self.task)
         self.task.add_done_callback(self._admission_done)
 
@@ -82,7 +88,7 @@ class Execution:
             await limit._enter(run)
             self.is_queueing = False
         if self.ended is None and isinstance(claim, Claim):
-            self._returned = asyncio.get_running_loop().create_future()
+            self._returned = self._service.loop.create_future()
             within = self._core.runs.begin_claim(run) - self._core.clock.time()
             async with claim.hold(run, within=within) as refusal:
                 self._ask_to_start(refusal)
@@ -90,11 +96,13 @@ class Execution:
         elif self.ended is None and callable(claim) and run.attempt == 1:
             # The replica that won a run also retries it, so only the first attempt is claimed.
             self._core.runs.begin_claim(run)
-            self._ask_to_start(None if await self._ask(claim) else SkipReason.CLAIMED_ELSEWHERE)
+            self._ask_to_start(
+                None if await self._call_claim(claim) else SkipReason.CLAIMED_ELSEWHERE
+            )
         else:
             self._ask_to_start(None)
 
-    async def _ask(self, claim: Hook) -> object:
+    async def _call_claim(self, claim: Hook) -> object:
         """Call a claim that is a function. Its time counts against the run's timeout."""
         self._set_deadline()
         call = partial(call_fully, claim, self.run, may_await=self._options.is_async)
@@ -166,25 +174,26 @@ class Execution:
             return None
         call = self._options.bind(run)
         if inspect.iscoroutinefunction(call.func):
-            return await call()
+            return refuse_generator(await call())
         self._context = contextvars.copy_context()
         self._start_thread(partial(call_fully, call, may_await=True))
-        return _IN_THREAD
+        return None
 
     def _start_task(self, call: Callable[[], Awaitable[object]]) -> None:
-        self.task = asyncio.create_task(self._work_in_task(call))
+        self.task = self._service.loop.create_task(self._work_in_task(call))
         self.task.add_done_callback(self._task_lost)
 
     async def _work_in_task(self, call: Callable[[], Awaitable[object]]) -> None:
-        self.task = task = asyncio.current_task()  # an eager task gets here first
+        loop = self._service.loop
+        self.task = task = asyncio.current_task(loop)  # an eager task gets here first
         assert task
-        result, error = await attempt_async(call)
-        if result is not _IN_THREAD:
+        result, error = await attempt_async(loop, call)
+        if not self.is_in_thread:  # which finishes the run itself
             self._finish(result, error)
         task.remove_done_callback(self._task_lost)
 
     def _task_lost(self, task: "asyncio.Task[None]") -> None:
-        """The task was cancelled before it began, or a signal's exception went through it."""
+        """Called only if the task was cancelled before it began, or a signal raised in it."""
         if (error := _error_of(task)) is not None and not self.is_in_thread:
             self._finish(None, error)
 
@@ -219,7 +228,9 @@ class Execution:
         if self._began is None:
             self._began = self._core.clock.monotonic()
         self.deadline = self._began + (self.run.job.timeout or self._options.timeout or math.inf)
-        self._service.wake_by(self.deadline)
+        if self.deadline < self._service.next_deadline:
+            self._service.next_deadline = self.deadline
+            self._service.wake()
 
     # The end
 
@@ -240,7 +251,8 @@ class Execution:
     ) -> None:
         if self.ended is None:
             self._end(result, error, ended, now)
-        self.release()
+        if self._service.executions.pop(self.run, None):
+            self._core.runs.release(self.run)
 
     def end_early(self, reason: StopReason, now: float) -> None:
         """A timeout, `cancel` and the end of the grace all come here."""
@@ -258,8 +270,9 @@ class Execution:
             self.task.cancel()
 
     def _end(self, result: object, error: BaseException | None, ended: float, now: float) -> None:
+        """Record how the run ended. This happens once, and the first cause counts."""
         run, service = self.run, self._service
-        self.ended, self.deadline = ended, math.inf
+        self.ended = ended
         service.placed.pop(run, None)
         if run._state == "running":
             has_hook = self._options.on_outcome is not None
@@ -272,16 +285,8 @@ class Execution:
         elif not service.is_stopping:  # at a stop, a run that never started is still owed
             self._core.runs.cancel(run, now)
 
-    def release(self) -> None:
-        """Free its place under `maxrunning`. This needs the lock too."""
-        if self._service.executions.pop(self.run, None):
-            self._core.runs.release(self.run)
-
     def _seconds(self, ended: float) -> float:
         return 0.0 if self._began is None else ended - self._began
-
-
-_IN_THREAD = object()  # in place of a result: the task has passed the run on to a thread
 
 
 def _error_of(task: "asyncio.Task[Any]") -> BaseException | None:
@@ -302,26 +307,27 @@ class Service:
         self.hooks = Hooks(options, self.wake_for_news, self._note_heard)
         self.executions: dict[Run, Execution] = {}  # until their functions have returned
         self.placed: dict[Run, float] = {}  # those that count against max_running, and since when
-        self.admissions: set[asyncio.Task[Any]] = set()
+        self.admissions: set[asyncio.Task[Any]] = set()  # until they have left their claims
         self.after_save: deque[Call] = deque()  # to call once the changes so far are on disk
+        self.next_deadline = math.inf  # no run times out before this
         self.is_stopping = False
-        self.ticked_in_stop = asyncio.Event()
+        self.ticked_in_stop = asyncio.Event()  # set by each tick once it is stopping
+        self.loop: asyncio.AbstractEventLoop  # once it is open
         self._pid = os.getpid()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._is_open = False
         self._follower = options.schedule and Follower(options.schedule, self.core, self.wake)
         self._asked: deque[Callable[[float], object]] = deque()
         self._to_admit: deque[Execution] = deque()
         self._saver: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._is_woken = False
-        self._next_deadline = math.inf  # no run times out before this
         self._next_warning = -math.inf
         refuse_during_child_import()
         self.core.locked(self._attach)
 
     @property
     def is_running(self) -> bool:
-        is_lost = os.getpid() != self._pid or (self._loop is not None and self._loop.is_closed())
+        is_lost = os.getpid() != self._pid or (self._is_open and self.loop.is_closed())
         return self.core.service is self and not is_lost
 
     # Any thread may call these
@@ -335,18 +341,20 @@ class Service:
             self.core.change(self.make_changes)
 
     def wake(self) -> None:
-        if self._loop and not self._is_woken:
+        """Have the loop tick soon. Many calls share one tick."""
+        if self._is_open and not self._is_woken:
             self._is_woken = True
             with suppress(RuntimeError):  # the loop is closed
-                self._loop.call_soon_threadsafe(self._tick, context=self.context)
+                self.loop.call_soon_threadsafe(self._tick, context=self.context)
 
     def wake_for_news(self) -> None:
+        """A task has ended. That needs a tick only if it has logged, or a stop waits for it."""
         if self.is_stopping or self.core.reporter.lines:
             self.wake()
 
     def call_soon(self, call: Callable[..., object], *args: object) -> None:
-        if self._loop and self.is_running:
-            call_soon(self._loop, call, *args)
+        if self._is_open and self.is_running:
+            call_soon(self.loop, call, *args)
 
     def ask_to_stop(self) -> None:
         """Take no more runs. A `Shutdown` does the rest."""
@@ -365,11 +373,6 @@ class Service:
         return [problem for problem in found if problem] if self.is_running else []
 
     # Ticks
-
-    def wake_by(self, deadline: float) -> None:
-        if deadline < self._next_deadline:
-            self._next_deadline = deadline
-            self.wake()
 
     def _tick(self) -> None:
         self._is_woken = False
@@ -394,19 +397,26 @@ class Service:
 
     def _set_timer(self) -> None:
         clock = self.core.clock
-        wait = min(STEP_CHECK, self._next_deadline - clock.monotonic())
+        wait = min(STEP_CHECK, self.next_deadline - clock.monotonic())
         if not self.is_stopping:
             wait = min(wait, self.core.runs.next_due - clock.time())
+        now = self.loop.time()
+        if self._timer and now < self._timer.when() <= now + wait:
+            return  # a tick too many costs less than a new timer at each tick
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(wait, self._tick)
+        self._timer = self.loop.call_at(now + wait, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._tick()
 
     def _has_work(self) -> bool:
         """Whether to take the lock, which for a loop in the main thread costs a thread switch."""
         runs, has_room = self.core.runs, len(self.placed) < self.options.max_running
         if self._asked or runs.ready_internal or (runs.ready and has_room) or self._is_starved():
             return True
-        return self._next_deadline <= self.core.clock.monotonic() or self.core.time_to_wait() <= 0
+        return self.next_deadline <= self.core.clock.monotonic() or self.core.time_to_wait() <= 0
 
     def _advance(self, now: float) -> None:
         """A tick's part under the lock."""
@@ -434,14 +444,15 @@ class Service:
             self._asked.popleft()(now)
 
     def _time_out(self, now: float) -> None:
-        if self._next_deadline <= (elapsed := self.core.clock.monotonic()):
+        if self.next_deadline <= (elapsed := self.core.clock.monotonic()):
             for each in self.executions.values():
                 if each.deadline <= elapsed:
                     each.end_early("timeout", now)
-            deadlines = (each.deadline for each in self.executions.values())
-            self._next_deadline = min(deadlines, default=math.inf)
+            deadlines = (each.deadline for each in self.executions.values() if each.ended is None)
+            self.next_deadline = min(deadlines, default=math.inf)
 
     def _is_starved(self) -> bool:
+        """Whether it is time to warn that a run has waited long for a place."""
         clock = self.core.clock
         has_waited = clock.time() - self.core.runs.ready_since >= _LONG_WAIT
         return has_waited and clock.monotonic() >= self._next_warning
@@ -466,8 +477,10 @@ class Service:
             go_on()
 
     async def commit(self, *, is_final: bool) -> None:
-        savers = _savers.setdefault(asyncio.get_running_loop(), SharedLimit(_SAVES_AT_ONCE))
-        async with savers._place():
+        """Save in a thread. If the disk has stalled, say so and do not wait for it."""
+        if self.loop not in _savers:
+            _savers[self.loop] = SharedLimit(_SAVES_AT_ONCE)
+        async with _savers[self.loop]._place(PATIENCE):  # those ahead may all have stalled
             saving = in_thread(self.core.clock, self.core.save, is_final, or_here=True)
             await asyncio.wait([saving], timeout=PATIENCE)
         if saving.done():
@@ -492,9 +505,10 @@ class Service:
             lost.make_changes(now)
             for each in lost.under_way():
                 each.end_early("stop", now)
-                each.release()
+                self.core.runs.release(each.run)
                 if limit := lost.options.limit:
                     limit._leave(each.run)
+            lost.executions.clear()
         self.core.service = self
 
     async def open(self) -> None:
@@ -510,7 +524,7 @@ class Service:
                 self.detach()
             raise
         finally:
-            self._loop = loop
+            self.loop, self._is_open = loop, True
             self.wake()
 
     def detach(self) -> None:
