@@ -85,11 +85,20 @@ def test_an_outcome_as_data_holds_no_arguments(bench):
     [outcome] = fail_with(bench, lambda word: bench.clock.sleep(2) or word, 3, args=["hunter2"])
     data = json.loads(json.dumps(outcome.to_dict()))
     assert data == {
-        "id": outcome.run.id, "agent_id": "web-1", "job": "job", "function": "test.ping",
-        "attempt": 1, "cause": "start", "seconds": pytest.approx(2), "ok": True,
-        "slot": "2027-06-08T09:00:00+00:00", "started": "2027-06-08T09:00:00+00:00",
-        "ended": "2027-06-08T09:00:02+00:00", "outcome": "ok",
-        "will_retry": False, "reason": None,
+        "id": outcome.run.id,
+        "agent_id": "web-1",
+        "job": "job",
+        "function": "test.ping",
+        "attempt": 1,
+        "cause": "start",
+        "seconds": pytest.approx(2),
+        "ok": True,
+        "slot": "2027-06-08T09:00:00+00:00",
+        "started": "2027-06-08T09:00:00+00:00",
+        "ended": "2027-06-08T09:00:02+00:00",
+        "outcome": "ok",
+        "will_retry": False,
+        "reason": None,
     }
 
 

@@ -18,7 +18,6 @@ from minionkit.scheduler._options import Options
 from minionkit.scheduler._records import Outcome, Run, skip_of
 
 Hook = Callable[[Any], object]
-Then = Callable[[bool], object]  # told whether the hook succeeded
 
 BACKLOG = 10_000  # calls that a slow hook may fall behind by
 _LEAST_THREADS = 16  # for `on_outcome`
@@ -86,13 +85,14 @@ class Hooks:
         self._on_done()
 
     def tell_outcome(self, run: Run, seconds: float, result: object) -> None:
+        current.set(run)
         if run._error is not None:
-            current.set(run)
             self._reporter.failed(run, run._error)
         self._call_on_outcome(run, seconds, result)
 
     def _tell_again(self, run: Run) -> None:
         """Of a run that ended in an earlier process, only the journal's record is left."""
+        current.set(run)
         if run._state != "ok":
             kinds = {"failed": JobFailed, "cancelled": RunCancelled}
             run._error = kinds.get(run._state, RunTimeout)(str(run._reason))
@@ -100,26 +100,29 @@ class Hooks:
         self._call_on_outcome(run, (run._ended or started) - started, None)
 
     def _call_on_outcome(self, run: Run, seconds: float, result: object) -> None:
-        hook, error, retry = self._options.on_outcome, run._error, bool(run._will_retry)
-        if hook is None:
-            self._after_outcome(run, has_succeeded=True)
-            return
-        current.set(run)
+        error, retry = run._error, bool(run._will_retry)
         outcome = Outcome(run=run, seconds=seconds, result=result, error=error, will_retry=retry)
-        self._call(self._outcome_threads, hook, outcome, partial(self._after_outcome, run))
-
-    def _after_outcome(self, run: Run, has_succeeded: bool) -> None:
-        clear_frames(run._error, drop_async=True)
-        if has_succeeded and run._is_unheard:
-            self._on_heard(run)
+        self._call(self._options.on_outcome, outcome, run, self._outcome_threads)
 
     def _tell_skip(self, run: Run) -> None:
         current.set(run)
         self._reporter.skipped(skip := skip_of(run))
-        if hook := self._options.core.on_skip:
-            self._call(self._skip_thread, hook, skip)
+        self._call(self._options.core.on_skip, skip, run, self._skip_thread)
 
-    def call_here(self, hook: Hook, event: object, then: Then | None = None) -> None:
+    def _call(self, hook: Hook | None, event: object, ended: Run, threads: SharedLimit) -> None:
+        async def call_in_thread(hook: Hook) -> Answer:
+            async with threads._place():
+                self._in_thread.add(asyncio.current_task())
+                return await in_thread(self._clock, call_fully, hook, event, or_here=True)
+
+        if hook is None:
+            self._conclude(None, ended)
+        elif self._options.is_async:
+            self.call_here(hook, event, ended)
+        else:
+            self._start(partial(call_in_thread, hook), ended)
+
+    def call_here(self, hook: Hook, event: object, ended: Run | None = None) -> None:
         """Call a hook now, since it may use the loop's objects. An async one gets a task."""
         began = self._clock.monotonic()
         pending, error = attempt(lambda: call_fully(hook, event, may_await=True))
@@ -131,26 +134,12 @@ class Hooks:
                 *(quoted(run and run.job.name), seconds),
             )
         if pending is not None and inspect.isawaitable(pending):
-            task = self._start(
-                lambda: attempt_async(asyncio.get_running_loop(), lambda: pending), then
-            )
+            loop = asyncio.get_running_loop()
+            task = self._start(partial(attempt_async, loop, lambda: pending), ended)
             if inspect.iscoroutine(pending):  # in case it never began
                 task.add_done_callback(lambda _: pending.close())
         else:
-            self._conclude(error, then)
-
-    def _call(
-        self, threads: SharedLimit, hook: Hook, event: object, then: Then | None = None
-    ) -> None:
-        async def call() -> Answer:
-            async with threads._place():
-                self._in_thread.add(asyncio.current_task())
-                return await in_thread(self._clock, call_fully, hook, event, or_here=True)
-
-        if self._options.is_async:
-            self.call_here(hook, event, then)
-        else:
-            self._start(call, then)
+            self._conclude(error, ended)
 
     def close(self, spared: "list[asyncio.Task[Any] | None]") -> None:
         """Give up the calls that have not finished."""
@@ -161,15 +150,13 @@ class Hooks:
             self._abandon(task)
 
     def _start(
-        self, call: Callable[[], Awaitable[Answer]], then: Then | None
+        self, call: Callable[[], Awaitable[Answer]], ended: Run | None
     ) -> "asyncio.Task[None]":
         async def finish() -> None:
             _, error = await call()
             is_abandoned = asyncio.current_task() not in self.tasks
             if not (is_abandoned and isinstance(error, asyncio.CancelledError)):
-                self._conclude(error, then)
-            elif then:
-                then(False)
+                self._conclude(error, ended)
 
         if len(self.tasks) - len(self._in_thread) >= BACKLOG:
             self._abandon(next(task for task in self.tasks if task not in self._in_thread))
@@ -181,10 +168,13 @@ class Hooks:
         task.add_done_callback(self._forget)
         return task
 
-    def _conclude(self, error: BaseException | None, then: Then | None) -> None:
+    def _conclude(self, error: BaseException | None, ended: Run | None) -> None:
+        """A hook has returned. `ended` is the run whose outcome or skip it was told, if any."""
         has_succeeded = check_hook(self._reporter, error)
-        if then:
-            then(has_succeeded)
+        if ended:
+            clear_frames(ended._error, drop_async=True)
+            if has_succeeded and ended._is_unheard:
+                self._on_heard(ended)
 
     def _abandon(self, task: "asyncio.Task[Any]") -> None:
         del self.tasks[task]

@@ -172,6 +172,8 @@ class Execution:
             self._context = contextvars.copy_context()
         if run._stop_reason:
             return None
+        # A slow `on_outcome` may still hold the last failure's frames, and they its locks.
+        clear_frames(self._core.runs.last_error(run), drop_async=True)
         call = self._options.bind(run)
         if inspect.iscoroutinefunction(call.func):
             return refuse_generator(await call())
