@@ -44,7 +44,7 @@ class Docstrings(griffe.Extension):
             cls.members.pop("__init__", None)
         elif cls.name in BUILT_BY_USERS and attrs.has(real := pkgutil.resolve_name(cls.path)):
             cls.set_member("__init__", constructor(real))
-        elif cls.name in {"JobState", "Reason", "SkipReason", "State"}:
+        elif cls.name in {"JobState", "Reason", "SkipReason", "State"} and cls.bases:  # enums
             for member in pkgutil.resolve_name(cls.path):
                 meaning = cls[member.name].docstring
                 text = f'`"{member.value}"`: {meaning.value if meaning else member.text}'
