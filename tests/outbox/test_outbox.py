@@ -239,7 +239,7 @@ def test_what_is_not_an_outbox_is_reported_and_left_alone(path, name, advice):
         lambda file: file.write_bytes(bytes(4096)),
         lambda file: file.write_bytes(b""),
         lambda file: shutil.copy(max(file.parent.iterdir()), file),
-        lambda file: (file.unlink(), file.mkdir()),
+        pytest.param(lambda file: (file.unlink(), file.mkdir()), marks=posix_only),
     ],
     ids=["a changed byte", "zeros", "empty", "another's block", "unreadable"],
 )

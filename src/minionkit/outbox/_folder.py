@@ -165,17 +165,18 @@ class Folder:
 
     def _set_aside(self, message_id: str, error: OSError) -> None:
         """Move a damaged message away, or else note it as unreadable. Either is logged once."""
-        text = f"message {message_id} cannot be read ({error.strerror or error})"
+        why = error.strerror or error
         if error.errno in _DAMAGE:
             kept = f"{self._path}/{message_id}.damaged"
             with suppress(OutboxError):  # the disk may be read-only
                 if self._take_out(message_id, keep_as=kept):  # unless another reader was first
-                    log.error("the damaged %s; it is kept as %s", text, printable(kept))
+                    log.error("a message is damaged (%s), and kept as %s", why, printable(kept))
                 self.unreadable.pop(message_id, None)
                 return
         if message_id not in self.unreadable:
-            self.unreadable[message_id] = f"in {self.name}, {text}"
-            log.error("in %s, %s; it is skipped for now", self.name, text)
+            text = f"{self.name} skips message {message_id} until it can be read ({why})"
+            self.unreadable[message_id] = text
+            log.error("%s", text)
 
     def _load_totals(self, file: FileIO) -> Totals | None:
         """The saved totals, unless they are damaged or the folder has changed since."""
