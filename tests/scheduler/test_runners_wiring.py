@@ -154,6 +154,12 @@ def test_a_stop_gives_up_a_wait_for_the_limit_but_not_a_place_that_a_thread_hold
     assert fleet.rigs[0].scheduler.status("job").running == 0
 
 
+def test_a_run_that_heeds_its_timeout_does_not_make_the_limit_look_stuck(bench, caplog):
+    bench.functions["test.sleep"] = bench.clock.sleep
+    bench.play(schedule(a=sleeper(1.5, timeout=1), b={"hours": 1}), [3], limit=SharedLimit(1))
+    assert (bench.started("b"), "shared limit" in caplog.text) == (["09:00"], False)
+
+
 def test_an_internal_job_needs_no_place_of_the_limit(bench, caplog):
     bench.play(schedule(slow=sleeper(30), __alive={"seconds": 10}), [25], limit=SharedLimit(1))
     assert len(bench.started("__alive")) == 3

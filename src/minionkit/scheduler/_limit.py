@@ -9,7 +9,7 @@ from typing import Any
 
 from minionkit import _checks
 from minionkit._loops import call_soon
-from minionkit.scheduler._records import Run
+from minionkit.scheduler._records import CLEAN_UP, Run
 
 
 class SharedLimit:
@@ -48,7 +48,7 @@ class SharedLimit:
     def _is_stuck_for(self, runs: Iterable[Run]) -> bool:
         """Whether one of `runs` waits for places that are all held by runs past their end."""
         is_waiting = any(run in self._waiting for run in runs)
-        return is_waiting and all(holder._stop_reason for holder in self._holders.copy())
+        return is_waiting and all(map(_is_hung, self._holders.copy()))
 
     @asynccontextmanager
     async def _place(self, timeout: float | None = None) -> AsyncIterator[None]:
@@ -58,6 +58,11 @@ class SharedLimit:
             yield
         finally:
             self._leave(holder)
+
+
+def _is_hung(run: Run) -> bool:
+    """Whether it was ended early, and has had its time to clean up."""
+    return run._ended is not None and run._clock.time() - run._ended > CLEAN_UP
 
 
 def resolve(future: "asyncio.Future[None]") -> None:
