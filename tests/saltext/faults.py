@@ -1,6 +1,6 @@
 """The ways in which master `a` is replaced by `b`. Each ends by pointing the name at `b`.
 
-`python -m tests.saltext.faults` measures the table of recovery times in docs/salt.md.
+`python -m tests.saltext.faults` measures how soon a minion answers after each.
 """
 
 import signal
