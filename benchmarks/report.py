@@ -39,10 +39,10 @@ def table(results):
 def setting():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     disk = subprocess.check_output(["df", "--output=fstype", tempfile.gettempdir()], text=True)
+    processor = model[1] if model else platform.machine()
     return (
-        f"Measured with minionkit {version(MINIONKIT)} on {model[1] if model else platform.machine()}"
-        f", {os.cpu_count()} cores,\n{disk.split()[-1]}, "
-        f"CPython {platform.python_version()} and SQLite {sqlite3.sqlite_version}."
+        f"Measured with minionkit {version(MINIONKIT)} on {processor}, {os.cpu_count()} cores,\n"
+        f"{disk.split()[-1]}, CPython {platform.python_version()} and SQLite {sqlite3.sqlite_version}."
     )
 
 

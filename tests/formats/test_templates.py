@@ -289,7 +289,8 @@ def test_without_jinja2_the_extra_is_named(sls, monkeypatch):
     assert counts(file) == (1, 1)
 
 
-def test_the_hint_for_pillar_does_not_ask_a_minion_for_the_file(sls):
+def test_the_hint_for_pillar_does_not_ask_a_minion_for_the_file(sls, tmp_path):
+    (tmp_path / "top.sls").touch()
     assert "pillar.raw" in sls("schedule: {{ a }}").salt_problems()[0].hint
     assert "check_sls jobs'" in sls("j:\n  schedule.present: {{ a }}").salt_problems()[0].hint
 

@@ -536,3 +536,16 @@ def test_each_sample_keeps_its_history(boot, path, sample):
     assert [(r.job, r.outcome, hms(r.slot)) for r in state.history()] == [("every", "ok", "09:00")]
     assert (state.agent_id, str(state.timezone), state.agent_is_running) == ("web-1", "UTC", False)
     assert boot(**SAMPLE_JOBS).scheduler.history() == state.history()
+
+
+def test_the_folders_lock_goes_when_its_last_runner_stops(tmp_path):
+    """Windows cannot delete a folder while a file in it is open."""
+    clock, runners = FakeClock(), []
+    for name in ("a.db", "b.db"):
+        scheduler = Scheduler(state_file=tmp_path / name, clock=clock)
+        scheduler.update(schedule(job={"function": "a.b", "days": 1}))
+        runners.append(Runner(scheduler, {"a.b": list}))
+        runners[-1].start()
+    for runner, locks_left in zip(runners, (1, 0), strict=True):
+        runner.stop()
+        assert len(list(tmp_path.glob(".minionkit-*.lock"))) == locks_left

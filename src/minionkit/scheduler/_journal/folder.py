@@ -26,12 +26,13 @@ _RESERVE_BYTES = 256 * 1024
 
 
 class Folder:
-    """This process's hold on a folder. It ends when no journal refers to it."""
+    """This process's hold on a folder. It ends when each journal has left, or is gone."""
 
     def __init__(self, path: str) -> None:
         self.path, self.token = path, ""
         self._reserve = os.path.join(path, ".minionkit-reserve")
         self._has_reserve = False
+        self._users: weakref.WeakSet[object] = weakref.WeakSet()
         self._release: weakref.finalize[..., Folder] | None = None
 
     @staticmethod
@@ -39,11 +40,12 @@ class Folder:
         with _lock:
             return _folders.setdefault(os.path.dirname(file), Folder(os.path.dirname(file)))
 
-    def hold(self) -> None:
+    def hold(self, user: object) -> None:
         """Take the lock, unless it is held. The folder may have been cleared since."""
-        if self.token and os.path.exists(_lock_path(self.path, self.token)):
+        if user in self._users and os.path.exists(_lock_path(self.path, self.token)):
             return
         with _lock:
+            self._users.add(user)
             if not (self.token and os.path.exists(_lock_path(self.path, self.token))):
                 self.let_go()
                 _files.make_folder(self.path)
@@ -54,6 +56,13 @@ class Folder:
                 self._release = weakref.finalize(self, _release, descriptor, path, os.getpid())
                 _take(descriptor, is_probe=False)
                 self.token = token
+
+    def leave(self, user: object) -> None:
+        """Let go after the last user, since Windows cannot delete a folder with an open file."""
+        with _lock:
+            self._users.discard(user)
+            if not self._users:
+                self.let_go()
 
     def let_go(self) -> None:
         self.token = ""

@@ -209,6 +209,8 @@ class Journal:
             self._handle.close()
         if self._folder.token and not self._handle.is_open:  # closing has freed its log's space
             self._folder.keep_reserve()
+        if is_final:
+            self._folder.leave(self)
 
     def _write_or_mend(self, batch: Batch, locked: Locked) -> None:
         """Try once more after a fault: with a new file if it is damaged, or else with more room."""
@@ -228,7 +230,7 @@ class Journal:
         if is_new or file != self._file:  # deleted or replaced, so it may lack anything
             self._handle.close()
             batch = locked(lambda now: self._everything(batch))
-        self._folder.hold()
+        self._folder.hold(self)
         batch = batch._replace(agent=batch.agent._replace(process=self._folder.token))
         now = self._clock.elapsed()
         fsync = self._needs_fsync or batch.agent.has_stopped or now - self._fsynced_at >= IN_DOUBT
