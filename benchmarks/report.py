@@ -42,7 +42,8 @@ def setting():
     processor = model[1] if model else platform.machine()
     return (
         f"Measured with minionkit {version(MINIONKIT)} on {processor}, {os.cpu_count()} cores,\n"
-        f"{disk.split()[-1]}, CPython {platform.python_version()} and SQLite {sqlite3.sqlite_version}."
+        f"{disk.split()[-1]}, CPython {platform.python_version()} "
+        f"and SQLite {sqlite3.sqlite_version}."
     )
 
 
