@@ -112,7 +112,7 @@ def windows(session: nox.Session) -> None:
     session.install(
         *("-q", "--upgrade", "--target", str(python / "Lib" / "site-packages")),
         *("--platform", "win_amd64", "--python-version", "3.11", "--only-binary", ":all:"),
-        *(".", "tzdata", "colorama", *TEST_TOOLS),
+        *(".", "colorama", *TEST_TOOLS),
     )
     wine = {
         "WINEPREFIX": str(work / "prefix"),

@@ -153,6 +153,9 @@ def allow_open_files(devices):
 
 
 async def show(folder, masters, size, heartbeat):
+    if sys.platform != "win32":
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(signum, asyncio.current_task().cancel)
     outcomes = []  # a real proxy would put them in an outbox
     endpoints = [master.endpoint for master in masters]
     proxy = Proxy(
@@ -184,7 +187,7 @@ def main():
     allow_open_files(options.devices)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the masters are ended
     with (
-        contextlib.suppress(KeyboardInterrupt),
+        contextlib.suppress(KeyboardInterrupt, asyncio.CancelledError),
         tempfile.TemporaryDirectory(prefix="proxy-fleet-") as folder,
         Master(heartbeat=options.heartbeat) as east,
         Master(heartbeat=options.heartbeat) as west,
