@@ -31,13 +31,19 @@ def once(*fields):
 
 PEERS = [
     Row("Fire one of 1,000 daily jobs, on disk", (firing.one, 1_000), PAIR, rounds=5),
-    Row("Fire one of 10,000, on disk", (firing.one, 10_000), PAIR, rounds=3, is_headline=True),
+    Row("Fire one of 10,000 jobs, on disk", (firing.one, 10_000), PAIR, rounds=3, is_headline=True),
     Row("500 due together, on disk, per job", (firing.burst, 500, True), PAIR, is_headline=True),
     Row("5,000 due together, in memory, per job", (firing.burst, 5_000, False), PAIR),
     Row("The same on asyncio", (firing.async_burst, 5_000), PAIR),
     Row("Add a job to a store of 20", (storage.write, 20), STORES, is_headline=True),
-    Row("Add a job to 1,000", (storage.write, 1_000), STORES, rounds=3),
-    Row("Add a job to 10,000", (storage.write, 10_000), STORES, rounds=3, is_headline=True),
+    Row("Add a job to a store of 1,000", (storage.write, 1_000), STORES, rounds=3),
+    Row(
+        "Add a job to a store of 10,000",
+        (storage.write, 10_000),
+        STORES,
+        rounds=3,
+        is_headline=True,
+    ),
     Row("Open a store of 1,000", (storage.load, 1_000), STORES, rounds=3),
     Row("Open a store of 10,000", (storage.load, 10_000), STORES, rounds=3),
     Row(
