@@ -31,6 +31,7 @@ File = str | os.PathLike[str] | None
 
 MAX_IN_FLIGHT = 16  # requests of one Etcd; more only queue inside the server
 
+_PUBLIC_CAS = certifi.where()  # now, since it imports modules, and a fork could cut that short
 _CHUNK = 16_384  # bytes
 _SLOWEST_ANSWER = 1_000  # bytes a second
 _SLOWEST_UPLOAD = 16_000  # bytes a second
@@ -109,7 +110,7 @@ class Member:
             maxsize=MAX_IN_FLIGHT,
             socket_options=_SOCKET_OPTIONS,
             server_hostname=self._host,
-            **{"ca_certs": certifi.where(), **self._tls},
+            **{"ca_certs": _PUBLIC_CAS, **self._tls},
         )
 
     def _with_port(self, host: str) -> str:
