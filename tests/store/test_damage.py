@@ -158,6 +158,32 @@ def test_recover_says_when_it_has_no_good_copy(store, path, copy):
     assert path.read_bytes() == b"schedule: {a: {function"
 
 
+@pytest.mark.parametrize("file", [None, b"", b"schedule: {a: {function"])
+def test_forced_recovery_keeps_the_damage_and_says_that_jobs_are_lost(path, written, file, caplog):
+    path.unlink() if file is None else path.write_bytes(file)
+    path.with_name(path.name + ".last-good").write_bytes(written[:99])
+    store = ScheduleStore(path)
+    recovery = store.recover(force=True)
+    assert (bool(recovery), recovery.restored, recovery.lost) == (True, False, True)
+    assert "its jobs are lost" in str(recovery)
+    assert str(recovery) in caplog.text
+    kept = {each.read_bytes() for each in path.parent.glob("*.damaged-*")}
+    assert kept == {file, written[:99]} - {None}
+    assert store.sync("pillar", {"d": job(4)}).warnings == ()
+    assert periods(ScheduleStore(path)) == {"d": 4}
+    assert not store.recover(force=True)
+
+
+def test_forced_recovery_prefers_the_copy_and_then_what_was_read(store, path, written):
+    ScheduleStore(path).put("d", job(4))
+    path.write_bytes(b"[")
+    assert not store.recover(force=True).lost
+    for each in (path, path.with_name(path.name + ".last-good")):
+        each.write_bytes(b"[")
+    assert store.recover(force=True).lost
+    assert periods(ScheduleStore(path)) == {**JOBS, "d": 4}
+
+
 def test_recover_never_rolls_back_an_edit(store, path, written):
     path.write_bytes(written.replace(b'"seconds": 2', b'"seconds": 9'))
     assert "healthy" in str(store.recover())

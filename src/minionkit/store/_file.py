@@ -20,7 +20,7 @@ _log = logging.getLogger("minionkit.store")
 
 # Salt loads every *.conf in the folder, so each companion's name ends in something else.
 _LOCK, _COPY, _NEW, _NEW_COPY = ".lock", ".last-good", ".tmp", ".last-good.tmp"
-_COMPANION = r"\.(lock|tmp|last-good|(damaged|original|dropped)-[0-9a-f]{8})(\.tmp)?"
+_COMPANION = r"\.(lock|tmp|last-good|(damaged(-copy)?|original|dropped)-[0-9a-f]{8})(\.tmp)?"
 _MAX_BACKUPS = 20  # of each kind; a program that keeps rewriting the file must not fill the disk
 
 _ADVICE = {
@@ -150,7 +150,7 @@ class FileBackend(Backend):
         if self._read(kept) != data:
             undo.callback(_files.discard, kept)
             if is_oversized:
-                os.link(target, kept)
+                os.link(target + _COPY if label == "damaged-copy" else target, kept)
             else:  # the program that dropped jobs may also have widened the file's mode
                 _files.write_files(data, kept, like=target + _COPY if label == "dropped" else like)
         _files.sync_folder(os.path.dirname(target))

@@ -7,20 +7,22 @@ from minionkit.jobs import Problem
 
 @attrs.frozen(kw_only=True)
 class Recovery:
-    """What `recover()` did. It is true if it restored anything.
+    """What `recover()` did. It is true if it changed anything.
 
     Attributes:
         restored: Whether the last write was restored.
+        lost: Whether `force` had to start again without it, so that jobs may be lost.
         kept: Where the damaged content is now, if there was any.
         message: The outcome in a sentence, as `str()` gives it.
     """
 
     restored: bool
+    lost: bool = False
     kept: str | None = None
     message: str
 
     def __bool__(self) -> bool:
-        return self.restored
+        return self.restored or self.lost
 
     def __str__(self) -> str:
         return self.message

@@ -18,7 +18,7 @@ from minionkit.errors import UsageError
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import Functions, check_options, problem
 from minionkit.store._backend import Backend, Commit
-from minionkit.store._document import Document, rewrite
+from minionkit.store._document import EMPTY, Document, rewrite
 from minionkit.store._edits import Edit, apply
 from minionkit.store._entries import Rules
 from minionkit.store._errors import Conflict, DamagedStore
@@ -102,16 +102,20 @@ class ScheduleStore(Writer[Changes]):
             transaction._is_open = False
         transaction._changes = self._commit(transaction._edits, expected, dry_run)
 
-    def recover(self) -> Recovery:
+    def recover(self, *, force: bool = False) -> Recovery:
         """Set damaged content aside and restore the last acknowledged write, or a deleted file.
 
         A healthy store is left alone.
 
+        Args:
+            force: With no good copy, start again from what this store last read, or else from an
+                empty schedule. The result's `lost` is then true.
+
         Raises:
-            DamagedStore: There is no good copy to restore.
+            DamagedStore: There is no good copy to restore, and `force` is false.
         """
-        recovery = self._retrying(self._try_to_recover)
-        if recovery.restored:
+        recovery = self._retrying(partial(self._try_to_recover, force))
+        if recovery:
             _log.warning("%s", recovery)
         return recovery
 
@@ -192,26 +196,39 @@ class ScheduleStore(Writer[Changes]):
         warnings = (*changes.warnings, *_side_effects(base, keep, commit))
         return attrs.evolve(changes, revision=parsed.revision, warnings=warnings)
 
-    def _try_to_recover(self, lock: _Lock) -> Recovery | None:
+    def _try_to_recover(self, force: bool, lock: _Lock) -> Recovery | None:
         backend, base = self._backend, self._snapshots.latest()
         if not (base.damage or base.is_deleted):
             health = "is healthy" if base.stored.data else "has never been written"
             return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
-        good = self._snapshots.parse_copy(backend._last_good()) if base.damage else base.parsed
-        if good is None:
-            raise DamagedStore(
-                f"{backend} {base.damage}. There is no good copy to restore; nothing was "
-                "changed. Repair it by hand, or move it away to start again."
+        copy = backend._last_good()
+        good = self._snapshots.parse_copy(copy) if base.damage else base.parsed
+        keep, message = (
+            {"damaged": base.stored.data},
+            f"Restored the last acknowledged write to {backend}.",
+        )
+        if is_lost := good is None:
+            if not force:
+                raise DamagedStore(
+                    f"{backend} {base.damage}. There is no good copy to restore; nothing was "
+                    "changed. Repair it by hand, or move it away to start again."
+                )
+            keep["damaged-copy"] = copy
+            outcome = (
+                "its jobs are lost"
+                if base.parsed is EMPTY
+                else "any writes since it was last read are lost"
             )
-        keep = {} if base.stored.data is None else {"damaged": base.stored.data}
+            message = f"{backend} {base.damage}. There was no good copy, so {outcome}."
+        good = good or rewrite(base.parsed, base.parsed.document)
+        texts = {label: text for label, text in keep.items() if text is not None}
         with lock:
-            if (commit := backend._commit(good.text, base.stored, keep)) is None:
+            if (commit := backend._commit(good.text, base.stored, texts)) is None:
                 return None
             self._snapshots.remember(commit.stored, good)
-        kept = commit.kept.get("damaged")
-        where = f" The damaged content is at {kept}." if kept else ""
-        message = f"Restored the last acknowledged write to {backend}.{where}"
-        return Recovery(restored=True, kept=kept, message=message)
+        kept = next(iter(commit.kept.values()), None)
+        message += f" The damaged content is at {kept}." if kept else ""
+        return Recovery(restored=not is_lost, lost=is_lost, kept=kept, message=message)
 
     def _warn(self, warnings: Sequence[Problem]) -> None:
         for warning in warnings:
