@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from minionkit.masters._endpoints import Endpoint
+from minionkit.masters._events import Event
 
 
 @attrs.frozen(eq=False)
@@ -45,12 +46,13 @@ class Close:
     link: Any = attrs.field(repr=False)
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class Watch:
     """Read from the `link` to `endpoint` until it ends. Only connectors are asked to."""
 
     endpoint: Endpoint
     link: Any = attrs.field(repr=False)
+    is_closed: bool = False
 
 
 Call = Lookup | Dial | Ping | Close | Watch
@@ -61,3 +63,10 @@ class Cancel:
     """Interrupt `action` if that is possible. It must still be reported when it ends."""
 
     action: Call
+
+
+Step = Call | Cancel | Event
+
+
+def name_of(call: Call) -> str:
+    return type(call).__name__.lower()

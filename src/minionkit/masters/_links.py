@@ -10,17 +10,10 @@ from typing import Any, TypeVar
 
 import attrs
 
-from minionkit.masters._actions import Call, Cancel, Close, Dial, Ping, Watch
+from minionkit.masters._actions import Cancel, Close, Dial, Ping, Step, Watch
 from minionkit.masters._backoff import History, RetryAfter
 from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
-from minionkit.masters._events import (
-    AttemptFailed,
-    Connected,
-    Disconnected,
-    Event,
-    PingMissed,
-    Reason,
-)
+from minionkit.masters._events import AttemptFailed, Connected, Disconnected, PingMissed, Reason
 from minionkit.masters._timings import Timings
 
 # Three distinct classes before Python 3.11.
@@ -30,7 +23,6 @@ MAX_STUCK_CALLS = 8
 # The same for all the addresses of a master, since a name can give new ones without end.
 MAX_CALLS_PER_MASTER = 128
 
-Step = Call | Cancel | Event
 LinkCall = Dial | Ping | Close | Watch
 C = TypeVar("C", bound=LinkCall)
 
@@ -103,6 +95,7 @@ class Links:
         if link.call and not link.overdue:
             self.steps.append(Cancel(link.call))
         if link.watch:
+            link.watch.is_closed = True
             self.steps.append(Cancel(link.watch))
         if link.dialled:
             self._close(link)

@@ -13,10 +13,10 @@ from minionkit._messages import printable, quoted
 from minionkit._threads import is_from_signal
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
-from minionkit.masters._actions import Call, Lookup
+from minionkit.masters._actions import Call, Lookup, Step
 from minionkit.masters._endpoints import Endpoint, Master, socket_of
 from minionkit.masters._events import AttemptFailed, Connected, Reason
-from minionkit.masters._links import Links, Step
+from minionkit.masters._links import Links
 from minionkit.masters._names import Directory, Entry, Name, parse_masters
 from minionkit.masters._planner import Planner
 from minionkit.masters._policies import AllActive, Distributed, Failover, Policy
