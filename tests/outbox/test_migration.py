@@ -115,8 +115,29 @@ def test_a_bad_block_costs_only_the_messages_in_it(path, tmp_path, caplog):
             assert [f"{at}.damaged" in line for line in caplog.messages] == [True]
 
 
-def test_one_that_has_lost_its_header_is_set_aside(path, caplog):
-    damaged = bytes(4096) + path.read_bytes()[4096:]
+@pytest.mark.parametrize("bad", [slice(0, 4096), slice(0, 512), slice(3584, 4096)])
+@pytest.mark.parametrize("filler", [b"\0", b"\xa5"])
+def test_a_bad_first_block_costs_nothing(path, bad, filler):
+    data = b'"%b"' % (b"x" * 20_000)  # over several pages
+    rows = [(n, f"{n:012}-{n:020}", zlib.crc32(data), data) for n in range(100, 120)]
+    execute(path, "INSERT INTO messages VALUES (?, ?, ?, ?)", rows)
+    before = list(zip(stored_ids(path), SAMPLE + ["x" * 20_000] * 20, strict=True))
+    content = bytearray(path.read_bytes())
+    content[bad] = filler * (bad.stop - bad.start)
+    path.write_bytes(content)
+    assert messages(path) == before
+    assert sorted(os.listdir(path.parent)) == ["results", "results.lock"]
+
+
+def test_a_bad_first_block_on_a_read_only_disk_is_not_taken_for_empty(path, monkeypatch):
+    path.write_bytes(bytes(4096) + path.read_bytes()[4096:])
+    make_read_only(monkeypatch)
+    with pytest.raises(OutboxError, match="Read-only"):
+        messages(path)
+
+
+def test_one_that_is_beyond_repair_is_set_aside(path, caplog):
+    damaged = bytes(8192) + path.read_bytes()[8192:]
     path.write_bytes(damaged)
     path.with_name("results-journal").touch()
     assert messages(path) == []

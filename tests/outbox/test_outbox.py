@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -36,7 +37,7 @@ def test_messages_wait_in_order_with_the_same_ids_until_acknowledged(path):
     ids = [Outbox(path).put(each) for each in data]
     outbox = Outbox(path)
     assert [(m.id, m.data) for m in outbox.pending()] == list(zip(ids, data, strict=True))
-    acks = [outbox.ack(each) for each in (ids[1], ids[1], "../totals", "\udc80")]
+    acks = [outbox.ack(each) for each in (ids[1], ids[1], "../../results.lock", "\udc80")]
     assert acks == [True, False, False, False]
     assert (contents(outbox), outbox.count()) == ([data[0], None, 7], 3)
     with pytest.raises(UsageError, match="message's id"):
@@ -129,25 +130,82 @@ def test_a_kill_loses_nothing_that_was_put(path):
 
 
 def test_totals_that_a_power_cut_left_behind_upset_neither_order_nor_limit(path):
-    outbox = Outbox(path, max_messages=4)
+    outbox, lock = Outbox(path), path.with_suffix(".lock")
     outbox.put(0)
-    stale = (path / "totals").read_bytes()
+    stale = lock.read_bytes()
     outbox.put(1)
     outbox.put(2)
-    (path / "totals").write_bytes(stale)
-    os.utime(path / "v2", (1, 1))  # the clock may not have ticked during this test
-    outbox.put(3)
+    lock.write_bytes(stale)
+    restarted = Outbox(path, max_messages=3)
+    for _ in range(2):
+        with pytest.raises(OutboxFull):
+            restarted.put("refused")
+    lock.write_bytes(stale)
+    Outbox(path).put(3)
     assert contents(outbox) == [0, 1, 2, 3]
+
+
+def test_totals_in_a_bad_block_cost_nothing(path, monkeypatch):
+    outbox, lock = Outbox(path, max_messages=3), path.with_suffix(".lock")
+    outbox.put(0)
+
+    def write(descriptor, data, real=os.write):
+        if os.path.samestat(os.fstat(descriptor), lock.stat()):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(descriptor, data)
+
+    monkeypatch.setattr(os, "write", write)
+    outbox.put(1)
+    outbox.put(2)
     with pytest.raises(OutboxFull):
-        outbox.put(4)
+        outbox.put(3)
+    assert contents(outbox) == [0, 1, 2]
 
 
-def test_a_put_does_not_list_the_other_messages(path, monkeypatch):
-    outbox = Outbox(path)
+def test_the_limit_holds_across_processes(path):
+    script = """
+for n in range(30):
+    try:
+        print(Outbox(sys.argv[1], max_messages=40).put(n))
+    except OutboxFull:
+        pass
+"""
+    children = [python(script, path) for _ in range(3)]
+    accepted = [line for child in children for line in child.communicate()[0].split()]
+    assert len(accepted) == Outbox(path).count() == 40
+
+
+def test_neither_a_put_nor_repeated_refusals_list_the_messages(path, monkeypatch):
+    outbox, other = Outbox(path, max_messages=3), Outbox(path)
     first = outbox.put(1)
-    monkeypatch.delattr(os, "listdir")
-    Outbox(path).put(2)
-    assert (outbox.ack(first), outbox.count()) == (True, 1)
+    other.put(2)
+    monkeypatch.setattr(os, "listdir", listdir := mock.Mock(wraps=os.listdir))
+    outbox.put(3)
+    for second in range(0, 100, 5):
+        monkeypatch.setattr(time, "monotonic", lambda now=10**9 + second: now)
+        with pytest.raises(OutboxFull):
+            outbox.put(4)
+    assert listdir.call_count == 2
+    other.ack(first)
+    os.utime(path / "v2", (1, 1))  # in truth, no time has passed
+    outbox.put(4)
+    assert contents(outbox) == [2, 3, 4]
+
+
+def test_a_message_that_a_listing_missed_is_not_overtaken(path, monkeypatch):
+    outbox = Outbox(path)
+    first, _, third = (outbox.put(n) for n in range(3))
+    listings = [[first, third], os.listdir(path / "v2")]
+    monkeypatch.setattr(os, "listdir", mock.Mock(side_effect=listings))
+    assert contents(outbox) == [0, 1, 2]
+
+
+def test_a_put_that_cannot_be_synced_leaves_nothing(path, monkeypatch):
+    outbox = Outbox(path)
+    monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError(errno.EIO, "Lost")))
+    with pytest.raises(OutboxError, match="Lost"):
+        outbox.put(1)
+    assert os.listdir(path / "v2") == []
 
 
 @posix_only
@@ -247,7 +305,7 @@ def test_a_damaged_message_is_set_aside_and_reported_once(path, harm, caplog):
     outbox = Outbox(path)
     damaged, _ = outbox.put("first"), outbox.put("second")
     harm(path / "v2" / damaged)
-    (path / "totals").write_bytes(bytes(4096))
+    path.with_suffix(".lock").write_bytes(bytes(4096))
     assert contents(outbox) == contents(Outbox(path)) == ["second"]
     assert outbox.count() == 1
     assert [damaged in line for line in caplog.messages] == [True]

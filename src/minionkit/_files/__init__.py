@@ -2,6 +2,8 @@
 
 from minionkit._files.access import restrict as restrict
 from minionkit._files.lock import locked as locked
+from minionkit._files.replace import add_file as add_file
+from minionkit._files.replace import delete as delete
 from minionkit._files.replace import discard as discard
 from minionkit._files.replace import make_folder as make_folder
 from minionkit._files.replace import read_file as read_file

@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from minionkit._files.access import AnyPath
 from minionkit._files.replace import OPEN_FLAGS, PRIVATE_MODE, sleep_before_retry
 
 _LockHeld = PermissionError if sys.platform == "win32" else BlockingIOError
+_FLAGS = os.O_RDWR | OPEN_FLAGS | getattr(os, "O_NOFOLLOW", 0)
 
 
 class _Queue:
@@ -43,11 +44,12 @@ else:
 
 
 @contextmanager
-def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Iterator[None]:
+def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Iterator[int]:
     """Hold the lock file `path` against other threads and processes, or raise TimeoutError.
 
     The system frees the lock when its holder dies. Whoever may write `like` may take a new lock.
-    Threads queue, and `timeout` starts again each time that one ahead finishes.
+    Threads queue, and `timeout` starts again each time that one ahead finishes. Yields the file's
+    descriptor, for any data that the holders share.
     """
     began, queue = time.monotonic(), _queues.setdefault(os.fspath(path), _Queue())
 
@@ -58,24 +60,34 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
             raise TimeoutError(errno.ETIMEDOUT, reason, os.fspath(path))
         return min(left, threading.TIMEOUT_MAX)
 
-    with ExitStack() as held:
-        is_in_front = queue.front.acquire(blocking=False)
-        while not is_in_front:
-            is_in_front = queue.front.acquire(timeout=time_left())
-        held.callback(queue.front.release)
-        is_new = not os.path.exists(path)
-        flags = os.O_RDWR | os.O_CREAT | OPEN_FLAGS | getattr(os, "O_NOFOLLOW", 0)
-        _descriptors.add(descriptor := os.open(path, flags, PRIVATE_MODE))
-        held.callback(_close, descriptor)
-        if like is not None:
-            _grant_to_writers(like, descriptor, is_new=is_new)
-        while not _try_lock(descriptor):
-            time_left()
-            sleep_before_retry()
+    is_in_front = queue.front.acquire(blocking=False)
+    while not is_in_front:
+        is_in_front = queue.front.acquire(timeout=time_left())
+    try:
+        descriptor = _open(path, like)
         try:
-            yield
+            while not _try_lock(descriptor):
+                time_left()
+                sleep_before_retry()
+            try:
+                yield descriptor
+            finally:
+                queue.last_release = time.monotonic()
         finally:
-            queue.last_release = time.monotonic()
+            _close(descriptor)
+    finally:
+        queue.front.release()
+
+
+def _open(path: AnyPath, like: AnyPath | None) -> int:
+    try:
+        descriptor, is_new = os.open(path, _FLAGS), False
+    except FileNotFoundError:
+        descriptor, is_new = os.open(path, _FLAGS | os.O_CREAT, PRIVATE_MODE), True
+    _descriptors.add(descriptor)
+    if like is not None:
+        _grant_to_writers(like, descriptor, is_new=is_new)
+    return descriptor
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -93,6 +105,7 @@ def _close(descriptor: int) -> None:
     """Unlock a lock file if it is held, and close it. It has no data for a failure to lose."""
     with suppress(OSError):  # closing frees it as well, but not always at once
         if sys.platform == "win32":
+            os.lseek(descriptor, 0, os.SEEK_SET)  # the lock is on the first byte
             msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
         else:
             fcntl.flock(descriptor, fcntl.LOCK_UN)

@@ -70,6 +70,27 @@ def write_files(data: bytes, *paths: str, like: AnyPath | None = None) -> set[st
     return lost
 
 
+def add_file(data: bytes, path: str, *, via: str, like: AnyPath) -> None:
+    """Create a file durably, under the temporary name `via` until it is whole.
+
+    It is renamed before it is synced, so that the disk commits once and not twice. A power cut
+    during the call can therefore leave it cut short, but a kill cannot. On failure it is removed.
+    """
+    try:
+        with ExitStack() as open_files:
+            copy_access(like, _create(via, data, open_files))
+        rename(via, path)
+        descriptor = os.open(path, os.O_WRONLY)  # Windows cannot rename an open file
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+        sync_folder(os.path.dirname(path))
+    except BaseException:
+        discard(via, path)
+        raise
+
+
 def _create(path: str, data: bytes, open_files: ExitStack) -> int:
     discard(path)  # a writer that was killed may have left it
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_FLAGS, PRIVATE_MODE)
@@ -88,6 +109,11 @@ def discard(*paths: str) -> None:
     for path in paths:
         with suppress(OSError):
             os.unlink(path)
+
+
+def delete(path: str) -> None:
+    """Remove a file. On Windows, wait for its readers to close it."""
+    _retry_while_open(lambda: os.unlink(path), 10.0)
 
 
 def rename(source: str, target: str, *, timeout: float = 10.0) -> None:

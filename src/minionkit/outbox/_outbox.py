@@ -1,18 +1,29 @@
-"""A durable queue with at-least-once delivery."""
+"""A durable queue with at-least-once delivery.
 
+A format 1 file is migrated when it is first opened. While that fails, as on a full or read-only
+disk, its messages are read and removed where they are.
+"""
+
+import errno
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import attrs
 
-from minionkit import _checks
-from minionkit._messages import quoted
+from minionkit import _checks, _files
+from minionkit._messages import printable, quoted
 from minionkit.errors import UsageError
+from minionkit.outbox import _version1
 from minionkit.outbox._encode import encode
-from minionkit.outbox._errors import OutboxFull
-from minionkit.outbox._folder import Folder
+from minionkit.outbox._errors import OutboxError
+from minionkit.outbox._folder import ID, Folder
+from minionkit.outbox._set_up import log, set_up
+
+_DAMAGE = (errno.EBADMSG, errno.EIO, errno.EINVAL)  # a wrong checksum, a bad block, not a file
+_NO_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 @attrs.frozen(kw_only=True)
@@ -52,7 +63,9 @@ class Outbox:
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
             raise UsageError(f"path must name a file, not {quoted(path)}")
-        self._folder = Folder(os.path.realpath(path))
+        self._path = os.path.realpath(path)
+        self._folder = Folder(self._path)
+        self._unreadable: dict[str, str] = {}  # why, for each such message that is still in place
         self._max_messages = _checks.count("max_messages", max_messages)
         self._max_bytes = _checks.count("max_bytes", max_bytes)
         if not _checks.flag("lazy", lazy):
@@ -69,14 +82,11 @@ class Outbox:
             OutboxFull: There is no room until some messages are acknowledged.
         """
         encoded = encode(data, self._max_bytes)
-        with self._folder.changing() as totals:
-            size = totals.size + len(encoded)
-            if totals.messages < self._max_messages and size <= self._max_bytes:
-                return self._folder.add(totals, encoded)
-        raise OutboxFull(
-            f"{self._folder.name} is full, with {totals.messages:,} messages in {totals.size:,} "
-            "bytes; deliver and ack some, or raise max_messages or max_bytes"
-        )
+        try:
+            set_up(self._folder)
+            return self._folder.add(encoded, self._max_messages, self._max_bytes)
+        except OSError as error:
+            raise self._error(error) from error
 
     def pending(self) -> Iterator[Message]:
         """Iterate over the messages that are waiting, oldest first.
@@ -85,7 +95,7 @@ class Outbox:
         after the first step are left for the next call. One that cannot be read is logged and
         skipped.
         """
-        for message_id in self._folder.ids():
+        for message_id in self._ids():
             if message := self._read(message_id):
                 yield message
 
@@ -97,12 +107,68 @@ class Outbox:
         """
         if not isinstance(message_id, str):
             raise UsageError(f"ack takes a message's id, which is text, not {quoted(message_id)}")
-        return self._folder.remove(message_id)
+        if not ID.fullmatch(message_id):
+            return False
+        try:
+            if os.path.isfile(self._path):
+                with self._folder.locked():
+                    if _version1.is_outbox(self._path):
+                        return _version1.remove(self._path, message_id)
+            return self._folder.remove(message_id)
+        except OSError as error:
+            raise self._error(error) from error
 
     def count(self) -> int:
         """How many messages are waiting."""
-        return self._folder.count()
+        return len(self._ids())
+
+    def _ids(self) -> list[str]:
+        try:
+            set_up(self._folder)
+            ids = self._folder.ids()
+        except OSError as error:
+            ids = self._ids_in_version1(error)
+        for message_id in list(self._unreadable):  # the cause may have passed
+            self._read(message_id)
+        return [message_id for message_id in ids if message_id not in self._unreadable]
+
+    def _ids_in_version1(self, why_not_migrated: OSError) -> list[str]:
+        with suppress(OSError):
+            if _version1.is_outbox(self._path) and (ids := _version1.ids(self._path)) != {""}:
+                return sorted(filter(ID.fullmatch, ids))
+        raise self._error(why_not_migrated) from why_not_migrated
 
     def _read(self, message_id: str) -> Message | None:
-        encoded = self._folder.read(message_id)
+        """A message, or None if it is gone or cannot be read."""
+        try:
+            if os.path.isfile(self._path):
+                encoded = _version1.read(self._path, message_id)
+            else:
+                encoded = self._folder.read(message_id)
+        except OSError as error:
+            if error.errno in _NO_RESOURCES:
+                raise self._error(error) from error
+            self._set_aside(message_id, error)
+            return None
+        self._unreadable.pop(message_id, None)
         return None if encoded is None else Message(id=message_id, data=json.loads(encoded))
+
+    def _set_aside(self, message_id: str, error: OSError) -> None:
+        """Move a damaged message away, or else note it as unreadable. Either is logged once."""
+        why = error.strerror or error
+        if error.errno in _DAMAGE and os.path.isdir(self._path):
+            kept = f"{self._path}/{message_id}.damaged"
+            with suppress(OSError):  # the disk may be read-only
+                with suppress(FileNotFoundError):  # another reader was first
+                    _files.rename(f"{self._folder.messages}/{message_id}", kept)
+                    log.error("a message is damaged (%s), and kept as %s", why, printable(kept))
+                self._unreadable.pop(message_id, None)
+                return
+        if message_id not in self._unreadable:
+            text = f"{self._folder.name} skips message {message_id} until it can be read ({why})"
+            self._unreadable[message_id] = text
+            log.error("%s", text)
+
+    def _error(self, error: OSError) -> OutboxError:
+        advice = "check the path, its permissions and the disk's free space"
+        return OutboxError(f"cannot use {self._folder.name}: {printable(str(error))}; {advice}")

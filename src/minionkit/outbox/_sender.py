@@ -14,8 +14,8 @@ from minionkit._messages import printable, quoted
 from minionkit._threads import attempt, is_from_signal, unwrap
 from minionkit.clock import Clock
 from minionkit.errors import MinionkitError, UsageError
-from minionkit.outbox._folder import log
 from minionkit.outbox._outbox import Message, Outbox
+from minionkit.outbox._set_up import log
 
 L = TypeVar("L")
 
@@ -58,7 +58,7 @@ class AsyncSender(Generic[L]):
 
     def problems(self) -> list[str]:
         """A text for each thing that is wrong now. Having no link is not one of them."""
-        unreadable = list(self._outbox._folder.unreadable.values())
+        unreadable = list(self._outbox._unreadable.values())
         return sorted({*self._problems.copy().values(), *unreadable[:1]})
 
     async def _run(self) -> None:
@@ -97,7 +97,7 @@ class AsyncSender(Generic[L]):
         for message_id in list(self._confirmed):
             if not await self._ack(message_id):
                 break
-        ids, error = await in_thread(self._clock, self._outbox._folder.ids)
+        ids, error = await in_thread(self._clock, self._outbox._ids)
         self._report("read the outbox", error)
         return [message_id for message_id in ids or [] if message_id not in self._confirmed]
 
