@@ -6,14 +6,18 @@ import os
 import selectors
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from minionkit._threads import (
     Answer,
+    Call,
     Wakeup,
     attempt,
+    drain,
     new_wakeup,
     off_main_thread,
     start_thread,
@@ -22,6 +26,8 @@ from minionkit._threads import (
 from minionkit.clock import Clock
 
 T = TypeVar("T")
+
+_DOUBLING = 0.1  # seconds
 
 
 def in_thread(
@@ -54,6 +60,50 @@ def call_soon(loop: asyncio.AbstractEventLoop, call: Callable[..., object], *arg
     """Have `loop` make a call, unless it is closed. Any thread or signal handler may do this."""
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(call, *args)
+
+
+def resolve(future: "asyncio.Future[None]") -> None:
+    """Wake the task that awaits `future`, unless that has been cancelled."""
+    if not future.done():
+        future.set_result(None)
+
+
+class SharedThreads:
+    """Threads for the short blocking calls of one loop, such as a read or a commit.
+
+    A proxy's 1,000 runners make such calls at the same moment. One thread takes them in turn, and
+    for as long as any are left waiting, behind one that hangs perhaps, the threads are doubled.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._loop = clock, asyncio.get_running_loop()
+        self._calls: deque[Call] = deque()
+        self._timer: asyncio.Handle | None = None
+
+    @classmethod
+    def of_this_loop(cls, clock: Clock) -> "SharedThreads":
+        return _shared.setdefault((asyncio.get_running_loop(), id(clock)), cls(clock))
+
+    def submit(self, call: Call) -> None:
+        """Queue a call. Only the loop may do this."""
+        self._calls.append(call)
+        if len(self._calls) == 1:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_soon(self._add_threads, 1)
+
+    def _add_threads(self, count: int) -> None:
+        if self._calls:
+            self._timer = self._loop.call_later(_DOUBLING, self._add_threads, 2 * count)
+            for _ in range(min(count, len(self._calls))):
+                start_thread(self._clock, self._work, or_here=True)
+
+    def _work(self) -> None:
+        for call in drain(self._calls):
+            call()
+
+
+_shared: "WeakValueDictionary[object, SharedThreads]" = WeakValueDictionary()
 
 
 def run_and_close(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, T]) -> T:

@@ -17,7 +17,8 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
@@ -219,6 +220,16 @@ def unwrap(answer: Answer) -> Any:
 
 
 # Threads
+
+
+def drain(items: deque[T]) -> Iterator[T]:
+    """Take items from the front until none is left. Other threads may add and take meanwhile."""
+    while items:
+        try:
+            item = items.popleft()
+        except IndexError:
+            return
+        yield item
 
 
 class _Pool:

@@ -3,11 +3,10 @@
 import os
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from minionkit._threads import after_fork, lock_for_forks, off_main_thread
+from minionkit._threads import after_fork, drain, lock_for_forks, off_main_thread
 from minionkit.clock import Clock
 from minionkit.jobs import Schedule
 from minionkit.scheduler._changes import Changes
@@ -105,11 +104,10 @@ class Core:
         if runner := self.runner:
             runner.wake()
             return
-        with suppress(IndexError):  # looking first would race with other threads
-            while self.runs.skipped:
-                self.reporter.skipped(skip := skip_of(run := self.runs.skipped.popleft()))
-                if self.on_skip:
-                    notify(self.reporter, self.on_skip, skip, run)
+        for run in drain(self.runs.skipped):
+            self.reporter.skipped(skip := skip_of(run))
+            if self.on_skip:
+                notify(self.reporter, self.on_skip, skip, run)
         self.reporter.flush()
 
     def update(self, schedule: Schedule, now: float, *, is_start: bool = True) -> None:
@@ -121,10 +119,14 @@ class Core:
                 self.reporter.warning("set aside: %s", problem)
 
     def time_to_wait(self) -> float:
+        """The seconds until a loop without a runner should call `change`. Asking needs no lock."""
+        has_news = self.runs.skipped or (self.journal and self.journal.has_unsaved)
+        return 0.0 if has_news else self.time_to_due()
+
+    def time_to_due(self) -> float:
         """The seconds until there is work to do under the lock. Asking needs no lock."""
         now, step = self._wall.read()
-        has_news = self.runs.skipped or (self.journal and self.journal.has_unsaved)
-        if step or has_news or self._new_zone():
+        if step or self._new_zone():
             return 0.0
         self._zone_seen = now
         wait = self.runs.next_due - now

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from minionkit._loops import SharedThreads, call_soon, resolve
 from minionkit._messages import quoted
-from minionkit._threads import Call, attempt, start_thread
+from minionkit._threads import Call, attempt
 from minionkit.errors import UsageError
 from minionkit.jobs import Schedule
 from minionkit.scheduler._core import Core
@@ -19,15 +20,19 @@ _SLOW = 30.0  # seconds of one read that count as a fault
 class Follower:
     """Reads the schedule in a thread, every second. On a fault the last one runs on.
 
-    It is a chain of timers and not a task, so nothing that users' code cancels can end it.
+    It begins when it is made, on the loop. It is a chain of timers and not a task, so nothing that
+    users' code cancels can end it.
     """
 
     def __init__(self, read: Callable[[], Schedule], core: Core, wake: Call) -> None:
         self._read, self._core, self._clock, self._wake = read, core, core.clock, wake
+        self._loop = asyncio.get_running_loop()
+        self._threads = SharedThreads.of_this_loop(core.clock)
         self._fault: str | None = None
         self._reading_since: float | None = None
-        self._timer: asyncio.TimerHandle | None = None
         self._is_stopped = False
+        self.first_read: asyncio.Future[None] = self._loop.create_future()
+        self._poll()
 
     @property
     def problem(self) -> str | None:
@@ -36,25 +41,26 @@ class Follower:
             fault = f"no answer for {_SLOW:g} s"
         return fault and f"the schedule cannot be read ({fault}), so the last one runs on"
 
-    def poll(self, then: Call | None = None) -> None:
-        """Read the schedule now, and from then on. The first read's thread calls `then`."""
-        loop = asyncio.get_running_loop()
-        # On the whole second, so that a proxy's 1,000 followers wake their loop and a thread once.
-        self._timer = loop.call_at(math.floor(loop.time() + 1.1), self.poll)
-        if self._reading_since is None:
-            self._reading_since = self._clock.monotonic()
-            try:
-                start_thread(self._clock, partial(contextvars.copy_context().run, self._work, then))
-            except RuntimeError as error:  # out of threads
-                self._conclude(error, then)
-
     def stop(self) -> None:
         self._is_stopped = True
-        if self._timer:
-            self._timer.cancel()
+        self._timer.cancel()
 
-    def _work(self, then: Call | None) -> None:
-        self._conclude(attempt(self._update)[1], then)
+    def _poll(self) -> None:
+        # On the whole second, so that a proxy's 1,000 followers wake their loop and a thread once.
+        self._timer = self._loop.call_at(math.floor(self._loop.time() + 1.1), self._poll)
+        if self._reading_since is None:
+            self._reading_since = self._clock.monotonic()
+            self._threads.submit(partial(contextvars.copy_context().run, self._work))
+
+    def _work(self) -> None:
+        _, error = attempt(self._update)
+        before, self._fault = self._fault, None if error is None else describe_for_log(error)
+        clear_frames(error)
+        self._reading_since = None
+        if self._fault != before:
+            self._wake()
+        if not self.first_read.done():
+            call_soon(self._loop, resolve, self.first_read)
 
     def _update(self) -> None:
         schedule = self._read()
@@ -63,12 +69,3 @@ class Follower:
         if schedule is not self._core.jobs.schedule and not self._is_stopped:
             self._core.locked(self._core.update, schedule)
             self._wake()  # the runner saves it, so that a stalled disk holds up no read
-
-    def _conclude(self, error: BaseException | None, then: Call | None) -> None:
-        before, self._fault = self._fault, None if error is None else describe_for_log(error)
-        clear_frames(error)
-        self._reading_since = None
-        if self._fault != before:
-            self._wake()
-        if then:
-            then()

@@ -13,11 +13,11 @@ from minionkit._threads import Answer, after_fork, attempt, exit_child, is_from_
 from minionkit.jobs import Schedule
 from minionkit.scheduler._current import call_fully, check_hook, current
 from minionkit.scheduler._errors import JobFailed, RunCancelled, RunTimeout, clear_frames
-from minionkit.scheduler._limit import SharedLimit
 from minionkit.scheduler._options import Options
 from minionkit.scheduler._records import Outcome, Run, skip_of
 
 Hook = Callable[[Any], object]
+_Turns = asyncio.Lock | asyncio.Semaphore
 
 BACKLOG = 10_000  # calls that a slow hook may fall behind by
 _LEAST_THREADS = 16  # for `on_outcome`
@@ -38,8 +38,8 @@ class Hooks:
     ) -> None:
         self._options, self._on_done, self._on_heard = options, on_done, on_heard
         self._reporter, self._clock = options.core.reporter, options.core.clock
-        self._skip_thread = SharedLimit(1)  # which keeps the skips in order
-        self._outcome_threads = SharedLimit(max(options.max_running, _LEAST_THREADS))
+        self._skip_thread = asyncio.Lock()  # which keeps the skips in order
+        self._outcome_threads = asyncio.Semaphore(max(options.max_running, _LEAST_THREADS))
         self.tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
         self._in_thread: set[asyncio.Task[Any] | None] = set()
         self._dropped = 0
@@ -109,9 +109,9 @@ class Hooks:
         self._reporter.skipped(skip := skip_of(run))
         self._call(self._options.core.on_skip, skip, run, self._skip_thread)
 
-    def _call(self, hook: Hook | None, event: object, ended: Run, threads: SharedLimit) -> None:
+    def _call(self, hook: Hook | None, event: object, ended: Run, threads: _Turns) -> None:
         async def call_in_thread(hook: Hook) -> Answer:
-            async with threads._place():
+            async with threads:
                 self._in_thread.add(asyncio.current_task())
                 return await in_thread(self._clock, call_fully, hook, event, or_here=True)
 
@@ -135,7 +135,7 @@ class Hooks:
             )
         if pending is not None and inspect.isawaitable(pending):
             loop = asyncio.get_running_loop()
-            task = self._start(partial(attempt_async, loop, lambda: pending), ended)
+            task = self._start(partial(attempt_async, loop, pending), ended)
             if inspect.iscoroutine(pending):  # in case it never began
                 task.add_done_callback(lambda _: pending.close())
         else:
@@ -186,15 +186,13 @@ class Hooks:
         self._on_done()
 
 
-async def attempt_async(
-    loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[object]]
-) -> Answer:
+async def attempt_async(loop: asyncio.AbstractEventLoop, pending: Awaitable[object]) -> Answer:
     """`attempt` for async code. A signal's exception passes through.
 
     A cancellation is caught too, so the task must end soon after.
     """
     try:
-        result = await call()
+        result = await pending
     except BaseException as error:
         _exit_if_forked(error)
         if isinstance(error, GeneratorExit) and not loop.is_running():

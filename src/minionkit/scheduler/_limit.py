@@ -3,12 +3,11 @@
 import asyncio
 import threading
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from minionkit import _checks
-from minionkit._loops import call_soon
+from minionkit._loops import call_soon, resolve
 from minionkit.scheduler._records import CLEAN_UP, Run
 
 
@@ -25,14 +24,14 @@ class SharedLimit:
         self._holders: set[Any] = set()
         self._waiting: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
 
-    async def _enter(self, holder: object, timeout: float | None = None) -> None:
-        """Wait for a place, or the timeout. `_leave` must follow, even if this is cancelled."""
+    async def _enter(self, holder: object) -> None:
+        """Wait for a place. `_leave` must follow, even if this is cancelled."""
         with self._lock:
             if len(self._holders) < self._places:
                 self._holders.add(holder)
                 return
             self._waiting[holder] = turn = asyncio.get_running_loop().create_future()
-        await asyncio.wait([turn], timeout=timeout)
+        await turn
 
     def _leave(self, holder: object) -> None:
         """Give up a place, or the wait for one. Any thread may call it, and more than once."""
@@ -50,22 +49,7 @@ class SharedLimit:
         is_waiting = any(run in self._waiting for run in runs)
         return is_waiting and all(map(_is_hung, self._holders.copy()))
 
-    @asynccontextmanager
-    async def _place(self, timeout: float | None = None) -> AsyncIterator[None]:
-        holder = object()
-        try:
-            await self._enter(holder, timeout)
-            yield
-        finally:
-            self._leave(holder)
-
 
 def _is_hung(run: Run) -> bool:
     """Whether it was ended early, and has had its time to clean up."""
     return run._ended is not None and run._clock.time() - run._ended > CLEAN_UP
-
-
-def resolve(future: "asyncio.Future[None]") -> None:
-    """Wake the task that awaits `future`, unless that has been cancelled."""
-    if not future.done():
-        future.set_result(None)

@@ -4,11 +4,11 @@ import contextvars
 import logging
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import timezone
 
 from minionkit._log import Log
 from minionkit._messages import printable, quoted
+from minionkit._threads import drain
 from minionkit.scheduler._errors import RunCancelled, describe_for_log
 from minionkit.scheduler._records import Row, Run, Skip, SkipReason, to_datetime
 
@@ -38,10 +38,8 @@ class Reporter:
         self.lines = deque(maxlen=_BACKLOG)
 
     def flush(self) -> None:
-        with suppress(IndexError):  # looking first would race with other threads
-            while True:
-                context, level, message, args = self.lines.popleft()
-                context.run(_log.log, level, "%s" + message, self._prefix, *args)
+        for context, level, message, args in drain(self.lines):
+            context.run(_log.log, level, "%s" + message, self._prefix, *args)
 
     def log(self, level: int, message: str, *args: object) -> None:
         if _log.isEnabledFor(level):

@@ -2,9 +2,10 @@
 
 1. A `Service` ticks when something is due, or has been asked of it. In one visit to the scheduler's
    lock, it makes the changes that were asked for and takes the runs that there are places for.
-2. Each run gets an `Execution`. With a shared limit or a claim, that first waits to be admitted.
+2. Each run gets an `Execution`, whose task is `_work`. With a shared limit or a claim, that first
+   waits to be admitted.
 3. The start is recorded. One commit saves all the changes of a tick.
-4. The function is called, in a task or a thread. When it returns, that asks for its end.
+4. The function is called, in the task or in a thread. When it returns, that asks for its end.
 5. The next tick records the end and frees the place. Once that is saved, `on_outcome` is told.
 
 A timeout, `cancel` and a stop take step 5 early. `_runs` has the records that these steps change.
@@ -15,15 +16,14 @@ import contextvars
 import inspect
 import math
 import os
-import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any
 
-from minionkit._loops import call_soon, in_thread
-from minionkit._threads import Call, attempt, start_thread, unwrap
+from minionkit._loops import SharedThreads, call_soon, in_thread, resolve
+from minionkit._threads import Call, attempt, drain, start_thread, unwrap
 from minionkit.errors import UsageError
 from minionkit.scheduler._clock import STEP_CHECK
 from minionkit.scheduler._current import (
@@ -36,20 +36,28 @@ from minionkit.scheduler._current import (
 from minionkit.scheduler._errors import IsolatedError, RunCancelled, RunTimeout, clear_frames
 from minionkit.scheduler._follower import Follower
 from minionkit.scheduler._hooks import Hook, Hooks, attempt_async
-from minionkit.scheduler._limit import SharedLimit, resolve
 from minionkit.scheduler._options import Claim, Options
 from minionkit.scheduler._records import Run, SkipReason, StopReason
 
 PATIENCE = 5.0  # seconds that a runner waits for the disk, or for the first schedule
 _LONG_WAIT, _LONG_WAIT_REPEAT = 60.0, 3600.0  # when to warn of a wait for a place, and again
-_SAVES_AT_ONCE = 4  # on one loop, or a proxy's 1,000 runners would start 1,000 threads
 _EARLY_ENDS: dict[StopReason, tuple[type[Exception], str]] = {
     "timeout": (RunTimeout, "its timeout passed"),
     "stop": (RunTimeout, "the runner stopped"),
     "cancel": (RunCancelled, "it was cancelled"),
 }
 
-_savers: "weakref.WeakKeyDictionary[object, SharedLimit]" = weakref.WeakKeyDictionary()  # by loop
+
+class _HeldClaim(AsyncExitStack):
+    """The block of a `Claim`, which lasts until the run's function has returned."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.has_returned = asyncio.Event()
+
+    async def leave(self) -> None:
+        async with self:
+            await self.has_returned.wait()
 
 
 class Execution:
@@ -62,67 +70,87 @@ class Execution:
     def __init__(self, run: Run, service: "Service") -> None:
         self.run, self._service = run, service
         self._options, self._core = service.options, service.core
-        self._context = service.context  # each step runs in a copy of what the one before left
-        self.task: asyncio.Task[Any] | None = None  # the one to cancel if it is ended early
-        self.is_queueing = False  # for the shared limit
-        self.is_in_thread = self._is_admitted = False
-        self._returned: asyncio.Future[None] | None = None  # a `Claim` is held until then
+        self._context = service.context  # for `on_outcome`: as `on_start` or the function left it
+        self.task: asyncio.Task[None] | None = None  # the one to cancel if it is ended early
+        self.is_queueing = self._options.limit is not None and not run.job.internal
+        self.is_in_thread = False
+        self._held: _HeldClaim | None = None
         # These are monotonic times.
         self._began: float | None = None
         self.deadline = math.inf
         self.ended: float | None = None
         run._clock = service.core.clock
 
+    def begin(self, pending: Awaitable[object] | None = None) -> None:
+        """Give the run a task. It gets a second if a plain function returns something to await."""
+        self.task = task = asyncio.Task(self._work(pending), loop=self._service.loop)  # not eager
+        self._service.tasks[task] = self
+        task.add_done_callback(self._task_lost)
+
+    async def _work(self, pending: Awaitable[object] | None) -> None:
+        current.set(run := self.run)
+        task, service = self.task, self._service
+        result = error = None
+        if run._state == "waiting":
+            _, error = await attempt_async(service.loop, self._admit())
+            clear_frames(error)
+        if run._state == "running" and error is None:
+            call = self._call() if pending is None else pending
+            result, error = await attempt_async(service.loop, call)
+        if not self.is_in_thread:  # a thread may outlive this task, so it finishes the run itself
+            self._finish(result, error)
+        if self._held and pending is None:
+            _, error = await attempt_async(service.loop, self._held.leave())
+            if isinstance(error, Exception):
+                self._core.reporter.hook_failed(error)
+        assert task
+        task.remove_done_callback(self._task_lost)
+        service.forget(task)
+
+    def _task_lost(self, task: "asyncio.Task[None]") -> None:
+        """Called only if the task was cancelled before it began, or a signal raised in it."""
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if not self.is_in_thread:
+            self._finish(None, error)
+        self._service.forget(task)
+
     # Admission, if there is a shared limit or a claim
 
-    def admit(self) -> None:
-        self.is_queueing = self._options.limit is not None and not self.run.job.internal
-        self.task = asyncio.Task(attempt_async(self._service.loop, self._wait_for_admission))
-        self._service.admissions.add(self.task)
-        self.task.add_done_callback(self._admission_done)
-
-    async def _wait_for_admission(self) -> None:
+    async def _admit(self) -> None:
         run, limit, claim = self.run, self._options.limit, self._options.claim
-        current.set(run)
         if limit and self.is_queueing:
             await limit._enter(run)
             self.is_queueing = False
-        if self.ended is None and isinstance(claim, Claim):
-            self._returned = self._service.loop.create_future()
-            within = self._core.runs.begin_claim(run) - self._core.clock.time()
-            async with claim.hold(run, within=within) as refusal:
-                self._ask_to_start(refusal)
-                await self._returned
-        elif self.ended is None and callable(claim) and run.attempt == 1:
-            # The replica that won a run also retries it, so only the first attempt is claimed.
-            self._core.runs.begin_claim(run)
-            self._ask_to_start(
-                None if await self._call_claim(claim) else SkipReason.CLAIMED_ELSEWHERE
-            )
-        else:
-            self._ask_to_start(None)
+        refusal = None
+        if claim is not None and self.ended is None:
+            refusal = await (self._hold(claim) if isinstance(claim, Claim) else self._ask(claim))
+        await self._service.ask_and_save(partial(self._start_if_allowed, refusal))
 
-    async def _call_claim(self, claim: Hook) -> object:
+    async def _hold(self, claim: Claim) -> SkipReason | None:
+        within = self._core.runs.begin_claim(self.run) - self._core.clock.time()
+        self._held = _HeldClaim()
+        return await self._held.enter_async_context(claim.hold(self.run, within=within))
+
+    async def _ask(self, claim: Hook) -> SkipReason | None:
         """Call a claim that is a function. Its time counts against the run's timeout."""
+        if self.run.attempt > 1:  # the replica that won a run also retries it
+            return None
+        self._core.runs.begin_claim(self.run)
         self._set_deadline()
         call = partial(call_fully, claim, self.run, may_await=self._options.is_async)
         if self._options.is_async and inspect.iscoroutinefunction(claim):
             answer = call()
         else:
             self.is_in_thread = True
-            answer, error = await in_thread(self._core.clock, call)
-            self.is_in_thread = False
-            unwrap((answer, error))
-        if not inspect.isawaitable(answer):
-            return answer
-        if self.ended is not None:  # while it was in its thread
-            self._interrupt()
-        return await answer
-
-    def _ask_to_start(self, refusal: SkipReason | None) -> None:
-        self._is_admitted, self.task = True, None
-        self._context = contextvars.copy_context()
-        self._service.ask(partial(self._start_if_allowed, refusal))
+            try:
+                answer = unwrap(await in_thread(self._core.clock, call))
+            finally:
+                self.is_in_thread = False
+        if inspect.isawaitable(answer):
+            if self.ended is not None:  # while it was in its thread
+                self._interrupt()
+            answer = await answer
+        return None if answer else SkipReason.CLAIMED_ELSEWHERE
 
     def _start_if_allowed(self, refusal: SkipReason | None, now: float) -> None:
         runs = self._core.runs
@@ -130,85 +158,40 @@ class Execution:
             runs.skip(self.run, refusal)
         elif self.ended is None and runs.check(self.run, now):  # its window may have closed
             runs.start(self.run, now)
-        self._service.after_save.append(self.call)
-
-    def _admission_done(self, task: "asyncio.Task[Any]") -> None:
-        self._service.admissions.discard(task)
-        if (error := _error_of(task)) is None:
-            _, error = task.result()
-        clear_frames(error)
-        if not self._is_admitted:
-            self._finish(None, error)
-        elif isinstance(error, Exception):  # from leaving the claim
-            self._core.reporter.hook_failed(error)
-        self._service.wake_for_news()
 
     # The call
 
-    def call(self) -> None:
-        """Have `on_start` and the function called, now that the start is on disk."""
-        if self.run._state != "running":
-            self._finish(None, None)
-        elif self._options.is_async:
-            self._context.copy().run(self._start_task, self._call_on_loop)
-        else:
-            self._set_deadline()
-            self._start_thread(self._call_with_hook)
-
-    def _call_with_hook(self) -> object:
-        """For a `Runner`, all this is done in the run's thread."""
-        current.set(run := self.run)
-        if on_start := self._options.on_start:
-            notify(self._core.reporter, on_start, run, run)
-            self._context = contextvars.copy_context()
-        return None if run._stop_reason else call_fully(self._options.bind(run))
-
-    async def _call_on_loop(self) -> object:
-        """For an `AsyncRunner`, only a plain function is sent to a thread."""
-        current.set(run := self.run)
+    async def _call(self) -> object:
+        """Call `on_start` and the function. An `AsyncRunner` has threads only for plain ones."""
         self._set_deadline()
-        if on_start := self._options.on_start:
-            self._service.hooks.call_here(on_start, run)
-            self._context = contextvars.copy_context()
-        if run._stop_reason:
-            return None
-        # A slow `on_outcome` may still hold the last failure's frames, and they its locks.
-        clear_frames(self._core.runs.last_error(run), drop_async=True)
-        call = self._options.bind(run)
-        if inspect.iscoroutinefunction(call.func):
-            return refuse_generator(await call())
-        self._context = contextvars.copy_context()
-        self._start_thread(partial(call_fully, call, may_await=True))
+        if not self._options.is_async:
+            self._start_thread(self._call_with_hook)
+        elif call := self._prepare(self._service.hooks.call_here):
+            if inspect.iscoroutinefunction(call.func):
+                return refuse_generator(await call())
+            self._start_thread(partial(call_fully, call, may_await=True))
         return None
 
-    def _start_task(self, call: Callable[[], Awaitable[object]]) -> None:
-        self.task = self._service.loop.create_task(self._work_in_task(call))
-        self.task.add_done_callback(self._task_lost)
+    def _call_with_hook(self) -> object:
+        call = self._prepare(partial(notify, self._core.reporter, run=self.run))
+        return call and call_fully(call)
 
-    async def _work_in_task(self, call: Callable[[], Awaitable[object]]) -> None:
-        loop = self._service.loop
-        self.task = task = asyncio.current_task(loop)  # an eager task gets here first
-        assert task
-        result, error = await attempt_async(loop, call)
-        if not self.is_in_thread:  # which finishes the run itself
-            self._finish(result, error)
-        task.remove_done_callback(self._task_lost)
-
-    def _task_lost(self, task: "asyncio.Task[None]") -> None:
-        """Called only if the task was cancelled before it began, or a signal raised in it."""
-        if (error := _error_of(task)) is not None and not self.is_in_thread:
-            self._finish(None, error)
+    def _prepare(self, call_hook: Callable[[Hook, Run], object]) -> "partial[Any] | None":
+        """Call `on_start`. Returns the job's call, unless the run has been ended meanwhile."""
+        run = self.run
+        if on_start := self._options.on_start:
+            call_hook(on_start, run)
+        self._context = contextvars.copy_context()
+        # A slow `on_outcome` may still hold the last failure's frames, and they its locks.
+        clear_frames(self._core.runs.last_error(run), drop_async=True)
+        return None if run._stop_reason else self._options.bind(run)
 
     def _start_thread(self, call: Call) -> None:
+        work = partial(contextvars.copy_context().run, self._work_in_thread, call)
+        start_thread(self._core.clock, work)  # with no thread to be had, this fails the run
         self.is_in_thread = True
-        work = partial(self._context.copy().run, self._work_in_thread, call)
-        try:
-            start_thread(self._core.clock, work)
-        except RuntimeError as error:  # out of threads
-            self._finish(None, error)
 
     def _work_in_thread(self, call: Call) -> None:
-        """This may outlive the run, and even the runner."""
         result, error = attempt(call)
         clear_frames(error)  # here, since what they hold may take time to close
         self._context, service = contextvars.copy_context(), self._service
@@ -221,7 +204,7 @@ class Execution:
         """A plain function, such as a lambda, has returned something to await."""
         self.is_in_thread = False
         if self.ended is None:
-            self._start_task(lambda: pending)
+            self.begin(pending)
         else:
             asyncio.ensure_future(pending).cancel()
             self._finish(None, None)
@@ -238,10 +221,11 @@ class Execution:
 
     def _finish(self, result: object, error: BaseException | None) -> None:
         """The function has returned, or will never be called. Any thread may say so."""
+        self.task = None
         if self._options.limit:
             self._options.limit._leave(self.run)
-        if self._returned:
-            self._service.call_soon(resolve, self._returned)
+        if self._held:
+            self._service.call_soon(self._held.has_returned.set)
         # After an early end, the task's cancellation or the process's death is no news.
         is_late = self.ended is not None
         if is_late and isinstance(error, Exception) and not isinstance(error, IsolatedError):
@@ -251,6 +235,7 @@ class Execution:
     def _record_return(
         self, result: object, error: BaseException | None, ended: float, now: float
     ) -> None:
+        self.is_in_thread = False
         if self.ended is None:
             self._end(result, error, ended, now)
         if self._service.executions.pop(self.run, None):
@@ -291,10 +276,6 @@ class Execution:
         return 0.0 if self._began is None else ended - self._began
 
 
-def _error_of(task: "asyncio.Task[Any]") -> BaseException | None:
-    return asyncio.CancelledError() if task.cancelled() else task.exception()
-
-
 class Service:
     """A runner from one start to its stop. It is attached once made, and ticks once opened.
 
@@ -309,7 +290,7 @@ class Service:
         self.hooks = Hooks(options, self.wake_for_news, self._note_heard)
         self.executions: dict[Run, Execution] = {}  # until their functions have returned
         self.placed: dict[Run, float] = {}  # those that count against max_running, and since when
-        self.admissions: set[asyncio.Task[Any]] = set()  # until they have left their claims
+        self.tasks: dict[asyncio.Task[None], Execution] = {}  # until they have left their claims
         self.after_save: deque[Call] = deque()  # to call once the changes so far are on disk
         self.next_deadline = math.inf  # no run times out before this
         self.is_stopping = False
@@ -317,10 +298,10 @@ class Service:
         self.loop: asyncio.AbstractEventLoop  # once it is open
         self._pid = os.getpid()
         self._is_open = False
-        self._follower = options.schedule and Follower(options.schedule, self.core, self.wake)
+        self._follower: Follower | None = None
         self._asked: deque[Callable[[float], object]] = deque()
         self._to_admit: deque[Execution] = deque()
-        self._saver: asyncio.Task[None] | None = None
+        self._is_saving = False
         self._timer: asyncio.TimerHandle | None = None
         self._is_woken = False
         self._next_warning = -math.inf
@@ -374,6 +355,23 @@ class Service:
             found.append("all places of the shared limit are held by runs that were told to stop")
         return [problem for problem in found if problem] if self.is_running else []
 
+    # Only the loop may call the rest
+
+    def ask_and_save(self, change: Callable[[float], object]) -> "asyncio.Future[None]":
+        """`ask`, with a future that is done once the change is on disk, if that can be."""
+
+        def make_change(now: float) -> None:
+            change(now)
+            self.after_save.append(partial(resolve, saved))
+
+        saved = self.loop.create_future()
+        self.ask(make_change)
+        return saved
+
+    def forget(self, task: "asyncio.Task[None]") -> None:
+        del self.tasks[task]
+        self.wake_for_news()
+
     # Ticks
 
     def _tick(self) -> None:
@@ -384,10 +382,10 @@ class Service:
             if self._has_work():
                 self.core.locked(self._advance)
             # Runs that are to be admitted can share the commit of their starts.
-            if not self._saver and (self.after_save or not self._to_admit):
+            if not self._is_saving and (self.after_save or not self._to_admit):
                 self._save()
-            while self._to_admit:
-                self._to_admit.popleft().admit()
+            for execution in drain(self._to_admit):
+                execution.begin()
             self.hooks.tell_news(self.problems())
             if self.is_stopping:
                 self.ticked_in_stop.set()
@@ -418,7 +416,7 @@ class Service:
         runs, has_room = self.core.runs, len(self.placed) < self.options.max_running
         if self._asked or runs.ready_internal or (runs.ready and has_room) or self._is_starved():
             return True
-        return self.next_deadline <= self.core.clock.monotonic() or self.core.time_to_wait() <= 0
+        return self.next_deadline <= self.core.clock.monotonic() or self.core.time_to_due() <= 0
 
     def _advance(self, now: float) -> None:
         """A tick's part under the lock."""
@@ -434,7 +432,7 @@ class Service:
                 self.placed[run] = now
             if options.limit is None and options.claim is None:
                 runs.start(run, now)
-                self.after_save.append(execution.call)
+                self.after_save.append(execution.begin)
             else:
                 self._to_admit.append(execution)
         if self._is_starved():
@@ -468,34 +466,42 @@ class Service:
                 self.after_save.popleft()()
 
         def saved(_: object) -> None:
-            self._saver = None
+            self._is_saving = False
             self.wake()
             go_on()
 
         if journal and journal.is_behind:
-            self._saver = asyncio.Task(self.commit(is_final=False))
-            self._saver.add_done_callback(saved, context=self.context)
+            self.commit(is_final=False).add_done_callback(saved, context=self.context)
+            self._is_saving = True
         else:
             go_on()
 
-    async def commit(self, *, is_final: bool) -> None:
+    def commit(self, *, is_final: bool) -> "asyncio.Future[None]":
         """Save in a thread. If the disk has stalled, say so and do not wait for it."""
-        if self.loop not in _savers:
-            _savers[self.loop] = SharedLimit(_SAVES_AT_ONCE)
-        async with _savers[self.loop]._place(PATIENCE):  # those ahead may all have stalled
-            saving = in_thread(self.core.clock, self.core.save, is_final, or_here=True)
-            await asyncio.wait([saving], timeout=PATIENCE)
-        if saving.done():
-            unwrap(saving.result())
-        else:
+
+        def save() -> None:
+            try:
+                self.core.save(is_final)
+            finally:
+                call_soon(self.loop, stop_waiting)
+
+        def give_up() -> None:
             problem = self.options.scheduler.state_problem
             self.core.reporter.error("%s", problem or "the disk has stalled")
+            stop_waiting()
+
+        def stop_waiting() -> None:
+            timer.cancel()
+            resolve(done)
+
+        done, timer = self.loop.create_future(), self.loop.call_later(PATIENCE, give_up)
+        self._threads.submit(save)
+        return done
 
     def _note_heard(self, run: Run) -> None:
-        if journal := self.core.journal:
-            self._asked.append(lambda now: self.core.runs.note_heard(run))
-            if journal.is_open:  # it is not worth opening the file for, and joins the next tick
-                self.wake()
+        self.core.runs.note_heard(run)
+        if self.core.journal:
+            self.wake()
 
     # Starting and stopping
 
@@ -516,11 +522,11 @@ class Service:
     async def open(self) -> None:
         """Read the first schedule, if there is one to follow, and begin to tick."""
         loop, self.context = asyncio.get_running_loop(), contextvars.copy_context()
+        self._threads = SharedThreads.of_this_loop(self.core.clock)
         try:
-            if self._follower:
-                first_read = loop.create_future()
-                self._follower.poll(then=partial(call_soon, loop, resolve, first_read))
-                await asyncio.wait([first_read], timeout=PATIENCE)
+            if self.options.schedule:
+                self._follower = Follower(self.options.schedule, self.core, self.wake)
+                await asyncio.wait([self._follower.first_read], timeout=PATIENCE)
         except asyncio.CancelledError:
             if not self.is_stopping:  # and now nobody will call `stop`
                 self.detach()

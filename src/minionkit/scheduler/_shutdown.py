@@ -3,10 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from minionkit.scheduler._limit import resolve
 from minionkit.scheduler._records import CLEAN_UP, SkipReason
 from minionkit.scheduler._service import Execution, Service
 
@@ -31,9 +29,8 @@ class Shutdown:
         await self._end_all_runs()
         hooks_by = max(grace_ends, self._now() + CLEAN_UP)
         await self._wait(lambda: self._clean_up_ends(hooks_by))
-        for task in {*service.admissions, *(each.task for each in service.under_way())}:
-            if task:
-                task.cancel()
+        for task in service.tasks:
+            task.cancel()
         hooks.close(self.callers)
         await self._end_all_runs()  # again, for those that have left their claims since
         if self._core.journal:
@@ -50,19 +47,16 @@ class Shutdown:
                 each.end_early("stop", now)
             if not (self._core.journal and self._core.journal.is_working):
                 self._core.runs.skip_ready(SkipReason.SHUTDOWN)
-            self._service.after_save.append(partial(resolve, saved))
 
-        saved = asyncio.get_running_loop().create_future()
-        self._service.ask(end)
         with suppress(asyncio.CancelledError):
-            await saved
+            await self._service.ask_and_save(end)
 
     def _clean_up_ends(self, hooks_by: float) -> float:
         """Nothing can hurry a thread, so it is awaited only if it heeds its `stop_reason`."""
         service, executions = self._service, self._service.under_way()
         in_threads = [each for each in executions if each.is_in_thread]
         has_hooks = any(task not in self.callers for task in service.hooks.tasks)
-        has_tasks = max(len(executions), len(service.admissions)) > len(in_threads)
+        has_tasks = any(not each.is_in_thread for each in (*executions, *service.tasks.values()))
         ends = [(each.ended or 0) + each.run._clean_up for each in in_threads]
         return max([*ends, hooks_by if has_hooks or has_tasks else 0])
 

@@ -247,11 +247,14 @@ class Journal:
     def _take(self, now: float, *, has_stopped: bool = False) -> Batch:
         """All that the file lacks."""
         jobs, changes = self._jobs, self._changes
+        self._has_unwritten |= bool(changes.jobs)
         self._unwritten_jobs |= changes.jobs
-        self._unwritten_rows |= {run._number: Row.of(run) for run in changes.runs}
-        self._has_unwritten |= bool(changes.jobs or changes.runs)
         self._needs_fsync |= changes.needs_fsync
-        changes.jobs, changes.runs, changes.needs_fsync = set(), set(), False
+        changes.jobs, changes.needs_fsync = set(), False
+        while changes.runs:  # one at a time, since `note_heard` adds to them without the lock
+            run = changes.runs.pop()
+            self._unwritten_rows[run._number] = Row.of(run)
+            self._has_unwritten = True
         agent = Agent(
             agent_id=printable(jobs.agent_id),
             aligned=jobs.aligned,

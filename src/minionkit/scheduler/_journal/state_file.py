@@ -173,10 +173,11 @@ def _since(agent: Agent | None, saved: SavedJob, booted_at: float) -> SavedJob:
 def create(path: str, batch: Batch) -> None:
     """Put a new, private database in place of whatever is at `path`, in one atomic step."""
     folder, temporary = os.path.dirname(path), f"{path}.new"
-    old_temporaries = glob.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}.tmp")  # of release 0.1
+    if os.path.exists(path):  # a file of release 0.1, which may have left its temporary files
+        _files.discard(*glob.glob(f"{glob.escape(path)}.{'[0-9a-f]' * 8}.tmp"))
     # SQLite would apply an earlier file's log to the new one.
     logs = [name + suffix for name in (path, temporary) for suffix in (*_COMPANIONS, "-journal")]
-    _files.discard(temporary, *logs, *old_temporaries)
+    _files.discard(temporary, *logs)
     os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     database.create(temporary, batch)
     _files.rename(temporary, path)
