@@ -13,7 +13,7 @@ import pytest
 
 from minionkit.scheduler import JobFailed, Scheduler
 from tests.scheduler.bench import Bench, sleeper
-from tests.scheduler.rig import HOUR, MINUTE, schedule
+from tests.scheduler.rig import HOUR, MINUTE, Rig, schedule
 from tests.scheduler.test_runners_users_code import run_script
 
 
@@ -226,3 +226,12 @@ with Runner(scheduler, {"test.ping": lambda: 1 / 0}, on_outcome=lambda outcome: 
     done.wait()
 """
     assert "job 'job' failed with ZeroDivisionError" in run_script(script)
+
+
+def test_a_run_can_be_sent_to_another_process_whatever_its_job_raised_before():
+    rig = Rig(schedule(job={"hours": 1}))
+    rig.scheduler.finish(*rig.scheduler.due(), error=OSError(lambda: "cannot be pickled"))
+    rig.clock.advance(HOUR)
+    [run] = rig.scheduler.due()
+    copy = pickle.loads(pickle.dumps(run))
+    assert (copy.id, copy.job, copy.slot) == (run.id, run.job, run.slot)

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import sqlite3
+import threading
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from functools import partial
 
 import pytest
 
@@ -54,6 +56,29 @@ def test_a_store_that_hangs_shows_and_stops_no_job(bench):
     bench.play(jobs, script(), schedule=read)
     assert len(bench.started("job")) == 5
     bench.clock.advance(HOUR)
+
+
+@pytest.mark.parametrize("hung", [0, 99])
+def test_the_stores_of_one_loop_share_a_thread_and_those_that_hang_hold_up_no_other(hung):
+    clock, jobs, reads = FakeClock(), schedule(), []
+
+    def read(number):
+        if clock.monotonic() and number < hung:
+            clock.sleep(HOUR)
+        elif clock.monotonic():
+            reads.append((clock.monotonic(), threading.current_thread()))
+        return jobs
+
+    async def main():
+        async with AsyncExitStack() as stack:
+            for number in range(100):
+                runner = AsyncRunner(Scheduler(clock=clock), {}, schedule=partial(read, number))
+                await stack.enter_async_context(runner)
+            await asyncio.sleep(1.9)
+
+    clock.run(main())
+    assert (len(reads), len(set(reads))) == (100 - hung, 1)
+    clock.advance(HOUR)  # let the threads end
 
 
 def test_problems_names_what_can_never_run_at_once_and_until_it_is_mended(bench, caplog):

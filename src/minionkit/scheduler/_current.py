@@ -88,6 +88,5 @@ def _run_of_child(child: ModuleType) -> Run:
     import pickle
 
     run = _RunInChild.__new__(_RunInChild)
-    for name, value in pickle.loads(child.request["run"]).items():
-        setattr(run, name, value)
+    vars(run).update(pickle.loads(child.request["run"]))
     return run

@@ -4,7 +4,7 @@ import enum
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import attrs
 
@@ -14,6 +14,9 @@ from minionkit._threads import new_wakeup
 from minionkit.clock import Clock
 from minionkit.jobs import Job
 from minionkit.scheduler._errors import Ending, describe_for_history, describe_for_log
+
+if TYPE_CHECKING:
+    from minionkit.scheduler._job_state import JobState
 
 LAST_INSTANT = 253_402_000_000.0  # late in 9999, where datetime ends
 _FIRST_INSTANT = -62_135_000_000.0
@@ -102,6 +105,7 @@ class Run:
     # users, and not from this package.
     job: Job
     cause: Cause
+    _owner: "JobState"  # once it has been recorded
     agent_id = ""
     attempt = 1
     _number = 0  # grows with each run that the agent records
@@ -183,10 +187,10 @@ class Run:
             for listener in self._listeners.copy():
                 listener(self._stop_reason)
 
-    def _identity(self) -> dict[str, object]:
-        """The attributes from which another process can make a copy."""
-        names = ("job", "agent_id", "attempt", "cause", "_number", "_slot", "_at", "_zone")
-        return {name: getattr(self, name) for name in names}
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, which may be for another process, has no ties to the scheduler."""
+        ties = ("_owner", "_clock", "_error", "_heard_by")
+        return {name: value for name, value in vars(self).copy().items() if name not in ties}
 
     def __repr__(self) -> str:
         return f"<Run of {quoted(self.job.name)} at {self.at.isoformat()}>"

@@ -182,8 +182,8 @@ class Execution:
         if on_start := self._options.on_start:
             call_hook(on_start, run)
         self._context = contextvars.copy_context()
-        # A slow `on_outcome` may still hold the last failure's frames, and they its locks.
-        clear_frames(self._core.runs.last_error(run), drop_async=True)
+        if last := run._owner.last_run:  # a slow `on_outcome` may hold its frames, and they locks
+            clear_frames(last._error, drop_async=True)
         return None if run._stop_reason else self._options.bind(run)
 
     def _start_thread(self, call: Call) -> None:

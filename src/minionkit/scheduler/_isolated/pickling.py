@@ -94,7 +94,7 @@ class _RunPickler(pickle.Pickler):
 
 def pack_run(run: Run) -> bytes:
     """What `current_run` unpickles in the child, if the job asks."""
-    _RunPickler(stream := io.BytesIO(), run).dump(run._identity())
+    _RunPickler(stream := io.BytesIO(), run).dump(run.__getstate__())
     return stream.getvalue()
 
 
