@@ -125,6 +125,34 @@ def test_an_agent_is_connected_within_the_bound_whenever_some_master_stays_reach
         assert_events_pair_up(agent.events, most=4 if isinstance(policy, AllActive) else 1)
 
 
+def test_all_active_settles_on_one_link_for_each_master_however_the_names_were_moved():
+    addresses, names = ADDRESSES[:5], ["a.test", "b.test", "c.test"]
+    for seed in range(100):
+        rng, world = random.Random(seed), dict.fromkeys(addresses, "up")
+        agent = Agent(names, world, policy=AllActive(), heartbeat=1, rng=rng)
+        agent.latency, agent.dns = lambda: 0.01, {name: [A] for name in names}
+        for _ in range(6):
+            for name in rng.sample(names, 2):
+                agent.dns[name] = rng.sample(addresses, rng.choice([1, 1, 2]))
+            agent.selector.set_masters(listed := rng.sample(names, rng.randint(1, 3)))
+            world[rng.choice(addresses)] = rng.choice(FAULTS[:3])
+            agent.run(agent.now + rng.choice([0.3, 3]))
+            world |= dict.fromkeys(addresses, "up")
+            agent.run(agent.now + 10)
+            in_use, answers = set(agent.in_use()), [set(agent.dns[name]) for name in listed]
+            assert all(in_use & answer for answer in answers), f"seed {seed}"
+            assert in_use <= set.union(*answers), f"seed {seed}"
+            assert len(in_use) <= len(listed), f"seed {seed}"
+
+
+def test_two_names_that_swap_addresses_keep_their_links():
+    agent = Agent(["a.test", "b.test"], {A: "up", B: "up"}, policy=AllActive())
+    for first, second in ((A, B), (B, A)):
+        agent.dns = {"a.test": [first], "b.test": [second]}
+        agent.run(agent.now + 30)
+    assert (sorted(agent.in_use()), len(agent.dials)) == ([A, B], 2)
+
+
 def test_many_hanging_addresses_do_not_starve_the_last():
     world = dict.fromkeys(ADDRESSES, "hung")
     agent = Agent(ADDRESSES, world, heartbeat=1)

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import functools
 import math
 import random
 from collections import defaultdict
@@ -24,6 +23,7 @@ MAX_STUCK_CALLS = 8
 MAX_CALLS_PER_MASTER = 128
 
 LinkCall = Dial | Ping | Close | Watch
+Error = BaseException | None
 C = TypeVar("C", bound=LinkCall)
 
 
@@ -33,10 +33,13 @@ class Link:
 
     endpoint: Endpoint
     master: Master  # starts as the endpoint's, and follows the address if that is renamed
+    socket: Socket
+    history: History  # of that address
     started: float
     deadline: float  # of the dial and first ping together; after that, the next heartbeat
     handle: Any = None  # what the application's dial returned
     dialled: bool = False
+    is_open: bool = True
     call: Dial | Ping | None = None  # never two at once
     watch: Watch | None = None
     overdue: bool = False  # the call belongs to an earlier heartbeat
@@ -47,7 +50,6 @@ class Link:
     answers_on_trial: int = 0
     misses: int = 0
     reason: Reason | None = None
-    unlisted: bool = False  # set_masters() has removed its master
     pinged_at: float = 0.0
     first_answer_at: float = 0.0
     rtt: float | None = None
@@ -63,17 +65,16 @@ class Links:
         self.changed = True  # the planner must run again
         self.watched = False  # whether each link gets a Watch
         self._running: dict[LinkCall, Link] = {}
-        self._timings = timings
-        self._rng = rng
+        self.timings, self.rng = timings, rng
         # Addresses that fail in step share their jitter, and so stay in step. Listing more masters
         # then does not make more of a fleet dial in any one second.
-        self._jitter = functools.lru_cache(maxsize=1)(lambda failures: rng.uniform(2 / 3, 1))
+        self._jitter = 0, 1.0  # after how many failures in a row, and the factor
 
     def dial(self, endpoint: Endpoint, master: Master, now: float) -> Link:
-        timeout, socket = self._timings.connect_timeout, socket_of(endpoint)
-        link = self.open[socket] = Link(endpoint, master, now, now + timeout)
+        timeout, socket = self.timings.connect_timeout, socket_of(endpoint)
         history = self.histories[socket]
         history.tried, history.waived = now, False
+        link = self.open[socket] = Link(endpoint, master, socket, history, now, now + timeout)
         if stuck := self._too_many_calls(endpoint):
             advice = "dial, ping and close must keep to a timeout, and close must end watch"
             self.fail(link, TimeoutError(f"{stuck} earlier calls have not returned: {advice}"), now)
@@ -86,10 +87,10 @@ class Links:
         self.steps.append(Connected(link.endpoint, link.handle, reason))
         self.changed = True
 
-    def drop(self, link: Link, reason: Reason, error: BaseException | None = None) -> None:
+    def drop(self, link: Link, reason: Reason = Reason.STOPPED, error: Error = None) -> None:
         """Close a link without counting a failure against its address."""
-        del self.open[socket_of(link.endpoint)]
-        self.changed = True
+        del self.open[link.socket]
+        link.is_open, self.changed = False, True
         if link.reason:
             self.steps.append(Disconnected(link.endpoint, link.handle, reason, error))
         if link.call and not link.overdue:
@@ -98,18 +99,18 @@ class Links:
             link.watch.is_closed = True
             self.steps.append(Cancel(link.watch))
         if link.dialled:
-            self._close(link)
+            self._start(link, Close(link.endpoint, link.handle))
 
-    def fail(
-        self, link: Link, error: BaseException | None, now: float, reason: Reason = Reason.BROKEN
-    ) -> None:
+    def fail(self, link: Link, error: Error, now: float, reason: Reason = Reason.BROKEN) -> None:
         """Close a link, and back off from its address."""
         error = ConnectionError("the link has ended") if error is None else error
-        history = self.histories[socket_of(link.endpoint)]
+        history = link.history
         history.failures, history.error = history.failures + 1, error
-        history.failed_as, history.jitter = link.endpoint, self._jitter(history.failures)
+        if self._jitter[0] != history.failures:
+            self._jitter = history.failures, self.rng.uniform(2 / 3, 1)
+        history.failed_as, history.jitter = link.endpoint, self._jitter[1]
         if isinstance(error, RetryAfter):
-            history.send_away(error, now, self._rng)
+            history.send_away(error, now, self.rng)
             reason = Reason.RETRY_AFTER
         if link.answers:
             history.tried = now
@@ -124,21 +125,18 @@ class Links:
             self.steps.append(AttemptFailed(link.endpoint.master.host, link.endpoint, error))
         self.drop(link, reason, error)
 
-    def is_open(self, link: Link) -> bool:
-        return self.open.get(socket_of(link.endpoint)) is link
-
     def next_tick(self) -> float:
         return min([link.deadline for link in self.open.values()], default=math.inf)
 
     def tick(self, now: float) -> None:
         for link in [link for link in self.open.values() if link.deadline <= now]:
-            may_extend = link.unanswered and not link.extended
-            if may_extend and (grace := self._timings.grace(late=now - link.deadline)):
+            grace = self.timings.grace(late=now - link.deadline)
+            if grace and link.unanswered and not link.extended:
                 self._extend(link, now, grace)
-            else:
+            elif not link.unanswered or self._count_miss(link, now):
                 self._heartbeat(link, now)
 
-    def finish(self, call: LinkCall, result: Any, error: BaseException | None, now: float) -> None:
+    def finish(self, call: LinkCall, result: Any, error: Error, now: float) -> None:
         link = self._running.pop(call, None)
         if link is None or isinstance(call, Close):
             return
@@ -146,9 +144,9 @@ class Links:
             link.call = None
         if isinstance(call, Dial) and error is None:
             self._dialled(link, result, now)
-        elif not self.is_open(link):
+        elif not link.is_open:
             if isinstance(error, RetryAfter):  # late, but the master still means it
-                self.histories[socket_of(link.endpoint)].send_away(error, now, self._rng)
+                self.histories[link.socket].send_away(error, now, self.rng)
                 self.changed = True
         elif isinstance(call, Ping):
             self._pinged(link, call, result, error, now)
@@ -157,8 +155,8 @@ class Links:
 
     def _dialled(self, link: Link, handle: Any, now: float) -> None:
         link.handle, link.dialled, link.extended = handle, True, False
-        if not self.is_open(link):
-            self._close(link)
+        if not link.is_open:
+            self._start(link, Close(link.endpoint, handle))
             return
         if self.watched:
             link.watch = self._start(link, Watch(link.endpoint, handle))
@@ -171,9 +169,7 @@ class Links:
             self._ping(link, now)
 
     def _heartbeat(self, link: Link, now: float) -> None:
-        if link.unanswered and not self._count_miss(link, now):
-            return
-        link.unanswered, link.extended, link.deadline = True, False, now + self._timings.heartbeat
+        link.unanswered, link.extended, link.deadline = True, False, now + self.timings.heartbeat
         if link.call is None:
             self._ping(link, now)
         elif not link.overdue:
@@ -184,20 +180,17 @@ class Links:
         """Count an unanswered heartbeat, and return whether the link stays open."""
         link.misses += 1
         if link.reason is None:
-            limit = self._timings.heartbeat if link.answers else self._timings.connect_timeout
+            limit = self.timings.heartbeat if link.answers else self.timings.connect_timeout
             silent = "no answer to a ping" if link.dialled else "the dial did not finish"
             self.fail(link, TimeoutError(f"{silent} within {limit:g} s"), now)
-            return False
-        self.steps.append(PingMissed(link.endpoint, link.misses))
-        if link.misses >= self._timings.misses:
-            error = TimeoutError(f"no answer to {link.misses} pings in a row")
-            self.fail(link, error, now, Reason.SILENT)
-            return False
-        return True
+        else:
+            self.steps.append(PingMissed(link.endpoint, link.misses))
+            if link.misses >= self.timings.misses:
+                error = TimeoutError(f"no answer to {link.misses} pings in a row")
+                self.fail(link, error, now, Reason.SILENT)
+        return link.is_open
 
-    def _pinged(
-        self, link: Link, ping: Ping, result: Any, error: BaseException | None, now: float
-    ) -> None:
+    def _pinged(self, link: Link, ping: Ping, result: Any, error: Error, now: float) -> None:
         if error is not None and not isinstance(error, (*TIMEOUTS, asyncio.CancelledError)):
             self.fail(link, error, now)
         elif link.overdue:
@@ -214,11 +207,9 @@ class Links:
         if link.answers == 1:
             link.first_answer_at = now
         if link.answers == 1 or link.extended:
-            link.deadline = now + self._timings.heartbeat
-        if link.answers <= 2:  # later answers tell the history nothing new
-            self.histories[socket_of(link.endpoint)].answered(link.answers)
-        if link.reason is None:
-            self.changed = True
+            link.deadline = now + self.timings.heartbeat
+        link.history.answered(link.answers)
+        self.changed |= link.reason is None
 
     def _ping(self, link: Link, now: float) -> None:
         if link.deadline > now:
@@ -229,9 +220,6 @@ class Links:
         self._running[call] = link
         self.steps.append(call)
         return call
-
-    def _close(self, link: Link) -> None:
-        self._start(link, Close(link.endpoint, link.handle))
 
     def _too_many_calls(self, endpoint: Endpoint) -> int:
         """The limit on unfinished calls that a dial of `endpoint` would pass, or 0."""

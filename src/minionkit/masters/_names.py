@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -11,12 +11,11 @@ from minionkit._addresses import literal, split_host_port
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.masters._actions import Cancel, Lookup
-from minionkit.masters._endpoints import Endpoint, Master
+from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import AttemptFailed, describe
 from minionkit.masters._links import Links
 from minionkit.masters._policies import draw
 from minionkit.masters._samples import Samples
-from minionkit.masters._timings import Timings
 from minionkit.resolver import ResolveError, SrvTarget
 
 _SRV_NAME = re.compile(r"_[^.]+\._(tcp|udp|tls|sctp)(\.|$)")
@@ -27,11 +26,20 @@ _LAST_RESORT_SECONDS = 900
 _MIN_REFRESH = 0.05
 
 Entry = Master | str  # a listed master, or an SRV name
+Masters = Sequence[Master]
+
+
+@attrs.frozen(eq=False)
+class Listing:
+    """A checked list, and the policy's order of the masters that it names directly."""
+
+    entries: Sequence[Entry]
+    order: Masters
 
 
 @attrs.define(eq=False)
 class Name:
-    """What is known of one name. An IP address is a name that is never looked up."""
+    """What is known of one name."""
 
     text: str
     srv: bool = False
@@ -56,55 +64,57 @@ class Directory:
     `steps` of `links`.
     """
 
-    def __init__(self, agent_id: str, links: Links, timings: Timings) -> None:
-        self._agent_id, self._links, self._timings = agent_id, links, timings
-        self._entries: Sequence[Entry] = ()
+    def __init__(self, agent_id: str, links: Links, reorder: Callable[[Masters], Masters]) -> None:
+        self._agent_id, self._links, self._reorder = agent_id, links, reorder
         self._running: dict[Lookup, Name] = {}
-        self.names: dict[str, Name] = {}
-        self.masters: list[Master] = []
+        self.listing = Listing((), ())
+        self.names: dict[str, Name] = {}  # IP addresses have none
+        self.masters: Masters = ()  # in the policy's order
         self.changed = False  # the planner must be told
-
-    def set_entries(self, entries: Sequence[Entry]) -> None:
-        self._entries = entries
-        self._expand()
 
     def endpoints(self, master: Master) -> list[Endpoint]:
         name = self.names.get(master.host)
-        return [Endpoint(master, address) for address in name.addresses] if name else []
+        return [Endpoint(master, each) for each in (name.addresses if name else [master.host])]
 
     def is_last_resort(self, master: Master) -> bool:
         """Whether the master, or its addresses, are only remembered from before DNS failed."""
-        name = self.names.get(master.host)
-        if name is None or name.error is not None:
+        if (name := self.names.get(master.host)) and name.error is not None:
             return True
-        return self.is_target(master) and all(
-            srv.error is not None for srv in self.names.values() if master in srv.targets
-        )
+        services = (name for name in self.names.values() if master in name.targets)
+        return self.is_target(master) and all(name.error is not None for name in services)
 
     def is_target(self, master: Master) -> bool:
         """Whether the master comes from SRV records, and is not listed itself."""
-        return master not in self._entries
+        return master not in self.listing.entries
 
-    def leading_srv(self) -> Name | None:
-        """The first entry, if it is an SRV name: its targets will outrank the rest."""
-        first = self._entries[0]
-        return self.names[first] if isinstance(first, str) else None
+    def first_lookups(self, ahead_of: Master | None = None) -> list[float]:
+        """When each first lookup that is still running began: all, or those that outrank a master.
 
-    def awaits_first_answers(self) -> bool:
-        return any(name.first_asked is not None for name in self.names.values())
+        The targets of an SRV name that is listed first will outrank the rest.
+        """
+        began = {n.text: n.first_asked for n in self.names.values() if n.first_asked is not None}
+        if not began or ahead_of is None:
+            return list(began.values())
+        first = self.listing.entries[0]
+        better = {master.host for master in self.masters[: self.masters.index(ahead_of)]}
+        return [at for text, at in began.items() if text in better or text == first]
 
     def next_tick(self) -> float:
-        return min(map(self._due_at, self.names.values()))
+        return min(map(self._due_at, self.names.values()), default=math.inf)
 
     def tick(self, now: float) -> None:
         for name in self.names.values():
             if self._due_at(name) <= now:
                 self._look_up(name, now)
 
-    def note_failing(self, failing: Collection[Name]) -> None:
-        """Take note of the names that are needed, and of which every address has failed."""
+    def note_failures(self, endpoints: Sequence[Endpoint], failed: Container[Socket]) -> None:
+        """Have each name looked up early while all of its `endpoints` have `failed`."""
+        bad = {each.master.host for each in endpoints if socket_of(each) in failed}
+        good = {each.master.host for each in endpoints if socket_of(each) not in failed}
         for name in self.names.values():
-            name.early_lookups = (name.early_lookups or 0) if name in failing else None
+            hosts = {name.text, *(target.host for target in name.targets)}
+            is_failing = hosts & bad and not hosts & good
+            name.early_lookups = (name.early_lookups or 0) if is_failing else None
 
     def finish(self, lookup: Lookup, answer: Any, error: BaseException | None, now: float) -> None:
         name = self._running.pop(lookup, None)
@@ -117,10 +127,26 @@ class Directory:
         self._links.steps += map(Cancel, self._running)
         self._running.clear()
 
+    def expand(self, listing: Listing) -> None:
+        """List the masters, with each SRV name replaced by its targets."""
+        names: dict[str, Name] = {}
+        masters: list[Master] = []
+        for entry in listing.entries:
+            if isinstance(entry, str):
+                names[entry] = self.names.get(entry) or Name(entry, srv=True)
+            masters += names[entry].targets if isinstance(entry, str) else [entry]
+        has_targets = any(name.targets for name in names.values())
+        order = self._reorder(list(dict.fromkeys(masters))) if has_targets else listing.order
+        named = {entry.host for entry in listing.entries if isinstance(entry, Master)}
+        for host in (master.host for master in masters if not literal(master.host)):
+            names[host] = self.names.get(host) or Name(host, absolute=host not in named)
+        self.listing, self.names, self.masters, self.changed = listing, names, order, True
+
     def _due_at(self, name: Name) -> float:
         if name.error or name.early_lookups is None or name.refresh_at == math.inf:
             return name.refresh_at
-        return min(name.refresh_at, name.asked + self._timings.early_lookup(name.early_lookups))
+        wait = self._links.timings.early_lookup(name.early_lookups)
+        return min(name.refresh_at, name.asked + wait)
 
     def _look_up(self, name: Name, now: float) -> None:
         early = name.refresh_at > now
@@ -150,7 +176,8 @@ class Directory:
         # A standby's name can be missing for months. Report only a new kind of failure.
         if name.error is None or describe(error) != describe(name.error):
             self._links.steps.append(AttemptFailed(name.text, None, error))
-        wait = error.retry_after if isinstance(error, ResolveError) else self._timings.heartbeat
+        timings = self._links.timings
+        wait = error.retry_after if isinstance(error, ResolveError) else timings.heartbeat
         name.refresh_at = now + max(_MIN_REFRESH, wait)
         self.changed |= name.error is None
         name.first_asked, name.failures, name.error = None, name.failures + 1, error
@@ -166,39 +193,14 @@ class Directory:
         if not name.srv:
             self.changed |= unique != name.addresses
             name.addresses = unique
-        elif _records(targets := self._by_preference(unique)) != _records(name.targets):
-            name.targets = targets
-            self._expand()
+        elif _records(targets := sorted(unique, key=self._rank)) != _records(name.targets):
+            name.targets = tuple(targets)
+            self.expand(self.listing)
 
-    def _by_preference(self, masters: Iterable[Master]) -> tuple[Master, ...]:
-        """Sort as in RFC 2782. The draws are hashes, so a change moves as few agents as it can."""
-
-        def rank(master: Master) -> tuple[int, float]:
-            # With exponential draws, the chance of sorting first is proportional to the weight.
-            weight = master.weight or 0.001
-            return master.priority, -math.log(draw(self._agent_id, master)) / weight
-
-        return tuple(sorted(masters, key=rank))
-
-    def _expand(self) -> None:
-        """List the masters, with each SRV name replaced by its targets."""
-        names: dict[str, Name] = {}
-        masters: list[Master] = []
-        for entry in self._entries:
-            if isinstance(entry, str):
-                names[entry] = self.names.get(entry) or Name(entry, srv=True)
-                masters += names[entry].targets
-            else:
-                masters.append(entry)
-        for master in masters:
-            names[master.host] = self.names.get(master.host) or self._new_name(master.host)
-        self.names, self.masters, self.changed = names, list(dict.fromkeys(masters)), True
-
-    def _new_name(self, host: str) -> Name:
-        if literal(host):
-            return Name(host, addresses=(host,), refresh_at=math.inf)
-        listed = any(isinstance(entry, Master) and entry.host == host for entry in self._entries)
-        return Name(host, absolute=not listed)
+    def _rank(self, target: Master) -> tuple[int, float]:
+        """As in RFC 2782. The draws are hashes, so a change moves as few agents as it can."""
+        # With exponential draws, the chance of sorting first is proportional to the weight.
+        return target.priority, -math.log(draw(self._agent_id, target)) / (target.weight or 0.001)
 
 
 def _master_of(target: SrvTarget) -> Master:

@@ -15,8 +15,6 @@ An example, with masters A and B, failback, and the default timings:
 """
 
 import math
-import random
-from collections import defaultdict
 from collections.abc import Container, Sequence
 
 import attrs
@@ -24,8 +22,8 @@ import attrs
 from minionkit.masters._endpoints import Endpoint, Master, Socket, socket_of
 from minionkit.masters._events import Reason
 from minionkit.masters._links import TIMEOUTS, Link, Links
-from minionkit.masters._names import Directory, Name
-from minionkit.masters._timings import Timings
+from minionkit.masters._names import Directory
+from minionkit.masters._policies import Policy
 
 Endpoints = dict[Socket, Endpoint]
 
@@ -37,102 +35,99 @@ _MAX_OLD_HISTORIES = 128  # of addresses that no name leads to at present
 class Seat:
     """The place for one link in use, and the masters that may fill it, best first."""
 
+    # Why its next link will come. With a link, NEW_LIST says that set_masters() removed the master.
+    reason: Reason
     masters: Sequence[Master] = ()
     endpoints: Endpoints = attrs.Factory(dict)
     link: Link | None = None
     trials: list[Link] = attrs.Factory(list)
     turns: dict[Master, float] = attrs.Factory(dict)  # when each master's latest turn began
     joined: dict[Master, float] = attrs.Factory(dict)  # when each SRV target joined a running race
-    reason: Reason = Reason.START
     empty_until: float = -math.inf
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has a link, to an address that its masters still have."""
+        return self.link is not None and self.link.socket in self.endpoints
 
 
 @attrs.define(eq=False)
 class Race:
-    """Endpoints that compete for a seat. One wins it by answering `probes` pings in a row."""
+    """Endpoints that compete for a seat, and the trials among them."""
 
     endpoints: Endpoints
     reason: Reason
-    probes: int = 1
+    trials: list[Link] = attrs.Factory(list)
 
 
-@attrs.define(kw_only=True)
+@attrs.define
 class Planner:
     directory: Directory
     links: Links
-    timings: Timings
-    rng: random.Random
-    all_active: bool
-    failback: bool
+    policy: Policy
     follow_dns: bool
     seats: dict[Master | None, Seat] = attrs.Factory(dict)
-    listed: Sequence[Endpoint] = ()
+    listed: Sequence[Endpoint] = ()  # of every master, in order
     last_resorts: Container[Master] = ()  # those that DNS does not confirm at present
     waiting: dict[Socket, float] = attrs.Factory(dict)  # when each wanted address may be dialled
     next_plan: float = math.inf
 
-    def arrange(self, masters: Sequence[Master], now: float) -> None:
-        """Apply a new order of masters, or new addresses."""
-        before = self._confirmed()
+    def arrange(self, now: float, *, is_new_list: bool) -> None:
+        """Apply the directory's masters and addresses, after a change."""
+        masters = self.directory.masters
+        before = {endpoint for endpoint in self.listed if endpoint.master not in self.last_resorts}
         self.listed = [e for master in masters for e in self.directory.endpoints(master)]
         self.last_resorts = set(filter(self.directory.is_last_resort, masters)) or ()
-        for seat in self.seats.values():
-            self._queue_new_targets(seat, masters, now)
-            seat.masters = ()
-        replacing = any(link.unlisted for link in self.links.open.values())
-        for key in masters if self.all_active else [None]:
-            new = Seat(reason=Reason.NEW_LIST if replacing else Reason.START)
-            self.seats.setdefault(key, new).masters = [key] if key else masters
-        for seat in self.seats.values():
-            remembered = self._endpoints(seat.masters, last_resorts=True)
-            seat.endpoints = remembered | self._endpoints(seat.masters)
-            seat.turns = {master: at for master, at in seat.turns.items() if master in masters}
-        self._update_histories(gained=self._confirmed() - before)
-        self.links.changed = True
-
-    def note_new_list(self) -> None:
-        """Mark the links of masters that set_masters() has removed, and cancel their trials."""
-        for seat in self.seats.values():
-            if seat.link:
-                seat.link.unlisted = seat.link.master not in self.directory.masters
-            for trial in seat.trials[:]:
-                if trial.master not in self.directory.masters and self.links.is_open(trial):
-                    self._cancel_trial(seat, trial)
-
-    def failing_names(self) -> list[Name]:
-        """The names that are needed for a seat, and of which every address has failed."""
-        names = [name for name in self.directory.names.values() if name.samples]
-        if not names:
-            return []
-        trials = [socket for socket, link in self.links.open.items() if not link.answers]
-        failed = {s for s in [*self.waiting, *trials] if self.links.histories[s].error is not None}
-        sockets: defaultdict[str, set[Socket]] = defaultdict(set)
-        for endpoint in self.listed if failed else ():
-            sockets[endpoint.master.host].add(socket_of(endpoint))
-        for name in names:
-            sockets[name.text].update(*(sockets[target.host] for target in name.targets))
-        return [name for name in names if sockets[name.text] and sockets[name.text] <= failed]
+        self._update_histories(before)
+        if is_new_list:
+            self._note_removals(masters)
+        is_replacing = any(s.link and s.reason is Reason.NEW_LIST for s in self.seats.values())
+        for key in masters if self.policy._uses_all else [None]:
+            self.seats.setdefault(key, Seat(Reason.NEW_LIST if is_replacing else Reason.START))
+        for key, seat in self.seats.items():
+            own = masters if key is None else [key] if key in masters else []
+            self._give_masters(seat, own, now)
+        self.links.changed, self.directory.changed = True, False
 
     def plan(self, now: float) -> None:
+        """Make one pass over the seats. Another is needed for as long as the links change."""
         self.waiting, self.next_plan = {}, math.inf
+        for seat in self.seats.values():
+            if seat.link and not seat.link.is_open:
+                self._note_loss(seat, seat.link, now)
+        for seat in self.seats.values():
+            if seat.link and not seat.is_settled:
+                self._pass_on(seat, seat.link)
         for key, seat in list(self.seats.items()):
-            self._notice_losses(seat, now)
             self._fill(seat, now)
             if key and not seat.masters and not seat.link:
                 del self.seats[key]
+        if self.directory.names and not self.links.changed:
+            dialling = [socket for socket, link in self.links.open.items() if not link.answers]
+            failed = {s for s, history in self.links.histories.items() if history.error is not None}
+            self.directory.note_failures(self.listed, failed & {*self.waiting, *dialling})
 
-    def _queue_new_targets(self, seat: Seat, masters: Sequence[Master], now: float) -> None:
-        """Put new SRV targets behind the masters that wait, or a pool could starve those."""
-        if (seat.turns or seat.trials) and not self.all_active:
+    def _note_removals(self, masters: Sequence[Master]) -> None:
+        for seat in self.seats.values():
+            if seat.link and seat.link.master not in masters:
+                seat.reason = Reason.NEW_LIST
+            for trial in seat.trials:
+                if trial.is_open and trial.master not in masters:
+                    self.links.drop(trial)
+
+    def _give_masters(self, seat: Seat, masters: Sequence[Master], now: float) -> None:
+        if seat.turns or seat.trials:
+            # New SRV targets go behind the masters that wait, or a pool could starve those.
             new = {m: now for m in masters if m not in seat.masters and self.directory.is_target(m)}
             seat.joined = {m: at for m, at in (seat.joined | new).items() if m in masters}
+        seat.masters = masters
+        seat.endpoints = self._endpoints(masters, last_resorts=True) | self._endpoints(masters)
+        seat.turns = {master: at for master, at in seat.turns.items() if master in masters}
 
-    def _confirmed(self) -> set[Endpoint]:
-        return {endpoint for endpoint in self.listed if endpoint.master not in self.last_resorts}
-
-    def _update_histories(self, gained: set[Endpoint]) -> None:
+    def _update_histories(self, known: set[Endpoint]) -> None:
         histories = self.links.histories
         # A name that gains an address says that it works. A pool's members are gained only once.
+        gained = {e for e in self.listed if e.master not in self.last_resorts} - known
         for socket in histories.keys() & map(socket_of, gained):
             histories[socket].start_afresh()
         old = histories.keys() - map(socket_of, self.listed) - self.links.open.keys()
@@ -140,50 +135,66 @@ class Planner:
         for socket in by_use[:-_MAX_OLD_HISTORIES]:
             del histories[socket]
 
-    def _notice_losses(self, seat: Seat, now: float) -> None:
-        seat.trials = [trial for trial in seat.trials if self.links.is_open(trial)]
-        lost = seat.link
-        if lost is None or self.links.is_open(lost):
-            return
+    def _note_loss(self, seat: Seat, lost: Link, now: float) -> None:
         seat.link, seat.reason, seat.turns, seat.joined = None, Reason.RECOVERY, {}, {}
-        seat.empty_until = now + self.rng.uniform(0, self.timings.spread)
+        seat.empty_until = now + self.links.rng.uniform(0, self.links.timings.spread)
         # The standbys' backoff is out of date, so each may be dialled at once. The exception is a
         # master that keeps dying after one answer, which would cause a tight reconnect loop.
-        for socket in seat.endpoints.keys() - {socket_of(lost.endpoint)}:
+        for socket in seat.endpoints.keys() - {lost.socket}:
             history = self.links.histories[socket]
             if lost.answers > 1 or history.false_starts <= _MAX_FALSE_STARTS:
                 history.tried = -math.inf
         # Restart a probe that has had no answer, after the other standbys: the master may be back,
         # and the probe's packets lost.
-        for trial in seat.trials[:]:
-            history = self.links.histories[socket_of(trial.endpoint)]
-            if not trial.answers and isinstance(history.error, TIMEOUTS):
-                self._cancel_trial(seat, trial)
-                history.tried, history.waived = now, True
+        for trial in seat.trials:
+            if trial.is_open and not trial.answers and isinstance(trial.history.error, TIMEOUTS):
+                self.links.drop(trial)
+                trial.history.tried, trial.history.waived = now, True
+
+    def _pass_on(self, seat: Seat, link: Link) -> None:
+        """If a link's address now belongs to another seat, the two seats swap what they hold."""
+        for other in self.seats.values():
+            if link.socket in other.endpoints and not other.is_settled:
+                seat.link, other.link, self.links.changed = other.link, link, True
+                return
 
     def _fill(self, seat: Seat, now: float) -> None:
-        races = (
-            self._replacement_races(seat, seat.link)
-            if seat.link
-            else [Race(seat.endpoints, seat.reason)]
-        )
-        entrants: list[list[Link]] = [[] for _ in races]
-        for trial in seat.trials[:]:
+        link = seat.link
+        races = self._replacement_races(seat, link) if link else [Race(seat.endpoints, seat.reason)]
+        seat.trials = [trial for trial in seat.trials if trial.is_open]
+        for trial in seat.trials:
             if race := self._race_of(seat, trial, races):
-                entrants[races.index(race)].append(trial)
+                race.trials.append(trial)
             else:
-                self._cancel_trial(seat, trial)
-        for race, trials in zip(races, entrants, strict=True):
-            if self._advance(seat, race, trials, now):
-                return
-        if seat.link and self._is_redundant(seat, seat.link):
-            self._release(seat.link, Reason.NEW_LIST if seat.link.unlisted else Reason.DNS)
+                self.links.drop(trial)
+        if any(self._advance(seat, race, now) for race in races):
+            return
+        if link and self.policy._uses_all and not seat.is_settled and self._is_spare(seat):
+            self.links.drop(link, seat.reason)
             seat.link = None
+
+    def _replacement_races(self, seat: Seat, link: Link) -> list[Race]:
+        """The races whose winner would replace the link in use."""
+        if link.master not in seat.masters and seat.is_settled:  # it was only renamed
+            link.master = seat.endpoints[link.socket].master
+        if link.master not in seat.masters:
+            must_leave = seat.reason is Reason.NEW_LIST or self.follow_dns
+            return [Race(self._endpoints(seat.masters), seat.reason)] if must_leave else []
+        seat.reason, own = Reason.DNS, self._endpoints([link.master])
+        races = [Race(own, Reason.DNS)] if self.follow_dns and link.socket not in own else []
+        for master in seat.masters if self.policy.failback else ():
+            better = self._endpoints([master])
+            if master == link.master or link.socket in better:
+                break
+            # An address runs in one race only, or one would dial what another has cancelled.
+            fresh = {s: e for s, e in better.items() if not any(s in r.endpoints for r in races)}
+            races.append(Race(fresh, Reason.FAILBACK))
+        return races
 
     def _race_of(self, seat: Seat, trial: Link, races: list[Race]) -> Race | None:
         """The race that a trial runs in, or None if it is of no more use."""
         for race in races:
-            if socket_of(trial.endpoint) in race.endpoints:
+            if trial.socket in race.endpoints:
                 return race
         # Its address has left the answer. The dial is finished all the same, or a name that changes
         # faster than a handshake would never give a link.
@@ -192,100 +203,52 @@ class Planner:
         for race in races:
             if any(endpoint.master == trial.master for endpoint in race.endpoints.values()):
                 # It may win a failback, but one old address is not left for another.
-                most = race.probes if race.reason is Reason.FAILBACK else 0
+                most = self.links.timings.probes if race.reason is Reason.FAILBACK else 0
                 return race if trial.answers <= most else None
         return None
 
-    def _replacement_races(self, seat: Seat, link: Link) -> list[Race]:
-        """The races whose winner would replace the link in use."""
-        socket, races = socket_of(link.endpoint), []
-        if link.master not in seat.masters and socket in seat.endpoints:
-            link.master = seat.endpoints[socket].master
-        if link.master not in seat.masters:
-            if link.unlisted:
-                return [Race(self._endpoints(seat.masters), Reason.NEW_LIST)]
-            return [Race(self._endpoints(seat.masters), Reason.DNS)] if self.follow_dns else []
-        link.unlisted = False
-        own = self._endpoints([link.master])
-        if self.follow_dns and socket not in own:
-            races.append(Race(own, Reason.DNS))
-        for master in seat.masters if self.failback else ():
-            better = self._endpoints([master])
-            if master == link.master or socket in better:
-                break
-            # An address runs in one race only, or one would dial what another has cancelled.
-            fresh = {s: e for s, e in better.items() if not any(s in r.endpoints for r in races)}
-            races.append(Race(fresh, Reason.FAILBACK, self.timings.probes))
-        return races
-
-    def _is_redundant(self, seat: Seat, link: Link) -> bool:
-        """Whether the seat's master has left the link's address, and another seat can take over."""
-        if not self.all_active or socket_of(link.endpoint) in seat.endpoints:
+    def _is_spare(self, seat: Seat) -> bool:
+        """Whether other seats do the job of a link whose master has gone, or left its address."""
+        seats, is_removed = self.seats.values(), seat.reason is Reason.NEW_LIST
+        served = {each.link.socket for each in seats if each.link and each.is_settled}
+        if not served or not (self.follow_dns or is_removed):
             return False
-        if not seat.masters and self._empty_seat_for(link):
-            return True  # the master was only renamed
-        if not (self.follow_dns or link.unlisted):
-            return False
-        if not seat.masters and self.directory.awaits_first_answers():
-            return False  # a new name may turn out to be this master, renamed
-        if link.unlisted and self._awaits_new_masters():
-            return False
-        return any(
-            socket_of(other.link.endpoint) in (seat if seat.masters else other).endpoints
-            for other in self.seats.values()
-            if other.link
-        )
+        if seat.masters:
+            return not served.isdisjoint(seat.endpoints)
+        # Each link to a removed master stands in for a new master that has none yet.
+        changing = [each for each in seats if each.reason is Reason.NEW_LIST]
+        old = sum(not each.masters for each in changing if each.link)
+        new = sum(served.isdisjoint(each.endpoints) for each in changing if each.masters)
+        # A new name may turn out to be this master, renamed.
+        return not (is_removed and old <= new) and not self.directory.first_lookups()
 
-    def _awaits_new_masters(self) -> bool:
-        """Whether each link to a removed master still stands in for a new master that has none."""
-        in_use = {socket: link for socket, link in self.links.open.items() if link.reason}
-        old = sum(link.unlisted and not self._empty_seat_for(link) for link in in_use.values())
-        new = [s for s in self.seats.values() if s.masters and s.reason is Reason.NEW_LIST]
-        return old <= sum(not s.link and in_use.keys().isdisjoint(s.endpoints) for s in new)
-
-    def _advance(self, seat: Seat, race: Race, trials: list[Link], now: float) -> bool:
+    def _advance(self, seat: Seat, race: Race, now: float) -> bool:
         """Advance a race by one step, and return whether it was won."""
-        leader = next((trial for trial in trials if trial.answers), None)
+        leader = next((trial for trial in race.trials if trial.answers), None)
         if leader is None:
-            self._dial_next(seat, race, trials, now)
+            self._dial_next(seat, race, now)
             return False
-        for trial in trials:
-            if trial is not leader and not trial.answers:
-                self._cancel_trial(seat, trial)
-        socket = socket_of(leader.endpoint)
-        minimum = self.links.histories[socket].min_probes if race.reason is Reason.FAILBACK else 0
-        if leader.answers < max(race.probes, minimum):
+        for trial in race.trials:
+            if not trial.answers:
+                self.links.drop(trial)
+        probes = max(self.links.timings.probes, leader.history.min_probes)
+        if race.reason is Reason.FAILBACK and leader.answers < probes:
             return False
         seat.trials.remove(leader)
         old, seat.link, seat.turns, seat.joined = seat.link, leader, {}, {}
+        seat.reason = Reason.DNS
         if leader.endpoint.master in seat.masters:
             leader.master = leader.endpoint.master
         self.links.use(leader, race.reason)
         if old:
-            self._release(old, race.reason)
+            self.links.drop(old, race.reason)
         return True
 
-    def _release(self, link: Link, reason: Reason) -> None:
-        """Close a link that has lost its seat, or move it to an empty seat for that address."""
-        if other := self._empty_seat_for(link):
-            other.link, link.unlisted, self.links.changed = link, False, True
-        else:
-            self.links.drop(link, reason)
-
-    def _empty_seat_for(self, link: Link) -> Seat | None:
-        socket = socket_of(link.endpoint)
-        return next((s for s in self.seats.values() if not s.link and socket in s.endpoints), None)
-
-    def _cancel_trial(self, seat: Seat, trial: Link) -> None:
-        seat.trials.remove(trial)
-        self.links.drop(trial, Reason.STOPPED)
-
-    def _dial_next(self, seat: Seat, race: Race, trials: list[Link], now: float) -> None:
+    def _dial_next(self, seat: Seat, race: Race, now: float) -> None:
         """Dial one address if its time has come, or note when to look again."""
-        timings, turns = self.timings, seat.turns
+        timings, turns = self.links.timings, seat.turns
         cap = timings.probe_interval if seat.link else timings.max_backoff
-        earliest = -math.inf if seat.link else seat.empty_until
-        latest_dials = {trial.master: trial.started for trial in trials}
+        latest_dials = {trial.master: trial.started for trial in race.trials}
         latest_turn = max((turns.get(m, at) for m, at in latest_dials.items()), default=-math.inf)
         ready: dict[Socket, tuple[bool, float, bool, float]] = {}
         for socket, endpoint in race.endpoints.items():
@@ -294,50 +257,43 @@ class Planner:
             history, master = self.links.histories[socket], endpoint.master
             turn = turns.get(master, -math.inf)
             needs_turn = history.tried >= turn
-            at = max(
-                earliest,
+            self.waiting[socket] = at = max(
+                -math.inf if seat.link else seat.empty_until,
                 history.retry_at(timings.first_backoff, cap),
                 latest_dials.get(master, -math.inf) + timings.stagger,
                 latest_turn + timings.head_start if needs_turn else -math.inf,
+                self._lookups_awaited_since(seat, race, master) + timings.head_start,
             )
-            if race.reason in (Reason.START, Reason.DNS, Reason.NEW_LIST):
-                at = max(at, self._wait_for_lookups_until(seat, master))
-            self.waiting[socket] = at
             if at <= now:
                 # Whatever has waited longest goes first, or a few that hang could starve the rest.
                 since = max(turn, seat.joined.get(master, -math.inf))
                 ready[socket] = needs_turn, since, master in self.last_resorts, history.tried
-            elif at < self.next_plan:
-                self.next_plan = at
+            else:
+                self.next_plan = min(self.next_plan, at)
         if ready:
             socket = min(ready, key=ready.__getitem__)
             master = race.endpoints[socket].master
             if ready[socket][0]:
                 turns[master] = now
             seat.trials.append(self.links.dial(self._name_to_dial(seat, socket), master, now))
-            if len(ready) > 1:
-                self.links.changed = True  # to give the others their turn
+            self.links.changed |= len(ready) > 1  # to give the others their turn
 
     def _name_to_dial(self, seat: Seat, socket: Socket) -> Endpoint:
         """Names that share an address take turns after a failure: a certificate may fit one."""
         names = [endpoint for endpoint in self.listed if socket_of(endpoint) == socket]
-        if seat.link and seat.link.master in seat.masters and not self.all_active:
+        if seat.link and seat.link.master in seat.masters and not self.policy._uses_all:
             no_worse = seat.masters[: seat.masters.index(seat.link.master) + 1]
             names = [endpoint for endpoint in names if endpoint.master in no_worse]
         names.sort(key=lambda endpoint: endpoint.master in self.last_resorts)
         return names[self.links.histories[socket].turn % len(names)]
 
-    def _wait_for_lookups_until(self, seat: Seat, master: Master) -> float:
-        """The time until which `master` waits for the first lookups of preferred masters."""
-        if self.all_active:
+    def _lookups_awaited_since(self, seat: Seat, race: Race, master: Master) -> float:
+        """A master waits for the first lookups of better ones, or the quickest lookup would win."""
+        if self.policy._uses_all or race.reason in (Reason.RECOVERY, Reason.FAILBACK):
             return -math.inf
-        # Without this wait, the quickest lookup would choose the master.
-        better = seat.masters[: seat.masters.index(master)]
-        names = [self.directory.leading_srv(), *(self.directory.names.get(m.host) for m in better)]
-        if seat.link and seat.link.unlisted:  # any new name may turn out to lead to it
-            names = list(self.directory.names.values())
-        asked = [name.first_asked for name in names if name and name.first_asked is not None]
-        return max(asked, default=-math.inf) + self.timings.head_start
+        # If the link's master is no longer listed, any new name may turn out to lead to it.
+        ahead_of = None if seat.link and race.reason is Reason.NEW_LIST else master
+        return max(self.directory.first_lookups(ahead_of), default=-math.inf)
 
     def _endpoints(self, masters: Sequence[Master], *, last_resorts: bool = False) -> Endpoints:
         """Each address once, under the best of the names that lead to it."""

@@ -19,6 +19,7 @@ class Policy:
 
     failback = False
     """Whether the agent returns to a preferred master."""
+    _uses_all = False
 
     def __init__(self, *, failback: bool = False) -> None:
         self.failback = _checks.flag("failback", failback)
@@ -68,6 +69,8 @@ class Distributed(Policy):
 
 class AllActive(Policy):
     """A link to every master at once, each kept up by itself."""
+
+    _uses_all = True
 
     def __init__(self) -> None:
         super().__init__()

@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import attrs
-
 from minionkit import _checks
 from minionkit._messages import printable, quoted
 from minionkit._threads import is_from_signal
@@ -15,11 +13,11 @@ from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.masters._actions import Call, Lookup, Step
 from minionkit.masters._endpoints import Endpoint, Master, socket_of
-from minionkit.masters._events import AttemptFailed, Connected, Reason
+from minionkit.masters._events import AttemptFailed, Connected
 from minionkit.masters._links import Links
-from minionkit.masters._names import Directory, Entry, Name, parse_masters
+from minionkit.masters._names import Directory, Entry, Listing, Masters, Name, parse_masters
 from minionkit.masters._planner import Planner
-from minionkit.masters._policies import AllActive, Distributed, Failover, Policy
+from minionkit.masters._policies import Distributed, Failover, Policy
 from minionkit.masters._reporting import log
 from minionkit.masters._status import State, Status, Target
 from minionkit.masters._timings import Timings
@@ -27,14 +25,6 @@ from minionkit.masters._timings import Timings
 _ATTEMPTS_KEPT = 50
 # It has no state, so every selector can share it, and forks get different numbers.
 _UNSEEDED = random.SystemRandom()
-
-
-@attrs.frozen(eq=False)
-class _MasterList:
-    """A checked list, and the policy's order of the masters that it names directly."""
-
-    entries: Sequence[Entry]
-    order: Sequence[Master]
 
 
 class MasterSelector:
@@ -90,38 +80,22 @@ class MasterSelector:
         rng: random.Random | None = None,
     ) -> None:
         _check(agent_id, policy, rng)
-        self._timings = Timings(
-            heartbeat=heartbeat,
-            misses=misses,
-            connect_timeout=connect_timeout,
-            max_backoff=max_backoff,
-            probe_interval=probe_interval,
-            probes=probes,
-            spread=spread,
+        timings = Timings(
+            heartbeat, misses, connect_timeout, max_backoff, probe_interval, probes, spread
         )
         policy, rng = policy or Failover(), rng or _UNSEEDED
         self._clock, self._port = clock, _checks.port("port", port)
-        self._policy, self._agent_id, self._rng = policy, agent_id, rng
+        self._policy, self._agent_id = policy, agent_id
         self._label = f"{printable(agent_id)}: " if agent_id else ""  # begins each log line
-        self._links = Links(self._timings, rng)
-        self._directory = Directory(agent_id or str(rng.random()), self._links, self._timings)
-        self._planner = Planner(
-            directory=self._directory,
-            links=self._links,
-            timings=self._timings,
-            rng=rng,
-            all_active=isinstance(policy, AllActive),
-            failback=policy.failback,
-            follow_dns=_checks.flag("follow_dns", follow_dns),
-        )
+        self._links = links = Links(timings, rng)
+        self._directory = Directory(agent_id or str(rng.random()), links, self._reorder)
+        _checks.flag("follow_dns", follow_dns)
+        self._planner = Planner(self._directory, links, policy, follow_dns)
         self._attempts: tuple[AttemptFailed, ...] = ()
         self._wake: Callable[[], None] | None = None  # the connector's
         self._stopped = False
         self._wanted = self._checked(parse_masters(masters, self._port))
-        self._list: _MasterList | None = None  # the one that the directory has
-        self._ordered: Sequence[Master] = ()  # the directory's masters, when they were last ordered
-        self._order: Sequence[Master] = ()
-        self._rearrange(clock.monotonic())
+        self._catch_up(clock.monotonic())
 
     @property
     def links(self) -> tuple[Any, ...]:
@@ -151,15 +125,12 @@ class MasterSelector:
         """The actions to start and the events to pass on, in order. Never blocks."""
         now, links = self._clock.monotonic(), self._links
         if not self._stopped:
-            if self._is_outdated():
-                self._rearrange(now)
+            self._catch_up(now)
             self._directory.tick(now)
             links.tick(now)
             while links.changed or self._planner.next_plan <= now:
                 links.changed = False
                 self._planner.plan(now)
-                if not links.changed:
-                    self._directory.note_failing(self._planner.failing_names())
         steps, links.steps = links.steps, []
         for step in steps:
             if isinstance(step, AttemptFailed):
@@ -207,13 +178,12 @@ class MasterSelector:
             self._planner.waiting.clear()
             self._directory.cancel_lookups()
             for link in list(self._links.open.values()):
-                self._links.drop(link, Reason.STOPPED)
+                self._links.drop(link)
 
     def status(self) -> Status:
         """A snapshot of every address: its state, its last error and what happens next."""
         now = self._clock.monotonic()
-        if self._is_outdated() and not self._stopped:
-            self._rearrange(now)
+        self._catch_up(now)
         endpoints = {}
         for endpoint in self._planner.listed:
             socket = socket_of(endpoint)
@@ -255,45 +225,37 @@ class MasterSelector:
             age=now - answering.first_answer_at if answering else None,
         )
 
-    def _checked(self, entries: Sequence[Entry]) -> _MasterList:
-        named = dict.fromkeys(entry for entry in entries if isinstance(entry, Master))
-        return _MasterList(entries, self._ask_policy(list(named)))
+    def _checked(self, entries: Sequence[Entry]) -> Listing:
+        named = list(dict.fromkeys(entry for entry in entries if isinstance(entry, Master)))
+        return Listing(entries, self._ask_policy(named) if named else ())
 
-    def _ask_policy(self, masters: Sequence[Master]) -> Sequence[Master]:
-        if not masters:
-            return []
-        order = self._policy.order(list(masters), self._agent_id, self._rng)
+    def _ask_policy(self, masters: Masters) -> Masters:
+        order = self._policy.order(list(masters), self._agent_id, self._links.rng)
         order = list(order) if isinstance(order, Iterable) else []
         if not order or any(master not in masters for master in order):
             name = type(self._policy).__name__
             raise UsageError(f"{name}.order must return one or more of the masters it was given")
         return list(dict.fromkeys(order))
 
-    def _is_outdated(self) -> bool:
-        """Whether the list or an answer has changed since the planner was told."""
-        return self._directory.changed or self._wanted is not self._list
-
-    def _rearrange(self, now: float) -> None:
-        directory, wanted = self._directory, self._wanted
-        if wanted is not self._list:
-            self._list = wanted
-            directory.set_entries(wanted.entries)
-            self._planner.note_new_list()
-        if self._ordered is not directory.masters:
-            self._ordered, self._order = directory.masters, self._new_order(wanted)
-        directory.changed = False
-        self._planner.arrange(self._order, now)
-
-    def _new_order(self, listed: _MasterList) -> Sequence[Master]:
-        if not any(name.targets for name in self._directory.names.values()):
-            return listed.order
+    def _reorder(self, masters: Masters) -> Masters:
+        """The order after a change in SRV records, when there is no caller to raise an error to."""
         try:
-            return self._ask_policy(self._directory.masters)
+            return self._ask_policy(masters)
         except BaseException as error:
             if is_from_signal(error):
                 raise
             log.exception("%sthe policy failed, so the order listed is used", self._label)
-            return self._directory.masters
+            return masters
+
+    def _is_outdated(self) -> bool:
+        """Whether the list or an answer has changed since the planner was told."""
+        return self._directory.changed or self._wanted is not self._directory.listing
+
+    def _catch_up(self, now: float) -> None:
+        if self._is_outdated() and not self._stopped:
+            if is_new_list := self._wanted is not self._directory.listing:
+                self._directory.expand(self._wanted)
+            self._planner.arrange(now, is_new_list=is_new_list)
 
 
 def _check(agent_id: object, policy: object, rng: object) -> None:

@@ -6,7 +6,6 @@ from minionkit import _checks
 class Timings:
     def __init__(
         self,
-        *,
         heartbeat: float,
         misses: int,
         connect_timeout: float | None,
