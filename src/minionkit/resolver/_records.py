@@ -43,7 +43,6 @@ class Reply:
     records: Mapping[str, Records] = attrs.Factory(dict)
     origin: Origin | None = None
     failure: str | None = None
-    crash: BaseException | None = None  # for the log, if the failure was not foreseen
     late: "Future[Reply] | None" = None  # replaces this one, if slow servers are still awaited
 
     @property

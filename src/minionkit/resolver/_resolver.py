@@ -6,21 +6,22 @@ import time
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from minionkit import _checks
-from minionkit._addresses import parse_host, record_type
-from minionkit._checks import seconds
+import attrs
+
+from minionkit._addresses import literal, parse_host, record_type
+from minionkit._checks import function, seconds
 from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.errors import UsageError
 from minionkit.resolver._answers import Answer, ResolveError, SrvAnswer
 from minionkit.resolver._cache import Cache
+from minionkit.resolver._entry import Limits
 from minionkit.resolver._hosts import HostsFile, default_hosts_file
 from minionkit.resolver._network import Network, getaddrinfo
 from minionkit.resolver._records import Question, Server
 from minionkit.resolver._resolv_conf import parse_domain, parse_server
-from minionkit.resolver._ttl import CachedAnswer, Limits
 
 Family = Literal["any", "prefer-ipv4", "prefer-ipv6", "ipv4", "ipv6"]
 
@@ -30,11 +31,6 @@ _TYPES = {
     "prefer-ipv6": ("AAAA", "A"),
     "ipv4": ("A",),
     "ipv6": ("AAAA",),
-}
-_WANTED: dict[object, str] = {
-    ("A",): "IPv4 address",
-    ("AAAA",): "IPv6 address",
-    ("SRV",): "SRV target",
 }
 
 
@@ -85,7 +81,7 @@ class Resolver:
     ) -> None:
         if not isinstance(family, str) or family not in _TYPES:
             raise UsageError(f"family must be one of {', '.join(_TYPES)}, not {quoted(family)}")
-        _checks.function("system_lookup", system_lookup, optional=True)
+        function("system_lookup", system_lookup, optional=True)
         self._family = family
         self._limits = Limits(
             min_ttl=seconds("min_ttl", min_ttl),
@@ -125,17 +121,14 @@ class Resolver:
             ResolveError: The name has no address just now.
             UsageError: `name` is malformed, as `salt:4506` and `127.1` are.
         """
-        question = self._answer_or_question(name)
-        if isinstance(question, Answer):
-            return question
-        return self._answer(question, self._cache.get(question))
+        question = Question(parse_host(name)[0], _TYPES[self._family])
+        return self._arranged(self._local_answer(question.name) or self._cache.get(question))
 
     async def resolve_async(self, name: str) -> Answer:
         """`resolve` for asyncio. Cancelling it does not disturb others who wait for the name."""
-        question = self._answer_or_question(name)
-        if isinstance(question, Answer):
-            return question
-        return self._answer(question, await self._cache.get_async(question))
+        question = Question(parse_host(name)[0], _TYPES[self._family])
+        found = self._local_answer(question.name) or await self._cache.get_async(question)
+        return self._arranged(found)
 
     def resolve_srv(self, name: str) -> SrvAnswer:
         """Return the targets of a service such as "_salt._tcp.example.com".
@@ -144,13 +137,11 @@ class Resolver:
             ResolveError: The service has no target just now.
             UsageError: `name` is malformed.
         """
-        question = _srv_question(name)
-        return _srv_answer(question, self._cache.get(question))
+        return _srv_answer(self._cache.get(_srv_question(name)))
 
     async def resolve_srv_async(self, name: str) -> SrvAnswer:
         """`resolve_srv` for asyncio."""
-        question = _srv_question(name)
-        return _srv_answer(question, await self._cache.get_async(question))
+        return _srv_answer(await self._cache.get_async(_srv_question(name)))
 
     def expire(self, name: str) -> None:
         """Look `name` up again before its TTL ends, because none of its addresses work.
@@ -169,35 +160,26 @@ class Resolver:
     def _in_hosts_file(self, name: str) -> list[str]:
         return self._hosts.addresses(name)  # ScriptedResolver has no such file
 
-    def _answer_or_question(self, name: str) -> Answer | Question:
-        host, is_literal = parse_host(name)
-        if is_literal:
-            if not self._arrange([host]):
-                raise ResolveError(
-                    f"{host} cannot be used with family={self._family!r}; change one of the two",
-                    retry_after=self._limits.max_ttl,
-                    not_found=True,
-                )
-            return Answer((host,), self._limits.max_ttl, source="literal")
-        addresses = self._arrange(self._in_hosts_file(host))
+    def _local_answer(self, host: str) -> Answer | None:
+        """The answer for an address that is written out, or for a name that needs no lookup."""
+        kinds, limits = _TYPES[self._family], self._limits
+        if literal(host):
+            if record_type(host) not in kinds:
+                message = f"{host} does not fit family={self._family!r}; change one of the two"
+                raise ResolveError(message, retry_after=limits.max_ttl, not_found=True)
+            return Answer((host,), limits.max_ttl, source="literal")
+        addresses = [each for each in self._in_hosts_file(host) if record_type(each) in kinds]
         if not addresses and f".{host}".removesuffix(".").endswith(".localhost"):
-            addresses = self._arrange(["127.0.0.1", "::1"])  # RFC 6761; Windows does not list it
-        if addresses:
-            return Answer(addresses, self._limits.min_ttl, source="hosts")
-        return Question(host, _TYPES[self._family])
+            addresses = ["127.0.0.1", "::1"]  # RFC 6761; Windows does not list it
+        return Answer(tuple(addresses), limits.min_ttl, source="hosts") if addresses else None
 
-    def _answer(self, question: Question, view: CachedAnswer) -> Answer:
-        if not view.values or not view.origin:
-            raise _error(question, view)
-        return Answer(self._arrange(view.values), view.ttl, view.stale, view.origin.source)
-
-    def _arrange(self, addresses: Iterable[str]) -> tuple[str, ...]:
+    def _arranged(self, answer: Answer) -> Answer:
         """Order by family. Within one the server's order stays, as it may be sharing out load."""
-        unique = dict.fromkeys(addresses)
+        unique = dict.fromkeys(answer.addresses)
         groups = [[a for a in unique if record_type(a) == kind] for kind in _TYPES[self._family]]
-        if self._family == "any":  # in turns, so that one broken family costs one attempt
-            return tuple(filter(None, itertools.chain(*itertools.zip_longest(*groups))))
-        return tuple(itertools.chain(*groups))
+        # In turns for "any", so that one broken family costs one attempt.
+        rows = itertools.zip_longest(*groups) if self._family == "any" else groups
+        return attrs.evolve(answer, addresses=tuple(a for row in rows for a in row if a))
 
 
 # By the clock's id, which is unique while the resolver holds the clock.
@@ -216,20 +198,10 @@ def _srv_question(name: str) -> Question:
     return Question(host, ("SRV",))
 
 
-def _srv_answer(question: Question, view: CachedAnswer) -> SrvAnswer:
-    if not view.values:
-        raise _error(question, view)
-    targets = sorted(set(view.values), key=lambda t: (t.priority, -t.weight, t.host, t.port))
-    return SrvAnswer(tuple(targets), view.ttl, view.stale)
-
-
-def _error(question: Question, view: CachedAnswer) -> ResolveError:
-    if view.failure:
-        message = f"cannot look up {question.name}: {view.failure}; check the name servers"
-    else:
-        wanted = _WANTED.get(question.types, "address")
-        message = f"{question.name} has no {wanted}; check its spelling and its DNS records"
-    return ResolveError(message, retry_after=view.ttl, not_found=not view.failure)
+def _srv_answer(found: Answer) -> SrvAnswer:
+    targets: set[Any] = set(found.addresses)
+    in_order = sorted(targets, key=lambda t: (t.priority, -t.weight, t.host, t.port))
+    return SrvAnswer(tuple(in_order), found.ttl, found.stale)
 
 
 def _servers(nameservers: Iterable[str]) -> tuple[Server, ...]:
