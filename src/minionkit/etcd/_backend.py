@@ -20,7 +20,7 @@ from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, NoAnswer
-from minionkit.etcd._leases import LeaseFor, Leases
+from minionkit.etcd._leases import Lease
 from minionkit.store import Backend, Stored, StoreError, UnconfirmedWrite
 
 _EMPTY = Stored(None, "0")
@@ -45,9 +45,8 @@ class EtcdBackend(Backend):
     def load(self) -> Stored:
         """The latest content, by a linearizable read that fetches it only if it has changed."""
         known, reads = self._known, [kv.get(self._key), kv.get(self._stamp_key)]
-        request = {"compare": self._compare_revision(known.revision), "failure": reads}
         try:
-            answer = self._etcd._call("kv/txn", request)
+            answer = self._etcd._transact(compare=self._is_at(known.revision), failure=reads)
         except EtcdError as error:
             raise StoreError(f"Cannot read {self}: {error}.") from None
         if not answer.succeeded:
@@ -70,9 +69,7 @@ class EtcdBackend(Backend):
     def _fence(self, data: bytes, *, expected: str) -> bool:
         writes = [kv.put(self._stamp_key, bytes.fromhex(expected.partition("-")[2]))]
         with self._writing():
-            answer = self._etcd._call(
-                "kv/txn", {"compare": self._compare_revision(expected), "success": writes}
-            )
+            answer = self._etcd._transact(compare=self._is_at(expected), success=writes)
         if answer.succeeded:
             self._stamped_at = answer.revision
         return answer.succeeded
@@ -90,10 +87,10 @@ class EtcdBackend(Backend):
         except EtcdError as error:
             raise StoreError(f"Cannot write {self}: {error}. Nothing was changed.") from None
 
-    def _compare_revision(self, revision: str) -> list[kv.Json]:
+    def _is_at(self, revision: str) -> list[kv.Json]:
         number, _, write_id = revision.partition("-")
         stamped = [kv.has_value(self._stamp_key, bytes.fromhex(write_id))] if write_id else []
-        return [kv.is_at(kv.span(self._key), int(number)), *stamped]
+        return [kv.is_at(self._key, int(number)), *stamped]
 
     def _stored_in(self, answer: Answer) -> Stored:
         """The content in an answer that has read both keys. Notes the stamp's number too."""
@@ -107,22 +104,16 @@ class EtcdBackend(Backend):
         write_id = os.urandom(12)
         # A retry finds this key if the first attempt succeeded, even after later writes.
         receipt = f"{self._folder}receipts/{write_id.hex()}"
-
-        def request(lease: LeaseFor) -> kv.Json:
-            unfenced = kv.is_at(kv.span(self._stamp_key), self._stamped_at)
-            return {
-                "compare": [*self._compare_revision(expected), unfenced],
-                "success": [
-                    kv.put(self._key, data),
-                    kv.put(self._stamp_key, write_id),
-                    kv.put(receipt, b"", lease(_RECEIPT_TTL)),
-                ],
-                "failure": [kv.get(receipt), kv.get_keys(self._key), kv.get(self._stamp_key)],
-            }
-
+        writes = [
+            kv.put(self._key, data),
+            kv.put(self._stamp_key, write_id),
+            kv.put(receipt, b"", Lease(_RECEIPT_TTL)),
+        ]
+        reads = [kv.get(receipt), kv.get_keys(self._key), kv.get(self._stamp_key)]
         for _ in range(_ATTEMPTS):
             began = time.time()  # the wall clock goes on while the machine is suspended
-            answer = self._etcd._shared(Leases).transact(request)
+            unchanged = [*self._is_at(expected), kv.is_at(self._stamp_key, self._stamped_at)]
+            answer = self._etcd._transact(compare=unchanged, success=writes, failure=reads)
             receipts = [entry.revision for entry in answer.entries if entry.key == receipt]
             if answer.succeeded or receipts:
                 self._stamped_at = number = receipts[0] if receipts else answer.revision

@@ -3,39 +3,24 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from typing import NamedTuple
 
-import attrs
-
-from minionkit._threads import start_thread
+from minionkit._threads import attempt, start_thread
 from minionkit.clock import Clock
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable, Rejected
-from minionkit.etcd._leases import LeaseFor, Leases
 from minionkit.etcd._requests import Json
 
 _BATCH = 64  # etcd allows 128 operations by default, counting those of the largest nested one
 
 
-@attrs.frozen
-class Transaction:
-    """A question for etcd, which is safe to repeat and may take several rounds.
-
-    Attributes:
-        subject: What it compares and writes. Those with one subject go in order, in separate
-            requests, because etcd makes all of a request's comparisons before any of its writes.
-        request: Builds the next round.
-        judge: Turns an answer into the result, or into None for another round.
-    """
-
+class _Waiting(NamedTuple):
     subject: str
-    request: Callable[[LeaseFor], Json]
-    judge: Callable[[Answer], object] = lambda answer: True
-    created: float = attrs.field(init=False, factory=lambda: time.monotonic())
-    result: "Future[Any]" = attrs.field(init=False, factory=Future)
+    request: Json
+    queued_at: float
+    answer: Future[Answer]
 
 
 class Batcher:
@@ -44,76 +29,66 @@ class Batcher:
     def __init__(self, etcd: Etcd) -> None:
         self._etcd = etcd
         self._lock = threading.Lock()
-        self._queue: deque[Transaction] = deque()
+        self._queue: deque[_Waiting] = deque()
         self._sending = False
 
-    def submit(self, transaction: Transaction, clock: Clock) -> "Future[Any]":
+    def submit(self, subject: str, request: Json, clock: Clock) -> Future[Answer]:
         """Queue a transaction. If the future is cancelled in time, it is never sent.
 
-        A fake `clock` stands still until the queue is empty.
+        Args:
+            subject: What it compares and writes. Those with one subject go in order, in separate
+                requests, because etcd makes all of a request's comparisons before any write.
+            request: The transaction, which must be safe to repeat.
+            clock: A fake one stands still until the queue is empty.
         """
         with self._lock:
             try:
                 if not self._sending:
                     start_thread(clock, self._drain, name="minionkit-etcd-batches")
             except RuntimeError as error:  # the process has run out of threads
-                transaction.result.set_exception(EtcdUnavailable(str(error)))
-            else:
-                self._sending = True
-                self._queue.append(transaction)
-        return transaction.result
+                raise EtcdUnavailable(str(error)) from None
+            self._sending = True
+            self._queue.append(waiting := _Waiting(subject, request, time.monotonic(), Future()))
+        return waiting.answer
 
     def _drain(self) -> None:
         while batch := self._take():
-            while batch:
-                batch = self._send(batch)
+            self._send(batch)
 
-    def _take(self) -> list[Transaction]:
+    def _take(self) -> list[_Waiting]:
         """The oldest transactions, one for each subject. With none left, the thread must end."""
-        batch: dict[str, Transaction] = {}
+        batch: dict[str, _Waiting] = {}
         passed_over = []
         with self._lock:
             while self._queue and len(batch) < _BATCH:
                 waiting = self._queue.popleft()
                 if waiting.subject in batch:
                     passed_over.append(waiting)
-                elif waiting.result.set_running_or_notify_cancel():
+                elif waiting.answer.set_running_or_notify_cancel():
                     batch[waiting.subject] = waiting
             self._queue.extendleft(reversed(passed_over))
             self._sending = bool(batch)
         return list(batch.values())
 
-    def _send(self, batch: list[Transaction]) -> list[Transaction]:
-        """Make one round, and return those that need another."""
-        try:
-            answers = self._exchange(batch)
-        except BaseException as error:
-            if isinstance(error, Rejected) and (half := len(batch) // 2):
-                # The batch is over a limit of the server's, or one transaction is at fault.
-                return self._send(batch[:half]) + self._send(batch[half:])
-            for waiting in batch:
-                # An error of its own for each, since every raise adds to an error's traceback.
+    def _send(self, batch: list[_Waiting]) -> None:
+        answers, error = attempt(self._exchange, batch)
+        if isinstance(error, EtcdUnavailable):  # one broken connection must not cost a whole batch
+            answers, error = attempt(self._exchange, batch)
+        if isinstance(error, Rejected) and (half := len(batch) // 2):
+            # The batch is over a limit of the server's, or one transaction is at fault.
+            self._send(batch[:half])
+            self._send(batch[half:])
+            return
+        for number, waiting in enumerate(batch):
+            if error is None:
+                waiting.answer.set_result(answers[number])
+            else:  # an error of its own for each, since every raise adds to an error's traceback
                 own = type(error)(str(error)) if isinstance(error, EtcdError) else error
-                waiting.result.set_exception(own)
-            return []
-        for waiting, answer in zip(batch, answers, strict=True):
-            try:
-                if (result := waiting.judge(answer)) is not None:
-                    waiting.result.set_result(result)
-            except BaseException as error:
-                waiting.result.set_exception(error)
-        return [waiting for waiting in batch if not waiting.result.done()]
+                waiting.answer.set_exception(own)
 
-    def _exchange(self, batch: list[Transaction]) -> list[Answer]:
-        def request(lease: LeaseFor) -> Json:
-            self._etcd._check_outage(batch[-1].created)
-            return {"success": [{"request_txn": each.request(lease)} for each in batch]}
-
-        leases = self._etcd._shared(Leases)
-        try:
-            answers = leases.transact(request).nested
-        except EtcdUnavailable:  # one broken connection must not cost a whole batch
-            answers = leases.transact(request).nested
-        if len(answers) != len(batch):
+    def _exchange(self, batch: list[_Waiting]) -> list[Answer]:
+        self._etcd._check_outage(batch[-1].queued_at)
+        answer = self._etcd._transact(success=[{"request_txn": each.request} for each in batch])
+        if len(answer.nested) != len(batch):
             raise EtcdError("the answer does not match the request; is this etcd 3.4 or later?")
-        return answers
+        return answer.nested

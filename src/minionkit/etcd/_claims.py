@@ -6,10 +6,10 @@ One transaction takes both or neither. `_slots.py` and `_places.py` have the rul
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Literal
+
+import attrs
 
 from minionkit import _checks
 from minionkit._log import Log
@@ -17,11 +17,10 @@ from minionkit._messages import quoted
 from minionkit.clock import Clock
 from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Answer
-from minionkit.etcd._batches import Batcher, Transaction
+from minionkit.etcd._batches import Batcher
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable
-from minionkit.etcd._leases import LeaseFor
-from minionkit.etcd._places import HEARTBEAT, Place
+from minionkit.etcd._places import HEARTBEAT, Place, removal
 from minionkit.etcd._slots import SlotClaim
 from minionkit.scheduler import Run, SkipReason
 
@@ -31,7 +30,7 @@ _PAUSE = 0.5  # seconds between the attempts at a claim
 _LEAST_WAIT = 2  # seconds for the first answer, however near the next slot is
 _RELEASE_WAIT = 1  # seconds; the request goes on after that
 
-_Verdict = Literal[True] | SkipReason
+_Outcome = SkipReason | EtcdUnavailable | None  # of one attempt at a claim; None if it was won
 
 
 class EtcdClaims:
@@ -70,8 +69,10 @@ class EtcdClaims:
     def __call__(self, run: Run) -> bool:
         """Whether this replica won the run's slot. It asks once, and ignores `maxrunning`."""
         slot = SlotClaim(run, self._folder, self._tolerance, self._clock)
-        transaction = Transaction(self._places(run), slot.request, slot.judge)
-        if won := bool(self._etcd._shared(Batcher).submit(transaction, time).result()):
+        batcher, won = self._etcd._shared(Batcher), None
+        while won is None:
+            won = slot.judge(batcher.submit(self._places(run), slot.request(), time).result())
+        if won:
             slot.check_delay()
         return won
 
@@ -86,118 +87,108 @@ class EtcdClaims:
         Yields:
             Why the run must not start, or None if it may.
         """
-        slot = None
-        if run.attempt == 1:
-            slot = SlotClaim(run, self._folder, self._tolerance, self._clock)
+        is_retry, tolerance = run.attempt > 1, self._tolerance
+        slot = None if is_retry else SlotClaim(run, self._folder, tolerance, self._clock)
         replica = f"{self._id}-{os.getpid()}-"  # a fork is another replica
-        place = Place(
-            self._places(run), replica, self._held, run.job.maxrunning, self._tolerance * 3
-        )
+        place = Place(self._places(run), replica, self._held, run.job.maxrunning, 3 * tolerance)
+        claim = _Claim(run, slot, place, self._etcd._shared(Batcher), self._clock)
         self._held.add(place.key)
         try:
-            verdict = await self._keep_trying(
-                run, _Claim(slot, place), min(within, self._tolerance)
-            )
-            if verdict is not True:
-                yield verdict
+            if reason := await claim.take(min(within, tolerance)):
+                yield reason
                 return
             if slot:
                 slot.check_delay()
-            renewals = asyncio.create_task(self._renew(run, place))
+            renewals = asyncio.create_task(claim.renew())
             try:
                 yield None
             finally:
                 renewals.cancel()
             # Not after an exception: the job may still be running, so its place must expire.
-            await self._release(run, place)
+            await claim.release()
         finally:
             self._held.discard(place.key)
-
-    async def _keep_trying(self, run: Run, claim: "_Claim", seconds: float) -> _Verdict:
-        """Stop early enough to leave the next slot free. With no time left at all, try once."""
-        now = asyncio.get_running_loop().time
-        deadline = now() + seconds - _PAUSE
-        patience = max(seconds - _PAUSE, _LEAST_WAIT) if seconds > 0 else None
-        outcome: _Verdict | EtcdUnavailable = EtcdUnavailable("etcd is unavailable (timed out)")
-        with suppress(asyncio.TimeoutError):
-            outcome = await self._attempt(run, claim, patience)
-            if isinstance(outcome, EtcdUnavailable) and now() < deadline:
-                _warn(run, "waits for its claim", outcome)
-            while claim.may_change(outcome) and now() + _PAUSE < deadline:
-                await asyncio.sleep(_PAUSE)
-                outcome = await asyncio.wait_for(self._attempt(run, claim), deadline - now())
-        if isinstance(outcome, EtcdUnavailable):
-            raise outcome
-        return outcome
-
-    async def _attempt(
-        self, run: Run, claim: "_Claim", patience: float | None = None
-    ) -> _Verdict | EtcdUnavailable:
-        """Ask, and again if only places with no heartbeat are in the way."""
-        claim.place.doubted = set()  # during an outage, nobody could write a heartbeat
-        while True:
-            try:
-                answer = self._ask(run, claim.request, claim.judge)
-                verdict: _Verdict = await asyncio.wait_for(answer, patience)
-            except EtcdUnavailable as error:
-                return error
-            if verdict is not SkipReason.MAXRUNNING or not claim.place.doubted:
-                return verdict
-            await asyncio.sleep(HEARTBEAT + 2 * _PAUSE)
-
-    async def _renew(self, run: Run, place: Place) -> None:
-        is_failing = False
-        while True:
-            await asyncio.sleep(_PAUSE if is_failing else HEARTBEAT)
-            try:
-                await self._ask(run, place.renewal)
-                is_failing = False
-            except EtcdError as error:
-                if not is_failing:
-                    _warn(run, "cannot renew its place, so its runs may soon overlap", error)
-                is_failing = True
-
-    async def _release(self, run: Run, place: Place) -> None:
-        try:
-            await asyncio.wait_for(self._ask(run, place.release), _RELEASE_WAIT)
-        except (EtcdError, asyncio.TimeoutError):
-            self._submit(run, place.release)  # if this fails too, the place expires
-
-    def _ask(self, run: Run, *steps: Callable[[Any], Any]) -> "asyncio.Future[Any]":
-        return asyncio.wrap_future(self._submit(run, *steps))
-
-    def _submit(self, run: Run, *steps: Callable[[Any], Any]) -> "Future[Any]":
-        transaction = Transaction(self._places(run), *steps)
-        return self._etcd._shared(Batcher).submit(transaction, self._clock)
 
     def _places(self, run: Run) -> str:
         return f"{self._folder}running/{kv.escape(run.job.group or run.job.name)}/"
 
 
-def _warn(run: Run, what: str, error: EtcdError) -> None:
-    _log.warning("job %s of %s %s: %s", quoted(run.job.name), quoted(run.agent_id), what, error)
-
-
+@attrs.define
 class _Claim:
-    """The transaction that takes a place and, if the run does not yet own it, a slot."""
+    """The requests of one run: for a place and, until the run owns it, a slot."""
 
-    def __init__(self, slot: SlotClaim | None, place: Place) -> None:
-        self._slot, self.place = slot, place
+    run: Run
+    slot: SlotClaim | None
+    place: Place
+    batcher: Batcher
+    clock: Clock
 
-    def request(self, lease: LeaseFor) -> kv.Json:
-        slot = self._slot.request(lease) if self._slot else {}
-        return {key: slot.get(key, []) + steps for key, steps in self.place.request(lease).items()}
+    async def take(self, seconds: float) -> SkipReason | None:
+        """Stop early enough to leave the next slot free. With no time left at all, try once."""
+        now = asyncio.get_running_loop().time
+        deadline = now() + seconds - _PAUSE
+        patience = max(seconds - _PAUSE, _LEAST_WAIT) if seconds > 0 else None
+        outcome: _Outcome = EtcdUnavailable("etcd is unavailable (timed out)")
+        with suppress(asyncio.TimeoutError):
+            outcome = await self._attempt(patience)
+            if isinstance(outcome, EtcdUnavailable) and now() < deadline:
+                self._warn("waits for its claim", outcome)
+            while self._may_change(outcome) and now() + _PAUSE < deadline:
+                await asyncio.sleep(_PAUSE)
+                outcome = await asyncio.wait_for(self._attempt(), deadline - now())
+        if isinstance(outcome, EtcdUnavailable):
+            raise outcome
+        return outcome
 
-    def judge(self, answer: Answer) -> _Verdict | None:
-        if answer.succeeded:
-            return True
-        if self._slot and (is_ours := self._slot.judge(answer)) is not None:
-            if not is_ours:
-                return SkipReason.CLAIMED_ELSEWHERE
-            self._slot = None  # won by a request whose answer was lost; its place may have expired
-        return None if self.place.has_room(answer) else SkipReason.MAXRUNNING
+    async def renew(self) -> None:
+        is_failing = False
+        while True:
+            await asyncio.sleep(_PAUSE if is_failing else HEARTBEAT)
+            try:
+                await self._ask({"success": self.place.renewal()})
+                is_failing = False
+            except EtcdError as error:
+                if not is_failing:
+                    self._warn("cannot renew its place, so its runs may soon overlap", error)
+                is_failing = True
 
-    def may_change(self, outcome: object) -> bool:
+    async def release(self) -> None:
+        request = {"success": [removal(self.place.key)]}
+        try:
+            await self._ask(request, _RELEASE_WAIT)
+        except (EtcdError, asyncio.TimeoutError):
+            with suppress(EtcdError):  # if this fails too, the place expires
+                self.batcher.submit(self.place.folder, request, self.clock)
+
+    async def _attempt(self, patience: float | None = None) -> _Outcome:
+        """Ask until the run has both, or one of them is certainly another's."""
+        self.place.doubted = set()  # during an outage, nobody could write a heartbeat
+        while True:
+            slot, place = self.slot.request() if self.slot else {}, self.place.request()
+            try:
+                answer = await self._ask({k: slot.get(k, []) + place[k] for k in place}, patience)
+            except EtcdUnavailable as error:
+                return error
+            if answer.succeeded:
+                return None
+            if self.slot and (is_ours := self.slot.judge(answer)) is not None:
+                if not is_ours:
+                    return SkipReason.CLAIMED_ELSEWHERE
+                self.slot = None  # won by a request whose answer was lost; the place may be gone
+            if not self.place.has_room(answer):
+                if not self.place.doubted:
+                    return SkipReason.MAXRUNNING
+                await asyncio.sleep(HEARTBEAT + 2 * _PAUSE)  # for them to show that they are alive
+
+    def _may_change(self, outcome: _Outcome) -> bool:
         """Whether to try again. Only a run that owns its slot waits for a place."""
-        is_waiting = outcome is SkipReason.MAXRUNNING and self._slot is None
+        is_waiting = outcome is SkipReason.MAXRUNNING and self.slot is None
         return is_waiting or isinstance(outcome, EtcdUnavailable)
+
+    async def _ask(self, request: kv.Json, timeout: float | None = None) -> Answer:
+        answer = self.batcher.submit(self.place.folder, request, self.clock)
+        return await asyncio.wait_for(asyncio.wrap_future(answer), timeout)
+
+    def _warn(self, what: str, error: EtcdError) -> None:
+        job, agent = quoted(self.run.job.name), quoted(self.run.agent_id)
+        _log.warning("job %s of %s %s: %s", job, agent, what, error)

@@ -13,6 +13,7 @@ from minionkit import _checks
 from minionkit.errors import UsageError
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable, NoAnswer, Rejected
+from minionkit.etcd._leases import Leases
 from minionkit.etcd._member import MAX_IN_FLIGHT, File, Member, tls_files
 from minionkit.resolver import ResolveError, Resolver
 
@@ -67,6 +68,7 @@ class Etcd:
         self._answered_at = -math.inf
         self._outage: tuple[float, str] | None = None  # when a failed request began, and its error
         self._parts: dict[object, Any] = {}
+        self._leases = Leases(self._call)
 
     def __repr__(self) -> str:
         return f"<Etcd {' '.join(member.url for member in self._members)}>"
@@ -95,12 +97,22 @@ class Etcd:
         part: T = self._parts.get(key) or self._parts.setdefault(key, make(self))
         return part
 
-    def _call(self, path: str, body: object) -> Answer:
-        """The first answer that a member gives. `body` must be safe to repeat."""
-        queued_at = time.monotonic()
+    def _transact(self, **request: object) -> Answer:
+        """Send a transaction: the `success` steps if all of `compare` holds, or else `failure`."""
+        try:
+            return self._call("kv/txn", request)
+        except Rejected as error:
+            if "lease not found" not in str(error):
+                raise
+        self._leases.shared.clear()  # revoked by hand, or the cluster was built anew
+        return self._call("kv/txn", request)
+
+    def _call(self, path: str, request: object) -> Answer:
+        """The first answer that a member gives. `request` must be safe to repeat."""
+        body, queued_at = json.dumps(request, default=self._leases.id_of), time.monotonic()
         with self._shared(_request_slots):
             self._check_outage(queued_at)
-            return self._ask_members(path, json.dumps(body).encode())
+            return self._ask_members(path, body.encode())
 
     def _check_outage(self, queued_at: float) -> None:
         """Fail work that has waited in a queue through the whole of another request's timeouts.

@@ -13,7 +13,7 @@ from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
 
-from minionkit._addresses import parse_host
+from minionkit._addresses import join_host_port, parse_host
 from minionkit._messages import printable
 from minionkit.errors import UsageError
 from minionkit.etcd._answers import Answer, read_answer
@@ -56,7 +56,8 @@ class Member:
         self._scheme, self._host, self._port = _split(url)
         if self._scheme == "http" and tls:
             raise UsageError("certificates were given, so every endpoint must begin with https://")
-        self.url = f"{self._scheme}://{self._with_port(self._host)}"
+        self._authority = join_host_port(self._host, self._port)
+        self.url = f"{self._scheme}://{self._authority}"
         self._timeout = min(timeout, 86_400)  # sockets overflow on a huge one
         self._tls, self._resolver = tls, resolver
         self._answered = ""  # the address that did so last
@@ -77,11 +78,11 @@ class Member:
         upload = io.BytesIO(body)  # sent in chunks, so that the timeout applies to each
         # What was sent may still be in buffers along the way.
         patience = self._timeout + min(len(body) / _SLOWEST_UPLOAD, 4 * self._timeout)
-        headers = {"Host": self._with_port(self._host), "Content-Length": str(len(body))}
+        headers = {"Host": self._authority, "Content-Length": str(len(body))}
         try:
             with self._pools[os.getpid()].urlopen(
                 "POST",
-                f"{self._scheme}://{self._with_port(address)}/v3/{path}",
+                f"{self._scheme}://{join_host_port(address, self._port)}/v3/{path}",
                 body=upload,
                 headers=_HEADERS | headers,
                 retries=False,
@@ -112,9 +113,6 @@ class Member:
             server_hostname=self._host,
             **{"ca_certs": _PUBLIC_CAS, **self._tls},
         )
-
-    def _with_port(self, host: str) -> str:
-        return f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}"
 
 
 def _failure_from(error: BaseException, *, sent: bool) -> EtcdUnavailable:

@@ -9,7 +9,7 @@ import os
 
 from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Answer
-from minionkit.etcd._leases import LeaseFor
+from minionkit.etcd._leases import Lease
 
 HEARTBEAT = 5  # seconds between the writes of a place
 _HEARTBEAT_TTL = 20
@@ -29,24 +29,23 @@ class Place:
     """
 
     def __init__(self, folder: str, replica: str, held: set[str], limit: int, ttl: float) -> None:
-        self._folder, self._own, self._held = folder, folder + replica, held
+        self.folder, self._own, self._held = folder, folder + replica, held
         self.key = self._own + os.urandom(8).hex()
         self._limit, self._ttl = limit, ttl
         self._counted = 0  # etcd's revision, up to which the places are known to leave room
         self.doubted: set[str] = set()  # in the way, but with no heartbeat at the last count
         self._dead: list[str] = []
 
-    def request(self, lease: LeaseFor) -> kv.Json:
-        end = kv.end_of(self._folder)
+    def request(self) -> kv.Json:
         return {
-            "compare": [kv.none_created_after(kv.span(self._folder, end), self._counted)],
-            "success": [*self.renewal(lease)["success"], *map(_removal, self._dead)],
-            "failure": [kv.get(self._folder, end)],
+            "compare": [kv.all_created_before(self.folder, self._counted + 1)],
+            "success": [*self.renewal(), *map(removal, self._dead)],
+            "failure": [kv.get(self.folder, kv.end_of(self.folder))],
         }
 
     def has_room(self, answer: Answer) -> bool:
         """Count the places after a request has failed. If there is room, the next may succeed."""
-        found = {e.key: e.revision for e in answer.entries if e.key.startswith(self._folder)}
+        found = {e.key: e.revision for e in answer.entries if e.key.startswith(self.folder)}
         others = {key.removesuffix(_ALIVE) for key in found} - {self.key}
         # An outage can keep us from releasing our own, but we know that their runs are over.
         ended = {key for key in others - self._held if key.startswith(self._own)}
@@ -58,13 +57,10 @@ class Place:
         self._counted, self._dead = max(found.values(), default=0), sorted(dead)[:_MAX_REMOVED]
         return True
 
-    def renewal(self, lease: LeaseFor) -> kv.Json:
+    def renewal(self) -> list[kv.Json]:
         ttls = {self.key: self._ttl, self.key + _ALIVE: _HEARTBEAT_TTL}
-        return {"success": [kv.put(key, b"", lease(ttl)) for key, ttl in ttls.items()]}
-
-    def release(self, lease: LeaseFor) -> kv.Json:
-        return {"success": [_removal(self.key)]}
+        return [kv.put(key, b"", Lease(ttl)) for key, ttl in ttls.items()]
 
 
-def _removal(key: str) -> kv.Json:
+def removal(key: str) -> kv.Json:
     return kv.delete(key, kv.end_of(key + "/"))

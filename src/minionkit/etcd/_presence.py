@@ -17,7 +17,7 @@ from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Entry
 from minionkit.etcd._client import Etcd
 from minionkit.etcd._errors import EtcdError
-from minionkit.etcd._leases import hold_lease
+from minionkit.etcd._leases import Lease
 from minionkit.etcd._report_log import VERSION, LogReader, LogWriter, pack
 from minionkit.presence import MergedPresence
 from minionkit.presence._internal import read_report
@@ -61,7 +61,7 @@ class EtcdPresence:
         with self._publishing:
             if small and len(whole := pack(dict(report))) <= room:
                 self._writers.pop(observer, None)
-                self._etcd._call("kv/txn", {"success": [self._put(observer, whole, interval)]})
+                self._etcd._transact(success=[self._put(observer, whole, interval)])
                 return
             writer = self._writers.get(observer)
             if writer and not writer.is_long and self._append(observer, writer, report, interval):
@@ -80,7 +80,7 @@ class EtcdPresence:
         """
         with self._collecting:
             keys = kv.get_keys(self._reports, kv.end_of(self._reports))
-            listed = set(self._etcd._call("kv/txn", {"success": [keys]}).entries)
+            listed = set(self._etcd._transact(success=[keys]).entries)
             merged = self._merged.setdefault(view, set())
             merged &= listed
             for observer in self._readers.keys() - {_name(entry) for entry in listed}:
@@ -96,8 +96,8 @@ class EtcdPresence:
 
     def _put(self, observer: str, value: bytes, interval: float) -> kv.Json:
         # A short TTL, since a reader that has just started treats every report as new.
-        lease = hold_lease(self._etcd, self._reports + observer, 2 * interval + 1)
-        return kv.put(self._reports + observer, value, lease)
+        key = self._reports + observer
+        return kv.put(key, value, Lease(2 * interval + 1, key))
 
     def _part_key(self, observer: str, log: str, number: int) -> str:
         return f"{self._logs}{observer}/{log}/{number:08d}"
@@ -114,11 +114,10 @@ class EtcdPresence:
             """Write only if the log's first part, and the one before `part`, are still there."""
             needed = {0, part - 1} if part else set()
             intact = [kv.exists(self._part_key(observer, writer.name, each)) for each in needed]
-            return self._etcd._call("kv/txn", {"compare": intact, "success": writes}).succeeded
+            return self._etcd._transact(compare=intact, success=writes).succeeded
 
         # The log outlasts its head, so that a short outage does not mean sending it all again.
-        ttl = 6 * interval + 60
-        lease = hold_lease(self._etcd, log, ttl)
+        lease = Lease(6 * interval + 60, log)
         # After a failure, the next call resumes with the same parts, so a late request is harmless.
         while writer.unsent:
             number, part = writer.unsent[0]
@@ -126,8 +125,7 @@ class EtcdPresence:
             if not transact(number, [kv.put(key, part, lease)]):
                 return False
             writer.unsent.popleft()
-            if writer.unsent:  # on a slow link, many parts may take longer than the TTL
-                hold_lease(self._etcd, log, ttl)
+        self._etcd._leases.id_of(lease)  # renews it, even if nothing has changed
         other_logs = [kv.delete(logs, log), kv.delete(kv.end_of(log), kv.end_of(logs))]
         return transact(writer.parts, [self._put(observer, head, interval), *other_logs])
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.etcd._client import Etcd
+from minionkit.etcd._leases import Lease
 
 Json = dict[str, Any]
 
@@ -35,20 +36,18 @@ def end_of(folder: str) -> str:
     return folder[:-1] + "0"  # the character after the slash
 
 
-def is_at(keys: Json, revision: int) -> Json:
-    return {**keys, "target": "MOD", "result": "EQUAL", "mod_revision": str(revision)}
-
-
-def is_absent(keys: Json) -> Json:
-    return is_at(keys, 0)
+def is_at(key: str, revision: int, end: str | None = None) -> Json:
+    """Whether the keys were last written at `revision`. With 0, whether there are none."""
+    return {**span(key, end), "target": "MOD", "result": "EQUAL", "mod_revision": str(revision)}
 
 
 def exists(key: str) -> Json:
-    return {**is_absent(span(key)), "result": "GREATER"}
+    return {**is_at(key, 0), "result": "GREATER"}
 
 
-def none_created_after(keys: Json, revision: int) -> Json:
-    return {**keys, "target": "CREATE", "result": "LESS", "create_revision": str(revision + 1)}
+def all_created_before(folder: str, revision: int) -> Json:
+    keys = span(folder, end_of(folder))
+    return {**keys, "target": "CREATE", "result": "LESS", "create_revision": str(revision)}
 
 
 def has_value(key: str, value: bytes) -> Json:
@@ -63,8 +62,8 @@ def get_keys(key: str, end: str | None = None) -> Json:
     return {"request_range": {**span(key, end), "keys_only": True}}
 
 
-def put(key: str, value: bytes, lease: str = "0") -> Json:
-    return {"request_put": {**span(key), "value": _encode(value), "lease": lease}}
+def put(key: str, value: bytes, lease: Lease | None = None) -> Json:
+    return {"request_put": {**span(key), "value": _encode(value), "lease": lease or "0"}}
 
 
 def delete(key: str, end: str) -> Json:

@@ -12,11 +12,11 @@ from minionkit.clock import Clock
 from minionkit.etcd import _requests as kv
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._errors import EtcdError
-from minionkit.etcd._leases import LeaseFor
+from minionkit.etcd._leases import Lease
 from minionkit.scheduler import Run
 
-_RETENTION_DAYS = 35  # enough to make up a monthly job
-_RETENTION = _RETENTION_DAYS * 86_400
+_DAYS_KEPT = 35  # enough to make up a monthly job
+_RETENTION = _DAYS_KEPT * 86_400
 
 
 class SlotClaim:
@@ -25,30 +25,28 @@ class SlotClaim:
     def __init__(self, run: Run, folder: str, tolerance: float, clock: Clock) -> None:
         self._began, self._slot = clock.time(), run.slot.timestamp()
         if self._began - self._slot > _RETENTION:
-            raise EtcdError(
-                f"it is over {_RETENTION_DAYS} days late, too late to tell if it has run"
-            )
+            raise EtcdError(f"it is over {_DAYS_KEPT} days late, too late to tell if it has run")
         self._tolerance, self._clock = tolerance, clock
         job, stamp = kv.escape(run.job.name), _stamp(self._slot)
         self._claims, self._marks = f"{folder}claims/{job}/", f"{folder}latest/{job}/"
-        self.key, self._mark = self._claims + stamp, self._marks + stamp
+        self._key, self._mark = self._claims + stamp, self._marks + stamp
         self._token = os.urandom(16).hex().encode()
         # Once later marks have been seen: the claim of the last, which must not have expired.
         self._witnesses: list[str] | None = None
 
-    def request(self, lease: LeaseFor) -> kv.Json:
+    def request(self) -> kv.Json:
         end, witnesses = kv.end_of(self._marks), self._witnesses or []
-        unmarked = kv.is_absent(kv.span(self._mark, end if self._witnesses is None else None))
+        unmarked = kv.is_at(self._mark, 0, end if self._witnesses is None else None)
         # A key must outlast the allowed lateness, plus another replica's clock skew and delay.
         margin = 2 * self._tolerance
         return {
-            "compare": [kv.is_absent(kv.span(self.key)), unmarked, *map(kv.exists, witnesses)],
+            "compare": [kv.is_at(self._key, 0), unmarked, *map(kv.exists, witnesses)],
             "success": [
-                kv.put(self.key, self._token, lease(self._tolerance + margin)),
-                kv.put(self._mark, self._token, lease(_RETENTION + margin)),
+                kv.put(self._key, self._token, Lease(self._tolerance + margin)),
+                kv.put(self._mark, self._token, Lease(_RETENTION + margin)),
                 kv.delete(self._marks, self._mark),
             ],
-            "failure": [kv.get(self.key), kv.get(self._mark, end), *map(kv.get, witnesses)],
+            "failure": [kv.get(self._key), kv.get(self._mark, end), *map(kv.get, witnesses)],
         }
 
     def judge(self, answer: Answer) -> bool | None:
@@ -56,7 +54,7 @@ class SlotClaim:
         if answer.succeeded:
             return True
         found = {entry.key: entry.value for entry in answer.entries}
-        if token := found.get(self.key) or found.get(self._mark):
+        if token := found.get(self._key) or found.get(self._mark):
             return token == self._token  # a repeated request finds its own token
         self.check_delay()
         if not found.keys() >= set(self._witnesses or ()):
