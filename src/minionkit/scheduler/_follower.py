@@ -53,6 +53,8 @@ class Follower:
             self._threads.submit(partial(contextvars.copy_context().run, self._work))
 
     def _work(self) -> None:
+        if self._is_stopped:  # while this waited for a thread
+            return
         _, error = attempt(self._update)
         before, self._fault = self._fault, None if error is None else describe_for_log(error)
         clear_frames(error)
