@@ -1,12 +1,15 @@
 """The file as people, Salt and the operating system see it."""
 
 import errno
+import itertools
 import os
 import stat
 import struct
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -14,9 +17,11 @@ import yaml
 from minionkit import _files
 from minionkit.formats import load_schedule
 from minionkit.jobs import InvalidJob
-from minionkit.store import Conflict, JobNotFound, ScheduleStore, StoreError
+from minionkit.store import Conflict, DamagedStore, JobNotFound, ScheduleStore, StoreError
 from tests import DATA
 from tests.store.helpers import codes, contents, job, periods, posix_only
+
+HEAD = (DATA / "store-v2.conf").read_bytes().splitlines()[0] + b"\n"
 
 
 def mode(path):
@@ -377,3 +382,56 @@ def test_a_reader_that_never_closes_gives_a_clear_error(store, path):
     with path.open("rb"), pytest.raises(StoreError, match="Close any program"):
         ScheduleStore(path, timeout=0.1).put("b", job())
     assert contents(path.parent) == before
+
+
+@pytest.fixture
+def settled(store, monkeypatch):
+    """A store whose file has long been as it is."""
+    seconds = itertools.count(0, 10)
+    monkeypatch.setattr("minionkit.store._file.time", Mock(monotonic=lambda: next(seconds)))
+    store.put("a", job(60))
+    assert store.read() is store.read()
+    time.sleep(0.02)  # the file system's clock cannot be faked
+    return store
+
+
+@posix_only
+def test_an_unchanged_file_is_not_opened_again(settled, monkeypatch):
+    before = settled.read()
+    monkeypatch.setattr(os, "open", None)
+    assert settled.read() is before
+
+
+def test_an_edit_of_a_settled_file_is_noticed_whatever_its_size_and_time(settled, path):
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(b"60", b"61"))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert periods(settled) == {"a": 61}
+
+
+def test_an_edit_within_one_step_of_the_file_systems_clock_is_noticed(store, path, monkeypatch):
+    store.put("a", job(60))
+    status, real = path.stat(), os.stat
+    monkeypatch.setattr(os, "stat", lambda name: status if name == str(path) else real(name))
+    monkeypatch.setattr("minionkit.store._file.time", Mock(monotonic=lambda: 0))
+    assert store.read() is store.read()
+    path.write_bytes(path.read_bytes().replace(b"60", b"61"))
+    assert periods(store) == {"a": 61}
+
+
+def test_too_many_jobs_are_refused_before_they_are_checked(store, path):
+    rows = b"".join(b'  "%d": 0\n' % number for number in range(200_001))
+    path.write_bytes(HEAD + b"schedule:\n" + rows + b"# end\n")
+    with pytest.raises(DamagedStore, match="limit of 200,000 jobs"):
+        store.read()
+    with pytest.raises(StoreError, match="at most 200,000 jobs"):
+        store.sync("pillar", dict.fromkeys(range(200_001)), partial=True)
+
+
+def test_no_write_takes_a_store_past_the_limit(store, path, monkeypatch):
+    monkeypatch.setattr("minionkit.store._reader.MAX_JOBS", 2)
+    store.put("a", job())
+    store.sync("pillar", {"b": job()})
+    with pytest.raises(StoreError, match=r"Nothing was changed.*limit of 2 jobs"):
+        store.put("c", job())
+    assert list(periods(ScheduleStore(path))) == ["a", "b"]

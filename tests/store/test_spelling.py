@@ -1,14 +1,17 @@
 """A spec is stored as it was given, unless Salt would take it to mean something else."""
 
 import enum
+from contextlib import suppress
 from datetime import datetime, time
 from types import MappingProxyType
 
 import pytest
 import yaml
 
+from minionkit.formats import salt_problems
 from minionkit.jobs import InvalidJob, Splay, Window, parse_job
-from minionkit.store import ScheduleStore
+from minionkit.jobs._internal import KEYS
+from minionkit.store import MemoryBackend, ScheduleStore
 from tests.store.helpers import codes
 
 NOON, TEXT = datetime(2031, 5, 6, 12), "2031-05-06T12:00:00"
@@ -50,6 +53,25 @@ def test_how_a_spec_is_stored(store, path, given, stored):
     store.put("a", spec)
     assert yaml.safe_load(path.read_bytes())["schedule"]["a"] == {"function": "test.ping", **stored}
     assert store.read().jobs["a"] == ScheduleStore(path).read().jobs["a"] == parse_job("a", spec)
+
+
+SPELLINGS = [
+    *(None, True, 0, 2, 2.0, "2", "false", "nocache", "17:00", TEXT, "2031-05-06 12:00"),
+    *({"x": 1}, [{"x": 1}], {"start": "1", "end": 5}, [{"start": 1}, {"end": 5}], EXPLICIT),
+    *(HOURS, HOURS | {"invert": "no"}, [{"start": "9am"}, {"end": "5pm"}], [{"time": TEXT}]),
+]
+
+
+@pytest.mark.parametrize("key", sorted({*KEYS, "minutes", "once"} - {"function", "func", "fun"}))
+def test_the_salt_linter_faults_no_spelling_that_the_store_writes(key):
+    trigger, stored = {} if key in ("minutes", "once") else {"days": 1}, MemoryBackend()
+    for number, value in enumerate([*SPELLINGS, [], "UTC"]):
+        spec = {"function": "test.ping", **trigger, key: value}
+        with suppress(InvalidJob):
+            if not parse_job("a", spec).extra:  # where a bad value is kept as it is
+                ScheduleStore(stored).put(f"j{number}", spec)
+    found = {each["code"] for each in salt_problems(yaml.safe_load(stored.load().data)["schedule"])}
+    assert not found & {"salt-spelling", "salt-ignored-key", "salt-fraction", "salt-time"}
 
 
 def test_how_settings_are_stored(store, path):

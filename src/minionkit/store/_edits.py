@@ -1,20 +1,15 @@
-"""The merge rules: what each kind of write does to a document. No I/O.
+"""The merge rules: what each kind of write does to a document. No I/O."""
 
-`apply` takes a document and returns a new one. Its edits share one draft, so that a transaction
-of many writes copies the document once.
-"""
-
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-import attrs
-
 from minionkit._messages import quoted
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import SETTINGS, as_text, in_context, problem
-from minionkit.store._document import ENABLED, INTERNAL, LOCAL, Document, is_disabled
-from minionkit.store._entries import Checked, Rules, all_or_none, source_for, unused_settings
+from minionkit.store._document import ENABLED, INTERNAL, LOCAL, Document, is_disabled, source_for
+from minionkit.store._entries import Checked, Rules, all_or_none, unused_settings
 from minionkit.store._errors import JobNotFound, StoreError
 from minionkit.store._lines import Line, make_line
 from minionkit.store._results import Changes
@@ -23,46 +18,41 @@ from minionkit.store._spelling import is_same, may_keep, patched
 Edit = Callable[["Draft"], None]
 
 
-def apply(base: Document, edits: Iterable[Edit], rules: Rules) -> tuple[Document, Changes]:
-    """The document after `edits`, which is `base` itself if there is nothing new to store."""
-    sources = {source: dict(entries) for source, entries in base.sources.items()}
-    document = attrs.evolve(base, sources=sources, paused=set(base.paused))
-    draft = Draft(document, rules)
-    for edit in edits:
-        edit(draft)
-    outcomes: dict[str, dict[str, None]] = {"added": {}, "changed": {}, "removed": {}, "same": {}}
-    for source, name in draft.touched:
-        outcomes[_outcome(base, document, source, name)][as_text(name)] = None
-    jobs = dict.fromkeys(name for _, name in draft.touched if name not in SETTINGS)
-    changes = Changes(
-        added=tuple(outcomes["added"]),
-        changed=tuple(outcomes["changed"]),
-        removed=tuple(outcomes["removed"]),
-        shadowed=tuple(as_text(name) for name in jobs if len(document.sources_of(name)) > 1),
-        set_aside=tuple(dict.fromkeys(draft.bad)),
-        warnings=tuple(draft.in_context(LOCAL, draft.warnings)),
-    )
-    return document if changes or document.sources != base.sources else base, changes
-
-
-def _outcome(before: Document, after: Document, source: str, name: str) -> str:
-    old, new = before.entries(source).get(name), after.entries(source).get(name)
-    if old and new:
-        is_switched = ((source, name) in before.paused) != ((source, name) in after.paused)
-        return "changed" if is_switched or not is_same(old, new) else "same"
-    if old is new:
-        return "same"
-    return "changed" if name in SETTINGS else "added" if new else "removed"
-
-
 class Draft:
-    """A copy of a document that is being edited, and what to tell the caller."""
+    """A copy of a document, which a transaction's edits change one after another."""
 
-    def __init__(self, document: Document, rules: Rules) -> None:
-        self._document, self._local, self._rules = document, document.sources[LOCAL], rules
-        self.touched: dict[tuple[str, Any], None] = {}  # sources and names, in order
-        self.warnings: list[Problem] = []
-        self.bad: list[str] = []
+    def __init__(self, base: Document, rules: Rules) -> None:
+        self._base, self._rules = base, rules
+        self.document = base.copy()
+        self._local = self.document.sources[LOCAL]
+        self._touched: dict[tuple[str, Any], None] = {}  # sources and names, in order
+        self._warnings: list[Problem] = []
+        self._bad: dict[str, None] = {}
+
+    def is_new(self) -> bool:
+        """Whether there is anything to store, if only another spelling."""
+        before, after = (
+            [(each.entries(s).get(name), (s, name) in each.paused) for s, name in self._touched]
+            for each in (self._base, self.document)
+        )
+        return before != after
+
+    def changes(self, revision: str, side_effects: Iterable[Problem] = ()) -> Changes:
+        """What to tell the caller."""
+        names: dict[str, dict[str, None]] = defaultdict(dict)
+        for source, name in self._touched:
+            names[self._outcome(source, name)][as_text(name)] = None
+            if name not in SETTINGS and len(self.document.sources_of(name)) > 1:
+                names["shadowed"][as_text(name)] = None
+        return Changes(
+            added=tuple(names["added"]),
+            changed=tuple(names["changed"]),
+            removed=tuple(names["removed"]),
+            shadowed=tuple(names["shadowed"]),
+            set_aside=tuple(self._bad),
+            warnings=(*self._in_context(LOCAL, self._warnings), *side_effects),
+            revision=revision,
+        )
 
     def put(self, source: str, entries: list[Checked]) -> None:
         """Store new definitions, and keep the pauses of the old ones."""
@@ -70,17 +60,17 @@ class Draft:
         for name, line, problems, is_bad in entries:
             warnings += problems
             if is_bad:
-                self.bad.append(as_text(name))
+                self._bad[as_text(name)] = None
             if line is None:
                 message = "this entry cannot be stored, so any earlier version of it stays"
                 hint = "correct it and sync again"
                 warnings.append(problem("warning", "not-stored", message, hint, as_text(name)))
-            elif self._document.is_paused(source, name):
+            elif self.document.is_paused(source, name):
                 self._set(source, _switched(source, line, on=False))
             else:
-                self._document.paused.discard((source, name))
+                self.document.paused.discard((source, name))
                 self._set(source, line)
-        self.warnings += self.in_context(source, warnings)
+        self._warnings += self._in_context(source, warnings)
 
     def remove(self, name: str) -> None:
         """Remove one local or internal job."""
@@ -89,10 +79,10 @@ class Draft:
 
     def merge(self, patches: Mapping[str, Any]) -> None:
         """Patch local and internal entries."""
-        rules, entries = self._rules.within(self._document), []
+        rules, entries = self._rules.within(self.document), []
         for name, patch in patches.items():
             if name == ENABLED or (isinstance(patch, dict) and ENABLED in patch):
-                self._document.paused.discard((LOCAL, name))  # setting `enabled` ends a pause
+                self.document.paused.discard((LOCAL, name))  # setting `enabled` ends a pause
             if patch is not None:
                 entries.append(self._patched(name, patch, rules))
             elif not self._discard(name) and name not in SETTINGS:
@@ -102,22 +92,22 @@ class Draft:
     def sync(self, source: str, entries: list[Checked]) -> None:
         """Make `source` hold exactly these entries."""
         place, given = LOCAL if source == INTERNAL else source, {each.name for each in entries}
-        for name in list(self._document.entries(place)):
+        for name in list(self.document.entries(place)):
             is_its_own = place != LOCAL or (source_for(name) == source and name not in SETTINGS)
             if is_its_own and name not in given:
                 self._delete(place, name)
         self.put(place, entries)
-        self.warnings += unused_settings(place, self._document.entries(place))
+        self._warnings += unused_settings(place, self.document.entries(place))
 
     def pause(self, name: str) -> None:
         """Pause the job that `name` stands for."""
-        self._document.paused.add((self._switch(name, on=False), name))
+        self.document.paused.add((self._switch(name, on=False), name))
 
     def resume(self, name: str) -> None:
         """Undo a pause, or a local job's own `enabled: false`."""
         source = self._switch(name, on=True)
-        self._document.paused.discard((source, name))
-        entries = self._document.sources[source]
+        self.document.paused.discard((source, name))
+        entries = self.document.sources[source]
         if source != LOCAL and (is_disabled(entries[name]) or is_disabled(entries.get(ENABLED))):
             message = f"the job stays off, because the source {quoted(source)} disables it"
             self._warn("disabled-by-source", name, message, "enable it there and sync again")
@@ -125,21 +115,31 @@ class Draft:
     def pause_all(self) -> None:
         """Switch the whole schedule off."""
         self._set(LOCAL, make_line(ENABLED, False))
-        self._document.paused.add((LOCAL, ENABLED))
+        self.document.paused.add((LOCAL, ENABLED))
 
     def resume_all(self) -> None:
         """Switch the whole schedule on."""
         if is_disabled(self._local.get(ENABLED)):
             self._delete(LOCAL, ENABLED)
 
-    def in_context(self, source: str, warnings: list[Problem]) -> list[Problem]:
+    def _outcome(self, source: str, name: str) -> str:
+        before, after = self._base, self.document
+        old, new = before.entries(source).get(name), after.entries(source).get(name)
+        if old and new:
+            is_switched = ((source, name) in before.paused) != ((source, name) in after.paused)
+            return "changed" if is_switched or not is_same(old, new) else "same"
+        if old is new:
+            return "same"
+        return "changed" if name in SETTINGS else "added" if new else "removed"
+
+    def _in_context(self, source: str, warnings: list[Problem]) -> list[Problem]:
         """Drop the warnings that do not apply, given the settings of `source`."""
-        entries = self._document.entries(source)
+        entries = self.document.entries(source)
         return warnings and in_context(warnings, self._rules.settings(entries)[0])
 
     def _patched(self, name: str, patch: object, rules: Rules) -> Checked:
         entry = rules.check(name, patched(self._local.get(name), patch))
-        if entry.is_bad and (sources := self._document.sources_of(name)) and sources[0] != LOCAL:
+        if entry.is_bad and (sources := self.document.sources_of(name)) and sources[0] != LOCAL:
             message = f"merge() cannot patch it: it comes from the source {quoted(sources[0])}"
             hint = "sync that source, or put() a whole local job over it"
             cause = problem("error", "other-source", message, hint, name)
@@ -148,22 +148,22 @@ class Draft:
 
     def _switch(self, name: str, *, on: bool) -> str:
         """Switch the job that `name` stands for, and return its source."""
-        if name in SETTINGS or not (sources := self._document.sources_of(name)):
+        if name in SETTINGS or not (sources := self.document.sources_of(name)):
             raise JobNotFound(f"there is no job named {quoted(name)}; check the name.")
         source = sources[0]
-        self._set(source, _switched(source, self._document.sources[source][name], on=on))
+        self._set(source, _switched(source, self.document.sources[source][name], on=on))
         return source
 
     def _set(self, source: str, line: Line) -> None:
-        self.touched[source, line.key] = None
-        entries = self._document.sources.setdefault(source, {})
+        self._touched[source, line.key] = None
+        entries = self.document.sources.setdefault(source, {})
         if line.key not in entries or not may_keep(entries[line.key], line):
             entries[line.key] = line
 
     def _delete(self, source: str, name: str) -> None:
-        self.touched[source, name] = None
-        self._document.paused.discard((source, name))
-        sources = self._document.sources
+        self._touched[source, name] = None
+        self.document.paused.discard((source, name))
+        sources = self.document.sources
         del sources[source][name]
         if source != LOCAL and not sources[source]:
             del sources[source]
@@ -183,13 +183,13 @@ class Draft:
     def _why_not_removable(self, name: str) -> tuple[str, str]:
         if name in SETTINGS:
             return f"{quoted(name)} is a setting, not a job", "reset it with merge() and None"
-        if sources := self._document.sources_of(name):
+        if sources := self.document.sources_of(name):
             message = f"{quoted(name)} stays, as it comes from the source {quoted(sources[0])}"
             return message, "pause it, or remove it from that source"
         return f"there is no job named {quoted(name)} to remove", "check the name"
 
     def _warn(self, code: str, name: object, message: str, hint: str) -> None:
-        self.warnings.append(problem("warning", code, message, hint, name))
+        self._warnings.append(problem("warning", code, message, hint, name))
 
 
 def _switched(source: str, line: Line, *, on: bool) -> Line:

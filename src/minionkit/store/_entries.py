@@ -4,13 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import attrs
-
 from minionkit._messages import quoted
 from minionkit.formats._internal import aliases_in
 from minionkit.jobs import InvalidJob, Problem, Settings
 from minionkit.jobs._internal import (
-    INTERNAL_PREFIX,
     SETTINGS,
     BadValue,
     Functions,
@@ -18,7 +15,7 @@ from minionkit.jobs._internal import (
     check_settings,
     problem,
 )
-from minionkit.store._document import INTERNAL, LOCAL, Document, Entries
+from minionkit.store._document import INTERNAL, LOCAL, Document, Entries, source_for
 from minionkit.store._lines import Line, make_line
 from minionkit.store._spelling import copy_data, job_spelling, setting_spelling
 
@@ -40,8 +37,11 @@ class Rules(NamedTuple):
 
     def within(self, document: Document) -> "Rules":
         """These rules, with the aliases that `document` defines too."""
-        top = {key: line.value for key, line in document.other_keys.items()}
-        return Rules(self.functions, aliases_in(top, self.whens))
+        return Rules(self.functions, aliases_in(document.other_keys, self.whens))
+
+    def has(self, function: str) -> bool:
+        """Whether the application has said that it has this function."""
+        return function in (self.functions or ())
 
     def settings(self, entries: Entries) -> tuple[Settings, tuple[Problem, ...]]:
         """The settings among `entries`, and their problems."""
@@ -79,7 +79,7 @@ class Rules(NamedTuple):
             with suppress(BadValue):  # the edit reports an entry that has no line
                 line = make_line(str.__str__(name), copy_data(value))
                 # One malformed job under `schedule:` can stop Salt from running the others.
-                line = attrs.evolve(line, is_aside=source in (LOCAL, INTERNAL))
+                line.is_aside = source in (LOCAL, INTERNAL)
         return checked._replace(line=line)
 
 
@@ -99,11 +99,6 @@ def _wrong_source(source: str, name: object) -> Problem:
         message = f"a name that starts with '__' is internal, so not for {quoted(source)}"
         hint = "rename it, or write it with put() or sync('internal', ...)"
     return problem("error", "wrong-source", message, hint, name)
-
-
-def source_for(name: object) -> str:
-    """The source that `name` belongs to when it stands under `schedule:`."""
-    return INTERNAL if isinstance(name, str) and name.startswith(INTERNAL_PREFIX) else LOCAL
 
 
 def unused_settings(source: str, entries: Entries) -> Iterator[Problem]:

@@ -6,15 +6,18 @@ import logging
 import os
 import re
 import stat
+import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 from minionkit import _files
 from minionkit._messages import printable
 from minionkit._yaml import MAX_BYTES
 from minionkit.store._backend import Backend, Commit, Stored
-from minionkit.store._document import OVERSIZED
 from minionkit.store._errors import StoreError, UnconfirmedWrite
+from minionkit.store._reader import OVERSIZED
 
 _log = logging.getLogger("minionkit.store")
 
@@ -22,6 +25,9 @@ _log = logging.getLogger("minionkit.store")
 _LOCK, _COPY, _NEW, _NEW_COPY = ".lock", ".last-good", ".tmp", ".last-good.tmp"
 _COMPANION = r"\.(lock|tmp|last-good|(damaged(-copy)?|original|dropped)-[0-9a-f]{8})(\.tmp)?"
 _MAX_BACKUPS = 20  # of each kind; a program that keeps rewriting the file must not fill the disk
+# A file's times advance in steps, of 2 s on FAT, so two edits within one step can share them.
+# Windows has no time that every edit must change.
+_SETTLING_SECONDS = float("inf") if sys.platform == "win32" else 2.0
 
 _ADVICE = {
     errno.ENOSPC: "Free some space and try again.",
@@ -34,6 +40,18 @@ _ADVICE = {
 }
 
 
+class _Reading(NamedTuple):
+    """The file as it was last read."""
+
+    stored: Stored
+    status: tuple[int, ...]
+    since: float  # when that status was first seen
+    is_settled: bool  # whether any later edit must change the status
+
+
+_UNREAD = _Reading(Stored(None, ""), (), 0.0, False)
+
+
 class FileBackend(Backend):
     """A text file, replaced whole by each write."""
 
@@ -41,15 +59,24 @@ class FileBackend(Backend):
         # Not abspath, which would misread ".." after a symlink.
         self._path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         self._timeout = timeout
-        self._access: tuple[int, int] | None = None  # the file's mode and group, as last seen
+        self._last = _UNREAD
 
     def __str__(self) -> str:
         return printable(self._path)
 
     def load(self) -> Stored:
-        """Read the whole file, since an edit can leave its size and times as they were."""
-        self._follow_chmod()
-        return _stored(self._read(self._path))
+        """Read the file, unless its status alone proves that it is as before."""
+        last, status = self._last, self._status()
+        if last.is_settled and status == last.status:
+            return last.stored
+        if status and status[:2] != last.status[:2]:
+            self._follow_chmod(is_first=not last.status)
+        began = time.monotonic()
+        since = last.since if status and status == last.status else began
+        stored = _stored(self._read(self._path))
+        stored = last.stored if stored == last.stored else stored  # keep one copy in memory
+        self._last = _Reading(stored, status, since, began - since > _SETTLING_SECONDS)
+        return stored
 
     def save(self, data: bytes, *, expected: str) -> str | None:
         """Replace the file, if its revision is `expected`."""
@@ -60,8 +87,8 @@ class FileBackend(Backend):
 
     def _commit(self, text: bytes, over: Stored, keep: Mapping[str, bytes]) -> Commit | None:
         """Write the backups, then the file, then its copy. The caller holds the lock."""
-        if self._read(self._path) != over.data:
-            return None
+        if (over, self._status()) != (self._last.stored, self._last.status):
+            return None  # another writer came first
         target = self._target()
         copy, new, new_copy = target + _COPY, target + _NEW, target + _NEW_COPY
         like = copy if over.data is None else target
@@ -72,6 +99,7 @@ class FileBackend(Backend):
             undo.callback(_files.discard, new, new_copy)
             lost = _files.write_files(text, new, new_copy, like=like)
             if self._read(self._path) != over.data:  # editors do not take the lock
+                self._last = _UNREAD
                 return None
             _files.rename(new, target, timeout=self._timeout)
             undo.pop_all()
@@ -123,16 +151,20 @@ class FileBackend(Backend):
                 raise
             return None  # whoever may read the file may lack the right to read its copy
 
-    def _follow_chmod(self) -> None:
+    def _status(self) -> tuple[int, ...]:
+        """The file's mode and group, and then whatever shows an edit. No editor can set ctime."""
+        try:
+            now = os.stat(self._path)
+        except OSError:
+            return ()  # it is missing, or reading it will tell why not
+        return now.st_mode, now.st_gid, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns
+
+    def _follow_chmod(self, *, is_first: bool) -> None:
         """Make the files beside the schedule no more open than it is: they hold its secrets too."""
         try:
-            model = os.stat(self._path)
-            before, access = self._access, (model.st_mode, model.st_gid)
-            if access == before:
-                return
-            self._access, target = access, _files.resolve(self._path)
+            model, target = os.stat(self._path), _files.resolve(self._path)
             # Listing a large folder is slow, so a new reader first checks only the copy.
-            if before or _files.restrict(target + _COPY, model):
+            if not is_first or _files.restrict(target + _COPY, model):
                 for other in _beside(target, _COMPANION):
                     with suppress(FileNotFoundError, PermissionError):
                         _files.restrict(other, model)

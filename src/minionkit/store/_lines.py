@@ -7,7 +7,8 @@ import base64
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from json.encoder import encode_basestring
 from typing import Any
 
 import attrs
@@ -21,20 +22,28 @@ _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 # YAML 1.1 looks no further than 1024 characters for the colon after a key.
 _LONGEST_KEY = 1010
 _DEEPEST_BLOCK = 3
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_from_json = json.JSONDecoder().raw_decode
 
 
 @attrs.define(eq=False)
 class Line:
-    """A key, its value, and their text without indentation. Never changed once made.
+    """One entry, such as a job. Each revision of a store shares the lines that did not change.
 
-    `is_aside` marks a malformed local job, which is written out of Salt's sight.
+    Attributes:
+        key: Its name.
+        value: Plain data, which nobody may change.
+        text: Both as they are stored, without indentation.
+        is_aside: Whether it is a malformed local job, which is written out of Salt's sight.
+        as_written: The value with its line numbers and quoting, if a YAML parser gave it.
+        verdict: What the last read made of it, which the next may reuse.
     """
 
     key: Any
     value: Any
     text: bytes
     is_aside: bool = False
+    as_written: Any = None
+    verdict: Any = None
 
 
 class Block(Map):
@@ -49,33 +58,36 @@ class Block(Map):
 
 def make_line(key: object, value: object) -> Line:
     """The line that holds `value`, which is plain data as a YAML loader gives it."""
-    return Line(key, value, _pair(key, value, 0))
+    return Line(key, value, _pair(key, value, 0).encode())
 
 
-def _pair(key: object, value: object, depth: int) -> bytes:
+def _pair(key: object, value: object, depth: int) -> str:
     name, text = flow(key), flow(value, depth)
-    if len(name) > _LONGEST_KEY:
-        return b"? %s%s: %s" % (name, b" " if depth else b"\n", text)
-    return b"%s: %s" % (name, text)
+    if len(name) > _LONGEST_KEY // 4 and len(name.encode()) > _LONGEST_KEY:
+        return f"? {name} : {text}" if depth else f"? {name}\n: {text}"
+    return f"{name}: {text}"
 
 
-def flow(value: object, depth: int = 0) -> bytes:
+def flow(value: object, depth: int = 0) -> str:
     """`value` on one line: JSON where YAML reads it alike, and YAML's own spelling elsewhere."""
     if depth > MAX_NESTING:
         raise ValueError("nested too deeply for the YAML reader")
-    if isinstance(value, Sexagesimal):
-        return value.encode()
     if isinstance(value, str):
-        return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", _to_json(value)).encode()
+        text = value if type(value) is Sexagesimal else encode_basestring(value)
+        return text if text.isprintable() else _NEEDS_ESCAPE.sub(_escape, text)
     if isinstance(value, dict):
-        return b"{%s}" % b", ".join([_pair(key, item, depth + 1) for key, item in value.items()])
+        return "{" + ", ".join([_pair(key, item, depth + 1) for key, item in value.items()]) + "}"
     if isinstance(value, list):
-        return b"[%s]" % b", ".join([flow(item, depth + 1) for item in value])
+        return "[" + ", ".join([flow(item, depth + 1) for item in value]) + "]"
     if isinstance(value, bytes):  # Salt saves these, and a write must keep what it does not touch
-        return b'!!binary "%s"' % base64.b64encode(value)
+        return f'!!binary "{base64.b64encode(value).decode()}"'
     if isinstance(value, float):
-        return _float(value).encode()
-    return b"null" if value is None else str(value).lower().encode()
+        return _float(value)
+    return "null" if value is None else str(value).lower()
+
+
+def _escape(found: re.Match[str]) -> str:
+    return f"\\u{ord(found[0]):04x}"
 
 
 def _float(number: float) -> str:
@@ -92,13 +104,13 @@ def write_lines(block: Mapping[Any, Any]) -> bytes:
 
 
 def _entry(key: str, node: object) -> bytes:
-    name = key.encode() if _WORD.fullmatch(key.encode()) else flow(key)
+    name = (key if _WORD.fullmatch(key.encode()) else flow(key)).encode()
     if node and isinstance(node, dict):
         return (name + b":\n" + write_lines(node)).replace(b"\n", b"\n  ")
-    return name + b": " + flow(node)
+    return name + b": " + flow(node).encode()
 
 
-def read_lines(rows: Iterable[bytes], known: Mapping[bytes, Line], start: int) -> Block | None:
+def read_lines(rows: list[bytes], known: Mapping[bytes, Line], start: int) -> Block | None:
     """Read lines that are exactly as the writer writes them. Return None for any others.
 
     A line whose text is in `known` is not parsed again. `start` is the number of the first line.
@@ -130,7 +142,7 @@ def _parse(text: bytes) -> Line | None:
     if text.endswith(b":"):
         text += b" {}"
     try:
-        line = make_line(*json.loads(b"{%s}" % text).popitem())
+        line = make_line(*_from_json("{" + text.decode() + "}")[0].popitem())
     except (ValueError, KeyError, RecursionError):
         return None
     return line if line.text == text else None

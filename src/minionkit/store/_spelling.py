@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from minionkit import _yaml
 from minionkit.jobs import Every, Job, Settings
 from minionkit.jobs._internal import (
     FUNCTION_KEYS,
@@ -132,9 +131,9 @@ def _copy_value(value: object) -> object:
 
 def patched(line: Line | None, patch: object) -> object:
     """Patch a stored entry, so that a key replaces its value however that was spelt."""
-    spec = _yaml.plain(line.value) if line else None
+    spec = line.value if line else None
     if isinstance(spec, dict) and isinstance(patch, dict):
-        spec = _spelt_like(spec, patch)
+        spec = _spelt_like(dict(spec), patch)
     return _merged(spec, patch)
 
 
@@ -171,7 +170,7 @@ def is_same(old: Line, new: Line) -> bool:
     """Whether two lines mean the same to minionkit and to Salt, however they are spelt."""
     if old.is_aside != new.is_aside:
         return False
-    if old.text == new.text or exact(_yaml.plain(old.value)) == exact(_yaml.plain(new.value)):
+    if old.text == new.text or exact(old.value) == exact(new.value):
         return True
     if old.key in SETTINGS:
         return False

@@ -17,16 +17,17 @@ from minionkit._messages import quoted
 from minionkit.errors import UsageError
 from minionkit.jobs import Problem
 from minionkit.jobs._internal import Functions, check_options, problem
-from minionkit.store._backend import Backend, Commit
-from minionkit.store._document import EMPTY, Document, rewrite
-from minionkit.store._edits import Edit, apply
+from minionkit.store._backend import Backend, Commit, Stored, split_stamp
+from minionkit.store._document import EMPTY, Document
+from minionkit.store._edits import Draft, Edit
 from minionkit.store._entries import Rules
 from minionkit.store._errors import Conflict, DamagedStore
 from minionkit.store._file import FileBackend
+from minionkit.store._reader import finish
 from minionkit.store._results import Changes, Recovery
-from minionkit.store._snapshots import Snapshot, Snapshots
+from minionkit.store._snapshot import Snapshot
 from minionkit.store._transaction import Transaction, Writer
-from minionkit.store._view import StoredSchedule, View
+from minionkit.store._view import ScheduleBuilder, StoredSchedule
 
 _T = TypeVar("_T")
 _Lock = AbstractContextManager[None]
@@ -57,8 +58,7 @@ class ScheduleStore(Writer[Changes]):
         self._backend = _backend_for(path, self._timeout)
         check_options(functions, whens)
         self._rules = Rules(functions, {} if whens is None else whens)
-        self._snapshots = Snapshots(self._backend)
-        self._view: View | None = None
+        self._known = Snapshot(Stored(None, ""))
         self._turns: dict[int, threading.RLock] = {}  # by process: a fork may inherit a held one
 
     def __repr__(self) -> str:
@@ -74,11 +74,13 @@ class ScheduleStore(Writer[Changes]):
             DamagedStore: The content is not a whole schedule.
             StoreError: It cannot be read.
         """
-        view, snapshot = self._view, self._latest()
-        if view is None or not view.shows(snapshot):
-            self._view = view = View(snapshot, self._rules, view)
+        snapshot = self._latest()
+        schedule = snapshot.schedule
+        if schedule is None or any(map(self._rules.has, schedule._missing_functions)):
+            builder = ScheduleBuilder(snapshot.document, self._rules)
+            snapshot.schedule = schedule = builder.build(snapshot.revision, snapshot.losses)
             self._warn(snapshot.losses)
-        return view.schedule
+        return schedule
 
     @contextmanager
     def transaction(
@@ -123,8 +125,19 @@ class ScheduleStore(Writer[Changes]):
         """Tell whether a copy of the last write is kept for `recover()`. May raise StoreError."""
         return self._backend._last_good() is not None
 
+    def _refresh(self, *, check_copy: bool = False) -> Snapshot:
+        """The latest snapshot, even if it is damaged."""
+        known = self._known  # before the load, or another thread's could look like a rollback
+        found = known.refreshed(self._backend, check_copy=check_copy)
+        if found.losses and self._backend.load() != found.stored:
+            # They only seem lost: the copy is of a write that came meanwhile.
+            return attrs.evolve(found, losses=(), schedule=None)
+        if found is not known:
+            self._known = found
+        return found
+
     def _latest(self, *, check_copy: bool = False) -> Snapshot:
-        snapshot = self._snapshots.latest(check_copy=check_copy)
+        snapshot = self._refresh(check_copy=check_copy)
         if snapshot.damage:
             data = snapshot.stored.data
             other_way = (
@@ -139,7 +152,7 @@ class ScheduleStore(Writer[Changes]):
         return snapshot
 
     def _document(self) -> Document:
-        return self._latest().parsed.document
+        return self._latest().document
 
     def _submit(self, edit: Edit) -> Changes:
         return self._commit([edit], None, False)
@@ -183,52 +196,51 @@ class ScheduleStore(Writer[Changes]):
                 f"{self._backend} has changed since revision {quoted(expected)}, so nothing was "
                 "written. Read it again."
             )
-        document, changes = apply(base.parsed.document, edits, self._rules)
-        if dry_run or (document is base.parsed.document and not base.needs_saving):
-            data = base.stored.data or base.parsed.text
+        draft = Draft(base.document, self._rules)
+        for edit in edits:
+            edit(draft)
+        if dry_run or not (draft.is_new() or base.needs_saving):
+            data = base.stored.data or base.document.text
             is_done = dry_run or self._backend._fence(data, expected=base.stored.revision)
-            return attrs.evolve(changes, revision=base.revision) if is_done else None
-        parsed, keep = rewrite(base.parsed, document), _backups(base)
-        with lock:
-            if (commit := self._backend._commit(parsed.text, base.stored, keep)) is None:
-                return None
-            self._snapshots.remember(commit.stored, parsed)
-        warnings = (*changes.warnings, *_side_effects(base, keep, commit))
-        return attrs.evolve(changes, revision=parsed.revision, warnings=warnings)
+            return draft.changes(base.revision) if is_done else None
+        document, keep = finish(draft.document), _backups(base)
+        if (commit := self._save(document, base, keep, lock)) is None:
+            return None
+        return draft.changes(document.revision, _side_effects(base, keep, commit))
 
     def _try_to_recover(self, force: bool, lock: _Lock) -> Recovery | None:
-        backend, base = self._backend, self._snapshots.latest()
+        backend, base = self._backend, self._refresh()
         if not (base.damage or base.is_deleted):
             health = "is healthy" if base.stored.data else "has never been written"
             return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
         copy = backend._last_good()
-        good = self._snapshots.parse_copy(copy) if base.damage else base.parsed
-        keep, message = (
-            {"damaged": base.stored.data},
-            f"Restored the last acknowledged write to {backend}.",
-        )
-        if is_lost := good is None:
-            if not force:
-                raise DamagedStore(
-                    f"{backend} {base.damage}. There is no good copy to restore; nothing was "
-                    "changed. Repair it by hand, or move it away to start again."
-                )
-            keep["damaged-copy"] = copy
-            outcome = (
-                "its jobs are lost"
-                if base.parsed is EMPTY
-                else "any writes since it was last read are lost"
+        good = base.parse_copy(backend, copy) if base.damage else base.document
+        if not (good or force):
+            raise DamagedStore(
+                f"{backend} {base.damage}. There is no good copy to restore; nothing was "
+                "changed. Repair it by hand, or move it away to start again."
             )
-            message = f"{backend} {base.damage}. There was no good copy, so {outcome}."
-        good = good or rewrite(base.parsed, base.parsed.document)
-        texts = {label: text for label, text in keep.items() if text is not None}
+        damaged = {"damaged": base.stored.data, "damaged-copy": None if good else copy}
+        keep = {label: text for label, text in damaged.items() if text is not None}
+        if (commit := self._save(good or finish(base.document.copy()), base, keep, lock)) is None:
+            return None
+        message = f"Restored the last acknowledged write to {backend}."
+        if not good:
+            lost = "its jobs" if base.document is EMPTY else "any writes since it was last read"
+            message = f"{backend} {base.damage}. There was no good copy, so {lost} are lost."
+        if kept := next(iter(commit.kept.values()), None):
+            message += f" The damaged content is at {kept}."
+        return Recovery(restored=bool(good), lost=not good, kept=kept, message=message)
+
+    def _save(
+        self, document: Document, base: Snapshot, keep: Mapping[str, bytes], lock: _Lock
+    ) -> Commit | None:
+        """Store `document` in place of `base`, and remember it, so that it needs no parsing."""
         with lock:
-            if (commit := backend._commit(good.text, base.stored, texts)) is None:
-                return None
-            self._snapshots.remember(commit.stored, good)
-        kept = next(iter(commit.kept.values()), None)
-        message += f" The damaged content is at {kept}." if kept else ""
-        return Recovery(restored=not is_lost, lost=is_lost, kept=kept, message=message)
+            if commit := self._backend._commit(document.text, base.stored, keep):
+                stamp = split_stamp(commit.stored.data or b"")[1]
+                self._known = Snapshot(commit.stored, document, document, stamp)
+        return commit
 
     def _warn(self, warnings: Sequence[Problem]) -> None:
         for warning in warnings:
@@ -237,7 +249,7 @@ class ScheduleStore(Writer[Changes]):
 
 def _backups(base: Snapshot) -> dict[str, bytes]:
     """The texts that replacing `base` would lose, by the label to keep them under."""
-    keep = {"original": base.parsed.text} if base.parsed.is_hand_written else {}
+    keep = {"original": base.document.text} if base.document.is_hand_written else {}
     if base.losses and base.last_write and not base.is_deleted:
         keep["dropped"] = base.last_write.text
     return keep

@@ -11,6 +11,8 @@ from minionkit.jobs import Job
 from minionkit.store._document import LOCAL, Document, is_source_name
 from minionkit.store._edits import Draft, Edit
 from minionkit.store._entries import Rules, all_or_none
+from minionkit.store._errors import StoreError
+from minionkit.store._reader import MAX_JOBS
 from minionkit.store._results import Changes
 from minionkit.store._spelling import copy_patch
 
@@ -148,10 +150,12 @@ def _check_name(name: object) -> None:
         raise UsageError(f"a job's name must be text, not {quoted(name)}")
 
 
-def _check_mapping(method: str, value: object) -> None:
+def _check_mapping(method: str, value: Mapping[str, Any]) -> None:
     if not isinstance(value, Mapping):
         hint = " To empty the source, pass {}." if method == "sync" else ""
         raise UsageError(
             f"{method}() takes a mapping of names to jobs, not {quoted(value)}; "
             f"nothing was changed.{hint}"
         )
+    if len(value) > MAX_JOBS:  # before each of them is validated
+        raise StoreError(f"Nothing was changed, since a store holds at most {MAX_JOBS:,} jobs.")
