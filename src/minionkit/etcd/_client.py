@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -13,8 +12,8 @@ from minionkit import _checks
 from minionkit.errors import UsageError
 from minionkit.etcd._answers import Answer
 from minionkit.etcd._errors import EtcdError, EtcdUnavailable, NoAnswer, Rejected
+from minionkit.etcd._http import Connections, File, Member, parse_member, tls_files
 from minionkit.etcd._leases import Leases
-from minionkit.etcd._member import MAX_IN_FLIGHT, File, Member, tls_files
 from minionkit.resolver import ResolveError, Resolver
 
 T = TypeVar("T")
@@ -58,20 +57,21 @@ class Etcd:
         self._room = _checks.count("max_request_bytes", max_request_bytes) - _REQUEST_OVERHEAD
         if not isinstance(resolver, Resolver | None):
             raise UsageError("resolver must be a minionkit.resolver.Resolver")
-        tls, resolver = tls_files(ca, cert, key), resolver or Resolver()
+        self._tls, self._resolver = tls_files(ca, cert, key), resolver or Resolver()
         many = isinstance(endpoints, Iterable) and not isinstance(endpoints, str)
-        urls = endpoints if many else [endpoints]
-        self._members = [Member(url, tls, self._timeout, resolver) for url in urls]
+        self._members = list(map(parse_member, endpoints if many else [endpoints]))
         if not self._members:
             raise UsageError("endpoints must list at least one URL, like https://etcd-1:2379")
-        self._first = 0
+        if self._tls and any(member.scheme == "http" for member in self._members):
+            raise UsageError("certificates were given, so every endpoint must begin with https://")
+        self._last: _Target = self._members[0], ""  # to answer
         self._answered_at = -math.inf
         self._outage: tuple[float, str] | None = None  # when a failed request began, and its error
         self._parts: dict[object, Any] = {}
         self._leases = Leases(self._call)
 
     def __repr__(self) -> str:
-        return f"<Etcd {' '.join(member.url for member in self._members)}>"
+        return f"<Etcd {' '.join(map(str, self._members))}>"
 
     def __enter__(self) -> "Etcd":
         return self
@@ -81,8 +81,7 @@ class Etcd:
 
     def close(self) -> None:
         """Close the connections. A later call opens new ones."""
-        for member in self._members:
-            member.close()
+        self._shared(_connections).pools.clear()
 
     def _check_size(self, what: str, size: int, remedy: str) -> None:
         if size > self._room:
@@ -110,7 +109,7 @@ class Etcd:
     def _call(self, path: str, request: object) -> Answer:
         """The first answer that a member gives. `request` must be safe to repeat."""
         body, queued_at = json.dumps(request, default=self._leases.id_of), time.monotonic()
-        with self._shared(_request_slots):
+        with self._shared(_connections).turn:
             self._check_outage(queued_at)
             return self._ask_members(path, body.encode())
 
@@ -128,17 +127,17 @@ class Etcd:
         in_doubt = False
         for member, address in self._targets(failures):
             try:
-                answer = member.post(address, path, body)
+                answer = self._shared(_connections).post(member, address, path, body)
             except Rejected as error:
                 raise (NoAnswer(str(error)) if in_doubt else error) from None
             except EtcdUnavailable as error:
                 failures[member, address] = str(error)
                 in_doubt = in_doubt or isinstance(error, NoAnswer)
             else:
-                self._first = self._members.index(member)
+                self._last = member, address
                 self._answered_at, self._outage = time.monotonic(), None
                 return answer
-        reasons = sorted({f"{member.url}: {why}" for (member, _), why in failures.items()})
+        reasons = sorted({f"{member}: {why}" for (member, _), why in failures.items()})
         message = f"etcd is unavailable ({'; '.join(reasons)})"
         if self._answered_at < began < time.monotonic() - self._timeout:
             self._outage = began, message
@@ -146,17 +145,20 @@ class Etcd:
 
     def _targets(self, failures: dict[_Target, str]) -> Iterator[_Target]:
         """Each member, from the last that answered. Then again, while an election may end."""
-        first, tried = self._first, []
+        last, last_address = self._last
+        first = self._members.index(last)
         for member in self._members[first:] + self._members[:first]:
             try:
-                for address in member.addresses():
-                    tried.append((member, address))
-                    yield member, address
+                addresses = self._resolver.resolve(member.host).addresses
             except ResolveError as error:
                 failures[member, ""] = str(error)
+                continue
+            for address in sorted(addresses, key=lambda each: each != last_address):
+                yield member, address
+            self._resolver.expire(member.host)  # none was any use, so the member may have moved
         # When the leader dies, the others first keep us waiting, and then say that they have none.
-        leaderless = [target for target in tried if "leader" in failures[target]]
-        silent = [target for target in tried if "timed out" in failures[target]]
+        leaderless = [target for target, why in failures.items() if target[1] and "leader" in why]
+        silent = [target for target, why in failures.items() if target[1] and "timed out" in why]
         deadline = time.monotonic() + self._timeout
         for target in itertools.cycle(leaderless or silent):
             time.sleep(_ELECTION_POLL)
@@ -165,5 +167,5 @@ class Etcd:
             yield target
 
 
-def _request_slots(etcd: Etcd) -> threading.Semaphore:
-    return threading.Semaphore(MAX_IN_FLIGHT)
+def _connections(etcd: Etcd) -> Connections:
+    return Connections(etcd._tls, etcd._timeout)
