@@ -1,4 +1,6 @@
+import errno
 import os
+from pathlib import Path
 
 import pytest
 import yaml
@@ -182,6 +184,44 @@ def test_forced_recovery_prefers_the_copy_and_then_what_was_read(store, path, wr
         each.write_bytes(b"[")
     assert store.recover(force=True).lost
     assert periods(ScheduleStore(path)) == {**JOBS, "d": 4}
+
+
+def spoil(monkeypatch, *paths, code=errno.EIO):
+    """Make these very files unreadable, whatever they are later called."""
+    real, spoilt = os.open, [path.read_bytes() + b"# bad block" for path in paths]
+
+    def open_unless_spoilt(name, *args):
+        if os.path.isfile(name) and Path(name).read_bytes() in spoilt:
+            raise OSError(code, os.strerror(code))
+        return real(name, *args)
+
+    for path, data in zip(paths, spoilt, strict=True):
+        path.write_bytes(data)
+    monkeypatch.setattr(os, "open", open_unless_spoilt)
+
+
+@pytest.mark.parametrize("copy_too", [False, True])
+def test_only_forced_recovery_sets_an_unreadable_file_aside(path, written, monkeypatch, copy_too):
+    spoil(monkeypatch, path, *[Path(f"{path}.last-good")] * copy_too)
+    with pytest.raises(StoreError, match="Cannot read"):
+        ScheduleStore(path).recover()
+    recovery = ScheduleStore(path).recover(force=True)
+    assert (recovery.lost, Path(recovery.kept).read_bytes()) == (copy_too, written + b"# bad block")
+    assert periods(ScheduleStore(path)) == ({} if copy_too else JOBS)
+
+
+def test_forced_recovery_moves_nothing_for_a_passing_fault(path, written, monkeypatch):
+    spoil(monkeypatch, path, code=errno.EMFILE)
+    with pytest.raises(StoreError, match="Cannot read"):
+        ScheduleStore(path).recover(force=True)
+    assert not list(path.parent.glob("*.damaged-*"))
+
+
+def test_an_unreadable_copy_harms_nothing(path, written, monkeypatch):
+    spoil(monkeypatch, copy := Path(f"{path}.last-good"))
+    assert periods(ScheduleStore(path)) == JOBS
+    assert not ScheduleStore(path).resume_all()
+    assert copy.read_bytes() == written
 
 
 def test_recover_never_rolls_back_an_edit(store, path, written):

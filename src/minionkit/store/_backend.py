@@ -104,6 +104,10 @@ class Backend(ABC):
         """A separate copy of the last write, if one is kept. `current` is the content, if any."""
         return None
 
+    def _move_unreadable(self) -> str | None:
+        """Put aside any content that cannot even be read, and return where it is now."""
+        return None
+
 
 class MemoryBackend(Backend):
     """A backend that lives as long as the object. Several stores may share one."""

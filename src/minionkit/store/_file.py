@@ -147,9 +147,22 @@ class FileBackend(Backend):
             is_being_saved = current is not None and self._read(target + _NEW_COPY) == current
             return current if is_being_saved else self._read(target + _COPY)
         except StoreError as error:
-            if current is None or not isinstance(error.__cause__, PermissionError):
+            if current is None or not _is_lasting(error):
                 raise
-            return None  # whoever may read the file may lack the right to read its copy
+            return None  # a file can be served without its copy
+
+    def _move_unreadable(self) -> str | None:
+        target, moved = self._target(), None
+        for path, label in ((target + _COPY, "damaged-copy"), (target, "damaged")):
+            try:
+                self._read(path)
+            except StoreError as error:
+                if not _is_lasting(error):
+                    raise
+                moved = f"{target}.{label}-{os.urandom(4).hex()}"
+                with self._lock():
+                    _files.rename(path, moved, timeout=self._timeout)
+        return moved and printable(moved)
 
     def _status(self) -> tuple[int, ...]:
         """The file's mode and group, and then whatever shows an edit. No editor can set ctime."""
@@ -230,6 +243,11 @@ def _beside(path: str, ending: str) -> list[str]:
     folder, name = os.path.split(path)
     matches = re.compile(re.escape(name) + ending).fullmatch
     return [os.path.join(folder, other) for other in filter(matches, os.listdir(folder))]
+
+
+def _is_lasting(error: StoreError) -> bool:
+    """Whether a read failed on the file's own rights or on a bad block, and so would again."""
+    return getattr(error.__cause__, "errno", None) in (errno.EACCES, errno.EPERM, errno.EIO)
 
 
 def _cause(error: OSError) -> str:

@@ -111,12 +111,14 @@ class ScheduleStore(Writer[Changes]):
 
         Args:
             force: With no good copy, start again from what this store last read, or else from an
-                empty schedule. The result's `lost` is then true.
+                empty schedule. The result's `lost` is then true. A file that cannot even be read
+                counts as damaged too.
 
         Raises:
             DamagedStore: There is no good copy to restore, and `force` is false.
         """
-        recovery = self._retrying(partial(self._try_to_recover, force))
+        moved = self._backend._move_unreadable() if force else None
+        recovery = self._retrying(partial(self._try_to_recover, force, moved))
         if recovery:
             _log.warning("%s", recovery)
         return recovery
@@ -208,16 +210,18 @@ class ScheduleStore(Writer[Changes]):
             return None
         return draft.changes(document.revision, _side_effects(base, keep, commit))
 
-    def _try_to_recover(self, force: bool, lock: _Lock) -> Recovery | None:
+    def _try_to_recover(self, force: bool, moved: str | None, lock: _Lock) -> Recovery | None:
         backend, base = self._backend, self._refresh()
-        if not (base.damage or base.is_deleted):
+        is_gone = moved and base.stored.data is None and not base.is_deleted
+        damage = base.damage or (is_gone and "could not be read")
+        if not (damage or base.is_deleted):
             health = "is healthy" if base.stored.data else "has never been written"
             return Recovery(restored=False, message=f"Nothing to restore: {backend} {health}.")
         copy = backend._last_good()
-        good = base.parse_copy(backend, copy) if base.damage else base.document
+        good = base.parse_copy(backend, copy) if damage else base.document
         if not (good or force):
             raise DamagedStore(
-                f"{backend} {base.damage}. There is no good copy to restore; nothing was "
+                f"{backend} {damage}. There is no good copy to restore; nothing was "
                 "changed. Repair it by hand, or move it away to start again."
             )
         damaged = {"damaged": base.stored.data, "damaged-copy": None if good else copy}
@@ -227,8 +231,8 @@ class ScheduleStore(Writer[Changes]):
         message = f"Restored the last acknowledged write to {backend}."
         if not good:
             lost = "its jobs" if base.document is EMPTY else "any writes since it was last read"
-            message = f"{backend} {base.damage}. There was no good copy, so {lost} are lost."
-        if kept := next(iter(commit.kept.values()), None):
+            message = f"{backend} {damage}. There was no good copy, so {lost} are lost."
+        if kept := next(iter(commit.kept.values()), moved):
             message += f" The damaged content is at {kept}."
         return Recovery(restored=bool(good), lost=not good, kept=kept, message=message)
 
