@@ -95,6 +95,28 @@ def test_a_range_that_opens_in_a_skip_window_still_gets_runs(minutes, first):
     assert rig.times(DAY + HOUR) == [first, first]
 
 
+@pytest.mark.parametrize(
+    ("hours", "aligned", "times"),
+    [
+        (24, False, ["22:00"] * 3),
+        (12, False, ["22:00"] * 3),
+        (168, False, ["22:00"]),
+        (24, True, ["22:00"] * 3),
+        (7, False, ["23:00", "06:00", "03:00", "00:00", "07:00"]),
+    ],
+)
+def test_an_interval_that_a_skip_window_would_starve_runs_at_its_end(hours, aligned, times):
+    quiet = {"start": "11:30pm" if aligned else "8am", "end": "10pm"}
+    rig = Rig(schedule(job={"hours": hours, "skip_during_range": quiet}), aligned=aligned)
+    assert rig.times(3 * DAY) == times
+
+
+def test_the_end_of_daylight_saving_does_not_move_an_interval_into_its_skip_window():
+    job = {"days": 1, "skip_during_range": {"start": "9am", "end": "10am"}}
+    rig = Rig(schedule(job=job), start="2027-10-30T10:30:00+02:00", timezone="Europe/Berlin")
+    assert rig.times(3 * DAY + HOUR) == ["10:30", "10:00", "10:00", "10:00"]
+
+
 def test_an_explicit_run_at_the_start_fires():
     job = {"hours": 1, "run_on_start": False, "run_explicit": ["2027-06-08 09:00"]}
     assert Rig(schedule(job=job)).times(HOUR) == ["09:00", "10:00"]
