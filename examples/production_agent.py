@@ -7,12 +7,14 @@ import json
 import logging
 import signal
 import ssl
+from collections import Counter
 from pathlib import Path
 
 from production_jobs import FUNCTIONS
 from websockets import ClientConnection, WebSocketException, connect, serve
 
-from minionkit import MinionkitError, UsageError, masters, outbox, resolver, scheduler, store
+from minionkit import MinionkitError, UsageError, masters, resolver, scheduler, store
+from minionkit.outbox import AsyncSender, Outbox
 
 PART = 16_000  # a result goes in parts, so that heartbeats and other results get by
 LINK = {"proxy": None, "open_timeout": None, "ping_interval": None, "max_size": 2**26}
@@ -20,24 +22,26 @@ LINK = {"proxy": None, "open_timeout": None, "ping_interval": None, "max_size": 
 
 class Agent:
     def __init__(self, args):
-        self.args, self.newest_push, self.stored_push = args, None, None
-        self.acks, self.faults, self.failures, self.lost = {}, {}, {}, 0
+        self.args = args
+        self.acks = {}  # for each result on its way, an event that the controller's answer sets
+        self.faults = {}  # what is wrong now, by part
+        self.counts = Counter()  # faults by part, and runs by job and ending
         self.store = store.ScheduleStore(args.state / "schedule.conf", functions=FUNCTIONS)
-        self.outbox = box = outbox.Outbox(args.state / "results.outbox", lazy=True)
+        self.outbox = Outbox(args.state / "results.outbox", lazy=True)
         self.scheduler = scheduler.Scheduler(agent_id=args.id, state_file=args.state / "journal.db")
         functions = {name: scheduler.isolated(function) for name, function in FUNCTIONS.items()}
         self.runner = scheduler.AsyncRunner(  # a job's own `timeout` replaces this one
             self.scheduler, functions, schedule=self.store.read, on_outcome=self.save, timeout=3600
         )
         transport = {"dial": self.dial, "ping": self.ping, "watch": self.watch}
-        self.connector = connector = masters.AsyncConnector(  # `read_masters` sets the real list
+        self.connector = masters.AsyncConnector(  # `read_masters` sets the real list
             masters.MasterSelector("none.invalid", heartbeat=args.heartbeat, spread=args.heartbeat),
             **transport,
             close=ClientConnection.close,
             link_errors=WebSocketException,
             resolver=resolver.Resolver(nameservers=args.nameserver),
         )
-        self.sender = outbox.AsyncSender(box, self.send, links=lambda: connector.links, at_once=4)
+        self.sender = AsyncSender(self.outbox, self.send, lambda: self.connector.links, at_once=4)
 
     async def run(self):
         self.read_masters()
@@ -45,19 +49,12 @@ class Agent:
             raise UsageError("the list of masters is unusable")
         with contextlib.suppress(MinionkitError):  # what it cannot restore, the runner reports
             self.store.recover()
-        stop = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.read_masters)
         http = await serve(None, "127.0.0.1", self.args.http_port, process_request=self.http)
-        async with http, self.runner, self.connector, self.sender:
-            logging.info("metrics and health are on port %d", http.sockets[0].getsockname()[1])
-            while not stop.is_set():  # a push is tried until it is stored
-                await asyncio.sleep(0.5)
-                if (jobs := self.newest_push) is not self.stored_push:
-                    with self.checking("push"):  # a bad job is set aside, and the rest apply
-                        await asyncio.to_thread(self.store.recover)  # or damage would block it
-                        await asyncio.to_thread(self.store.sync, "controller", jobs, partial=True)
-                        self.stored_push = jobs
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, http.close)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.read_masters)
+        logging.info("metrics and health are on port %d", http.sockets[0].getsockname()[1])
+        async with self.runner, self.connector, self.sender:
+            await http.wait_closed()
             logging.info("stopping")  # running jobs get 10 s, and their results are kept
 
     @contextlib.contextmanager
@@ -66,9 +63,9 @@ class Agent:
             yield
             self.faults.pop(part, None)
         except (MinionkitError, OSError, UnicodeError) as error:
-            if part not in self.faults:
-                logging.error("%s: %s", part, error)
+            logging.error("%s: %s", part, error)
             self.faults[part] = f"{part}: {error}"
+            self.counts[part] += 1
 
     def read_masters(self):
         with self.checking("master list"):  # a bad list changes nothing
@@ -79,55 +76,58 @@ class Agent:
         tls = ssl.create_default_context(cafile=self.args.ca.resolve(strict=True))
         with self.checking("the certificate and key in --cert"):  # read each time, for renewals
             tls.load_cert_chain(self.args.cert, password="")  # never wait at a prompt
-        url, name = f"wss://{endpoint.master}/{self.args.id}", endpoint.master.host.rstrip(".")
-        return await connect(url, host=endpoint.address, ssl=tls, server_hostname=name, **LINK)
+        url = f"wss://{endpoint.master}/{self.args.id}".replace(".:", ":")  # TLS has no final dot
+        return await connect(url, host=endpoint.address, ssl=tls, **LINK)
 
-    async def ping(self, link, timeout=None):
+    async def ping(self, link, timeout):
         await (await link.ping())  # send it, and then wait for the answer
 
     async def watch(self, link):
         async for text in link:
-            if "schedule" in (message := json.loads(text)):
-                self.newest_push = message["schedule"]
-            elif confirmed := self.acks.pop(message.get("ack"), None):
-                confirmed.set()  # `send` returns, and the sender removes the result
+            match json.loads(text):
+                case {"ack": message_id} if message_id in self.acks:
+                    self.acks.pop(message_id).set()
+                case {"schedule": jobs}:
+                    with self.checking("push"):  # a bad job is set aside, and the rest apply
+                        await asyncio.to_thread(self.store.recover, force=True)
+                        await asyncio.to_thread(self.store.sync, "controller", jobs, partial=True)
+                    await link.send("again" if "push" in self.faults else "stored")
 
     async def save(self, outcome):
         data = outcome.to_dict() | {"run": outcome.run.id, "error": outcome.reason}
-        self.failures[data["job"]] = self.failures.get(data["job"], 0) + (not data["ok"])
+        self.counts[data["job"], "failed" if outcome.error else "ok"] += 1
         with self.checking("result"):
             try:
                 key = await asyncio.to_thread(self.outbox.put, data | {"result": outcome.result})
             except UsageError:  # the controller should still hear of the run
                 key = await asyncio.to_thread(self.outbox.put, data | {"error": "not JSON"})
             logging.info("queued %s for job %r: %s", key, data["job"], data["outcome"])
-        self.lost += "result" in self.faults  # the outbox is full, or cannot be written
 
     async def send(self, link, message):
         text = json.dumps({**message.data, "id": message.id})
-        confirmed = self.acks[message.id] = asyncio.Event()
         for at in range(0, len(text), PART):
+            confirmed = self.acks.setdefault(message.id, asyncio.Event())
             await link.send(f"{message.id} {len(text)} {text[at : at + PART]}")
-            await self.ping(link)  # the next part waits until this one has arrived
-        await confirmed.wait()
+            await confirmed.wait()  # the last part is confirmed once the result is on disk
 
     async def http(self, connection, request):  # on the loop, so a stuck agent never says ok
         if request.path == "/metrics":
-            return connection.respond(200, "\n".join([*self.metrics(), ""]))
+            return connection.respond(200, "".join([f"{line}\n" async for line in self.metrics()]))
         problems = [*self.runner.problems(), *self.sender.problems(), *self.faults.values()]
         text = "\n".join(filter(None, [self.connector.status().problem, *problems]))
         return connection.respond(503 if text else 200, f"{text or 'ok'}\n")
 
-    def metrics(self):  # in Prometheus's text format
-        yield f"agent_results_lost_total {self.lost}"
+    async def metrics(self):  # in Prometheus's text format
+        yield f"agent_results_lost_total {self.counts['result']}"
         with contextlib.suppress(MinionkitError):  # the sender reports it
-            yield f"agent_outbox_messages {self.outbox.count()}"
+            yield f"agent_outbox_messages {await asyncio.to_thread(self.outbox.count)}"
         for name in self.scheduler.schedule.jobs:
-            status, label = self.scheduler.status(name), json.dumps(name, ensure_ascii=False)
+            status = self.scheduler.status(name)
+            label = json.dumps(name, ensure_ascii=False)
             success = status.last_success.timestamp() if status.last_success else 0
             yield f"agent_job_last_success_timestamp_seconds{{name={label}}} {success}"
             yield f"agent_job_waiting_runs{{name={label}}} {status.waiting}"
-            yield f"agent_job_failures_total{{name={label}}} {self.failures.get(name, 0)}"
+            yield f"agent_job_failures_total{{name={label}}} {self.counts[name, 'failed']}"
         for to in self.connector.status().targets:
             yield f'agent_link_state{{target="{to.endpoint or to.name}",state="{to.state}"}} 1'
 

@@ -2,9 +2,10 @@
 
 It talks over a TLS websocket whose path is the agent's id, and prints one JSON object a line.
 
-- It sends `{"schedule": JOBS}` on each new link, and on SIGHUP.
+- It sends `{"schedule": JOBS}` on each new link, and on SIGHUP. The agent answers `stored`, or
+  `again` if it could not store it.
 - An agent sends a result as JSON with an `id`, either whole or in parts: `ID TOTAL_LENGTH TEXT`.
-- It answers `{"ack": ID}` once the result is on disk.
+- It answers `{"ack": ID}` to each part, and to the last once the result is on disk.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from minionkit.jobs import parse_schedule
 from minionkit.monitor import JobMonitor
 
 MAX_RESULT = 2**28  # a whole outbox, with its text escaped
+PUSH_RETRY = 2  # seconds
 SETUP = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -84,18 +86,18 @@ def existing_file(path):
     return path
 
 
-async def whole_results(link):
-    parts = collections.defaultdict(io.StringIO)
-    async for text in link:
-        if text.startswith("{"):
-            yield json.loads(text)
-            continue
-        message_id, length, part = text.split(" ", 2)
-        parts[message_id].write(part)
-        if sum(each.tell() for each in parts.values()) > MAX_RESULT:
-            raise ValueError("a result is too large")
-        if parts[message_id].tell() >= int(length):
-            yield json.loads(parts.pop(message_id).getvalue())
+def add_part(parts, text):
+    """Return the id of the result that `text` belongs to, and that result if it is now whole."""
+    if text.startswith("{"):
+        result = json.loads(text)
+        return result["id"], result
+    message_id, length, part = text.split(" ", 2)
+    parts[message_id].write(part)
+    if sum(each.tell() for each in parts.values()) > MAX_RESULT:
+        raise ValueError("a result is too large")
+    if parts[message_id].tell() < int(length):
+        return message_id, None
+    return message_id, json.loads(parts.pop(message_id).getvalue())
 
 
 class Controller:
@@ -156,17 +158,21 @@ class Controller:
             self.monitor.expect(agent, self.schedule, timezone=self.options.timezone)
 
     async def talk(self, link):
+        loop = asyncio.get_running_loop()
         try:
             agent = identify(link)
             self.expect(agent)
             self.links.add(link)
             await link.send(self.push)
-            async for result in whole_results(link):
-                text = json.dumps(result | {"agent": agent}, allow_nan=False)
-                is_new = await self.in_thread(self.insert, agent, result["id"], text)
-                event = "result" if is_new else "repeat"
-                emit(event, agent=agent, id=result["id"], job=result.get("job"))
-                await link.send(json.dumps({"ack": result["id"]}))
+            parts = collections.defaultdict(io.StringIO)
+            async for text in link:
+                if text == "again":
+                    loop.call_later(PUSH_RETRY, lambda: broadcast([link], self.push))
+                elif text != "stored":
+                    message_id, result = add_part(parts, text)
+                    if result is not None:
+                        await self.keep(agent, message_id, result)
+                    await link.send(json.dumps({"ack": message_id}))
         except ConnectionClosed:
             pass
         except (ValueError, TypeError, KeyError, sqlite3.Error) as error:
@@ -174,6 +180,11 @@ class Controller:
             await link.close(CloseCode.POLICY_VIOLATION, ascii(error)[:120])
         finally:
             self.links.discard(link)
+
+    async def keep(self, agent, message_id, result):
+        text = json.dumps(result | {"agent": agent}, allow_nan=False)
+        is_new = await self.in_thread(self.insert, agent, message_id, text)
+        emit("result" if is_new else "repeat", agent=agent, id=message_id, job=result.get("job"))
 
     async def watch_jobs(self):
         """Feed the monitor from the database, which also has what other controllers received."""

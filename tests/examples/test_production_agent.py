@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -283,6 +284,9 @@ def test_only_an_agent_with_the_right_certificate_is_served(site):
     site.set_masters(controller)
     site.start_agent()
     until(lambda: site.is_unhealthy("certificate expired") and site.logged("certificate expired"))
+    stranger = trustme.CA().issue_cert("web-1")
+    stranger.private_key_and_cert_chain_pem.write_to_path(site.folder / "agent.pem")
+    until(lambda: site.is_unhealthy("unknown ca") and site.logged("unknown ca"))
     shutil.copy(site.folder / "ca.pem", site.folder / "agent.pem")  # it has no key
     until(lambda: site.is_unhealthy("key in --cert"))
     site.certify("agent.pem", "web-2")
@@ -363,6 +367,29 @@ def test_a_damaged_schedule_is_reported_and_restored_at_the_next_start_or_push(s
     site.set_masters(controller := site.controller("a.test"))
     site.agent.send_signal(signal.SIGHUP)
     controller.wait("result", job="pushed", timeout=60)
+
+
+@pytest.mark.parametrize(
+    "harm", [lambda file: file.write_bytes(b"\xff" * 64), Path.unlink], ids=["garbage", "deleted"]
+)
+def test_with_all_its_state_destroyed_it_runs_on_and_starts_again_from_a_push(site, harm):
+    site.set_jobs(tick=TICK)
+    controller = site.controller("a.test")
+    site.set_masters(controller)
+    site.start_agent()
+    until(site.queued)
+    for file in site.state.iterdir():
+        if file.is_file() and not file.name.endswith("-shm"):  # SQLite has that one mapped
+            with contextlib.suppress(FileNotFoundError):
+                harm(file)
+    count = len(site.results())
+    until(lambda: site.is_unhealthy("schedule") and len(site.results()) >= count + 3)
+    site.stop_agent()
+
+    before = site.queued()
+    site.start_agent()
+    until(lambda: {result["id"] for result in site.results()} - before)
+    until(lambda: not site.is_unhealthy("schedule"))
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ class AsyncSender(Generic[L]):
         self,
         outbox: Outbox,
         send: Callable[[L, Message], Awaitable[object]],
-        *,
         links: Callable[[], Sequence[L]],
+        *,
         at_once: int = 1,
         clock: Clock = time,
     ) -> None:
@@ -162,8 +162,8 @@ class Sender(Generic[L]):
         self,
         outbox: Outbox,
         send: Callable[[L, Message], object],
-        *,
         links: Callable[[], Sequence[L]],
+        *,
         at_once: int = 1,
         clock: Clock = time,
     ) -> None:
@@ -172,9 +172,7 @@ class Sender(Generic[L]):
             return await result if inspect.isawaitable(result) else result
 
         _checks.function("send", send)
-        self._sender = AsyncSender(
-            outbox, send_in_thread, links=links, at_once=at_once, clock=clock
-        )
+        self._sender = AsyncSender(outbox, send_in_thread, links, at_once=at_once, clock=clock)
         self._clock = clock
 
     def __enter__(self) -> "Sender[L]":
