@@ -10,7 +10,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -41,14 +41,13 @@ class MergedStatus:
         return printable(f"{self.agent_id}: {self.state}{seen}")
 
 
-@attrs.frozen
-class _Departure:
-    """An agent that one observer lost, or saw leave."""
+class _Departure(NamedTuple):
+    """An agent that one observer lost, or saw leave. The one that was heard last sorts last."""
 
+    heard: float  # on our clock, as `since` is
     state: State
-    since: float  # on the observer's clock, so the same in each of its reports
-    heard: float
-    offset: float  # adding this gives our clock
+    since: float
+    reported: object  # the same in each of the observer's reports
 
 
 @attrs.define(eq=False)
@@ -239,10 +238,9 @@ class MergedPresence:
             for agent_id, state in source.here.items()
             if state is wanted
         }
+        last_report = max((source.arrived for source in sources), default=0)
         # Every live observer has reported at or after this time.
-        reported_until = min((source.arrived for source in live), default=None)
-        if reported_until is None:
-            reported_until = max((source.arrived for source in sources), default=0)
+        reported_until = min((source.arrived for source in live), default=last_report)
         for source in sources:
             for agent_id in (source.here.keys() | source.gone.keys()) - states.keys():
                 state = self._state_if_absent(agent_id, sources, reported_until)
@@ -264,7 +262,7 @@ class MergedPresence:
         departures = [(each, each.gone[agent_id]) for each in sources if agent_id in each.gone]
         if not departures:
             return State.UNKNOWN
-        heard, state = max((gone.heard + gone.offset, gone.state) for _, gone in departures)
+        heard, state, *_ = max(gone for _, gone in departures)
         if any(agent_id in each.here and not each.predates(heard) for each in sources):
             return State.UNKNOWN  # it may still be with that silent observer
         # After all were silent, the first observer to be heard again must wait for the others.
@@ -272,19 +270,17 @@ class MergedPresence:
         earliest = self._resumed if awaited else -math.inf
         for source, gone in departures:
             grace = _GRACE * source.interval if self._grace is None else self._grace
-            if reported_until < max(gone.since + gone.offset, earliest) + grace:
+            if reported_until < max(gone.since, earliest) + grace:
                 return None
         return state
 
 
 def _source_from(report: Report, now: float, before: _Source | None) -> _Source:
-    offset = now - report.at
-    gone = {}
-    for agent_id, (state, since, heard) in report.gone.items():
-        departure = _Departure(state, since, heard, offset)
-        known = before.gone.get(agent_id) if before else None
+    offset, gone = now - report.at, {}
+    for agent_id, reported in report.gone.items():
+        state, since, heard = reported
+        gone[agent_id] = _Departure(heard + offset, state, since + offset, reported)
         # A slow report makes an old departure look recent, so the quickest report dates it.
-        if known and attrs.evolve(known, offset=offset) == departure and known.offset < offset:
-            departure = known
-        gone[agent_id] = departure
+        if before and (known := before.gone.get(agent_id)) and known.reported == reported:
+            gone[agent_id] = min(known, gone[agent_id])
     return _Source(report.observer, report.interval, now, dict(report.here), gone)

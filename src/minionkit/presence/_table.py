@@ -15,7 +15,7 @@ class AgentRecord:
     state: State
     since: float
     heard: float
-    address: str | None
+    address: str | None = None
 
 
 class AgentTable:
@@ -29,6 +29,8 @@ class AgentTable:
         self.fresh: OrderedDict[str, AgentRecord] = OrderedDict()  # by when heard
         self.suspect: OrderedDict[str, AgentRecord] = OrderedDict()  # by when heard
         self.gone: OrderedDict[str, AgentRecord] = OrderedDict()  # by when lost or left
+        self._queues = {State.PRESENT: self.fresh, State.SUSPECT: self.suspect}
+        self._queues |= dict.fromkeys([*GONE, State.NEVER_SEEN], self.gone)
         self.roster: frozenset[str] = frozenset()
         # The state at the last poll, of each agent whose state has changed since.
         self.polled_as: dict[str, State] = {}
@@ -42,9 +44,7 @@ class AgentTable:
         if record := self.fresh.get(agent_id):
             self.fresh.move_to_end(agent_id)
         else:
-            record = self.records.setdefault(
-                agent_id, AgentRecord(State.NEVER_SEEN, now, now, None)
-            )
+            record = self.records.setdefault(agent_id, AgentRecord(State.NEVER_SEEN, now, now))
             self.move(agent_id, State.PRESENT, now)
         record.heard = now
         return record
@@ -52,17 +52,17 @@ class AgentTable:
     def move(self, agent_id: str, state: State, now: float) -> None:
         """Change an agent's state. `never-seen` drops its record."""
         record = self.records[agent_id]
-        self._queue_for(record.state).pop(agent_id, None)
+        self._queues[record.state].pop(agent_id, None)
         if self.polled_as.setdefault(agent_id, record.state) is state:
             del self.polled_as[agent_id]
         if state is State.NEVER_SEEN:
             del self.records[agent_id]
         else:
             record.state, record.since = state, now
-            self._queue_for(state)[agent_id] = record
+            self._queues[state][agent_id] = record
 
     def expire(self, old: State, new: State, heard_before: float, now: float) -> None:
-        queue = self._queue_for(old)
+        queue = self._queues[old]
         while queue and queue[first := next(iter(queue))].heard < heard_before:
             self.move(first, new, now)
 
@@ -92,11 +92,6 @@ class AgentTable:
             return item[1].since if item[1].state in GONE else item[1].heard
 
         for agent_id, record in sorted(self.records.items(), key=place):
-            queue = self._queue_for(record.state)
+            queue = self._queues[record.state]
             queue[agent_id] = record
             queue.move_to_end(agent_id)
-
-    def _queue_for(self, state: State) -> OrderedDict[str, AgentRecord]:
-        if state is State.PRESENT:
-            return self.fresh
-        return self.suspect if state is State.SUSPECT else self.gone
