@@ -1,5 +1,6 @@
 """What has changed in a scheduler since its journal last looked."""
 
+from minionkit.scheduler._job_state import FREQUENT
 from minionkit.scheduler._records import Run
 
 
@@ -22,3 +23,14 @@ class Changes:
         if self.has_journal:
             self.runs.add(run)
             self.needs_fsync |= fsync
+
+    def decided(self, run: Run) -> None:
+        """The run has started, or never will. If a power cut undid that, it would be made again."""
+        if self.has_journal:
+            self.run(run, fsync=not _is_frequent(run))
+
+
+def _is_frequent(run: Run) -> bool:
+    """Whether this is one of many runs a minute. A job's first run never is."""
+    gap = run._owner.timeline.regular.slot - run._slot
+    return gap < FREQUENT and run.cause == "schedule" and run._owner.last_run is not None

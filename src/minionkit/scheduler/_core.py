@@ -120,8 +120,9 @@ class Core:
 
     def time_to_wait(self) -> float:
         """The seconds until a loop without a runner should call `change`. Asking needs no lock."""
-        has_news = self.runs.skipped or (self.journal and self.journal.has_unsaved)
-        return 0.0 if has_news else self.time_to_due()
+        has_runs = self.runs.ready or self.runs.ready_internal or self.runs.skipped
+        has_work = has_runs or (self.journal and self.journal.has_unsaved)
+        return 0.0 if has_work else self.time_to_due()
 
     def time_to_due(self) -> float:
         """The seconds until there is work to do under the lock. Asking needs no lock."""

@@ -59,10 +59,11 @@ class Journal:
         self._unwritten_jobs: set[str] = set()
         self._unwritten_rows: dict[int, Row] = {}
         self._bad_rows: list[tuple[object, object]] = []
-        self._has_unwritten = self._needs_fsync = False
+        self._needs_fsync = False
         # These are in elapsed time.
-        self._saving_since = self._written_at = NEVER
-        self._fsynced_at = self._failed_at = self._damaged_at = -NEVER
+        self._saving_since = NEVER
+        self._write_by = NEVER  # even if nothing changes meanwhile
+        self._paused_until = self._fsynced_at = self._damaged_at = -NEVER
 
     @property
     def problem(self) -> str | None:
@@ -87,12 +88,8 @@ class Journal:
     def has_unsaved(self) -> bool:
         """Whether it is time to call `save`."""
         now, changes = self._clock.elapsed(), self._changes
-        # If each boot starts from the same time, only the time of the last write shows the uptime.
-        is_set = self._clock.time() >= CLOCK_IS_SET
-        is_stale = now - self._written_at >= (_IDLE_SECONDS if is_set else IN_DOUBT)
-        is_behind = changes.jobs or changes.runs or self._has_unwritten or is_stale
-        is_paused = now - self._failed_at < _RETRY_SECONDS or self._is_stalled()
-        return bool(is_behind) and not is_paused
+        is_behind = changes.jobs or changes.runs or now >= self._write_by
+        return bool(is_behind) and self._paused_until <= now < self._saving_since + _STALL_SECONDS
 
     @property
     def is_behind(self) -> bool:
@@ -189,7 +186,10 @@ class Journal:
             if "not ours" not in self._problems:
                 self._write_or_mend(batch, locked)
                 self._unwritten_jobs, self._unwritten_rows, self._bad_rows = set(), {}, []
-            self._has_unwritten, self._needs_fsync, self._failed_at = False, False, -NEVER
+            # If each boot starts at the same time, only the last write's time shows the uptime.
+            idle = _IDLE_SECONDS if batch.agent.saved_at >= CLOCK_IS_SET else IN_DOUBT
+            self._write_by, self._paused_until = self._clock.elapsed() + idle, -NEVER
+            self._needs_fsync = False
             self._problems.pop("write", None)
             self._problems.pop("read", None)
         except NotOurs as error:
@@ -197,10 +197,9 @@ class Journal:
             self._leave_alone(error)
         except FAULTS as error:
             self._handle.close()
-            self._has_unwritten, self._failed_at = True, self._clock.elapsed()
+            self._write_by = self._paused_until = self._clock.elapsed() + _RETRY_SECONDS
             fault = f"cannot be written ({explain(error)}); a restart may repeat a run"
             self._report("write", fault)
-        self._written_at = self._clock.elapsed()
         if len(self._unwritten_rows) > 2 * _MOST_UNWRITTEN:
             rows = list(self._unwritten_rows.items())
             still_open = [each for each in rows if each[1].state in ("waiting", "running")]
@@ -247,14 +246,14 @@ class Journal:
     def _take(self, now: float, *, has_stopped: bool = False) -> Batch:
         """All that the file lacks."""
         jobs, changes = self._jobs, self._changes
-        self._has_unwritten |= bool(changes.jobs)
+        if changes.jobs or changes.runs:
+            self._write_by = -NEVER
         self._unwritten_jobs |= changes.jobs
         self._needs_fsync |= changes.needs_fsync
         changes.jobs, changes.needs_fsync = set(), False
         while changes.runs:  # one at a time, since `note_heard` adds to them without the lock
             run = changes.runs.pop()
             self._unwritten_rows[run._number] = Row.of(run)
-            self._has_unwritten = True
         agent = Agent(
             agent_id=printable(jobs.agent_id),
             aligned=jobs.aligned,
