@@ -1,10 +1,10 @@
 """Finds, without a clock, the runs and retries that a job's own keys would never allow."""
 
-import datetime
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 from minionkit.jobs._keys import RETRY_DELAY, Fields
@@ -17,12 +17,13 @@ from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 
-_FILTERS = ("after", "until", "range", "skip_during_range", "skip_explicit", "run_after_skip_range")
-_LONG_AGO = 1e8  # 1973: before any date that a schedule would name
+_FILTERS = {"after", "until", "range", "skip_during_range", "skip_explicit", "run_after_skip_range"}
+_LONG_AGO = -3e9  # 1874: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
-_MAX_TIMES = 50  # a longer `when` is not checked, which keeps every check quick
+_MAX_SEARCHES = 100  # a job that needs more is given the benefit of the doubt, to stay quick
 _MAX_RETRIES = 200  # later ones are not checked: they come over a week after the run
-_ANY_ZONE = tuple(datetime.timezone(datetime.timedelta(hours=hours)) for hours in range(-12, 15))
+_ODD_OFFSETS = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
+_ALL_OFFSETS = [timedelta(hours=hours) for hours in (*range(-12, 15), *_ODD_OFFSETS)]
 
 # A gate is a window, and whether a run must be inside it (or else outside).
 Gate = tuple[Window, bool]
@@ -30,29 +31,32 @@ Gate = tuple[Window, bool]
 
 def check_filters(fields: Fields) -> Iterator[Problem]:
     """Report filters that contradict each other or the trigger."""
-    if fields.keys().isdisjoint(_FILTERS):
+    if _FILTERS.isdisjoint(fields):
         return
     zone, gates = fields.get("timezone"), filter_gates(fields)
     if fields.get("run_after_skip_range") and not gates.pop("skip_during_range", None):
         message = "this has no effect unless the job or the schedule has a skip_during_range"
         hint = "add one, or remove this key"
         yield problem("warning", "no-skip-range", message, hint, key="run_after_skip_range")
+    trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
+    if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
+        trigger = None  # its times depend on the agent, so any instant may be one
     after, until = fields.get("after"), fields.get("until")
     if after and until and _never(None, (gates["after"], gates["until"]), (), zone):
         message = f"nothing is both after {after} and before {until}, so the job would never run"
         hint = "make `until` later than `after`; a `range` may wrap around midnight"
         yield problem("error", "never-runs", message, hint, key="until")
+    elif fields.get("run_explicit"):
         return
-    trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
-    keys = [key for key in _FILTERS if key in gates] + ["skip_explicit"] * bool(skipped)
-    if not keys or fields.get("run_explicit"):
-        return
-    if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
-        trigger = None  # its times depend on the agent, so any instant may be one
-    if len(_moments(trigger)) <= _MAX_TIMES and _never(trigger, (*gates.values(),), skipped, zone):
-        message = f"no scheduled time gets past {' and '.join(keys)}, so the job would stay idle"
+    elif gates and _never(trigger, (*gates.values(),), (), zone):
+        message = f"no scheduled time gets past {' and '.join(gates)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
-        yield problem("warning", "never-runs", message, hint, key=keys[-1])
+        yield problem("error", "never-runs", message, hint, key=[*gates][-1])
+    elif skipped and _never(trigger, (*gates.values(),), skipped, zone):
+        # This is how a single run is cancelled on purpose, as by Salt's schedule.skip_job.
+        message = "this cancels each of the job's runs"
+        hint = "remove the job, or the times that should run"
+        yield problem("warning", "never-runs", message, hint, key="skip_explicit")
 
 
 def check_retries(fields: Fields) -> Iterator[Problem]:
@@ -120,22 +124,26 @@ def _moments(trigger: Trigger | None) -> tuple[Moment, ...]:
 def _never(
     trigger: Trigger | None, gates: tuple[Gate, ...], skipped: tuple[Moment, ...], zone: str | None
 ) -> bool:
+    """Whether no time of `trigger` passes. With None for it, whether no instant at all does."""
+    moments = _moments(trigger)
     ends = (end for window, _ in gates for end in (window.start, window.end) if end)
-    zones: tuple[datetime.tzinfo, ...] = (datetime.timezone.utc,)
-    if zone is not None:
-        zones = (find_zone(zone),)
-    elif any(parts_of(each).offset is not None for each in (*ends, *_moments(trigger), *skipped)):
-        zones += _ANY_ZONE  # how these relate to the local times depends on where the agent is
-    return not any(_can_run(trigger, gates, skipped, each) for each in zones)
+    offsets: list[Any] = [timedelta(0)]
+    if any(parts_of(each).offset is not None for each in (*ends, *moments, *skipped)):
+        # How these relate to local times depends on the zone and the season.
+        seasons = zone and [find_zone(zone).utcoffset(datetime(2030, m, 1)) for m in (1, 7)]
+        offsets = seasons or _ALL_OFFSETS
+    # One time after another, or a daily one would use up the steps before a rare one came.
+    searches = [*itertools.product(moments or [trigger], map(timezone, offsets))]
+    return len(searches) <= _MAX_SEARCHES and not any(
+        _can_run(times, gates, skipped, clock) for times, clock in searches
+    )
 
 
-def _can_run(
-    trigger: Any, gates: tuple[Gate, ...], skipped: tuple[Moment, ...], zone: datetime.tzinfo
-) -> bool:
+def _can_run(trigger: Any, gates: Iterable[Gate], skipped: Iterable[Moment], zone: tzinfo) -> bool:
     """Alternate between the trigger's next time and the gates' next opening until they meet."""
     dropped = {moment.next_after(_LONG_AGO, zone) for moment in skipped}
     now = _LONG_AGO
-    for _ in range(_STEPS + len(dropped) + len(_moments(trigger))):
+    for _ in range(_STEPS + len(dropped)):
         if trigger is not None and (now := trigger.next_after(now - 1e-3, zone)) is None:
             return False
         openings = [
@@ -147,5 +155,5 @@ def _can_run(
             return False
         if not openings and now not in dropped:
             return True
-        now = max(filter(None, openings), default=now + 1)
+        now = max((at for at in openings if at is not None), default=now + 1)
     return False

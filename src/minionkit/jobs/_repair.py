@@ -35,7 +35,7 @@ _Fix = Callable[[Spec, Any, Context], Patch | None]
 
 _ROUNDS = 6  # one fix can uncover another: a misspelt key, the command line in it, its keyword
 # A blank one may be a template's missing value, and removing it would allow more runs.
-_NEVER_DROPPED = ("range", "after", "until")
+_NEVER_DROPPED = ("range", "after", "until", "max_late")
 
 
 def with_suggestions(
@@ -196,9 +196,15 @@ def _paths(value: object) -> object:
 
 
 def _count(spec: Spec, key: str, context: Context) -> Patch | None:
-    """Return the limit that Salt would apply."""
+    """Round a count up, as Salt does with `maxrunning`. -1 retries may mean none, or no limit."""
     found = number(spec[key])
-    return {key: max(1, math.ceil(found))} if key == "maxrunning" and found is not None else None
+    if found is None or (key == "retries" and found < 0):
+        return None
+    return {key: max(1, math.ceil(found))}
+
+
+def _no_delay(spec: Spec, key: str, context: Context) -> Patch | None:
+    return {key: 1} if key == "retry_delay" and number(spec[key]) == 0 else None
 
 
 def _label(spec: Spec, key: str, context: Context) -> Patch | None:
@@ -281,6 +287,7 @@ _FIXES: dict[str, _Fix] = {
     "control-character": _of_value(_paths),
     "bad-flag": _of_value(lambda value: False if _is_blank(value) else None),
     "bad-count": _count,
+    "bad-duration": _no_delay,
     "bad-text": _label,
     "unknown-timezone": _of_value(lambda name: nearest_zone(name) if is_small(name) else None),
     "bad-interval": _interval,

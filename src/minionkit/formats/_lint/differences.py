@@ -47,13 +47,18 @@ class ValidJob:
     @property
     def filters(self) -> list[str]:
         """The filters that Salt applies to it."""
-        written = {"skip_during_range": self.settings.skip_during_range, **self.spec}
-        return [key for key in _FILTERS if written.get(key) is not None]
+        return filters_of(self.spec, self.settings)
 
     @property
     def runs_on_start(self) -> bool:
         """Whether Salt gives it a start-up run."""
         return bool(self.spec.get("run_on_start", isinstance(self.job.trigger, Every)))
+
+
+def filters_of(spec: dict[Any, Any], settings: Settings) -> list[str]:
+    """Return the filters that Salt applies to a job."""
+    written = {"skip_during_range": settings.skip_during_range, **spec}
+    return [key for key in _FILTERS if written.get(key) is not None]
 
 
 def job_warnings(valid: ValidJob) -> Iterator[Problem]:

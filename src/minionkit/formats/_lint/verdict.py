@@ -26,7 +26,7 @@ from minionkit.formats._lint.times import setting_warnings, time_warnings
 from minionkit.formats._load import combine, read_sections
 from minionkit.formats._shapes import Section, Shape, store_sections
 from minionkit.formats._states import job_of
-from minionkit.jobs import Problem, Schedule
+from minionkit.jobs import Problem, Schedule, Settings
 from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem, texts_in
 
 # These say how we read the file, and nothing about Salt.
@@ -158,8 +158,7 @@ def _entry_problems(
         else:
             warnings += differences.lost_from_config(written, host)
         warnings += [*differences.job_warnings(valid), *time_warnings(valid)]
-        failures += [_as(each, "error") for each in own if _never_runs(each, valid)]
-        own = [each for each in own if not _never_runs(each, valid)]
+    failures += [each for each in own if _never_runs(each, written, schedule.settings)]
     own, added = _combine(own, failures, causes, warnings)
     label = None if name in SETTINGS else as_text(name)
     unique = dict.fromkeys(added)
@@ -246,11 +245,11 @@ def _failures(section: Section, name: Any, spec: Any, host: Host) -> list[Proble
     return list(job_failures(name, spec, host))
 
 
-def _never_runs(found: Problem, valid: ValidJob) -> bool:
-    """Tell whether this is our warning that a filter blocks every run, and it holds in Salt too."""
+def _never_runs(found: Problem, spec: Any, settings: Settings) -> bool:
+    """Tell whether this is our error that a filter blocks every run, and it holds in Salt too."""
     escapes = ("splay", "run_explicit", "run_after_skip_range", "run_on_start")
     return (
-        found.code == "never-runs"
-        and len(valid.filters) == 1
-        and not (valid.settings.splay or any(valid.spec.get(key) for key in escapes))
+        (found.code, found.severity) == ("never-runs", "error")
+        and len(differences.filters_of(spec, settings)) == 1
+        and not (settings.splay or any(spec.get(key) for key in escapes))
     )
