@@ -62,8 +62,8 @@ def read_entry(
     job, found = check_job(name, spec, functions=functions, whens=whens, line=line)
     keys = spec if isinstance(spec, dict) else {}
     for key, value in ((None, name), *keys.items()):
-        if not ("{" in value if isinstance(value, str) else isinstance(value, (dict, list))):
-            continue  # most values are plain numbers and text, which hide nothing
+        if _is_flat(value):
+            continue
         at = line_of(spec, key) or line
         texts = [*filter(JINJA.search, texts_in(value))] if jinja != "ignore" else []
         if key not in DATA_KEYS and is_job(value):
@@ -85,6 +85,14 @@ def read_entry(
             hint = "if it is meant as text, put all of it in single quotes"
             found += (problem("warning", "needs-quotes", message, hint, name, key, line=at),)
     return job, found
+
+
+def _is_flat(value: object) -> bool:
+    """Tell whether a value, like most, has no brace or nesting that could hide a mistake."""
+    for item in value if isinstance(value, list) else (value,):
+        if "{" in item if isinstance(item, str) else isinstance(item, (dict, list)):
+            return False
+    return True
 
 
 def _is_split(argument: object) -> bool:

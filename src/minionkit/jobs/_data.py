@@ -14,6 +14,10 @@ MAX_VALUES = 100_000
 MAX_CHARACTERS = 16_000_000
 MAX_INT_BITS = 2048  # under 640 digits, which is the least that Python can be set to print
 MAX_KEY = 1000  # YAML cannot read back a key that takes over 1024 characters to write
+# For `isinstance`, which finds a dict at once, but takes far longer to ask Mapping or a union.
+MAPPINGS = (dict, Mapping)
+_CONTAINERS = (list, dict)
+_SURROGATE = re.compile("[\ud800-\udfff]")  # a lone one, which no file encoding can carry
 
 
 class FrozenError(MinionkitError, TypeError):
@@ -64,11 +68,13 @@ EMPTY_DICT = FrozenDict()
 
 def thaw(value: Any) -> Any:
     """Return a deep copy of frozen data, made of plain lists and dicts."""
-    if isinstance(value, list):
-        return [thaw(item) for item in value]
-    if isinstance(value, dict):
-        return {key: thaw(item) for key, item in value.items()}
-    return value
+    if not isinstance(value, _CONTAINERS):
+        return value
+    copy: Any = value.copy()  # of a frozen one, this is plain
+    for key, item in enumerate(value) if isinstance(value, list) else value.items():
+        if isinstance(item, _CONTAINERS):
+            copy[key] = thaw(item)
+    return copy
 
 
 def exact(value: Any) -> object:
@@ -84,19 +90,16 @@ def texts_in(value: object) -> Iterator[str]:
     """Yield every text in plain data, keys included."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, list | tuple | dict):
+    elif isinstance(value, (list, tuple, dict)):
         for item in (*value, *value.values()) if isinstance(value, dict) else value:
             yield from texts_in(item)
 
 
 def fits_as_key(text: str) -> bool:
     """Whether `text` can be written to a file as a key, and read back."""
-    return len(text) <= MAX_KEY and len(json.dumps(text)) <= MAX_KEY + 2 and _is_whole(text)
-
-
-def _is_whole(text: str) -> bool:
-    """Whether `text` is free of lone surrogates, which no file encoding can carry."""
-    return text.isascii() or not re.search("[\ud800-\udfff]", text)
+    is_short = len(text) <= MAX_KEY // 12  # no character takes more than 12 to write
+    fits = is_short or len(json.dumps(text[: MAX_KEY + 1])) <= MAX_KEY + 2
+    return fits and (text.isascii() or not _SURROGATE.search(text))
 
 
 def freeze(value: object, convert: Callable[[Any], object] = lambda value: value) -> Any:
@@ -129,9 +132,9 @@ class _Walk:
             raise _too_large(f"more than {MAX_VALUES:,} values")
         if isinstance(value, str):
             return self.text(value)
-        if value is None or isinstance(value, int | float):
+        if value is None or isinstance(value, (int, float)):
             return _number(value)
-        if not isinstance(value, list | tuple | Mapping):
+        if not isinstance(value, (list, tuple, dict, Mapping)):
             if isinstance(text := self.convert(value), str):
                 return self.text(text)
             hint = "use only quoted text, numbers, booleans, null, lists and mappings"
@@ -139,7 +142,7 @@ class _Walk:
         if depth == MAX_DEPTH:
             message = f"this contains itself, or is nested more than {MAX_DEPTH} deep"
             raise BadValue("data-too-deep", message, "flatten it, or pass the path of a file")
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return FrozenList([self.visit(item, depth + 1) for item in value])
         items = {self.key(key): self.visit(item, depth + 1) for key, item in value.items()}
         if len(items) < len(value):
@@ -158,7 +161,7 @@ class _Walk:
         self.characters += len(text)
         if self.characters > MAX_CHARACTERS:
             raise _too_large(f"more than {MAX_CHARACTERS:,} characters")
-        if not _is_whole(text):
+        if not text.isascii() and _SURROGATE.search(text):
             raise _unstorable("a lone surrogate", "decode the text with its true encoding")
         return str.__str__(text)  # an enum member or other subclass becomes its plain value
 

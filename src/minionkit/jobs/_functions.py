@@ -1,4 +1,4 @@
-"""Checks a job's call against the functions that the application offers."""
+"""Reads a function's name, and checks the call against what the application offers."""
 
 import functools
 import inspect
@@ -8,18 +8,79 @@ from types import MethodType
 from typing import Any
 
 from minionkit._messages import printable, quoted
-from minionkit.jobs._problems import Problem, near_words, one_typo_apart, problem
+from minionkit.jobs._command_line import DOTTED, PATH, SCRIPT_ENDINGS, SEVERAL, call_in, is_name
+from minionkit.jobs._problems import BadValue, Problem, kind, near_words, one_typo_apart, problem
 
 Functions = Collection[str] | Mapping[str, Callable[..., Any]]
 
 
-def unknown_function(name: str, functions: Functions, key: str) -> Problem:
-    """Say that the application lacks `name`, and what was probably meant."""
+def function_name(value: object) -> str:
+    """Read a function's name. Anything else is never shown, since it may hold secrets."""
+    if not isinstance(value, str):
+        message = f"this must be the name of one function, not {kind(value)}"
+        hint = "write a name such as test.ping, with its arguments under args, and a job for each"
+        raise BadValue("bad-function", message, hint)
+    if is_name(value):
+        return str.__str__(value)
+    if not (call := call_in(value)):
+        raise BadValue("bad-function", *_describe(value[:1000].strip()))
+    name, args, kwargs = call
+    message, hint = "this holds more than a name", f"write `function: {name}`"
+    if args or kwargs:
+        message = "this holds a command line or a call, but must be only the function's name"
+        hint += ", and put the arguments under args and kwargs"
+        raise BadValue("function-has-arguments", message, hint)
+    if odd := re.search(r"[^ -~]", value):
+        message = f"this holds the character U+{ord(odd[0]):04X}, which no name can contain"
+    raise BadValue("bad-function", message, hint)
+
+
+def _describe(text: str) -> tuple[str, str]:
+    """Return the message and hint for text in which no call is plain."""
+    as_command = "write `function: cmd.run` and put the command under args"
+    if not text:
+        return "the function's name is empty", "write a name such as test.ping"
+    if text.startswith(("{{", "{%")):
+        return "this is Jinja that has not been rendered", "render it, or write the name itself"
+    if re.match(SEVERAL, text):
+        return "this names several functions", "write one job for each function"
+    head = re.match(rf"({DOTTED})[\s(]", text)
+    if re.search(r"\bsalt(-\w+)?\s", text) or (head and not head[1].endswith(SCRIPT_ENDINGS)):
+        message = "this holds a command line or a call, and how to split it is not plain"
+        return message, "keep only the function's name, and put the rest under args and kwargs"
+    if re.match(PATH, text):
+        return "this is a path, not the name of a function", f"to run a program, {as_command}"
+    hint = f"write only a name such as test.ping; to run a shell command, {as_command}"
+    return "this is not the name of a function", hint
+
+
+def check_function(
+    name: str, functions: Functions | None, args: Any, kwargs: Any
+) -> Problem | None:
+    """Check a call, in which None stands for arguments that could not be read.
+
+    The problem's key is `function`, `args` or `kwargs`.
+    """
+    if functions is None:
+        return _unusual(name)
+    if name in functions:
+        return None if args is None or kwargs is None else check_call(name, functions, args, kwargs)
     hint = "use a function that the application offers"
     if near := _near_functions(name, tuple(functions)):
         hint = f"did you mean {' or '.join(map(quoted, near))}?"
     message = f"there is no function {quoted(name)}"
-    return problem("error", "unknown-function", message, hint, key=key)
+    return problem("error", "unknown-function", message, hint, key="function")
+
+
+def _unusual(name: str) -> Problem | None:
+    if "." not in name:
+        message = f"{quoted(name)} has no dot, unlike Salt's module.function names"
+        hint = "check the name; a shell command goes in the args of cmd.run"
+    elif name.endswith(SCRIPT_ENDINGS):
+        message, hint = f"{quoted(name)} looks like a file, not a function", "pass it to cmd.run"
+    else:
+        return None
+    return problem("warning", "unusual-function", message, hint, key="function")
 
 
 def function_meant(name: str, functions: Functions) -> str | None:
@@ -61,14 +122,13 @@ def _misspells_module(written: str, module: str) -> bool:
 def check_call(
     name: str, functions: Functions, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Problem | None:
-    """Check arguments against the signature of the function `name`, if that is known.
-
-    The problem's key is `args` or `kwargs`.
-    """
+    """Check arguments against the signature of the function `name`, if that is known."""
     signature = _signature(name, functions)
     if signature is None or not (fault := _misfit(signature.bind, args, kwargs)):
         return None
-    key, hint = "args", f"it is called as {name}{_outline(signature)}"
+    # A missing argument is reported at whichever of the two keys the job has.
+    key = "kwargs" if kwargs and not args else "args"
+    hint = f"it is called as {name}{_outline(signature)}"
     if too_many := _misfit(signature.bind_partial, args, {}):
         fault = too_many
     elif bad_keyword := _misfit(signature.bind_partial, args, kwargs):

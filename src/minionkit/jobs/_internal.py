@@ -22,7 +22,9 @@ from minionkit.jobs._never_runs import retry_wait as retry_wait
 from minionkit.jobs._problems import BadValue as BadValue
 from minionkit.jobs._problems import Severity as Severity
 from minionkit.jobs._problems import as_text as as_text
+from minionkit.jobs._problems import error as error
 from minionkit.jobs._problems import problem as problem
+from minionkit.jobs._problems import warning as warning
 from minionkit.jobs._schedule import check_settings as check_settings
 from minionkit.jobs._schedule import in_context as in_context
 from minionkit.jobs._times.local_zone import local_zone as local_zone

@@ -1,5 +1,6 @@
 """The job: an immutable value that is always valid, and the ways to make one."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment
 from minionkit.jobs._times.triggers import Every, Once, OnStart, Splay, Trigger, in_largest_unit
 from minionkit.jobs._times.window import Window
-from minionkit.jobs._validate import Context, check_name, read_job
+from minionkit.jobs._validate import Whens, check_name, read_job
 
 INTERNAL_PREFIX = "__"  # begins the name of one of the agent's own jobs
 SALT_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"  # the default of `once_fmt` in Salt
@@ -80,6 +81,10 @@ class Job:
     extra: Mapping[str, Any] = attrs.field(default=EMPTY_DICT, eq=exact)
     warnings: tuple[Problem, ...] = attrs.field(default=(), eq=False, init=False)
 
+    def __attrs_pre_init__(self) -> None:
+        # __init__ sets every field. In the table of keys that jobs share, that would enlarge all.
+        object.__setattr__(self, "__dict__", {})
+
     def __attrs_post_init__(self) -> None:
         """Check the arguments as a spec, and replace them with the values that were read."""
         if not isinstance(self.trigger, Trigger):
@@ -88,7 +93,7 @@ class Job:
             raise InvalidJob([problem("error", "no-trigger", message, hint, self.name)])
         if not isinstance(self.extra, Mapping) or self.extra.keys() & (KNOWN - LENIENT):
             raise UsageError("extra must be a mapping, and hold only keys that a job does not know")
-        fields, problems = _check_spec(self._spec(), Context(self.name))
+        fields, problems = _check_spec(self.name, self._spec())
         if fields is None:
             raise InvalidJob(problems)
         object.__setattr__(self, "__dict__", fields)
@@ -117,7 +122,7 @@ class Job:
 
 
 # A job stores only the fields that its spec gives, and finds the defaults on its class. Most specs
-# have a few keys, so this makes a job several times quicker to build.
+# have a few keys, so this makes a job quicker to build, and about half the size.
 for _field in attrs.fields(Job):
     if _field.default is not attrs.NOTHING:
         setattr(Job, _field.name, _field.default)
@@ -126,7 +131,8 @@ for _field in attrs.fields(Job):
 def job_from(fields: Fields) -> Job:
     """Make a job of fields that have been checked."""
     job = object.__new__(Job)
-    object.__setattr__(job, "__dict__", fields)
+    for field, value in fields.items():  # one by one, so that all jobs share one table of keys
+        object.__setattr__(job, field, value)
     return job
 
 
@@ -209,25 +215,30 @@ def check_job(
     if same and functions is None:
         return same, same.warnings
     given = spec.to_spec() if isinstance(spec, Job) else spec
-    fields, problems = _check_spec(given, Context(name, functions, whens), line)
+    fields, problems = _check_spec(name, given, functions, whens, line)
     if same and problems == same.warnings:
         return same, problems
     return None if fields is None else job_from(fields), problems
 
 
 def _check_spec(
-    spec: object, context: Context, line: int | None = None
+    name: object,
+    spec: object,
+    functions: Functions | None = None,
+    whens: Whens = None,
+    line: int | None = None,
 ) -> tuple[Fields | None, tuple[Problem, ...]]:
     """Validate a spec and, if it has problems, repair it. Return its fields and its problems."""
-    fields, problems = read_job(spec, context)
-    if problems and setting_meant(context.name, spec):
-        problems = [not_a_job(context.name, spec)]
-    elif problems:
-        problems = with_suggestions(problems, spec, read_job, context)
-    fields["name"] = name = as_text(context.name)
-    if not (problems := check_name(context.name) + problems):
+    fields, problems = read_job(spec, name, functions, whens)
+    fields["name"], of_name = as_text(name), check_name(name)
+    if not (problems or of_name):
         return fields, ()
-    problems.sort(key=lambda each: each.severity != "error")
-    lines = getattr(spec, "lines", {})
-    found = tuple(attrs.evolve(each, job=name, line=lines.get(each.key, line)) for each in problems)
+    if setting_meant(name, spec):
+        problems = [not_a_job(name, spec)]
+    else:
+        check = functools.partial(read_job, name=name, functions=functions, whens=whens)
+        problems = with_suggestions(problems, spec, check, functions or ())
+    problems = sorted(of_name + problems, key=lambda each: each.severity != "error")
+    job, lines = fields["name"], getattr(spec, "lines", {})
+    found = tuple(attrs.evolve(each, job=job, line=lines.get(each.key, line)) for each in problems)
     return None if found[0].severity == "error" else fields | {"warnings": found}, found

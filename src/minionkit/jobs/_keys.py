@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from minionkit.jobs import _values
-from minionkit.jobs._function_text import function_name
+from minionkit.jobs._data import MAPPINGS
+from minionkit.jobs._functions import function_name
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.moment import Moment, time_format
 from minionkit.jobs._times.triggers import UNITS, Splay
@@ -17,7 +18,7 @@ Patch = dict[Any, Any]  # the keys to change in a spec; None deletes a key
 
 
 class Key(NamedTuple):
-    """A key of a spec that fills one field of a job."""
+    """A key of a spec, with the field of a job that it fills."""
 
     field: str
     # A "list" and a "mapping" hold the application's free-form data.
@@ -67,26 +68,24 @@ _SPELLINGS = {
     "group": ("name",),
 }
 KEYS_OF_FIELD = {each.field: _SPELLINGS.get(each.field, (each.field,)) for each in _FIELDS}
+# These spell the field `trigger` together.
+_TRIGGER = (
+    *(Key(unit, "number", _values.amount) for unit in UNITS),
+    Key("cron", "text", Cron),
+    Key("when", "times", _values.when),
+    Key("once", "time", _values.once),
+    Key("once_fmt", "text", time_format),
+)
+TRIGGER_KEYS = frozenset(each.field for each in _TRIGGER)
 KEYS = {key: each for each in _FIELDS for key in KEYS_OF_FIELD[each.field]}
-# These spell the trigger together, so none fills a field alone.
-_TRIGGER_READERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(UNITS, _values.amount),
-    "cron": Cron,
-    "when": _values.when,
-    "once": _values.once,
-    "once_fmt": time_format,
-}
-TRIGGER_KEYS = frozenset(_TRIGGER_READERS)
-READERS = {key: each.read for key, each in KEYS.items()} | _TRIGGER_READERS
+KEYS |= {each.field: each for each in _TRIGGER}
 LENIENT = frozenset(key for key, each in KEYS.items() if each.lenient)
 # Salt adds these, and keys that begin with an underscore, to the jobs that it saves or lists.
 BOOKKEEPING = frozenset({"run", "saved"})
 # Options of Salt's schedule.add, each with the value that asks for nothing special.
 CALL_OPTIONS = {"persist": True, "offline": False, "test": False}
-KNOWN = frozenset({*READERS, *BOOKKEEPING, *CALL_OPTIONS})
-# The names under `schedule:` that are not jobs, with their readers.
-SETTINGS = {key: READERS[key] for key in ("enabled", "splay", "skip_during_range")}
-SETTINGS["skip_function"] = function_name
+KNOWN = frozenset({*KEYS, *BOOKKEEPING, *CALL_OPTIONS})
+SETTINGS = ("enabled", "splay", "skip_during_range", "skip_function")  # names that are not jobs
 # These two settings forbid runs. If one cannot be read, running could do what was forbidden.
 FORBID_RUNS = ("enabled", "skip_during_range")
 RETRY_DELAY = 60.0
@@ -94,12 +93,12 @@ RETRY_DELAY = 60.0
 
 def looks_like_job(value: object) -> bool:
     """Whether `value` is a mapping that names a function."""
-    return isinstance(value, Mapping) and not value.keys().isdisjoint(FUNCTION_KEYS)
+    return isinstance(value, MAPPINGS) and not value.keys().isdisjoint(FUNCTION_KEYS)
 
 
 def key_for(name: str, spec: Spec) -> str:
     """Return the spelling that `spec` uses for the key `name`, or else `name`."""
-    keys = KEYS_OF_FIELD[KEYS[name].field] if name in KEYS else ()
+    keys = _SPELLINGS.get(KEYS[name].field, ()) if name in KEYS else ()
     return next((key for key in keys if spec.get(key) is not None), name)
 
 

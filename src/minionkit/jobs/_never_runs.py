@@ -3,12 +3,12 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 from minionkit.jobs._keys import RETRY_DELAY, Fields
-from minionkit.jobs._problems import Problem, problem
+from minionkit.jobs._problems import Problem, error, warning
 from minionkit.jobs._times.cron import Cron, timetable_of
 from minionkit.jobs._times.daylight_saving import DAY
 from minionkit.jobs._times.moment import Moment, parts_of, timetable_for
@@ -17,7 +17,8 @@ from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
 from minionkit.jobs._times.window import Window
 from minionkit.jobs._times.zones import find_zone
 
-_FILTERS = {"after", "until", "range", "skip_during_range", "skip_explicit", "run_after_skip_range"}
+_FILTERS = ("after", "until", "range", "skip_during_range", "skip_explicit", "run_after_skip_range")
+TIMING_FIELDS = frozenset({*_FILTERS, "retries"})  # without one of these, nothing is checked here
 _LONG_AGO = -3e9  # 1874: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
 _MAX_SEARCHES = 100  # a job that needs more is given the benefit of the doubt, to stay quick
@@ -29,40 +30,38 @@ _ALL_OFFSETS = [timedelta(hours=hours) for hours in (*range(-12, 15), *_ODD_OFFS
 Gate = tuple[Window, bool]
 
 
-def check_filters(fields: Fields) -> Iterator[Problem]:
+def check_filters(fields: Fields) -> list[Problem]:
     """Report filters that contradict each other or the trigger."""
-    if _FILTERS.isdisjoint(fields):
-        return
-    zone, gates = fields.get("timezone"), filter_gates(fields)
+    gates, problems = filter_gates(fields), []
     if fields.get("run_after_skip_range") and not gates.pop("skip_during_range", None):
         message = "this has no effect unless the job or the schedule has a skip_during_range"
         hint = "add one, or remove this key"
-        yield problem("warning", "no-skip-range", message, hint, key="run_after_skip_range")
-    trigger, skipped = fields["trigger"], fields.get("skip_explicit", ())
+        problems.append(warning("no-skip-range", "run_after_skip_range", message, hint))
+    trigger, skipped, zone = fields["trigger"], fields.get("skip_explicit"), fields.get("timezone")
     if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
         trigger = None  # its times depend on the agent, so any instant may be one
     after, until = fields.get("after"), fields.get("until")
     if after and until and _never(None, (gates["after"], gates["until"]), (), zone):
         message = f"nothing is both after {after} and before {until}, so the job would never run"
         hint = "make `until` later than `after`; a `range` may wrap around midnight"
-        yield problem("error", "never-runs", message, hint, key="until")
+        problems.append(error("never-runs", "until", message, hint))
     elif fields.get("run_explicit"):
-        return
+        pass  # it has other times than the trigger's
     elif gates and _never(trigger, (*gates.values(),), (), zone):
         message = f"no scheduled time gets past {' and '.join(gates)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
-        yield problem("error", "never-runs", message, hint, key=[*gates][-1])
+        problems.append(error("never-runs", [*gates][-1], message, hint))
     elif skipped and _never(trigger, (*gates.values(),), skipped, zone):
         # This is how a single run is cancelled on purpose, as by Salt's schedule.skip_job.
-        message = "this cancels each of the job's runs"
-        hint = "remove the job, or the times that should run"
-        yield problem("warning", "never-runs", message, hint, key="skip_explicit")
+        message, hint = "this cancels every run", "remove the job, or the times that should run"
+        problems.append(warning("never-runs", "skip_explicit", message, hint))
+    return problems
 
 
-def check_retries(fields: Fields) -> Iterator[Problem]:
+def check_retries(fields: Fields) -> list[Problem]:
     """Report the retries that the job's next run would always replace."""
     if not (retries := fields.get("retries")):
-        return
+        return []
     gap, delay = _longest_gap(fields["trigger"]), fields.get("retry_delay", RETRY_DELAY)
     if splay := fields.get("splay"):  # one run may come early, and the next late
         gap += min(gap, splay.end - splay.start)
@@ -75,8 +74,8 @@ def check_retries(fields: Fields) -> Iterator[Problem]:
             )
             instead = f"set retries to {fitting}" if fitting else "remove retries"
             hint = f"shorten retry_delay (it is {delay:g} seconds, and doubles), or {instead}"
-            yield problem("warning", "retries-never-run", message, hint, key="retries")
-            return
+            return [warning("retries-never-run", "retries", message, hint)]
+    return []
 
 
 def retry_wait(delay: float, number: int) -> float:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from minionkit._messages import quoted
 from minionkit.jobs import _keys
-from minionkit.jobs._keys import CALL_OPTIONS, READERS, Patch, Spec, key_for, looks_like_job
+from minionkit.jobs._keys import CALL_OPTIONS, KEYS, Patch, Spec, key_for, looks_like_job
 from minionkit.jobs._problems import Problem, if_valid, kind, near_words, one_typo_apart, problem
 from minionkit.jobs._times.cron import Cron
 from minionkit.jobs._times.triggers import UNITS, When, in_largest_unit
@@ -201,7 +201,7 @@ def _meant(word: str, value: object, spec: Spec) -> Patch | None:
     if word in _ANY_TRIGGER and not (_is_taken("cron", spec) or _is_taken("run_explicit", spec)):
         return trigger_for(value) or {"seconds": value}
     for real in _may_stand_for(word):
-        if READERS[real] is flag and switch is not None:
+        if KEYS[real].read is flag and switch is not None:
             return {real: switch}
         if _fits(real, value) and (one_typo_apart(word, real) or not _is_taken(real, spec)):
             return {real: value}
@@ -212,7 +212,7 @@ def _letters(key: str) -> str:
     return re.sub(r"[\W_]", "", key.lower())
 
 
-_KEYS_BY_LETTERS = {_letters(key): key for key in READERS}
+_KEYS_BY_LETTERS = {_letters(key): key for key in KEYS}
 
 
 @functools.lru_cache(maxsize=256)  # the search is slow, and every job may have the same key
@@ -242,7 +242,7 @@ def _may_stand_for(word: str) -> list[str]:
 
 
 def _fits(key: str, value: object) -> bool:
-    return if_valid(READERS[key], value) is not None
+    return if_valid(KEYS[key].read, value) is not None
 
 
 def _is_taken(key: str, spec: Spec) -> bool:
@@ -260,7 +260,7 @@ def _said(key: str, spec: Spec) -> object:
     """
     if (given := spec.get(key_for(key, spec))) is None:
         return None
-    if (value := if_valid(READERS[key], given)) is None:
+    if (value := if_valid(KEYS[key].read, given)) is None:
         return "unreadable"
     is_interval = any(spec.get(unit) is not None for unit in UNITS)
     default = {"enabled": True, "run_on_start": is_interval, "maxrunning": 1}.get(key, False)

@@ -69,9 +69,9 @@ class BadValue(UsageError):
     def __str__(self) -> str:
         return f"{self.message}; {self.hint}"
 
-    def at(self, key: object, severity: Severity = "error") -> Problem:
-        """Return this as a problem with the value of `key`."""
-        return problem(severity, self.code, self.message, self.hint, key=key)
+    def at(self, key: object) -> Problem:
+        """Return this as an error in the value of `key`."""
+        return error(self.code, key, self.message, self.hint)
 
 
 def if_valid(read: Callable[[Any], Any], value: object) -> Any:
@@ -96,6 +96,16 @@ def problem(
     job, key = (None if each is None else as_text(each) for each in (job, key))
     place = {"job": job, "key": key, "line": line}
     return Problem(severity=severity, code=code, message=message, hint=hint, **place)
+
+
+def error(code: str, key: object, message: str, hint: str) -> Problem:
+    """Make an error in one key. Whoever checks the whole entry adds its name and the line."""
+    return problem("error", code, message, hint, key=key)
+
+
+def warning(code: str, key: object, message: str, hint: str) -> Problem:
+    """Make a warning, as `error` makes an error."""
+    return problem("warning", code, message, hint, key=key)
 
 
 def as_text(name: object) -> str:

@@ -1,5 +1,6 @@
 """A whole schedule: its valid jobs, its settings, and what was wrong with the rest."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,8 +10,7 @@ from attrs.converters import optional
 from minionkit.errors import UsageError
 from minionkit.jobs import _values
 from minionkit.jobs._data import EMPTY_DICT, FrozenDict
-from minionkit.jobs._function_text import function_name
-from minionkit.jobs._functions import Functions
+from minionkit.jobs._functions import Functions, function_name
 from minionkit.jobs._job import Job, check_job, check_options, job_from
 from minionkit.jobs._keys import FORBID_RUNS, SETTINGS, looks_like_job
 from minionkit.jobs._other_keys import setting_meant
@@ -18,7 +18,7 @@ from minionkit.jobs._problems import Problem, kind
 from minionkit.jobs._repair import with_suggestions
 from minionkit.jobs._times.triggers import Splay
 from minionkit.jobs._times.window import Window
-from minionkit.jobs._validate import Context, check_name, read_setting
+from minionkit.jobs._validate import check_name, read_setting
 
 
 @attrs.frozen(kw_only=True)
@@ -119,7 +119,7 @@ def check_settings(
     An unreadable or misspelt `enabled` or `skip_during_range` turns the schedule off. An unreadable
     `splay` or `skip_function` is left out, which launches nothing that would not have run anyway.
     """
-    context = Context(None, functions)
+    read = functools.partial(read_setting, functions=functions)
     usable: dict[str, Any] = {}
     problems = []
     entries = (each for each in mapping.items() if not isinstance(each[1], Job))
@@ -129,9 +129,9 @@ def check_settings(
         if isinstance(given[key], Job) or looks_like_job(given[key]):
             problems += [attrs.evolve(each, job=key, line=line) for each in check_name(key)]
             continue
-        read, found = read_setting(given, context)
-        usable |= read
-        for each in with_suggestions(found, given, read_setting, context):
+        fields, found = read(given)
+        usable |= fields
+        for each in with_suggestions(found, given, read, functions or ()):
             message = each.message
             if each.severity == "error" and key in FORBID_RUNS:
                 is_safe, message = False, f"{message}, so no job runs until it is fixed"

@@ -1,190 +1,182 @@
-"""Reads a spec into the fields of a job, and finds its problems. It corrects nothing."""
+"""Reads a spec into the fields of a job, and finds its problems. It corrects nothing.
+
+Each step works on the keys that the spec has, so a small job is quick to read.
+"""
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+import attrs
 
 from minionkit.jobs import _values
-from minionkit.jobs._data import MAX_KEY, FrozenDict, exact, fits_as_key, freeze
-from minionkit.jobs._functions import Functions, check_call, unknown_function
-from minionkit.jobs._keys import KEYS, KNOWN, LENIENT, READERS, SETTINGS, Fields, Spec, key_for
-from minionkit.jobs._never_runs import check_filters, check_retries
+from minionkit.jobs._data import MAPPINGS, MAX_KEY, FrozenDict, exact, fits_as_key, freeze
+from minionkit.jobs._functions import Functions, check_function
+from minionkit.jobs._keys import KEYS, KNOWN, SETTINGS, TRIGGER_KEYS, Fields, Spec, key_for
+from minionkit.jobs._never_runs import TIMING_FIELDS, check_filters, check_retries
 from minionkit.jobs._other_keys import check_other_key, not_a_job
-from minionkit.jobs._problems import BadValue, Problem, if_valid, kind, problem
+from minionkit.jobs._problems import BadValue, Problem, error, if_valid, kind, warning
 from minionkit.jobs._times.triggers import UNITS, Every, OnStart, When
 from minionkit.jobs._warnings import suspect_values
 
+Whens = Mapping[str, Any] | None
+
 _MAX_KEYS = 200
 _CALL = frozenset({"function", "args", "kwargs"})
-_TRIGGERS = frozenset({*UNITS, "cron", "when", "once"})
+_NEED_MORE = frozenset({"when", "once"})  # these are read with the aliases, or with `once_fmt`
 _every = functools.lru_cache(maxsize=256)(Every)  # so that jobs share their interval
-
-
-class Context(NamedTuple):
-    """What a spec is read against."""
-
-    name: object  # of the job
-    functions: Functions | None = None
-    whens: Mapping[str, Any] | None = None
 
 
 def check_name(name: object) -> list[Problem]:
     """Report what is wrong with the name of a job."""
     if not isinstance(name, str):
         hint = "put the name in quotes, so that YAML reads it as text"
-        return [problem("error", "bad-name", f"a job's name must be text, not {kind(name)}", hint)]
+        return [error("bad-name", None, f"a job's name must be text, not {kind(name)}", hint)]
     if name in SETTINGS:
         message = f"{name} is a setting of the schedule, so it cannot name a job"
-        return [problem("error", "reserved-name", message, "give the job another name")]
+        return [error("reserved-name", None, message, "give the job another name")]
     if not name.strip() or not fits_as_key(name):
         message = f"the name is blank, is broken text, or takes over {MAX_KEY} characters to write"
-        return [problem("error", "bad-name", message, "give the job a short name")]
+        return [error("bad-name", None, message, "give the job a short name")]
     if not name.isprintable() or name[0] == " ":
         message = "the name has a leading space or a character that cannot be seen"
-        return [problem("warning", "unusual-name", message, "retype the name")]
+        return [warning("unusual-name", None, message, "retype the name")]
     return []
 
 
-def read_job(spec: object, context: Context) -> tuple[Fields, list[Problem]]:
+def read_job(
+    spec: object, name: object, functions: Functions | None, whens: Whens
+) -> tuple[Fields, list[Problem]]:
     """Return the fields that a spec gives, and its problems. Without an error, they make a job."""
-    if not isinstance(spec, Mapping):
-        return {}, [not_a_job(context.name, spec)]
+    if not isinstance(spec, MAPPINGS):
+        return {}, [not_a_job(name, spec)]
     if len(spec) > _MAX_KEYS:
-        return {}, [_error("not-a-job", f"it has over {_MAX_KEYS} keys", "check the indentation")]
-    fields: Fields = {}
-    problems: list[Problem] = []
-    for key in spec:
-        try:
-            problems += _read_key(key, spec, fields, context)
-        except BadValue as bad:
-            problems.append(bad.at(key))
-            if key in READERS and key not in LENIENT:
-                fields[KEYS[key].field if key in KEYS else key] = None
-    problems += _read_trigger(fields)
-    problems += _check_function(spec, fields, context.functions)
-    problems += suspect_values(fields, spec, context.functions)
-    if not problems or all(fields[each] is not None for each in fields.keys() - _CALL):
-        problems += (*check_filters(fields), *check_retries(fields))
+        message = f"it has over {_MAX_KEYS} keys"
+        return {}, [error("not-a-job", None, message, "check the indentation")]
+    fields, problems = _read_keys(spec, name, whens)
+    fields["trigger"] = _trigger(fields, problems)
+    if "function" not in fields:
+        hint = "add one, such as `function: test.ping`"
+        problems.append(error("no-function", "function", "the job names no function", hint))
+    elif function := fields["function"]:
+        args, kwargs = fields.get("args", ()), fields.get("kwargs", {})
+        if found := check_function(function, functions, args, kwargs):
+            problems.append(attrs.evolve(found, key=key_for(str(found.key), spec)))
+    problems += suspect_values(fields, spec)
+    if not TIMING_FIELDS.isdisjoint(fields):
+        is_readable = not problems or all(
+            fields[each] is not None for each in fields.keys() - _CALL
+        )
+        problems += check_filters(fields) + check_retries(fields) if is_readable else []
     return fields, problems
 
 
-def read_setting(given: Spec, context: Context) -> tuple[Fields, list[Problem]]:
+def read_setting(given: Spec, functions: Functions | None) -> tuple[Fields, list[Problem]]:
     """Return the one setting in `given`, unless it cannot be used, and its problems."""
-    if not any(_is_set(key, given) for key in given):
-        return {}, []
-    (key,), functions = given, context.functions
-    try:
-        value = SETTINGS[key](given[key])
-    except BadValue as bad:
-        return {}, [bad.at(key)]
-    if key == "skip_function" and functions is not None:
-        if value not in functions:
-            return {}, [unknown_function(value, functions, key)]
-        if mismatch := check_call(value, functions, (), {}):
-            return {}, [_error("bad-arguments", mismatch.message, "name one that needs none", key)]
-    return {key: value}, list(suspect_values({key: value}, given, functions))
+    if given.get("skip_function") is None:  # the others are keys of a job too
+        fields, problems = _read_keys({key: given[key] for key in given if key in KEYS})
+        return {} if problems else fields, problems + suspect_values(fields, given)
+    fields, problems = _read_keys({"function": given["skip_function"]})
+    if not problems and (found := check_function(fields["function"], functions, (), {})):
+        problems.append(found)
+    is_usable = all(each.severity != "error" for each in problems)
+    usable = {"skip_function": fields["function"]} if is_usable else {}
+    return usable, [attrs.evolve(each, key="skip_function") for each in problems]
 
 
-def _error(code: str, message: str, hint: str, key: object = None) -> Problem:
-    return problem("error", code, message, hint, key=key)
+def _read_keys(
+    spec: Spec, name: object = None, whens: Whens = None
+) -> tuple[Fields, list[Problem]]:
+    """Read each key alone. Those that spell the trigger are left in a dict, under `trigger`."""
+    fields: Fields = {}
+    problems: list[Problem] = []
+    for key, value in spec.items():
+        if key not in KEYS:
+            problems += _read_other_key(key, spec, fields)
+            continue
+        # Salt takes a null `enabled` for false, and gives each job its own name as `name`.
+        if (value is None and key != "enabled") or (key == "name" and value == name):
+            continue
+        field, _, read, is_lenient, _ = KEYS[key]
+        found = fields.setdefault("trigger", {}) if key in TRIGGER_KEYS else fields
+        try:
+            value = _read_times(key, spec, whens) if key in _NEED_MORE else read(value)
+            found[field] = _agreed(field, found[field], value) if field in found else value
+        except BadValue as bad:
+            if is_lenient:
+                ignored = warning(bad.code, key, f"{bad.message}, so the key is ignored", bad.hint)
+                problems += _keep_in_extra(key, spec, fields) or [ignored]
+            else:
+                found[field] = None
+                problems.append(bad.at(key))
+    return fields, problems
 
 
-def _is_set(key: str, spec: Spec) -> bool:
-    # Salt takes a null `enabled` for false, so that one is not simply left out.
-    return spec[key] is not None or key == "enabled"
-
-
-def _read_key(key: Any, spec: Spec, fields: Fields, context: Context) -> list[Problem]:
-    """Put the value of one key into `fields`, or raise BadValue. Return any other problems."""
-    if key not in READERS:
-        return _read_other_key(key, spec, fields)
-    if not _is_set(key, spec) or (key == "name" and spec[key] == context.name):
-        return []
-    try:
-        value = _read_value(key, spec, context)
-    except BadValue as bad:
-        if key not in LENIENT:
-            raise
-        _keep_in_extra(key, spec, fields)
-        message = f"{bad.message}, so the key is ignored"
-        return [problem("warning", bad.code, message, bad.hint, key=key)]
-    field = KEYS[key].field if key in KEYS else key
-    earlier = fields.setdefault(field, value)
-    if earlier is value or earlier is None or not value:
-        return []
-    if earlier and exact(value) != exact(earlier):
-        message = f"this is another name for {field}, which the job gives another value"
-        return [_error("conflicting-keys", message, "keep only one of them", key)]
-    fields[field] = value
-    return []
-
-
-def _read_value(key: str, spec: Spec, context: Context) -> Any:
+def _read_times(key: str, spec: Spec, whens: Whens) -> Any:
     if key == "when":
-        return _values.when(spec[key], context.whens)
-    if key == "once":
-        return _values.once(spec[key], if_valid(READERS["once_fmt"], spec.get("once_fmt")))
-    return READERS[key](spec[key])
+        return _values.when(spec[key], whens)
+    return _values.once(spec[key], if_valid(KEYS["once_fmt"].read, spec.get("once_fmt")))
+
+
+def _agreed(field: str, earlier: Any, value: Any) -> Any:
+    """Return the value of a field that two keys give, such as `args` and `job_args`."""
+    if earlier and value and exact(value) != exact(earlier):
+        message = f"this is another name for {field}, which the job gives another value"
+        raise BadValue("conflicting-keys", message, "keep only one of them")
+    return None if earlier is None else earlier or value
 
 
 def _read_other_key(key: object, spec: Spec, fields: Fields) -> list[Problem]:
     if not isinstance(key, str) or not fits_as_key(key):
         what = "overlong or broken text" if isinstance(key, str) else kind(key)
         hint = "use a short word, in quotes if YAML would read it as something else"
-        return [_error("bad-key", f"one of the job's keys is {what}", hint)]
-    if key not in KNOWN and not key.startswith("_"):
-        _keep_in_extra(key, spec, fields)
-    return check_other_key(key, spec)
+        return [error("bad-key", None, f"one of the job's keys is {what}", hint)]
+    is_kept = key not in KNOWN and not key.startswith("_")
+    return (is_kept and _keep_in_extra(key, spec, fields)) or check_other_key(key, spec)
 
 
-def _keep_in_extra(key: str, spec: Spec, fields: Fields) -> None:
-    fields["extra"] = FrozenDict({**fields.get("extra", {}), str.__str__(key): freeze(spec[key])})
+def _keep_in_extra(key: str, spec: Spec, fields: Fields) -> list[Problem]:
+    """Add a key to the field `extra`. Return an error if its value cannot be stored."""
+    try:
+        added = {str.__str__(key): freeze(spec[key])}
+    except BadValue as bad:
+        return [bad.at(key)]
+    fields["extra"] = FrozenDict(fields.get("extra", {}) | added)
+    return []
 
 
-def _read_trigger(fields: Fields) -> list[Problem]:
-    """Replace the values of the keys that spell the trigger with the field `trigger`."""
-    problems = []
-    if fields.pop("once_fmt", None) and "once" not in fields:
-        message = "this has no effect without `once`"
-        problems.append(problem("warning", "unused-key", message, "remove it", key="once_fmt"))
-    amounts: Fields = {}
-    found: Fields = {}
-    for key in [key for key in fields if key in _TRIGGERS]:
-        (amounts if key in UNITS else found)[key] = fields.pop(key)
-    if amounts:
-        found = {(first := next(iter(amounts))): None} | found
-        try:
-            found[first] = None if None in amounts.values() else _every(**amounts)
-        except BadValue as bad:
-            problems.append(bad.at(max(amounts, key=amounts.__getitem__)))
-    fields["trigger"] = None
-    if len(found) > 1:
-        message = f"{' and '.join(found)} each say when to run, and a job has one trigger"
+def _trigger(fields: Fields, problems: list[Problem]) -> Any:
+    """Return the trigger that the keys spell, or None. Add what is wrong with it to `problems`."""
+    amounts, triggers = {}, {}
+    for key, value in (given := fields.get("trigger", {})).items():
+        if key in UNITS:
+            amounts[key] = value
+        elif key != "once_fmt":
+            triggers[key] = value
+        elif value and "once" not in given:
+            message = "this has no effect without `once`"
+            problems.append(warning("unused-key", key, message, "remove it"))
+    if amounts:  # all the units together are one trigger
+        triggers = {next(iter(amounts)): _interval(amounts, problems), **triggers}
+    if len(triggers) == 1:
+        return triggers.popitem()[1]
+    if triggers:
+        message = f"{' and '.join(triggers)} each say when to run, and a job has one trigger"
         hint = "keep one, or write a job for each; `range`, `after` and `until` limit a trigger"
-        problems.append(_error("conflicting-triggers", message, hint, list(found)[-1]))
-    elif found:
-        (fields["trigger"],) = found.values()
+        problems.append(error("conflicting-triggers", [*triggers][-1], message, hint))
     elif fields.get("run_explicit"):
-        fields["trigger"] = When(*fields.pop("run_explicit"))
+        return When(*fields.pop("run_explicit"))
     elif fields.get("run_on_start"):
-        fields["trigger"] = OnStart()
+        return OnStart()
     else:
         hint = "add seconds, minutes, hours, days, cron, when or once"
-        problems.append(_error("no-trigger", "nothing says when the job should run", hint))
-    return problems
+        problems.append(error("no-trigger", None, "nothing says when the job should run", hint))
+    return None
 
 
-def _check_function(spec: Spec, fields: Fields, functions: Functions | None) -> list[Problem]:
-    if "function" not in fields:
-        hint = "add one, such as `function: test.ping`"
-        return [_error("no-function", "the job names no function", hint, "function")]
-    name, args, kwargs = fields["function"], fields.get("args", ()), fields.get("kwargs", {})
-    if name is None or functions is None:
-        return []
-    if name not in functions:
-        return [unknown_function(name, functions, key_for("function", spec))]
-    if args is None or kwargs is None or not (found := check_call(name, functions, args, kwargs)):
-        return []
-    # A missing argument is reported at whichever of the two keys the job has.
-    key = "kwargs" if kwargs and (found.key == "kwargs" or not args) else "args"
-    return [_error(found.code, found.message, found.hint, key_for(key, spec))]
+def _interval(amounts: Fields, problems: list[Problem]) -> Every | None:
+    try:
+        return None if None in amounts.values() else _every(**amounts)
+    except BadValue as bad:
+        problems.append(bad.at(max(amounts, key=amounts.__getitem__)))
+        return None

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minionkit._messages import quoted
-from minionkit.jobs._data import EMPTY_LIST, fits_as_key, freeze
+from minionkit.jobs._data import EMPTY_LIST, MAPPINGS, fits_as_key, freeze
 from minionkit.jobs._problems import BadValue, kind, near_words
 from minionkit.jobs._times.moment import Moment, time_format
 from minionkit.jobs._times.moment_syntax import HINT
@@ -33,12 +33,12 @@ _UNIT_WORDS = {
 
 def number(value: object) -> float | None:
     """Return the finite number that `value` is or spells, as an int if whole; else None."""
+    if isinstance(value, int):
+        return int(value) if not isinstance(value, bool) and value.bit_length() < 64 else None
     if isinstance(value, str) and len(value) <= 40 and _DECIMAL.fullmatch(value):
         value = float(value.strip())
     if isinstance(value, float) and math.isfinite(value):
         return int(value) if value.is_integer() and abs(value) < 2**63 else float(value)
-    if isinstance(value, int) and not isinstance(value, bool) and value.bit_length() < 64:
-        return int(value)
     return None
 
 
@@ -59,7 +59,7 @@ def duration_seconds(value: object) -> float | None:
 
 def as_mapping(value: object) -> Mapping[Any, Any] | None:
     """Return a mapping, or the one that a list of one-key maps spells; else None."""
-    if isinstance(value, Mapping):
+    if isinstance(value, MAPPINGS):
         return value
     if not isinstance(value, list | tuple):
         return None
@@ -139,7 +139,7 @@ def returners(value: object) -> tuple[str, ...]:
 
 def data_list(value: object) -> Any:
     """Read positional arguments."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return freeze(value)
     if isinstance(value, Mapping) and not value:
         return EMPTY_LIST

@@ -7,6 +7,7 @@ from tests.jobs.specs import BASE, codes, job, refusal
 
 CRON = {"function": "cmd.run", "cron": "0 3 * * *"}
 NIGHT = {"start": "1am", "end": "5am"}
+DAY = {"start": "9am", "end": "5pm"}
 OFF = {"enabled": False}
 
 
@@ -32,7 +33,7 @@ OFF = {"enabled": False}
         ({"untill": "2030-01-01"}, {"until": "2030-01-01"}),
         ({"start_date": "2030-01-01"}, {"after": "2030-01-01"}),
         ({"rnage": NIGHT}, {"range": NIGHT}),
-        ({"skip_durring_rnage": NIGHT}, {"skip_during_range": NIGHT}),
+        ({"skip_durring_rnage": DAY}, {"skip_during_range": DAY}),
         ({"splya": 60}, {"splay": 60}),
         ({"max_running": 2}, {"maxrunning": 2}),
         ({"timout": 30}, {"timeout": 30}),

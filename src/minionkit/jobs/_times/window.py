@@ -34,16 +34,16 @@ class Window:
     start: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
     end: Moment | None = attrs.field(eq=lambda moment: moment and rolled_over(moment))
     invert: bool
-    _repeating: "_Repeating | None" = attrs.field(eq=False, repr=False)
+    # When a repeating window opens, and when it closes. A dated one has neither.
+    _edges: tuple[Timetable, ...] = attrs.field(eq=False, repr=False)
 
     def __init__(self, start: _End, end: _End, *, invert: bool = False) -> None:
         if not isinstance(invert, bool):
-            raise BadValue(
-                "bad-window", f"invert cannot be {quoted(invert)}", "write true or false"
-            )
+            message = f"invert cannot be {quoted(invert)}"
+            raise BadValue("bad-window", message, "write true or false")
         first, last = (None if each is None else Moment.parse(each) for each in (start, end))
-        self.__attrs_init__(first, last, invert, _checked(first, last))
-        if invert and self._repeating and self._repeating.next_close(0) is None:
+        self.__attrs_init__(first, last, invert, _edges(first, last))
+        if invert and self._edges and self._next_close(0) is None:
             raise BadValue("bad-window", f"no time is {self}", "narrow it, or drop 'invert'")
 
     def __str__(self) -> str:
@@ -56,8 +56,10 @@ class Window:
 
         The arguments are as for `Cron.next_after`.
         """
-        if self._repeating:
-            return self._repeating.contains(t, zone) != self.invert
+        if self._edges:  # it follows the clock, so it is open on both passes of a repeated hour
+            second = daylight_saving.whole_second(t)
+            wall = second + daylight_saving.offset_at(second, self._edges[0].zone or zone)
+            return self._is_open(wall) != self.invert
         begun = self.start is None or self.start.last_until(t, zone) is not None
         return (begun and (self.end is None or self.end.last_until(t, zone) is None)) != self.invert
 
@@ -66,54 +68,39 @@ class Window:
 
         The arguments are as for `Cron.next_after`.
         """
-        if self._repeating:
-            return self._repeating.next_change(t, zone)
-        ends = (each.next_after(t, zone) for each in (self.start, self.end) if each)
         now = self.contains(t, zone)
+        if self._edges:
+            search = self._next_close if now != self.invert else self._next_open
+            return daylight_saving.next_clock_match(search, t, self._edges[0].zone or zone)
+        ends = (each.next_after(t, zone) for each in (self.start, self.end) if each)
         # An end changes nothing if the whole window lies in an hour that daylight saving skips.
         return next((at for at in ends if at is not None and self.contains(at, zone) != now), None)
 
+    def _next_open(self, wall: int) -> int | None:
+        return wall if self._is_open(wall) else self._edges[0].first_wall(wall)
 
-@attrs.frozen
-class _Repeating:
-    """A window between two repeating times. It is open on both passes of a repeated hour."""
-
-    start: Timetable
-    end: Timetable
-
-    def contains(self, t: float, zone: tzinfo) -> bool:
-        second = daylight_saving.whole_second(t)
-        return self._is_open(second + daylight_saving.offset_at(second, self.start.zone or zone))
-
-    def next_change(self, t: float, zone: tzinfo) -> float | None:
-        search = self.next_close if self.contains(t, zone) else self.next_open
-        return daylight_saving.next_clock_match(search, t, self.start.zone or zone)
-
-    def next_open(self, wall: int) -> int | None:
-        return wall if self._is_open(wall) else self.start.first_wall(wall)
-
-    def next_close(self, wall: int) -> int | None:
+    def _next_close(self, wall: int) -> int | None:
         candidate: int | None = wall
         for _ in range(_ENDS_TO_TRY):
             if candidate is None or not self._is_open(candidate):
                 return candidate
-            candidate = self.end.first_wall(candidate + 1)
+            candidate = self._edges[1].first_wall(candidate + 1)
         return None
 
     def _is_open(self, wall: int) -> bool:
-        opened, closed = self.start.last_wall(wall), self.end.last_wall(wall)
+        opened, closed = (edge.last_wall(wall) for edge in self._edges)
         return opened is not None and (closed is None or opened >= closed)
 
 
-def _checked(start: Moment | None, end: Moment | None) -> _Repeating | None:
-    """Refuse ends that make no window. Return its rule if it repeats."""
+def _edges(start: Moment | None, end: Moment | None) -> tuple[Timetable, ...]:
+    """Refuse ends that make no window. Return their timetables if they repeat."""
     given = start or end
     if given is None:
         raise BadValue("bad-window", "a window has no ends", "give it a 'start' and an 'end'")
     if start and end:
         _check_pair(start, end)
     if given.dated:
-        return None
+        return ()
     for each in filter(None, (start, end)):
         _, month, day, *_ = parts_of(each)
         if day and day > 28 and month in (None, 2):
@@ -121,7 +108,7 @@ def _checked(start: Moment | None, end: Moment | None) -> _Repeating | None:
             raise BadValue("bad-window", message, "use 00:00 on the first of the next month")
     cycle, offset = parts_of(given).cycle, parts_of(given).offset
     edge = parts_of(Moment.parse(_CYCLE_STARTS[cycle]))._replace(offset=offset)
-    return _Repeating(*(timetable_for(parts_of(each) if each else edge) for each in (start, end)))
+    return tuple(timetable_for(parts_of(each) if each else edge) for each in (start, end))
 
 
 def _check_pair(start: Moment, end: Moment) -> None:
