@@ -23,6 +23,7 @@ from minionkit.jobs._problems import BadValue as BadValue
 from minionkit.jobs._problems import Severity as Severity
 from minionkit.jobs._problems import as_text as as_text
 from minionkit.jobs._problems import error as error
+from minionkit.jobs._problems import if_valid as if_valid
 from minionkit.jobs._problems import problem as problem
 from minionkit.jobs._problems import warning as warning
 from minionkit.jobs._schedule import check_settings as check_settings

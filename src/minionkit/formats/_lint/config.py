@@ -4,6 +4,9 @@ There are three layers: the main file, `default_include` (such as minion.d/*.con
 A later layer replaces a top-level key whole, and so do the files that an included file includes.
 Within a layer, files go in the order of their names and mappings are merged, but a job replaces
 an earlier one of its name.
+
+The files are merged here in the same way, but with a file's path in place of each of its jobs. So
+the merged `schedule` says from which file Salt takes each entry.
 """
 
 import glob
@@ -11,8 +14,6 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-
-import attrs
 
 from minionkit._messages import quoted
 from minionkit._yaml import line_of
@@ -24,7 +25,7 @@ from minionkit.jobs import Problem, parse_schedule
 from minionkit.jobs._internal import INTERNAL_PREFIX, Severity, problem
 
 _DAEMONS = ("minion", "master", "proxy")
-_OPTIONS = ("grains", "whens", "loop_interval")  # the ones that bear on a schedule
+_OPTIONS = ("schedule", "grains", "whens", "loop_interval")  # the ones that bear on jobs
 
 
 def main_file_of(path: Path) -> Path | None:
@@ -37,40 +38,36 @@ def main_file_of(path: Path) -> Path | None:
     return folder.with_name(daemon) if is_included else None
 
 
-@attrs.define
-class _Layer:
-    options: dict[str, Any] = attrs.Factory(dict)
-    entries: dict[Any, Path] | None = None  # the file of each entry; None without `schedule`
-    source: Path = Path()  # the last file with a `schedule` key
-
-
 class ConfigFolder:
     """The config of one minion, master or proxy. No file outside `limit` is included."""
 
     def __init__(self, main: Path, limit: Path) -> None:
         self.documents: dict[Path, dict[Any, Any]] = {}
-        self.hidden: dict[Path, dict[Any, Path]] = {}  # each entry, and the file that hides it
         self.notes: dict[Path, list[Problem]] = {}
         self._main, self._limit = main, os.path.abspath(limit)
-        merged = self._read(main)
-        top = self.documents[main]
+        self.options, top = self._read(main), self.documents[main]
         for patterns in (top.get("default_include", f"{main.name}.d/*.conf"), top.get("include")):
-            self._replace(merged, self._include(patterns, main))
-        self.options = merged.options
+            self.options |= self._include(patterns, main)
+        self._used: dict[Any, Path] = self.options.pop("schedule", {})
         grains = _read_options(main.with_name("grains"))  # the static grains
         self.options["grains"] = _merged(grains, self.options.get("grains", {}))
+
+    def hidden(self, path: Path) -> list[Any]:
+        """Return the names of a file's entries that Salt does not use, because of a later file."""
+        return [name for name in self._specs(path) if self._used.get(name) != path]
 
     def shadowed(
         self, path: Path, whens: dict[str, Any], label: Callable[[Path], str], *, salt: bool
     ) -> Iterator[Problem]:
-        """Report the entries of a file that Salt does not use, because of a later file."""
+        """Report the hidden entries of a file."""
         top, main = self.documents[path], self.documents[self._main]
         if store_key(top) == "minionkit" and "minionkit" in main and top is not main:
             message = "this older store's 'minionkit:' replaces the Salt extension's options"
             hint = "move the options to a file beside this one"
             yield problem("warning", "shadowed", message, hint, line=line_of(top, "minionkit"))
         ours, whens = self._specs(path), aliases_in(self.options, whens)
-        for name, later in self.hidden.get(path, {}).items():
+        for name in self.hidden(path):
+            later = self._used.get(name) or next(iter(self._used.values()))
             theirs, other = self._specs(later), quoted(label(later), limit=200)
             severity: Severity = "error" if salt and name not in theirs else "warning"
             if name not in theirs:
@@ -88,39 +85,21 @@ class ConfigFolder:
         specs = self.documents[path].get("schedule")
         return specs if isinstance(specs, dict) else {}
 
-    def _read(self, path: Path) -> _Layer:
+    def _read(self, path: Path) -> dict[str, Any]:
         top = self.documents.setdefault(path, _read_options(path))
-        entries = dict.fromkeys(self._specs(path), path) if "schedule" in top else None
-        return _Layer({key: top[key] for key in _OPTIONS if key in top}, entries, path)
+        # The path is a key too, so that even an empty schedule says where it comes from.
+        ours = top | {"schedule": dict.fromkeys([path, *self._specs(path)], path)}
+        return {key: ours[key] for key in _OPTIONS if key in top}
 
-    def _include(self, patterns: object, parent: Path) -> _Layer:
-        layer = _Layer()
+    def _include(self, patterns: object, parent: Path) -> dict[str, Any]:
+        layer: dict[str, Any] = {}
         for path in self._matches(patterns, parent):
             later = self._read(path)
-            if layer.entries is not None:
-                # Salt adds these before it reads the file's own includes, which cannot hide them.
-                self._add(layer, later)
-                later.entries = None
-            self._replace(later, self._include(self.documents[path].get("include"), path))
-            layer.options = _merged(layer.options, later.options)
-            self._add(layer, later)
+            # Salt adds these before it reads the file's own includes, which cannot hide them.
+            if "schedule" in layer:
+                layer["schedule"] |= later.get("schedule", {})
+            layer = _merged(layer, later | self._include(self.documents[path].get("include"), path))
         return layer
-
-    def _add(self, layer: _Layer, later: _Layer) -> None:
-        if later.entries is not None:
-            earlier = layer.entries or {}
-            self._hide({name: earlier[name] for name in later.entries if name in earlier}, later)
-            layer.entries, layer.source = earlier | later.entries, later.source
-
-    def _replace(self, layer: _Layer, later: _Layer) -> None:
-        layer.options |= later.options
-        if later.entries is not None:
-            self._hide(layer.entries or {}, later)
-            layer.entries, layer.source = later.entries, later.source
-
-    def _hide(self, entries: dict[Any, Path], later: _Layer) -> None:
-        for name, path in entries.items():
-            self.hidden.setdefault(path, {})[name] = (later.entries or {}).get(name, later.source)
 
     def _matches(self, patterns: object, parent: Path) -> Iterator[Path]:
         """Yield each file that the patterns name, unless it has been read, as in a cycle."""

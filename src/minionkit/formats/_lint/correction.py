@@ -9,7 +9,7 @@ from typing import Any
 
 from minionkit._yaml import Document, dump, line_of
 from minionkit.formats._entries import DATA_KEYS
-from minionkit.formats._lint.differences import as_arguments
+from minionkit.formats._lint.rules import as_arguments
 from minionkit.formats._shapes import Section, Shape, store_key
 from minionkit.formats._states import job_of
 from minionkit.jobs import Problem

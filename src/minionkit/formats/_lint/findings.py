@@ -1,7 +1,4 @@
-"""What the checks are told about a file's surroundings, and what they report.
-
-A rule about Salt gives only the key of its problem. `verdict` adds the job and the line.
-"""
+"""What the checks are told about a file's surroundings, and what they report."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +7,12 @@ import attrs
 
 from minionkit.formats._entries import OnJinja, aliases_in
 from minionkit.formats._shapes import Section, Shape
-from minionkit.jobs import Problem
-from minionkit.jobs._internal import Functions, problem
+from minionkit.jobs import Problem, Settings
+from minionkit.jobs._internal import Functions
+
+# How Salt fails. An exception ends its whole poll of the schedule.
+RAISES = "raises an error, which also stops every job listed after this one"
+NEVER = "never runs the job"
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -22,6 +23,7 @@ class Host:
     whens: Mapping[str, Any]
     is_salt: bool = True  # whether Salt runs it, and not minionkit
     options: dict[str, Any] = attrs.Factory(dict)  # the daemon's, if more than one file is known
+    settings: Settings = attrs.Factory(Settings)  # the schedule's own, as we read them
     on_jinja: OnJinja = "ignore"
     is_config: bool = False
     is_master: bool = False
@@ -35,7 +37,7 @@ class Host:
         interval = self.options.get("loop_interval", 60 if self.is_master else 1)
         return isinstance(interval, int | float) and interval > 1
 
-    def of(self, section: Section, top: Any) -> "Host":
+    def of(self, section: Section, settings: Settings, top: Any) -> "Host":
         """Add what one section, and the document `top` that holds it, tell."""
         options = section.parent | self.options
         whens = aliases_in(top, aliases_in(options, self.whens))
@@ -45,6 +47,7 @@ class Host:
             self,
             whens=whens,
             options=options,
+            settings=settings,
             is_pillar=is_pillar or section.shape is Shape.RENDERED,
             misplaced_whens=frozenset(whens.keys() - seen.keys() if self.is_config else ()),
         )
@@ -68,18 +71,3 @@ class Findings:
 def not_read(obstacle: str) -> Findings:
     """Return the findings of a template that cannot be checked at all."""
     return Findings(unchecked=[(1, "")], obstacle=obstacle)
-
-
-def fails(code: str, key: Any, message: str, hint: str) -> Problem:
-    """Report that Salt cannot read a job, never runs it, or stops other jobs because of it."""
-    return problem("error", code, message, hint, key=key)
-
-
-def differs(code: str, key: Any, message: str, hint: str) -> Problem:
-    """Report that Salt runs a job, but not as it was meant."""
-    return problem("warning", code, message, hint, key=key)
-
-
-def remark(code: str, key: Any, message: str, hint: str) -> Problem:
-    """Report a harmless habit of Salt's."""
-    return problem("note", code, message, hint, key=key)

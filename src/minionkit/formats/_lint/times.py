@@ -1,21 +1,30 @@
-"""Finds the times and settings that Salt 3008.4 can read, but reads or uses differently."""
+"""What Salt 3008.4 makes of each time, cron expression and window. rules.py says what a rule is."""
 
+import math
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
+from croniter import croniter
+from dateutil import parser
+
 from minionkit._messages import quoted
-from minionkit.errors import UsageError
-from minionkit.formats._lint.differences import ValidJob, false_text, sample_runs
-from minionkit.formats._lint.failures import PLAIN_TIME, backwards_days, explicit_times, listed
-from minionkit.formats._lint.findings import Host, differs, remark
-from minionkit.formats._lint.libraries import SAMPLE_START, TODAYS, cron_runs, parse_time
-from minionkit.jobs import Cron, Moment, Once, Problem, Settings, When
+from minionkit.formats._lint.findings import NEVER, RAISES, Host
+from minionkit.jobs import Cron, Moment, Problem
+from minionkit.jobs._internal import error, if_valid, warning
+
+# Salt fills in from today whatever a time leaves out. These cover each day of the week.
+TODAYS = tuple(datetime(2030, 1, 1) + timedelta(days=day) for day in range(7))
+_SAMPLE_START = 1_893_456_017.0  # early in 2030, at an odd second
+_SAMPLE_RUNS = 64
+_MAX_TEXT = 1000  # both libraries are slow on long text, which is never a time
+_PLAIN_TIME = "write it as in '17:00', 'Monday 17:00' or '2027-06-08 17:00', in local time"
+USE_CRON = "use 'cron' in place of 'when'"
 
 _CRON_FIELD_ENDS = (("59",), ("23",), ("31",), ("12", "dec"), ("6", "sat"), ("59",))
-_CRON_RANGE = re.compile(r"(\w+)-(\w+)(/\d+)?")
 _CRON_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec", "sun mon tue wed thu fri sat"
 _CRON_NUMBERS = {
     name: str(number)
@@ -24,149 +33,207 @@ _CRON_NUMBERS = {
 }
 
 
-def time_warnings(valid: ValidJob) -> Iterator[Problem]:
-    """Yield how Salt differs on a job's trigger, windows and listed times."""
-    spec, trigger = valid.spec, valid.job.trigger
-    if isinstance(trigger, When) and spec.get("when") is not None:
-        yield from _when(valid, trigger)
-    elif isinstance(trigger, Cron):
-        yield from _cron(trigger, trigger.expression)
-    for key in ("after", "until"):
-        yield from _time(key, spec.get(key))
-    for key in ("range", "skip_during_range"):
-        yield from _window(key, spec.get(key))
-    for key in ("run_explicit", "skip_explicit"):
-        if times := explicit_times(spec.get(key)):
-            yield from _explicit(valid, key, times)
+def parse_time(value: object, today: datetime = TODAYS[0]) -> datetime | None:
+    """Return what Salt makes of a time on the day `today`, or None if it cannot read it."""
+    if isinstance(value, datetime):
+        return value
+    return _parse(value, today) if isinstance(value, str) and len(value) <= _MAX_TEXT else None
 
 
-def _when(valid: ValidJob, trigger: When) -> Iterator[Problem]:
-    host = valid.host
-    for entry in listed(valid.spec["when"]):
-        if entry in host.misplaced_whens:
-            message = f"Salt looks for the alias {quoted(entry)} only in pillar and grains"
-            yield differs("salt-time", "when", message, "move 'whens' under 'grains:'")
-        yield from _time("when", host.whens.get(entry, entry))
-    repeating = [moment for moment in trigger.moments if not moment.dated]
-    for moment in repeating:
-        run = moment.next_after(SAMPLE_START, timezone.utc)
-        if run and run % 86400 // 3600 in (1, 2):
-            message = (
-                f"where daylight saving repeats {quoted(str(moment))}, Salt runs the job twice,"
-                " and where it skips that time, the job stalls for good"
-            )
-            yield differs("salt-daylight-saving", "when", message, "use 'cron' in place of 'when'")
-    if repeating and host.has_long_loop:
-        message = (
-            "if Salt polls only once in each 'loop_interval', as a master does, it misses"
-            " a 'when' time that comes round again"
-        )
-        yield differs("salt-loop-interval", "when", message, "use 'cron' in place of 'when'")
+@lru_cache(maxsize=4096)
+def _parse(text: str, today: datetime) -> datetime | None:
+    def zone(name: str | None, offset: int | None) -> Any:
+        return None if offset is None else timezone.utc  # Salt drops a name such as JST
 
-
-def _time(key: str, text: object) -> Iterator[Problem]:
-    read = parse_time(text) if isinstance(text, str) else None
-    meant = read and _meant(text)
-    if read and meant and meant != read and not read.tzinfo:
-        message = f"Salt reads {quoted(text)} as another time: on {TODAYS[0]:%Y-%m-%d}, as {read}"
-        yield differs("salt-time", key, message, PLAIN_TIME)
-
-
-def _meant(text: object) -> datetime | None:
-    """Return the time that `text` means on the first sample day, or None if it means none."""
     try:
-        moment = Moment.parse(text)
-    except UsageError:
+        return parser.parse(text, default=today, tzinfos=zone)
+    except (ValueError, ArithmeticError):
         return None
+
+
+def _strptime(text: Any, layout: Any) -> datetime | None:
+    """Return a time in a given format, or None if it does not fit or has no year."""
+    if not (isinstance(layout, str) and re.search("%[YyGcx]", layout)):
+        return None  # it would fall in 1900, and newer Pythons warn of that
+    try:
+        return datetime.strptime(text, layout)
+    except (TypeError, ValueError, ArithmeticError, re.error):
+        return None
+
+
+def check_time(key: str, value: object, if_unreadable: str = NEVER) -> Iterator[Problem]:
+    """Check a time that Salt hands to dateutil."""
+    read = parse_time(value)
+    if read is None:
+        effect = if_unreadable if isinstance(value, str) else RAISES
+        message = f"Salt cannot read {quoted(value)}, and {effect}"
+        yield error("salt-time", key, message, _PLAIN_TIME)
+    elif read.tzinfo:
+        message = f"on a time with a zone or an offset, such as {quoted(value)}, Salt {RAISES}"
+        yield error("salt-time", key, message, _PLAIN_TIME)
+    elif (moment := if_valid(Moment.parse, value)) and _next_time(moment) not in (None, read):
+        message = f"Salt reads {quoted(value)} as another time: on {TODAYS[0]:%Y-%m-%d}, as {read}"
+        yield warning("salt-time", key, message, _PLAIN_TIME)
+
+
+def _next_time(moment: Moment) -> datetime | None:
+    """Return the time that we take a moment for, on the first sample day."""
     today = TODAYS[0].replace(tzinfo=timezone.utc).timestamp()
     instant = moment.next_after(today - 1, timezone.utc) or moment.last_until(today, timezone.utc)
     return None if instant is None else datetime(1970, 1, 1) + timedelta(seconds=instant)
 
 
-@lru_cache(maxsize=1024)
-def _cron(cron: Cron, expression: str) -> tuple[Problem, ...]:
-    """Compare with croniter. The cache needs the text too, since two spellings can be equal."""
-    if cron.hashed or not cron_runs(expression, 1):
-        return ()  # a failure, which failures.py reports
-    fields = expression.lower().split()
-    ours = sample_runs(cron)
-    if cron_runs(expression, len(ours)) == ours and not _old_croniter_differs(fields):
-        return ()
-    if len(fields) > 4 and "*" not in (fields[2], fields[4]) and "?" not in (fields[2], fields[4]):
-        message = "with both day fields restricted in this way, Salt may run it on other days"
-        return (differs("salt-cron", "cron", message, "restrict only one of the two day fields"),)
-    message = f"Salt's croniter may read cron {quoted(expression)} as other times than cron does"
-    return (differs("salt-cron", "cron", message, "list the values, with no range or step"),)
-
-
-def _old_croniter_differs(fields: list[str]) -> bool:
-    """Tell whether croniter 6.2.2, the oldest that Salt accepts, differs from later releases."""
-    if len(fields) < 5:
-        return False
-    day, weekday = fields[2], fields[4]
-    if {day, weekday}.isdisjoint({"*", "?"}) and ("w" in day or re.search("[#l]", weekday)):
-        # It ignores the weekday beside W, and otherwise the day.
-        read = [("*" if i == (4 if "w" in day else 2) else each) for i, each in enumerate(fields)]
-        if cron_runs(" ".join(read), 64) != cron_runs(" ".join(fields), 64):
-            return True
-    for field, last in zip(fields, _CRON_FIELD_ENDS, strict=False):
-        for part in field.split(","):
-            if "/" in part and part.partition("/")[0] in last:  # a step from the last value
-                return True
-            if found := _CRON_RANGE.fullmatch(part):
-                start, end = (_CRON_NUMBERS.get(each, each).zfill(2) for each in found.group(1, 2))
-                if start == end or (start > end and found[3]):
-                    return True
-    return False
-
-
-def setting_warnings(key: str, value: Any, settings: Settings, host: Host) -> Iterator[Problem]:
-    """Yield how Salt differs on one of the schedule's own settings."""
-    if key == "enabled":
-        yield from false_text(key, value)
-        if host.is_pillar:
-            message = "in pillar, a schedule's own 'enabled' makes Salt's next pillar refresh fail"
-            yield differs("salt-setting", key, message, "set 'enabled' on each job")
-    elif not getattr(settings, key):
+def check_when(entry: object, host: Host) -> Iterator[Problem]:
+    """Check one time or alias of a `when`."""
+    if isinstance(entry, str) and entry in host.misplaced_whens:
+        message = f"Salt looks for the alias {quoted(entry)} only in pillar and grains"
+        yield warning("salt-time", "when", message, "move 'whens' under 'grains:'")
+    time = host.whens.get(entry, entry) if isinstance(entry, str) else entry
+    yield from check_time("when", time)
+    if not (moment := if_valid(Moment.parse, time)) or moment.dated:
         return
-    elif key == "skip_function":
-        message = "once 'skip_function' has stood in for a job, Salt calls it for every later run"
-        yield differs("salt-setting", key, message, "remove it")
-    else:
-        message = f"Salt copies '{key}' into each job and saves it, so later edits miss them"
-        yield remark("salt-setting", key, message, f"set '{key}' on each job")
-        if key == "skip_during_range":
-            yield from _window(key, value)
-        elif isinstance(value, int):
-            message = "a number as the schedule's own 'splay' makes Salt's schedule.list fail"
-            yield differs("salt-setting", key, message, "set 'splay' on each job")
+    if (run := _next_time(moment)) and run.hour in (1, 2):
+        message = (
+            f"where daylight saving repeats {quoted(str(moment))}, Salt runs the job twice,"
+            " and where it skips that time, the job stalls for good"
+        )
+        yield warning("salt-daylight-saving", "when", message, USE_CRON)
+    if host.has_long_loop:
+        message = (
+            "if Salt polls only once in each 'loop_interval', as a master does, it misses"
+            " a 'when' time that comes round again"
+        )
+        yield warning("salt-loop-interval", "when", message, USE_CRON)
 
 
-def _window(key: str, window: object) -> Iterator[Problem]:
-    """Yield how Salt differs on a `range` or a `skip_during_range` without failing."""
+def check_once(value: Any, layout: Any, host: Host) -> Iterator[Problem]:
+    """Check a `once`, which is written in the format `layout`."""
+    time = value if isinstance(value, datetime) else _strptime(value, layout)
+    hint = "write it as in '2027-06-08T17:00:00', in local time, with no 'once_fmt'"
+    if time is None:
+        message = f"Salt reads 'once' only in the format {quoted(layout)}, and {NEVER}"
+        yield error("salt-time", "once", message, hint)
+    elif time.tzinfo:
+        yield error("salt-time", "once", f"on a time with an offset, Salt {RAISES}", hint)
+    elif host.has_long_loop and not host.is_master:
+        message = "with 'loop_interval' above 1, Salt runs a 'once' job once for each second of it"
+        yield warning("salt-extra-run", "once", message, "use 'when' in place of 'once'")
+
+
+def check_explicit(key: str, entries: Any, spec: dict[Any, Any]) -> Iterator[Problem]:
+    """Check the `run_explicit` or `skip_explicit` of a job."""
+    times: list[Any] = [
+        _strptime(each.get("time"), each.get("time_fmt")) if isinstance(each, dict) else each
+        for each in (entries if isinstance(entries, list) else [])
+    ]
+    is_listed = isinstance(entries, list) or entries in ("", {})
+    if not is_listed or not all(isinstance(time, datetime) and not time.tzinfo for time in times):
+        message = f"unless each entry of '{key}' is a local time with its format, Salt {RAISES}"
+        hint = "write a list of {time: '2027-06-08 17:00', time_fmt: '%Y-%m-%d %H:%M'}"
+        yield error("salt-spelling", key, message, hint)
+        return
+    if times != sorted(times):
+        message = f"Salt loses the entries of '{key}' that are out of order"
+        yield warning("salt-explicit", key, message, "sort them, earliest first")
+    if times and key == "skip_explicit":
+        message = "Salt also drops every run before the last time in 'skip_explicit'"
+        yield warning("salt-explicit", key, message, "use a dated 'skip_during_range'")
+    elif times and spec.get("once"):
+        message = "in Salt an earlier 'run_explicit' entry cancels the 'once' run"
+        yield warning("salt-explicit", key, message, "list all the times under 'when'")
+
+
+def check_window(key: str, window: object) -> Iterator[Problem]:
+    """Check a `range` or a `skip_during_range`."""
     if not isinstance(window, dict):
+        message = f"Salt takes '{key}' only as a mapping, and {NEVER}"
+        yield error("salt-spelling", key, message, "write '{start: ..., end: ...}', with no dashes")
         return
-    yield from false_text(key, window.get("invert"))
-    if key == "skip_during_range" and window.get("invert"):
-        message = "Salt ignores 'invert' in 'skip_during_range'"
-        yield differs("salt-ignored-key", key, message, "use 'range'")
-    yield from _time(key, window.get("start"))
-    yield from _time(key, window.get("end"))
-    if backwards := backwards_days(window):
+    ends = window.get("start"), window.get("end")
+    yield from (found for end in ends for found in check_time(key, end))
+    days = ([parse_time(end, today) for end in ends] for today in TODAYS)
+    backwards = sum(b <= a for a, b in days if a and b and not (a.tzinfo or b.tzinfo))
+    if backwards == len(TODAYS):
+        message = f"Salt cannot wrap '{key}' past midnight or the year, and {NEVER}"
+        hint = "swap the ends, in a 'range' with 'invert: true' (or without, to skip the window)"
+        yield error("salt-window", key, message, hint)
+    elif backwards:
         message = (
             f"Salt reads both ends of '{key}' from today, so on {backwards} of the week's days it"
             " finds them backwards and does not run the job"
         )
-        yield differs("salt-window", key, message, "put the weekdays in a 'cron' expression")
+        yield warning("salt-window", key, message, "put the weekdays in a 'cron' expression")
+    if key == "skip_during_range" and window.get("invert"):
+        message = "Salt ignores 'invert' in 'skip_during_range'"
+        yield warning("salt-ignored-key", key, message, "use 'range'")
 
 
-def _explicit(valid: ValidJob, key: str, times: list[datetime]) -> Iterator[Problem]:
-    if times != sorted(times):
-        message = f"Salt loses the entries of '{key}' that are out of order"
-        yield differs("salt-explicit", key, message, "sort them, earliest first")
-    if key == "skip_explicit":
-        message = "Salt also drops every run before the last time in 'skip_explicit'"
-        yield differs("salt-explicit", key, message, "use a dated 'skip_during_range'")
-    elif isinstance(valid.job.trigger, Once):
-        message = "in Salt an earlier 'run_explicit' entry cancels the 'once' run"
-        yield differs("salt-explicit", key, message, "list all the times under 'when'")
+def check_cron(text: Any) -> Iterator[Problem]:
+    """Check a cron expression, by comparing its first runs here and in croniter."""
+    is_text = isinstance(text, str) and len(text) <= _MAX_TEXT
+    if is_text and re.search(r"(?i)(?<![a-z])h(?![a-z])", text):
+        message = f"'H' in cron is minionkit's own: Salt {NEVER}"
+        yield error("salt-extension", "cron", message, "write a number, and add a 'splay'")
+    elif not (is_text and _croniter_runs(text, 1)):
+        cause, hint = "cannot read", "write numbers, or names of three letters"
+        if is_text and croniter.is_valid(text):
+            cause, hint = "finds no date for", "restrict only one of the two day fields"
+        yield error("salt-cron", "cron", f"Salt {cause} cron {quoted(text)}, and {NEVER}", hint)
+    elif (cron := if_valid(Cron, text)) and _croniter_differs(text, _sample_runs(cron)):
+        message = f"Salt's croniter may read cron {quoted(text)} as other times than cron does"
+        hint = "list the values, with no range or step"
+        if _has_both_days(text.split()):
+            message = "with both day fields restricted in this way, Salt may run it on other days"
+            hint = "restrict only one of the two day fields"
+        yield warning("salt-cron", "cron", message, hint)
+
+
+def shortest_gap(cron: Cron) -> float:
+    """Return the least time between two of an expression's first runs."""
+    return min((b - a for a, b in pairwise(_sample_runs(cron))), default=math.inf)
+
+
+@lru_cache(maxsize=1024)
+def _sample_runs(cron: Cron) -> tuple[float, ...]:
+    """Return enough of an expression's runs, in UTC, to show its pattern."""
+    runs = [_SAMPLE_START]
+    while len(runs) <= _SAMPLE_RUNS and (run := cron.next_after(runs[-1], timezone.utc)):
+        runs.append(run)
+    return tuple(runs[1:])
+
+
+@lru_cache(maxsize=1024)
+def _croniter_runs(expression: str, count: int = _SAMPLE_RUNS) -> tuple[float, ...]:
+    """Return croniter's first runs in the sample, or none if it fails."""
+    try:
+        runs = croniter(expression, datetime.fromtimestamp(_SAMPLE_START, timezone.utc))
+        return tuple(runs.get_next(float) for _ in range(count))
+    except (ValueError, LookupError, ArithmeticError):
+        return ()
+
+
+def _has_both_days(fields: list[str]) -> bool:
+    return len(fields) > 4 and {fields[2], fields[4]}.isdisjoint({"*", "?"})
+
+
+def _croniter_differs(text: str, ours: tuple[float, ...]) -> bool:
+    """Tell whether this croniter, or 6.2.2 (the oldest that Salt accepts), gives other runs."""
+    fields = text.lower().split()
+    if _croniter_runs(text, len(ours)) != ours:
+        return True
+    if _has_both_days(fields) and ("w" in fields[2] or re.search("[#l]", fields[4])):
+        ignored = 4 if "w" in fields[2] else 2  # by 6.2.2: the weekday beside W, or else the day
+        read = " ".join("*" if at == ignored else each for at, each in enumerate(fields))
+        if _croniter_runs(read) != _croniter_runs(text):
+            return True
+    pairs = zip(fields, _CRON_FIELD_ENDS, strict=False)
+    return any(_old_misreads(term, last) for field, last in pairs for term in field.split(","))
+
+
+def _old_misreads(term: str, last: tuple[str, ...]) -> bool:
+    """Find a step from a field's `last` value or in a range that wraps, or a range of one value."""
+    values, has_step, _ = term.partition("/")
+    start, is_range, end = (_CRON_NUMBERS.get(x, x) for x in values.partition("-"))
+    if not is_range:
+        return bool(has_step) and values in last
+    return start.zfill(2) == end.zfill(2) or (bool(has_step) and start.zfill(2) > end.zfill(2))

@@ -167,7 +167,7 @@ class _Folder:
             return self._misplaced(path, outline, problems)
         if config:
             # Salt cannot fail on an entry that it never sees.
-            unseen = {as_text(name) for name in config.hidden.get(path, ()) if self._salt}
+            unseen = {as_text(name) for name in config.hidden(path) if self._salt}
             problems = [_as_warning(each) if each.job in unseen else each for each in problems]
             problems += config.shadowed(path, whens, self._label, salt=self._salt)
             problems += config.notes.get(path, ())

@@ -6,7 +6,7 @@ only Salt fails gets an error.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -17,21 +17,18 @@ from minionkit._yaml import Document, Sexagesimal, entries, line_of, plain
 from minionkit.formats._document import parse
 from minionkit.formats._entries import DATA_KEYS, aliases_in
 from minionkit.formats._errors import FormatError
-from minionkit.formats._lint import differences
-from minionkit.formats._lint.differences import ValidJob, as_arguments, as_built
-from minionkit.formats._lint.failures import RAISES, job_failures, setting_failures, state_failures
-from minionkit.formats._lint.findings import Findings, Host, differs, fails
+from minionkit.formats._lint import rules
+from minionkit.formats._lint.findings import RAISES, Findings, Host
 from minionkit.formats._lint.states import compile_failures
-from minionkit.formats._lint.times import setting_warnings, time_warnings
 from minionkit.formats._load import combine, read_sections
 from minionkit.formats._shapes import Section, Shape, store_sections
 from minionkit.formats._states import job_of
-from minionkit.jobs import Problem, Schedule, Settings
-from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem, texts_in
+from minionkit.jobs import Job, Problem, Schedule
+from minionkit.jobs._internal import SETTINGS, Severity, as_text, problem, texts_in, warning
 
 # These say how we read the file, and nothing about Salt.
 _ALWAYS_NOTES = ("several-minions", "extends-elsewhere")
-# These stay errors even if no rule of failures.py applies, since those rules cannot see them.
+# These stay errors even if no rule about Salt applies, since the rules cannot see them.
 _ALWAYS_ERRORS = ("reserved-name", "outside-schedule")
 _OUR_EFFECT = ", so no job runs until it is fixed"  # which is not true of Salt
 _TIME_KEYS = ("when", "once", "after", "until", "range", "skip_during_range")
@@ -47,7 +44,7 @@ def judge(
     if host.is_salt:
         layout = [*_document_problems(document, sections), *_layout(layout, sections, host)]
         for section, ours in schedules.items():
-            problems = _section_problems(section, ours, host.of(section, top))
+            problems = _section_problems(section, ours, host.of(section, ours.settings, top))
             schedules[section] = attrs.evolve(ours, problems=problems)
         if not sections and _is_salt_error(top):
             message = "this is an error message from Salt, which could not render the file"
@@ -105,7 +102,7 @@ def _layout(problems: list[Problem], sections: list[Section], host: Host) -> lis
             uncompiled[found.line].append(found)
         for name, state in section.states.malformed.items():
             is_job = state.function == "present" and state.key and name not in SETTINGS
-            if is_job and not _failures(section, name, job_of(state), host):
+            if is_job and not _errors(rules.check_state(job_of(state), None, host)):
                 tolerated.add(as_text(name))
     result = []
     for found in problems:
@@ -130,48 +127,62 @@ def _section_problems(section: Section, schedule: Schedule, host: Host) -> Itera
     is_empty = section.parent.get("schedule", {}) in (None, [])
     if is_empty and section.shape in (Shape.CONFIG, Shape.RENDERED):
         message = "on an empty 'schedule:', Salt raises an error at every poll, and runs no job"
-        found = fails("salt-setting", None, message, "write 'schedule: {}', or remove the key")
-        yield attrs.evolve(found, line=line_of(section.parent, "schedule"))
+        hint, line = "write 'schedule: {}', or remove the key", line_of(section.parent, "schedule")
+        yield problem("error", "salt-setting", message, hint, line=line)
     for name in section.specs:
-        problems = _entry_problems(section, name, ours.pop(as_text(name), []), schedule, host)
+        own, job = ours.pop(as_text(name), []), schedule.jobs.get(name)
+        problems = _entry_problems(section, name, own, job, host)
         yield from _with_mended_state(section, name, problems, host)
     for nested in ours.values():  # jobs inside other jobs
         yield from nested
 
 
 def _entry_problems(
-    section: Section, name: Any, own: list[Problem], schedule: Schedule, host: Host
+    section: Section, name: Any, own: list[Problem], job: Job | None, host: Host
 ) -> list[Problem]:
-    written, state = section.specs[name], section.states.makers.get(name)
-    causes, warnings = list(_unquoted_times(section, name)), list[Problem]()
-    for key in (misindented := state.misindented if state else []):
-        message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
-        causes.append(differs("salt-spelling", key, message, "indent them two more spaces"))
-    seen = plain(written, _as_number) if causes else written  # by Salt's loader
-    failures = _failures(section, name, seen | dict.fromkeys(misindented) if state else seen, host)
-    if name in SETTINGS:
-        warnings += setting_warnings(name, written, schedule.settings, host)
-    elif job := schedule.jobs.get(name):
-        valid = ValidJob(as_built(written) if state else written, job, schedule.settings, host)
-        if state:
-            warnings += differences.lost_from_state(written)
-        else:
-            warnings += differences.lost_from_config(written, host)
-        warnings += [*differences.job_warnings(valid), *time_warnings(valid)]
-    failures += [each for each in own if _never_runs(each, written, schedule.settings)]
-    own, added = _combine(own, failures, causes, warnings)
+    """Return our own problems of one entry with their severity in Salt, and add Salt's.
+
+    A key on which Salt fails is reported once, by the most helpful problem: our own error, which
+    may have a correction; else a cause in how the YAML is written; else the failure itself.
+    """
+    spec, causes = _as_salt_loads(section, name)
+    theirs = _in_salt(section, name, spec, job, host)
+    failures = _errors(theirs) + [each for each in own if _never_runs(each, spec, host)]
+    failing = {each.key for each in failures}
+    refused, codes = {p.key for p in _errors(own)}, {p.code for p in _errors(own)}
+    added = [_as(each, "error") if each.key in failing else each for each in causes]
+    if None not in refused:
+        explained = {each.key for each in causes}
+        added += [each for each in failures if each.key not in explained and each.code not in codes]
+    if job or name in SETTINGS:  # how Salt would run a job that we refuse can wait
+        added += [each for each in theirs if each.key not in failing]
+    fails = bool(failures) or any(each.code in _ALWAYS_ERRORS for each in own)
+    kept = (each for each in own if each.severity == "error" or each.key not in failing - {None})
     label = None if name in SETTINGS else as_text(name)
-    unique = dict.fromkeys(added)
-    return own + [attrs.evolve(p, job=label, line=section.line(name, p.key)) for p in unique]
+    return [_for_salt(each, fails) for each in kept] + [
+        attrs.evolve(each, job=label, line=section.line(name, each.key))
+        for each in dict.fromkeys(added)
+        if each.key not in refused
+    ]
 
 
-def _unquoted_times(section: Section, name: Any) -> Iterator[Problem]:
-    spec = section.specs[name]
+def _as_salt_loads(section: Section, name: Any) -> tuple[Any, list[Problem]]:
+    """Return an entry as Salt's loader reads it, and where that differs from our reading."""
+    spec, state = section.specs[name], section.states.makers.get(name)
     is_job = isinstance(spec, dict) and name not in SETTINGS
     # Data that is from no file has no lines, and no limit on its depth.
-    for key, value in (spec if is_job else {name: spec}).items() if section.line(name) else ():
-        if any(isinstance(text, Sexagesimal) for text in texts_in(value)):
-            yield _unquoted_time(key if is_job or name in SETTINGS else None)
+    values = (spec if is_job else {name: spec}) if section.line(name) else {}
+    causes = [
+        _unquoted_time(key if is_job or name in SETTINGS else None)
+        for key, value in values.items()
+        if any(isinstance(text, Sexagesimal) for text in texts_in(value))
+    ]
+    spec = plain(spec, lambda time: yaml.safe_load(time[:100])) if causes else spec
+    for key in state.misindented if state else ():
+        message = f"the keys under '{key}' are not indented past it, so to Salt it is empty"
+        causes.append(warning("salt-spelling", key, message, "indent them two more spaces"))
+        spec = spec | {key: None}
+    return spec, causes
 
 
 def _unquoted_time(key: Any) -> Problem:
@@ -180,76 +191,54 @@ def _unquoted_time(key: Any) -> Problem:
         message += f", and {RAISES}"
     elif key in DATA_KEYS:
         message += ", and passes that on"
-    return differs("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
-
-
-def _as_number(time: str) -> Any:
-    return yaml.safe_load(time[:100])
+    return warning("salt-unquoted-time", key, message, "put it in quotes, as in '17:00'")
 
 
 def _with_mended_state(
     section: Section, name: Any, problems: list[Problem], host: Host
 ) -> list[Problem]:
     """Offer with each error of a state the arguments that mend all of them, if there are any."""
-    errors = [each for each in problems if each.severity == "error"]
-    if section.shape is not Shape.STATES or not errors:
+    if section.shape is not Shape.STATES or not (errors := _errors(problems)):
         return problems
     is_valid = all(each.code.startswith("salt-") or each.code == "bad-arguments" for each in errors)
     spec = next((p.suggestion for p in errors if p.suggestion), is_valid and section.specs[name])
-    mended = as_arguments(spec or {})
-    if mended == section.specs[name] or _failures(section, name, mended, host):
+    mended = rules.as_arguments(spec or {})
+    if mended == section.specs[name] or _errors(rules.check_state(mended, None, host)):
         return problems
     return [attrs.evolve(p, suggestion=plain(mended)) if p in errors else p for p in problems]
 
 
-def _combine(
-    own: list[Problem], failures: list[Problem], causes: list[Problem], warnings: list[Problem]
-) -> tuple[list[Problem], list[Problem]]:
-    """Return our own problems of one entry with their severity in Salt, and the ones to add.
-
-    A key on which Salt fails is reported once, by the most helpful problem: our own error, which
-    may have a correction; else a cause in how the YAML is written; else the failure itself.
-    """
-    own = [attrs.evolve(each, message=each.message.removesuffix(_OUR_EFFECT)) for each in own]
-    refused = {each.key for each in own if each.severity == "error"}
-    if not (failures or any(each.code in _ALWAYS_ERRORS for each in own)):
-        own = [_accepted_by_salt(each) for each in own]
-    failing = {each.key for each in failures}
-    explained = refused | {each.key for each in causes}
-    added = [_as(each, "error") if each.key in failing else each for each in causes]
-    if None not in refused:
-        codes = {each.code for each in own if each.severity == "error"}
-        added += [each for each in failures if each.key not in explained and each.code not in codes]
-    added += [each for each in warnings if each.key not in failing]
-    own = [each for each in own if each.severity == "error" or each.key not in failing - {None}]
-    return own, [each for each in added if each.key not in refused]
+def _errors(problems: Iterable[Problem]) -> list[Problem]:
+    return [each for each in problems if each.severity == "error"]
 
 
 def _as(found: Problem, severity: Severity) -> Problem:
     return attrs.evolve(found, severity=severity)
 
 
-def _accepted_by_salt(found: Problem) -> Problem:
+def _for_salt(found: Problem, fails: bool) -> Problem:
+    """Restate one of our own problems, by whether Salt `fails` on its entry."""
+    message = found.message.removesuffix(_OUR_EFFECT)
     # Salt ignores a slip such as `disabled: true`, and so runs the job for real.
-    if found.severity != "error" or found.code == "misspelt-key":
-        return found
-    message = f"{found.message}; Salt accepts this, but may not do what was meant"
+    if fails or found.severity != "error" or found.code == "misspelt-key":
+        return attrs.evolve(found, message=message)
+    message += "; Salt accepts this, but may not do what was meant"
     return attrs.evolve(found, severity="warning", message=message)
 
 
-def _failures(section: Section, name: Any, spec: Any, host: Host) -> list[Problem]:
+def _in_salt(section: Section, name: Any, spec: Any, job: Job | None, host: Host) -> list[Problem]:
     if name in SETTINGS:
-        return list(setting_failures(name, spec))
+        return [*rules.check_setting(name, spec, host)]
     if section.shape is Shape.STATES:
-        return list(state_failures(spec, host)) or list(job_failures("", as_built(spec), host))
-    return list(job_failures(name, spec, host))
+        return [*rules.check_state(spec, job, host)]
+    return [*rules.check_job(name, spec, job, host)]
 
 
-def _never_runs(found: Problem, spec: Any, settings: Settings) -> bool:
+def _never_runs(found: Problem, spec: Any, host: Host) -> bool:
     """Tell whether this is our error that a filter blocks every run, and it holds in Salt too."""
     escapes = ("splay", "run_explicit", "run_after_skip_range", "run_on_start")
     return (
         (found.code, found.severity) == ("never-runs", "error")
-        and len(differences.filters_of(spec, settings)) == 1
-        and not (settings.splay or any(spec.get(key) for key in escapes))
+        and len(rules.filters_of(spec, host)) == 1
+        and not (host.settings.splay or any(map(spec.get, escapes)))
     )
