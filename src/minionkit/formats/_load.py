@@ -180,9 +180,9 @@ def read_sections(
         jinja = "ignore" if section.is_output else on_jinja
         settings, found = check_settings(section.specs, functions=functions)
         jobs, problems = {}, list(found)
-        for name, spec, line in (
-            each for each in entries(section.specs) if each[0] not in SETTINGS
-        ):
+        for name, spec, line in entries(section.specs):
+            if name in SETTINGS:
+                continue
             job, found = read_entry(name, spec, functions, whens, line=line, jinja=jinja)
             problems += [p for p in found if not (section.is_output and p.code == "needs-quotes")]
             check_count(earlier + len(problems), "problems")

@@ -135,11 +135,12 @@ def _name_in(text: str) -> str | None:
 
 def _from_python(name: str, inside: str) -> Call | None:
     """Read the arguments of `name(inside)`. Python's own parser would make a tab of 'c:\\tmp'."""
-    # Python reads these escapes, and None within brackets, otherwise than we would.
-    is_in_doubt = re.search(r"""\\[\\'"]|[\[{].*\bNone\b""", inside)
-    if is_in_doubt or not re.fullmatch(f"(?:{_IN_PARENTHESES})*", inside):
+    if not re.fullmatch(f"(?:{_IN_PARENTHESES})*", inside):
         return None
     found = re.findall(_IN_PARENTHESES, inside)
+    # Python reads these escapes, and None within brackets, otherwise than we would.
+    if re.search(r"""\\[\\'"]""", inside) or any("None" in other[1:] for *_, other in found):
+        return None
     values = [(keyword, text[1:-1] if text else typed(other)) for keyword, text, other in found]
     args = [value for keyword, value in values if not keyword]
     return name, args, {keyword: value for keyword, value in values if keyword}

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from minionkit.jobs import parse_schedule
-from minionkit.jobs._keys import KEYS, TRIGGER_KEYS
+from minionkit.jobs._keys import KEYS
 from tests.jobs.specs import BASE, codes, refusal
 
 DAY = {"start": "9am", "end": "5pm"}
@@ -22,7 +22,7 @@ VALUES = ["web", 0, 3, 300, True, "5pm", "2040-01-01", "1h", "0 3 * * *", "UTC",
 
 
 def misspelt(rng):
-    word = rng.choice(sorted({*KEYS, *TRIGGER_KEYS}))
+    word = rng.choice(sorted(KEYS))
     at = rng.randrange(len(word))
     return rng.choice([word[:at] + word[at + 1 :], word + "s", f"max_{word}", word.title()])
 
@@ -32,7 +32,8 @@ def faults(problems):
         (each.code, each.key)
         for each in problems
         if each.severity == "error" or "ignored" in each.message
-        if each.code != "bad-arguments"  # a guess at a key knows nothing of the signature
+        # A guess at a key knows nothing of the signature, or of the other filters.
+        if each.code not in ("bad-arguments", "never-runs")
     }
 
 
@@ -44,7 +45,7 @@ def test_following_a_hint_helps(functions):
     rng, followed, corrected = random.Random(18), 0, 0
     for _ in range(1500):
         key, value = rng.choice([rng.choice(WORDS), misspelt(rng)]), rng.choice(VALUES)
-        if key in KEYS or key in TRIGGER_KEYS:
+        if key in KEYS:
             continue
         rest = {"function": "a.b", **rng.choice(TRIGGERS), **dict(rng.sample([*GOOD.items()], 3))}
         before = problems(rest | {key: value})

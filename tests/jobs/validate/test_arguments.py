@@ -5,7 +5,7 @@ import enum
 import pytest
 import yaml
 
-from minionkit.jobs._keys import KEYS, TRIGGER_KEYS
+from minionkit.jobs._keys import KEYS
 from tests.jobs.specs import BASE, job, refusal
 
 
@@ -63,7 +63,7 @@ def test_data_must_be_storable(case, key):
 @pytest.mark.parametrize("case", ["deep", "cycle"])
 def test_no_correction_walks_into_data_that_is_past_a_limit(case):
     value = UNSTORABLE[case][0]
-    for key in (*KEYS, *TRIGGER_KEYS, "kwarg", "disabled", "start", "cmd.run", "min_splay"):
+    for key in (*KEYS, "kwarg", "disabled", "start", "cmd.run", "min_splay"):
         for each in (value, ["a.b", 1, value], {"a.b": value}, {"start": 1020, "end": value}):
             assert refusal(BASE | {key: each})[0].suggestion is None
 

@@ -55,10 +55,8 @@ def judge(
 
 def _is_salt_error(top: object) -> bool:
     """Tell whether this is what `state.show_sls` prints in place of states: a list of messages."""
-    lists = (
-        [each for each in top.values() if isinstance(each, list)] if isinstance(top, dict) else []
-    )
-    return any(map(_SLS_ERROR.search, texts_in(lists)))
+    answers = top.values() if isinstance(top, dict) else ()
+    return any(map(_SLS_ERROR.search, texts_in([x for x in answers if isinstance(x, list)])))
 
 
 def _document_problems(document: Document, sections: list[Section]) -> Iterator[Problem]:
