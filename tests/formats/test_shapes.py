@@ -144,6 +144,12 @@ def test_problems_of_states_have_the_lines_of_their_arguments():
     ]
 
 
+def test_a_state_that_is_only_a_test_makes_no_job_that_runs_for_real():
+    schedule = load(f"a: {{schedule.present: [{PING}, test: true]}}")
+    assert (schedule.jobs, found(schedule)) == ({}, [("error", "misspelt-key", "a", "test", 1)])
+    assert load(f"a: {{schedule.present: [{PING}, test: false]}}").jobs == {"a": JOB}
+
+
 def test_states_apply_in_order():
     schedule = load(
         f"""\

@@ -20,7 +20,7 @@ _FUNCTIONS = ("present", "absent", "enabled", "disabled")
 _NOT_FOR_THE_JOB = re.compile(
     r"(require|watch|onchanges|onfail|prereq|use|listen)(_in|_any|_all|_stop)?|reload_\w+|__\w+"
     r"|names?|onlyif|unless|creates|check_cmd|cmd_opts_exclude|order|failhard|retry|parallel"
-    r"|runas|runas_password|umask|fire_event|no_log|saltenv|aggregate|persist|offline|test"
+    r"|runas|runas_password|umask|fire_event|no_log|saltenv|aggregate|persist|offline"
 )
 _TAKES_MAPPING = {name for name, key in KEYS.items() if key.kind in ("mapping", "splay", "window")}
 
