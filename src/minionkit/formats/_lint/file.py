@@ -63,20 +63,10 @@ class ScheduleFile(Reader):
         FormatError: From any member, if the file cannot be read at all.
     """
 
-    @cached_property
+    @property
     def is_template(self) -> bool:
         """Whether Salt renders it before reading it, and it holds something to render."""
-        if self._needs_another_renderer or not OPENING.search(self._text):
-            return self._needs_another_renderer
-        if self._is_sls:
-            return self._uses_jinja
-        try:
-            if self._on_jinja == "refuse":
-                return True
-            problems = self.load().problems if self._may_be_rendered and not self.is_store else ()
-        except FormatError as error:
-            problems = (error.as_problem(),)
-        return self._may_be_rendered and any(p.code == "unrendered-jinja" for p in problems)
+        return self._is_template
 
     @property
     def whens(self) -> dict[str, Any]:
@@ -138,6 +128,20 @@ class ScheduleFile(Reader):
     @cached_property
     def _may_be_rendered(self) -> bool:
         return not self._host.is_config
+
+    @cached_property
+    def _is_template(self) -> bool:
+        if self._needs_another_renderer or not OPENING.search(self._text):
+            return self._needs_another_renderer
+        if self._is_sls:
+            return self._uses_jinja
+        try:
+            if self._on_jinja == "refuse":
+                return True
+            problems = self.load().problems if self._may_be_rendered and not self.is_store else ()
+        except FormatError as error:
+            problems = (error.as_problem(),)
+        return self._may_be_rendered and any(p.code == "unrendered-jinja" for p in problems)
 
     @cached_property
     def _as_template(self) -> Findings:
