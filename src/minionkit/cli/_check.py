@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from minionkit.cli._console import Console, counted
+from minionkit.cli._console import Console, counted, fields
 from minionkit.cli._inputs import (
     STDIN,
     Names,
@@ -21,7 +21,7 @@ from minionkit.cli._inputs import (
     source_of,
     whole_schedule,
 )
-from minionkit.cli._problems import WITHHELD, as_json, show
+from minionkit.cli._problems import show, show_correction
 from minionkit.errors import UsageError
 from minionkit.formats import CheckedFile, FormatError, ScheduleFile, check_paths, load_functions
 from minionkit.jobs import PROBLEM_CODES, Problem
@@ -143,22 +143,15 @@ def _is_withheld(report: CheckedFile, problem: Problem, show_args: bool) -> bool
 def _show(out: Console, report: CheckedFile, show_args: bool) -> None:
     shown = set()  # the jobs of one state's `names` share a correction
     for _, of_one_job in groupby(report.problems, key=lambda problem: problem.job):
-        corrections = {}
+        corrections = []
         for problem in of_one_job:
             show(out, report.path, problem)
             text = report.file and report.file.correction(problem, encoding=out.encoding)
             if text and text not in shown:
                 shown.add(text)
-                corrections[text] = _is_withheld(report, problem, show_args)
-        for text, is_withheld in corrections.items():
-            if is_withheld:
-                out.line(WITHHELD)
-                continue
-            # Indented only as the file is, so that it can be pasted.
-            out.line(("  corrected:", "dim"))
-            out.line()
-            for line in text.expandtabs(4).splitlines():
-                out.line((line, "green"))
+                corrections.append(None if _is_withheld(report, problem, show_args) else text)
+        for text in corrections:
+            show_correction(out, text)
         out.line()
 
 
@@ -180,8 +173,8 @@ def _as_json(report: CheckedFile, show_args: bool) -> dict[str, Any]:
     for problem in report.problems:
         is_withheld = _is_withheld(report, problem, show_args)
         file = None if is_withheld else report.file
-        fields = as_json(problem) | {"suggestion": file and problem.suggestion}
-        fields |= {"correction": file and file.correction(problem), "withheld": is_withheld}
-        lists["notes" if problem.severity == "note" else "problems"].append(fields)
+        record = fields(problem) | {"suggestion": file and problem.suggestion}
+        record |= {"correction": file and file.correction(problem), "withheld": is_withheld}
+        lists["notes" if problem.severity == "note" else "problems"].append(record)
     counts = {"jobs_checked": report.jobs_checked, "jobs_not_checked": report.jobs_not_checked}
     return {"file": report.path, "jobs": report.jobs_valid, **counts, **lists}

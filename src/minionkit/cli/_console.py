@@ -7,8 +7,9 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime, tzinfo
 from itertools import islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from minionkit._messages import printable
 
@@ -44,9 +45,14 @@ class Console:
                 pieces += [cell, " " * (max(width - used, 0) + 2)]
             self.line(*pieces)
 
-    def json(self, value: object) -> None:
-        """Print a JSON document, in ASCII."""
-        chunks = json.JSONEncoder(indent=2).iterencode(value)
+    def json(self, document: object, zone: tzinfo | None = None) -> None:
+        """Print JSON, in ASCII. It may hold records such as a `Problem`, and times for `zone`."""
+
+        def convert(value: Any) -> object:
+            is_time = isinstance(value, datetime)
+            return value.astimezone(zone).isoformat() if is_time else fields(value)
+
+        chunks = json.JSONEncoder(indent=2, default=convert).iterencode(document)
         while text := "".join(islice(chunks, 10_000)):  # all at once, they could take gigabytes
             self._write(text)
         self._write("\n")
@@ -91,6 +97,13 @@ def _wants_colour() -> bool:
         return False
     # The old Windows console prints the codes as they are; better terminals set these variables.
     return sys.platform != "win32" or "WT_SESSION" in os.environ or "TERM" in os.environ
+
+
+def fields(record: Any) -> dict[str, Any]:
+    """Return a record's fields, without a problem's suggestion, which holds arguments."""
+    import attrs  # here, so that --help and --version need no dependency
+
+    return attrs.asdict(record, recurse=False, filter=lambda field, _: field.name != "suggestion")
 
 
 def counted(number: int, noun: str) -> str:

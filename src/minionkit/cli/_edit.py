@@ -16,8 +16,8 @@ from typing import Any
 from minionkit._messages import quoted
 from minionkit._yaml import read_word, write_word
 from minionkit.cli._console import Console
-from minionkit.cli._inputs import STDIN
-from minionkit.cli._problems import WITHHELD, as_json, show
+from minionkit.cli._inputs import is_missing
+from minionkit.cli._problems import show, show_correction
 from minionkit.cli._salt_minion import refuse_if_running
 from minionkit.errors import UsageError
 from minionkit.formats._lint import may_hold_secrets
@@ -38,7 +38,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     spec = _spec(options) if options.command == "add" else None
     refuse_if_running(path, _salt_words(options, spec or {}))
     store = ScheduleStore(path, whens=dict(options.whens))
-    is_new = _is_new(store, path, may_create=spec is not None)
+    is_new = is_missing(store, path, may_create=spec is not None)
     try:
         if is_new and not options.dry_run:
             _edit(store, options, spec, dry_run=True)  # a refused job creates nothing
@@ -48,17 +48,8 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
         _show_refusal(error, options, out, err)
         return False
     if options.json:
-        out.json(
-            {
-                "ok": True,
-                "file": path,
-                "job": name,
-                "changed": bool(changes),
-                "created": is_new,
-                "dry_run": options.dry_run,
-                "problems": [as_json(each) for each in changes.warnings],
-            }
-        )
+        outcome = {"changed": bool(changes), "created": is_new, "dry_run": options.dry_run}
+        out.json({"ok": True, "file": path, "job": name, **outcome, "problems": changes.warnings})
         return True
     for warning in changes.warnings:
         show(err, path, warning)
@@ -120,19 +111,6 @@ def _salt_words(options: Namespace, spec: dict[str, Any]) -> Iterator[str]:
             yield f"{key}={json.dumps(value)}"
         else:
             yield f"{key}={write_word(value)}"
-
-
-def _is_new(store: ScheduleStore, path: str, *, may_create: bool) -> bool:
-    """Whether the file must be created. To a store a mistyped path is just an empty schedule."""
-    if path == STDIN:
-        raise UsageError("this edits a file in place, so it cannot take standard input")
-    if os.path.exists(path) or store.has_good_copy():
-        return False
-    if not may_create:
-        raise StoreError(f"there is no file {path}; check the path")
-    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
-        raise StoreError(f"there is no folder {folder}; check the path")
-    return True
 
 
 def _create_for_folders_owner(path: str) -> None:
@@ -205,18 +183,15 @@ def _show_refusal(error: InvalidJob, options: Namespace, out: Console, err: Cons
     is_withheld = spec is not None and not show_args and may_hold_secrets(spec)
     command = None if spec is None or is_withheld else _corrected_command(spec, options)
     if options.json:
-        problems = [as_json(each) for each in error.problems]
         correction = {"correction": command, "withheld": is_withheld}
-        out.json({"ok": False, "error": str(error), "problems": problems, **correction})
+        out.json({"ok": False, "error": str(error), "problems": error.problems, **correction})
         return
     for problem in error.problems:
         show(err, options.file, problem)
     if is_withheld:
-        err.line(WITHHELD)
+        show_correction(err, None)
     elif command and command.encode(err.encoding, "replace").decode(err.encoding) == command:
-        err.line(("  corrected:", "dim"))
-        err.line()
-        err.line(f"  {command}")
+        show_correction(err, f"  {command}")
         err.line()
     err.line("Nothing was changed.")
 

@@ -1,5 +1,6 @@
 """Reads a FILE argument: through a store if a store wrote it, since only that sees every source."""
 
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from typing import IO, Any
 
 import attrs
 
-from minionkit.errors import MinionkitError
+from minionkit.errors import MinionkitError, UsageError
 from minionkit.formats import FormatError, ScheduleFile
 from minionkit.jobs import Schedule
 from minionkit.store import DamagedStore, MemoryBackend, ScheduleStore, StoredSchedule, StoreError
@@ -63,6 +64,19 @@ def whole_schedule(stored: StoredSchedule) -> Schedule:
     found = (*stored.problems, *stored.hidden_problems)
     problems = (attrs.evolve(p, **error) if p.code == "misplaced-job" else p for p in found)
     return Schedule(stored.jobs, stored.settings, problems)
+
+
+def is_missing(store: ScheduleStore, path: str, *, may_create: bool) -> bool:
+    """Whether a file to edit must be created. To a store, a mistyped path is just empty."""
+    if path == STDIN:
+        raise UsageError("this edits a file in place, so it cannot take standard input")
+    if os.path.exists(path) or store.has_good_copy():
+        return False
+    if not may_create:
+        raise StoreError(f"there is no file {path}; check the path")
+    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
+        raise StoreError(f"there is no folder {folder}; check the path")
+    return True
 
 
 def _has_good_copy(path: str) -> bool:

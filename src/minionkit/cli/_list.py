@@ -7,7 +7,7 @@ from datetime import datetime
 import attrs
 
 from minionkit.cli._console import Console, Piece, counted
-from minionkit.cli._preview import Agent, Preview, open_preview
+from minionkit.cli._preview import Agent, Preview, errors_by_job
 from minionkit.jobs import Job, OnStart, with_settings
 from minionkit.scheduler import Scheduler
 
@@ -27,11 +27,10 @@ class _Row:
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
     """List the jobs, and tell whether all of them are valid."""
-    preview = open_preview(options)
+    preview = Preview(options)
     rows = [row for agent in preview.agents for row in _rows(preview, agent)]
     if options.json:
-        jobs = [attrs.asdict(row) | {"next_run": preview.iso(row.next_run)} for row in rows]
-        out.json({**preview.as_json(), "jobs": jobs})
+        preview.print_json(out, jobs=rows)
         return preview.ok
     if rows:
         titles = ("JOB", "SOURCE", "STATE", "FUNCTION", "NEXT RUN", "SCHEDULE")
@@ -54,15 +53,14 @@ def _cells(preview: Preview, row: _Row) -> list[Piece]:
 def _rows(preview: Preview, agent: Agent) -> Iterator[_Row]:
     schedule, scheduler = agent.schedule, preview.scheduler(agent)
     # The problems of a hidden job belong to its own row, not to the job that hides it.
-    problems = (preview.stored or schedule).problems
-    refused = {p.job: p.message for p in reversed(problems) if p.severity == "error" and p.job}
+    refused = errors_by_job(preview.stored or schedule)
     for name in sorted({*schedule.jobs, *refused}):
         source, *hidden = _sources(preview, agent, name)
         if job := schedule.jobs.get(name):
             row = _row(with_settings(job, schedule.settings), source, scheduler)
             yield row if preview.is_loaded(name) else attrs.evolve(row, state="not-loaded")
         else:
-            yield _Row(name, source, "invalid", why_idle=refused[name])
+            yield _Row(name, source, "invalid", why_idle=refused[name][0])
         for other in hidden:
             yield _Row(name, other, "shadowed", why_idle=f"hidden by the job from {source}")
 

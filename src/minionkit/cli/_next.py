@@ -10,7 +10,7 @@ from typing import Any
 from minionkit._messages import quoted
 from minionkit.cli._chart import Chart, Upcoming, show_chart
 from minionkit.cli._console import Console, Piece
-from minionkit.cli._preview import Agent, Preview, open_preview
+from minionkit.cli._preview import Agent, Preview
 from minionkit.errors import UsageError
 from minionkit.scheduler import Scheduler, Skip, SkipReason
 
@@ -21,7 +21,7 @@ _NOTHING_AHEAD = (SkipReason.DISABLED, SkipReason.PAST)
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
     """Show what is ahead, and tell whether all the jobs are valid."""
-    preview = open_preview(options)
+    preview = Preview(options)
     _check_names(preview, options.jobs or ())
     schedulers = [(agent, preview.scheduler(agent, options.jobs)) for agent in preview.agents]
     span = options.span or _DEFAULT_SPAN
@@ -32,17 +32,12 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     events, more = events[:count], len(events) > count
     chart = Chart(_ahead(schedulers, end, []), preview.start, span)
     if options.json:
-        out.json(
-            {
-                **preview.as_json(),
-                "events": [_as_json(preview, event) for event in events],
-                "more": more,
-                "idle": [_as_json(preview, event) for event in idle],
-                "pile_ups": [
-                    {"at": preview.iso(preview.local(t)), "jobs": jobs}
-                    for t, jobs in chart.pile_ups
-                ],
-            }
+        preview.print_json(
+            out,
+            events=[_as_json(event) for event in events],
+            more=more,
+            idle=[_as_json(event) for event in idle],
+            pile_ups=[{"at": preview.local(at), "jobs": jobs} for at, jobs in chart.pile_ups],
         )
         return preview.ok
     out.line((preview.heading(), "dim"))
@@ -108,19 +103,10 @@ def _show_idle(out: Console, idle: list[Upcoming], count: int) -> None:
         out.line((f"... and {len(idle) - count:,} more that will not", "dim"))
 
 
-def _as_json(preview: Preview, event: Upcoming) -> dict[str, Any]:
+def _as_json(event: Upcoming) -> dict[str, Any]:
     what = event.what
-    fields = {
-        "event": "skip" if isinstance(what, Skip) else "run",
-        "job": event.name,
-        "function": what.job.function,
-        "at": preview.iso(what.at),
-        "slot": preview.iso(what.slot),
-    }
+    fields = {"job": event.name, "function": what.job.function, "at": what.at, "slot": what.slot}
     if isinstance(what, Skip):
-        fields |= {
-            "reason": what.reason.value,
-            "why": what.reason.text,
-            "until": preview.iso(what.until),
-        }
-    return fields
+        cause = {"reason": what.reason.value, "why": what.reason.text, "until": what.until}
+        return {"event": "skip", **fields, **cause}
+    return {"event": "run", **fields}

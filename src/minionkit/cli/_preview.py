@@ -5,7 +5,6 @@ import time
 from argparse import Namespace
 from collections.abc import Collection
 from datetime import datetime, tzinfo
-from typing import Any
 
 import attrs
 
@@ -13,13 +12,11 @@ from minionkit._datetimes import to_datetime
 from minionkit._messages import quoted
 from minionkit.cli._console import Console
 from minionkit.cli._inputs import explaining_errors, label_of, read_store, source_of, whole_schedule
-from minionkit.cli._problems import as_json, show
-from minionkit.clock import Clock
+from minionkit.cli._problems import show
 from minionkit.errors import UsageError
 from minionkit.formats import ScheduleFile
 from minionkit.jobs import Schedule, When
 from minionkit.scheduler import SavedState, Scheduler
-from minionkit.store import StoredSchedule
 
 _EARLIEST, _LATEST = 0, 221_845_392_000  # 1970 and 9000, well clear of where datetime ends
 
@@ -42,23 +39,43 @@ class Agent:
     """One schedule and who runs it. A listing has one for each minion; other files have one."""
 
     source: str
-    id: str | None  # None for a scheduler's default, the host's name
+    given_id: str | None
     schedule: Schedule
     prefix: str = ""  # tells the jobs of several minions apart
 
+    @property
+    def id(self) -> str | None:
+        """The id that was given, or the minion's, or None for a scheduler's default."""
+        return self.given_id or (None if self.source == "local" else self.source)
 
-@attrs.frozen
+
 class Preview:
-    """A file at the time and in the zone that the options give."""
+    """A file at the time and in the zone that the options give.
 
-    label: str
-    schedule: Schedule  # of the whole file, with every problem
-    stored: StoredSchedule | None
-    start: float
-    clock: Clock  # stopped at `start`
-    zone: tzinfo
-    agents: list[Agent]
-    state: SavedState | None  # the real agent's, if given
+    Attributes:
+        schedule: That of the whole file, with every problem.
+        stored: What a store reads in the file, if one wrote it.
+        state: The real agent's, if it is given.
+        clock: Stopped at `start`.
+    """
+
+    def __init__(self, options: Namespace, state: SavedState | None = None) -> None:
+        self.state = state = state or (SavedState(options.state) if options.state else None)
+        zone = options.timezone or (state.timezone if state else None)
+        self.zone = Scheduler(timezone=zone).timezone
+        # A live agent may have written within this very second.
+        self.start = time.time() if state and not options.at else _start(options.at, self.zone)
+        self.label, self.clock = label_of(options.file), _StoppedClock(self.start)
+        with explaining_errors(options.file):
+            file = ScheduleFile(source_of(options.file), whens=dict(options.whens))
+            self.stored = read_store(options.file, file, None)
+            self.schedule = whole_schedule(self.stored) if self.stored else file.load()
+        given_id = options.agent_id or (state.agent_id if state else None)
+        first, *others = minions = ("local",) if self.stored else file.minions or ("local",)
+        if others:
+            self.agents = [Agent(m, given_id, file.load(minion=m), f"{m}/") for m in minions]
+        else:
+            self.agents = [Agent(first, given_id, self.schedule)]
 
     def scheduler(self, agent: Agent, only: Collection[str] | None = None) -> Scheduler:
         """Return a scheduler with the agent's jobs, or `only` some: a new one, or a saved one."""
@@ -90,10 +107,6 @@ class Preview:
         changed = when.utcoffset() != self.local(self.start).utcoffset()
         return f"{when:%a %Y-%m-%d %H:%M:%S}" + (f" {when:%z}" if changed else "")
 
-    def iso(self, when: datetime | None) -> str | None:
-        """Return a time for programs."""
-        return when.astimezone(self.zone).isoformat() if when else None
-
     @property
     def zone_name(self) -> str:
         """The zone's name in the tz database, or else what the system calls it."""
@@ -113,15 +126,11 @@ class Preview:
             return f"From the state of {who} that is running, on {when}."
         return f"As if {who} {'restarted' if self.state else 'started'} on {when}."
 
-    def as_json(self) -> dict[str, Any]:
-        """Return the fields that both commands print."""
-        return {
-            "ok": self.ok,
-            "file": self.label,
-            "start": self.iso(self.local(self.start)),
-            "timezone": self.zone_name,
-            "problems": [as_json(problem) for problem in self.schedule.problems],
-        }
+    def print_json(self, out: Console, **fields: object) -> None:
+        """Print a command's own fields, after those that describe the file."""
+        start = {"start": self.local(self.start), "timezone": self.zone_name}
+        common = {"ok": self.ok, "file": self.label, **start, "problems": self.schedule.problems}
+        out.json(common | fields, self.zone)
 
     def show_problems(self, out: Console, err: Console) -> None:
         """Print the problems after the output, apart from those that the output itself shows."""
@@ -134,25 +143,13 @@ class Preview:
                 err.line((f"{quoted(name)} is not loaded: {NOT_LOADED}.", "yellow"))
 
 
-def open_preview(options: Namespace, state: SavedState | None = None) -> Preview:
-    """Read the files that the options name."""
-    state = state or (SavedState(options.state) if options.state else None)
-    zone = Scheduler(timezone=options.timezone or (state.timezone if state else None)).timezone
-    # A live agent may have written within this very second.
-    start = time.time() if state and not options.at else _start(options.at, zone)
-    agent_id = options.agent_id or (state.agent_id if state else None)
-    with explaining_errors(options.file):
-        file = ScheduleFile(source_of(options.file), whens=dict(options.whens))
-        stored = read_store(options.file, file, None)
-        whole = whole_schedule(stored) if stored else file.load()
-    sources = ("local",) if stored else file.minions or ("local",)
-    agents = []
-    for source in sources:
-        schedule = file.load(minion=source) if sources[1:] else whole
-        name = source if agent_id is None and source != "local" else agent_id
-        agents.append(Agent(source, name, schedule, f"{source}/" if sources[1:] else ""))
-    label, clock = label_of(options.file), _StoppedClock(start)
-    return Preview(label, whole, stored, start, clock, zone, agents, state)
+def errors_by_job(schedule: Schedule) -> dict[str, list[str]]:
+    """Return the messages of each job's errors."""
+    errors: dict[str, list[str]] = {}
+    for problem in schedule.problems:
+        if problem.severity == "error" and problem.job:
+            errors.setdefault(problem.job, []).append(problem.message)
+    return errors
 
 
 def _start(text: str | None, zone: tzinfo) -> float:

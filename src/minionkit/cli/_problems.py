@@ -1,14 +1,9 @@
-"""Shows problems, as `file:line:` text that editors can follow, or as JSON."""
-
-from typing import Any
-
-import attrs
+"""Shows problems, as `file:line:` text that editors can follow, and their corrections."""
 
 from minionkit._messages import quoted
 from minionkit.cli._console import Console
 from minionkit.jobs import Problem
 
-WITHHELD = ("  corrected: not shown, since it has arguments; add --show-args", "dim")
 _STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 
 
@@ -29,6 +24,12 @@ def show(console: Console, label: str, problem: Problem) -> None:
         console.line(("  hint: ", "dim"), problem.hint)
 
 
-def as_json(problem: Problem) -> dict[str, Any]:
-    """Return a problem's fields, without the suggestion, which holds arguments."""
-    return attrs.asdict(problem, filter=attrs.filters.exclude(attrs.fields(Problem).suggestion))
+def show_correction(console: Console, text: str | None) -> None:
+    """Print a corrected job or command, ready to paste. None stands for one that is withheld."""
+    if text is None:
+        console.line(("  corrected: not shown, since it has arguments; add --show-args", "dim"))
+        return
+    console.line(("  corrected:", "dim"))
+    console.line()
+    for line in text.expandtabs(4).splitlines():
+        console.line((line, "green"))

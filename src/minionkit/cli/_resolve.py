@@ -3,8 +3,6 @@
 import math
 from argparse import Namespace
 
-import attrs
-
 from minionkit.cli._console import Console
 from minionkit.resolver import Resolver
 
@@ -30,7 +28,7 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     if options.srv:
         service = resolver.resolve_srv(options.name)
         source, seconds = "dns", service.ttl
-        records = {"targets": [attrs.asdict(target) for target in service.targets]}
+        records = {"targets": service.targets}
         lines = [
             ("target", f"{each.host}:{each.port} (priority {each.priority}, weight {each.weight})")
             for each in service.targets

@@ -1,15 +1,15 @@
 """`minionkit why`: what became of a job's runs, from the agent's state file."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 import attrs
 
 from minionkit._messages import quoted
-from minionkit.cli._console import Console, Piece
-from minionkit.cli._preview import NOT_LOADED, Preview, open_preview
+from minionkit.cli._console import Console, Piece, fields
+from minionkit.cli._preview import NOT_LOADED, Preview, errors_by_job
 from minionkit.errors import UsageError
 from minionkit.scheduler import JobStatus, RunRecord, SavedState, Skip, SkipReason
 
@@ -52,51 +52,39 @@ class _JobReport:
     def time(self, when: datetime) -> str:
         return f"{when.astimezone(self.state.timezone):{_TIME}}"
 
-    def iso(self, value: Any) -> Any:
-        is_time = isinstance(value, datetime)
-        return value.astimezone(self.state.timezone).isoformat() if is_time else value
-
 
 def run(options: Namespace, out: Console, err: Console) -> bool:
     """Print the job's history and its next run or, with no job, a line for each."""
     state = SavedState(options.state)
-    preview = open_preview(options, state) if options.file else None
-    find_status = _status_finder(preview, state) if preview else lambda name: None
-    if options.name is None:
-        names = sorted({*state.loaded, *(preview.schedule.jobs if preview else ())})
-        reports = [
-            _JobReport(name, state, state.history(name), find_status(name)) for name in names
-        ]
-        _print_all(reports, state, options, out)
-        return True
-    status = find_status(options.name)
-    if status is None and options.name not in state.jobs:
+    preview = Preview(options, state) if options.file else None
+    is_one = options.name is not None
+    scheduled = preview.schedule.jobs if preview else ()
+    names = [options.name] if is_one else sorted({*state.loaded, *scheduled})
+    statuses = _statuses(preview, state, names) if preview else {}
+    if is_one and not (statuses.get(options.name) or options.name in state.jobs):
         known = ", ".join(map(quoted, sorted(state.jobs)[:10])) or "none"
         raise UsageError(f"the state file knows no job {quoted(options.name)}; it has {known}")
-    report = _JobReport(options.name, state, state.history(options.name), status)
+    reports = [_JobReport(name, state, state.history(name), statuses.get(name)) for name in names]
     if options.json:
-        out.json(_as_json(report, options.count))
-        return True
-    out.table([[(label, "bold"), text] for label, text in _summary(report)])
-    if report.history:
-        out.line()
-        records = report.history[: options.count]
-        titles = "SLOT", "WHAT HAPPENED"
-        out.table([[report.time(each.slot), _what(report, each)] for each in records], titles)
-    if len(report.history) > options.count:
-        out.line(("... and more, which --count shows", "dim"))
+        jobs = [_as_json(report, options.count) for report in reports]
+        out.json(jobs[0] if is_one else {"ok": True, "jobs": jobs}, state.timezone)
+    elif is_one:
+        _show_one(out, reports[0], options.count)
+    else:
+        out.line(_agent(state))
+        titles = "JOB", "NOW", *(["NEXT RUN"] if preview else []), "LAST OUTCOME"
+        out.table([_in_one_line(report) for report in reports], titles)
     return True
 
 
-def _print_all(
-    reports: list[_JobReport], state: SavedState, options: Namespace, out: Console
-) -> None:
-    if options.json:
-        out.json({"ok": True, "jobs": [_as_json(report, options.count) for report in reports]})
-        return
-    out.line(_agent(state))
-    titles = "JOB", "NOW", *(["NEXT RUN"] if options.file else []), "LAST OUTCOME"
-    out.table([_in_one_line(report) for report in reports], titles)
+def _show_one(out: Console, report: _JobReport, count: int) -> None:
+    out.table([[(label, "bold"), text] for label, text in _summary(report)])
+    if report.history:
+        out.line()
+        records, titles = report.history[:count], ("SLOT", "WHAT HAPPENED")
+        out.table([[report.time(each.slot), _what(report, each)] for each in records], titles)
+    if len(report.history) > count:
+        out.line(("... and more, which --count shows", "dim"))
 
 
 def _in_one_line(report: _JobReport) -> list[Piece]:
@@ -113,21 +101,19 @@ def _in_one_line(report: _JobReport) -> list[Piece]:
     return [*cells, "none is recorded"]
 
 
-def _status_finder(preview: Preview, state: SavedState) -> Callable[[str], JobStatus | None]:
-    schedule = preview.schedule
+def _statuses(preview: Preview, state: SavedState, names: list[str]) -> dict[str, JobStatus]:
+    """What is ahead for each of these jobs that the schedule or the agent knows."""
+    schedule, refused, statuses = preview.schedule, errors_by_job(preview.schedule), {}
     scheduler = state.scheduler(schedule, clock=preview.clock)
-
-    def find(name: str) -> JobStatus | None:
+    for name in names:
         if name in schedule.jobs:
             is_loaded = preview.is_loaded(name)
-            return scheduler.status(name) if is_loaded else JobStatus(why_idle=NOT_LOADED)
-        if faults := [
-            p.message for p in schedule.problems if (p.job, p.severity) == (name, "error")
-        ]:
-            return JobStatus(why_idle=f"it is set aside: {'; '.join(faults)}")
-        return JobStatus(why_idle="it is not in the schedule") if name in state.jobs else None
-
-    return find
+            statuses[name] = scheduler.status(name) if is_loaded else JobStatus(why_idle=NOT_LOADED)
+        elif name in refused:
+            statuses[name] = JobStatus(why_idle=f"it is set aside: {'; '.join(refused[name])}")
+        elif name in state.jobs:
+            statuses[name] = JobStatus(why_idle="it is not in the schedule")
+    return statuses
 
 
 def _agent(state: SavedState) -> Piece:
@@ -193,10 +179,7 @@ def _what(report: _JobReport, record: RunRecord, *, with_start: bool = True) -> 
 
 def _as_json(report: _JobReport, count: int) -> dict[str, Any]:
     def plain(record: RunRecord | None) -> dict[str, Any] | None:
-        if record is None:
-            return None
-        fields = {name: report.iso(value) for name, value in attrs.asdict(record).items()}
-        return fields | {"why": _what(report, record)[0]}
+        return None if record is None else fields(record) | {"why": _what(report, record)[0]}
 
     state, status = report.state, report.status
     return {
@@ -204,12 +187,12 @@ def _as_json(report: _JobReport, count: int) -> dict[str, Any]:
         "job": report.name,
         "agent_id": state.agent_id,
         "agent_is_running": state.agent_is_running,
-        "saved_at": report.iso(state.saved_at),
+        "saved_at": state.saved_at,
         "last_run": plain(report.last_run),
         "last_success": plain(report.latest("ok")),
         "last_skip": plain(report.latest("skipped")),
-        "missed_since": report.iso(report.missed.slot) if report.missed else None,
-        "next_run": report.iso(status.next_run) if status else None,
+        "missed_since": report.missed.slot if report.missed else None,
+        "next_run": status.next_run if status else None,
         "why_idle": status.why_idle if status else None,
         "history": list(map(plain, report.history[:count])),
     }

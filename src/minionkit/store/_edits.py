@@ -31,11 +31,8 @@ class Draft:
 
     def is_new(self) -> bool:
         """Whether there is anything to store, if only another spelling."""
-        before, after = (
-            [(each.entries(s).get(name), (s, name) in each.paused) for s, name in self._touched]
-            for each in (self._base, self.document)
-        )
-        return before != after
+        before, after = self._base, self.document
+        return (before.sources, before.paused) != (after.sources, after.paused)
 
     def changes(self, revision: str, side_effects: Iterable[Problem] = ()) -> Changes:
         """What to tell the caller."""
