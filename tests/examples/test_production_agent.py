@@ -220,7 +220,8 @@ def test_every_result_arrives_and_counts_once(site):
     assert len(waiting) >= 3
     assert waiting == {event["id"] for event in last.find("repeat")}
     assert site.queued() <= {result["id"] for result in site.results()}
-    runs = [(result["run"], result["attempt"]) for result in site.results()]
+    # The kill may have had a run reported again, but without its result.
+    runs = [(each["run"], each["attempt"]) for each in site.results() if each["result"]]
     assert len(runs) == len(set(runs))
     counted = [event["id"] for each in (first, standby, last) for event in each.find("result")]
     assert len(counted) == len(set(counted))
