@@ -30,5 +30,6 @@ from minionkit.jobs._schedule import check_settings as check_settings
 from minionkit.jobs._schedule import in_context as in_context
 from minionkit.jobs._times.local_zone import local_zone as local_zone
 from minionkit.jobs._times.triggers import UNITS as UNITS
+from minionkit.jobs._times.zones import ZONE_OFFSETS as ZONE_OFFSETS
 from minionkit.jobs._times.zones import find_zone as find_zone
 from minionkit.jobs._values import flag as flag

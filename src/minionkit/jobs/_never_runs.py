@@ -15,7 +15,7 @@ from minionkit.jobs._times.moment import Moment, parts_of, timetable_for
 from minionkit.jobs._times.timetable import widest_step
 from minionkit.jobs._times.triggers import Every, Once, OnStart, Trigger, When
 from minionkit.jobs._times.window import Window
-from minionkit.jobs._times.zones import find_zone
+from minionkit.jobs._times.zones import ZONE_OFFSETS, find_zone
 
 _FILTERS = ("after", "until", "range", "skip_during_range", "skip_explicit", "run_after_skip_range")
 TIMING_FIELDS = frozenset({*_FILTERS, "retries"})  # without one of these, nothing is checked here
@@ -23,8 +23,6 @@ _LONG_AGO = -3e9  # 1874: before any date that a schedule would name
 _STEPS = 120  # each skips a whole closed window, so this covers a leap day on a given weekday
 _MAX_SEARCHES = 100  # a job that needs more is given the benefit of the doubt, to stay quick
 _MAX_RETRIES = 200  # later ones are not checked: they come over a week after the run
-_ODD_OFFSETS = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
-_ALL_OFFSETS = [timedelta(hours=hours) for hours in (*range(-12, 15), *_ODD_OFFSETS)]
 
 # A gate is a window, and whether a run must be inside it (or else outside).
 Gate = tuple[Window, bool]
@@ -41,17 +39,16 @@ def check_filters(fields: Fields) -> list[Problem]:
     if isinstance(trigger, Every | OnStart) or (isinstance(trigger, Cron) and trigger.hashed):
         trigger = None  # its times depend on the agent, so any instant may be one
     after, until = fields.get("after"), fields.get("until")
+    only_trigger = not fields.get("run_explicit")  # or else it has other times too
     if after and until and _never(None, (gates["after"], gates["until"]), (), zone):
         message = f"nothing is both after {after} and before {until}, so the job would never run"
         hint = "make `until` later than `after`; a `range` may wrap around midnight"
         problems.append(error("never-runs", "until", message, hint))
-    elif fields.get("run_explicit"):
-        pass  # it has other times than the trigger's
-    elif gates and _never(trigger, (*gates.values(),), (), zone):
+    elif only_trigger and gates and _never(trigger, (*gates.values(),), (), zone):
         message = f"no scheduled time gets past {' and '.join(gates)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
         problems.append(error("never-runs", [*gates][-1], message, hint))
-    elif skipped and _never(trigger, (*gates.values(),), skipped, zone):
+    elif only_trigger and skipped and _never(trigger, (*gates.values(),), skipped, zone):
         # This is how a single run is cancelled on purpose, as by Salt's schedule.skip_job.
         message, hint = "this cancels every run", "remove the job, or the times that should run"
         problems.append(warning("never-runs", "skip_explicit", message, hint))
@@ -130,7 +127,7 @@ def _never(
     if any(parts_of(each).offset is not None for each in (*ends, *moments, *skipped)):
         # How these relate to local times depends on the zone and the season.
         seasons = zone and [find_zone(zone).utcoffset(datetime(2030, m, 1)) for m in (1, 7)]
-        offsets = seasons or _ALL_OFFSETS
+        offsets = seasons or [timedelta(hours=hours) for hours in ZONE_OFFSETS]
     # One time after another, or a daily one would use up the steps before a rare one came.
     searches = [*itertools.product(moments or [trigger], map(timezone, offsets))]
     return len(searches) <= _MAX_SEARCHES and not any(

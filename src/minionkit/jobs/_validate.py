@@ -63,11 +63,10 @@ def read_job(
         if found := check_function(function, functions, args, kwargs):
             problems.append(attrs.evolve(found, key=key_for(str(found.key), spec)))
     problems += suspect_values(fields, spec)
-    if not TIMING_FIELDS.isdisjoint(fields):
-        is_readable = not problems or all(
-            fields[each] is not None for each in fields.keys() - _CALL
-        )
-        problems += check_filters(fields) + check_retries(fields) if is_readable else []
+    # These judge fields by one another, so each must have been read.
+    has_timing = not TIMING_FIELDS.isdisjoint(fields)
+    if has_timing and not (problems and any(fields[key] is None for key in fields.keys() - _CALL)):
+        problems += check_filters(fields) + check_retries(fields)
     return fields, problems
 
 

@@ -13,6 +13,8 @@ _NAME = r"[A-Za-z][\w+-]{0,30}(/[\w+-]{1,30}){0,2}"
 _OFFSET = r"([+-])(0\d|1[0-4]):([0-5]\d)"
 # The database has these, but without the daylight saving that their users mostly expect.
 FIXED_OFFSET_NAMES = {"EST": "EST5", "MST": "MST7", "HST": "HST10"}  # to their POSIX rules
+_ODD_OFFSETS = (-9.5, -3.5, -2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 8.75, 9.5, 10.5, 12.75, 13.75)
+ZONE_OFFSETS = (*range(-12, 15), *_ODD_OFFSETS)  # every one that is in use, in hours
 
 
 def find_zone(name: object) -> tzinfo:
