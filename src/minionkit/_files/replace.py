@@ -45,8 +45,7 @@ def read_file(path: AnyPath, *, limit: int = sys.maxsize) -> bytes | None:
             raise OSError(errno.EINVAL, "Not a regular file", os.fspath(path))
         if status.st_size > limit:
             raise OSError(errno.EFBIG, "File too large", os.fspath(path))
-        with open(descriptor, "rb", buffering=0, closefd=False) as file:
-            return file.read()
+        return b"".join(iter(lambda: os.read(descriptor, max(status.st_size, 4096)), b""))
     finally:
         os.close(descriptor)
 
