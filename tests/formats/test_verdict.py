@@ -42,8 +42,6 @@ def sls(tmp_path):
         ("days: 1, args: [a, =, b]", "error", "salt-file"),
         ("seconds: 5m", "error", "bad-interval"),
         ("cron: '0 3 * * *', range: {start: 9am, end: 5pm}", "error", "never-runs"),
-        ("when: 3am, range: {start: 9am, end: 5pm}, after: 1am", "warning", "never-runs"),
-        ("days: 1, retries: many", "warning", "bad-count"),
         ("seconds: 0", "warning", "bad-interval"),
         ("days: 1, cron: '0 3 * * *'", "warning", "conflicting-triggers"),
         ("days: 1, args: [queue=True]", "warning", "salt-arguments"),

@@ -24,7 +24,8 @@ class Key(NamedTuple):
     # A "list" and a "mapping" hold the application's free-form data.
     kind: Literal["flag", "number", "text", "list", "mapping", "splay", "window", "time", "times"]
     read: Callable[[Any], Any]
-    # A bad value only warns, and is kept in `extra`: the key has no bearing on the job's runs.
+    # A bad value only warns, and is kept in `extra`: the job can run without it, and a stored
+    # job may have had the key, with another meaning, before minionkit knew it.
     lenient: bool = False
     extension: bool = False  # Salt lacks it
 
@@ -49,9 +50,9 @@ _FIELDS = (
     Key("timezone", "text", _values.timezone, extension=True),
     Key("catch_up", "flag", _values.flag, extension=True),
     Key("timeout", "number", _values.timeout, extension=True),
-    Key("max_late", "number", _values.duration, extension=True),
-    Key("retries", "number", _values.count, extension=True),
-    Key("retry_delay", "number", _values.duration, extension=True),
+    Key("max_late", "number", _values.duration, lenient=True, extension=True),
+    Key("retries", "number", _values.count, lenient=True, extension=True),
+    Key("retry_delay", "number", _values.duration, lenient=True, extension=True),
     Key("jid_include", "flag", _values.flag, lenient=True),
     Key("return_job", "flag", _values.return_job, lenient=True),
     Key("returner", "text", _values.returners, lenient=True),

@@ -47,7 +47,7 @@ def check_filters(fields: Fields) -> list[Problem]:
     elif only_trigger and gates and _never(trigger, (*gates.values(),), (), zone):
         message = f"no scheduled time gets past {' and '.join(gates)}, so the job would stay idle"
         hint = "change the trigger or the filters so that they overlap"
-        problems.append(error("never-runs", [*gates][-1], message, hint))
+        problems.append(warning("never-runs", [*gates][-1], message, hint))
     elif only_trigger and skipped and _never(trigger, (*gates.values(),), skipped, zone):
         # This is how a single run is cancelled on purpose, as by Salt's schedule.skip_job.
         message, hint = "this cancels every run", "remove the job, or the times that should run"

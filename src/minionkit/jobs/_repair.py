@@ -32,7 +32,7 @@ _Check = Callable[[Spec], tuple[object, list[Problem]]]  # `read_job` or `read_s
 
 _ROUNDS = 6  # one fix can uncover another: a misspelt key, the command line in it, its keyword
 # A blank one may be a template's missing value, and removing it would allow more runs.
-_NEVER_DROPPED = ("range", "after", "until", "max_late")
+_NEVER_DROPPED = ("range", "after", "until")
 
 
 def with_suggestions(
@@ -247,7 +247,4 @@ _NEW_VALUES: dict[str | None, Callable[[Any], object]] = {
     "name": _as_text,
     # Salt rounds this one up, and never allows less than one run.
     "maxrunning": lambda value: None if (n := number(value)) is None else max(1, math.ceil(n)),
-    # -1 retries may mean none, or no limit.
-    "retries": lambda value: math.ceil(n) if (n := number(value) or 0) > 0 else None,
-    "retry_delay": lambda value: 1 if number(value) == 0 else None,
 }

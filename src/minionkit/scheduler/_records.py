@@ -4,7 +4,7 @@ import enum
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime, tzinfo
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
 
@@ -14,9 +14,6 @@ from minionkit._threads import new_wakeup
 from minionkit.clock import Clock
 from minionkit.jobs import Job
 from minionkit.scheduler._errors import Ending, describe_for_history, describe_for_log
-
-if TYPE_CHECKING:
-    from minionkit.scheduler._job_state import JobState
 
 LAST_INSTANT = 253_402_000_000.0  # late in 9999, where datetime ends
 _FIRST_INSTANT = -62_135_000_000.0
@@ -105,7 +102,7 @@ class Run:
     # users, and not from this package.
     job: Job
     cause: Cause
-    _owner: "JobState"  # once it has been recorded
+    _owner: Any  # its `JobState`, once it has been recorded
     agent_id = ""
     attempt = 1
     _number = 0  # grows with each run that the agent records

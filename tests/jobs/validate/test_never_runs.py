@@ -34,10 +34,8 @@ def test_an_empty_span_is_refused(after, until):
         {"cron": "0 9 * * *", "timezone": "Europe/Berlin", "range": utc_window("06:00", "06:30")},
     ],
 )
-def test_filters_that_pass_no_run_are_refused(keys):
-    assert [(each.severity, each.code) for each in refusal(PING | keys)] == [
-        ("error", "never-runs")
-    ]
+def test_filters_that_pass_no_run_are_reported(keys):
+    assert [each.code for each in parse_job("job", PING | keys).warnings] == ["never-runs"]
 
 
 def test_a_run_that_is_cancelled_by_name_only_warns():

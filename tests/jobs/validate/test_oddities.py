@@ -21,6 +21,8 @@ START = {"function": "test.ping", "run_on_start": True}
         *((key, [5]) for key in ("return_config", "return_kwargs")),
         *(("returner", value) for value in (False, 5, {"a": 1}, [5])),
         *((key, value) for key in ("jid_include", "return_job") for value in ("maybe", 2)),
+        *(("retries", value) for value in (-1, 1.5, True, "many", {"attempts": 3})),
+        *((key, value) for key in ("retry_delay", "max_late") for value in (0, -1, "soon", [1])),
     ],
 )
 def test_a_value_that_does_not_fit_is_kept_with_a_warning(key, value, tmp_path):
@@ -30,19 +32,6 @@ def test_a_value_that_does_not_fit_is_kept_with_a_warning(key, value, tmp_path):
     assert parsed.to_spec() == BASE | {key: value}
     ScheduleStore(tmp_path / "store").put("job", BASE | {key: value})
     assert ScheduleStore(tmp_path / "store").read().jobs["job"] == attrs.evolve(parsed) == parsed
-
-
-@pytest.mark.parametrize(
-    ("key", "value", "code"),
-    [
-        *(("retries", value, "bad-count") for value in (-1, True, "many", {"attempts": 3})),
-        *(("retry_delay", value, "bad-duration") for value in (-1, "soon", [1])),
-        *(("max_late", value, "bad-duration") for value in (0, "", -1, "soon", [1])),
-    ],
-)
-def test_a_bad_value_that_decides_how_a_job_runs_is_refused(key, value, code):
-    (problem,) = refusal(BASE | {key: value})
-    assert (problem.code, problem.key, problem.suggestion) == (code, key, None)
 
 
 @pytest.mark.parametrize("key", ["timeout", "max_late", "retry_delay"])
@@ -64,9 +53,6 @@ def test_a_length_of_time_may_have_a_unit(key, value):
         *(({"maxrunning": value}, {"maxrunning": 1}) for value in (0, -1)),
         ({"maxrunning": 1.5}, {"maxrunning": 2}),
         ({"timeout": 0}, {}),
-        ({"retries": 1.5}, {"retries": 2}),
-        ({"retry_delay": 0}, {"retry_delay": 1}),
-        *(({key: "None"}, {}) for key in ("retries", "retry_delay", "max_late")),
         ({"run_on_start": ""}, {"run_on_start": False}),
         ({"enabled": ""}, {"enabled": False}),
     ],

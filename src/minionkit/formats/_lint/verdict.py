@@ -145,7 +145,8 @@ def _entry_problems(
     """
     spec, causes = _as_salt_loads(section, name)
     theirs = _in_salt(section, name, spec, job, host)
-    failures = _errors(theirs) + [each for each in own if _never_runs(each, spec, host)]
+    failures = _errors(theirs)
+    failures += [_as(each, "error") for each in own if _never_runs(each, spec, host)]
     failing = {each.key for each in failures}
     refused, codes = {p.key for p in _errors(own)}, {p.code for p in _errors(own)}
     added = [_as(each, "error") if each.key in failing else each for each in causes]
@@ -233,10 +234,10 @@ def _in_salt(section: Section, name: Any, spec: Any, job: Job | None, host: Host
 
 
 def _never_runs(found: Problem, spec: Any, host: Host) -> bool:
-    """Tell whether this is our error that a filter blocks every run, and it holds in Salt too."""
+    """Tell whether this is our finding that a filter blocks every run, and it holds in Salt too."""
     escapes = ("splay", "run_explicit", "run_after_skip_range", "run_on_start")
     return (
-        (found.code, found.severity) == ("never-runs", "error")
+        found.code == "never-runs"
         and len(rules.filters_of(spec, host)) == 1
         and not (host.settings.splay or any(map(spec.get, escapes)))
     )
