@@ -40,6 +40,15 @@ def test_messages_wait_for_a_link_and_go_in_order(outbox, clock):
     assert (received, outbox.count()) == (["one:a", "one:b", "one:c", "one:d"], 0)
 
 
+def test_an_idle_sender_finds_what_another_program_puts(tmp_path, clock):
+    received = Receiver()
+    with Sender(Outbox(tmp_path / "outbox"), received.send, links=lambda: ["one"], clock=clock):
+        clock.advance(1)
+        Outbox(tmp_path / "outbox").put("a")
+        clock.advance(5)
+    assert received == ["one:a"]
+
+
 def test_a_blocked_send_is_abandoned_with_its_link(outbox):
     links, received, done = ["dead"], Receiver(), threading.Event()
 

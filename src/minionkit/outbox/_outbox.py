@@ -66,6 +66,7 @@ class Outbox:
         self._path = os.path.realpath(path)
         self._folder = Folder(self._path)
         self._unreadable: dict[str, str] = {}  # why, for each such message that is still in place
+        self._last_put = ""  # tells a sender of news, without a look at the disk
         self._max_messages = _checks.count("max_messages", max_messages)
         self._max_bytes = _checks.count("max_bytes", max_bytes)
         if not _checks.flag("lazy", lazy):
@@ -84,9 +85,11 @@ class Outbox:
         encoded = encode(data, self._max_bytes)
         try:
             set_up(self._folder)
-            return self._folder.add(encoded, self._max_messages, self._max_bytes)
+            message_id = self._folder.add(encoded, self._max_messages, self._max_bytes)
         except OSError as error:
             raise self._error(error) from error
+        self._last_put = message_id
+        return message_id
 
     def pending(self) -> Iterator[Message]:
         """Iterate over the messages that are waiting, oldest first.

@@ -20,6 +20,7 @@ from minionkit.outbox._set_up import log
 L = TypeVar("L")
 
 _POLL = 0.5  # seconds between looks at the links and the outbox
+_IDLE_POLLS = 10  # between listings of an empty outbox, which another process may have added to
 _FIRST_RETRY, _LAST_RETRY = 1.0, 30.0
 
 
@@ -80,6 +81,7 @@ class AsyncSender(Generic[L]):
             while link in self._current_links():
                 for message_id in [key for key, task in sending.items() if task.done()]:
                     del sending[message_id]
+                last_put = self._outbox._last_put
                 if not waiting and len(sending) < self._at_once:
                     waiting.extend(key for key in await self._unconfirmed() if key not in sending)
                 while waiting and len(sending) < self._at_once:
@@ -88,10 +90,17 @@ class AsyncSender(Generic[L]):
                 if tasks := sending.values():
                     await asyncio.wait(tasks, timeout=_POLL, return_when=asyncio.FIRST_COMPLETED)
                 else:
-                    await asyncio.sleep(_POLL)
+                    await self._wait_for_put(last_put)
         finally:
             while sending:
                 sending.popitem()[1].cancel()
+
+    async def _wait_for_put(self, last_put: str) -> None:
+        """Leave the disk alone for a while, unless there is a new message or a problem to retry."""
+        for _ in range(_IDLE_POLLS):
+            await asyncio.sleep(_POLL)
+            if self._outbox._last_put != last_put or self.problems():
+                return
 
     async def _unconfirmed(self) -> list[str]:
         for message_id in list(self._confirmed):
