@@ -75,14 +75,16 @@ class SharedThreads:
     for as long as any are left waiting, behind one that hangs perhaps, the threads are doubled.
     """
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock, self._loop = clock, asyncio.get_running_loop()
+    def __init__(self, clock: Clock, or_here: bool) -> None:
+        self._clock, self._loop, self._or_here = clock, asyncio.get_running_loop(), or_here
         self._calls: deque[Call] = deque()
         self._timer: asyncio.Handle | None = None
 
     @classmethod
-    def of_this_loop(cls, clock: Clock) -> "SharedThreads":
-        return _shared.setdefault((asyncio.get_running_loop(), id(clock)), cls(clock))
+    def named(cls, name: str, clock: Clock, *, or_here: bool = False) -> "SharedThreads":
+        """The running loop's threads for one kind of call. `or_here` is as for `start_thread`."""
+        key = asyncio.get_running_loop(), id(clock), name
+        return _shared.setdefault(key, cls(clock, or_here))
 
     def submit(self, call: Call) -> None:
         """Queue a call. Only the loop may do this."""
@@ -95,8 +97,9 @@ class SharedThreads:
     def _add_threads(self, count: int) -> None:
         if self._calls:
             self._timer = self._loop.call_later(_DOUBLING, self._add_threads, 2 * count)
-            for _ in range(min(count, len(self._calls))):
-                start_thread(self._clock, self._work, or_here=True)
+            with suppress(RuntimeError):  # out of threads, so the calls wait for the timer
+                for _ in range(min(count, len(self._calls))):
+                    start_thread(self._clock, self._work, or_here=self._or_here)
 
     def _work(self) -> None:
         for call in drain(self._calls):

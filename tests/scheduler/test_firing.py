@@ -1,5 +1,6 @@
 """Filters, splay and missed runs, beyond the recorded cases."""
 
+import random
 from collections import Counter
 from datetime import timedelta
 
@@ -109,6 +110,26 @@ def test_an_interval_that_a_skip_window_would_starve_runs_at_its_end(hours, alig
     quiet = {"start": "11:30pm" if aligned else "8am", "end": "10pm"}
     rig = Rig(schedule(job={"hours": hours, "skip_during_range": quiet}), aligned=aligned)
     assert rig.times(3 * DAY) == times
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_no_daily_filters_starve_an_interval_while_they_leave_it_an_hour(aligned):
+    rng, tried = random.Random(7), 0
+    for _ in range(60):
+        hours = {key: rng.sample(range(24), 2) for key in ("range", "skip_during_range")}
+        filters = {key: {"start": f"{a}:00", "end": f"{b}:00"} for key, (a, b) in hours.items()}
+        filters |= {"after": f"{rng.randrange(12)}:00", "until": f"{rng.randrange(12, 24)}:00"}
+        filters = dict(rng.sample(sorted(filters.items()), rng.randint(1, 4)))
+        if not Rig(schedule(job={"cron": "30 * * * *", **filters})).runs(DAY):
+            continue
+        job = {"hours": rng.choice([5, 6, 8, 12, 23, 24, 48]), **filters}
+        rig = Rig(
+            schedule(job=job), start=f"2027-06-08T{rng.randrange(24):02}:10Z", aligned=aligned
+        )
+        rig.runs(2 * DAY)
+        assert rig.runs(15 * DAY), job
+        tried += 1
+    assert tried > 40
 
 
 def test_the_end_of_daylight_saving_does_not_move_an_interval_into_its_skip_window():

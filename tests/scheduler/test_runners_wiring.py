@@ -1,6 +1,7 @@
 """`schedule=`, `problems()`, `SharedLimit` and `Claim`."""
 
 import asyncio
+import gc
 import logging
 import sqlite3
 import threading
@@ -311,3 +312,114 @@ def test_runners_of_both_kinds_share_a_limit():
         fleet.clock.advance(1)
         fleet.clock.run(main())
     assert fleet.starts == [("0", 0), ("1", 10)]
+
+
+def test_a_run_that_a_stop_took_from_the_limits_queue_is_called_after_a_restart(tmp_path):
+    rig, calls = Rig(schedule(hog=sleeper(5), job={"days": 1}), state_file=tmp_path / "state"), []
+    functions = {"test.sleep": rig.clock.sleep, "test.ping": lambda: calls.append(current_run())}
+    runner = Runner(rig.scheduler, functions, limit=SharedLimit(1), grace=0)
+    for seconds in (1, MINUTE):
+        with runner:
+            rig.clock.advance(seconds)
+    assert [run.stop_reason for run in calls] == [None]
+    assert [record.outcome for record in rig.scheduler.history("job")] == ["ok"]
+
+
+def test_a_stop_while_a_start_waits_for_the_disk_leaves_the_run_owed(tmp_path, monkeypatch):
+    rig = Rig(schedule(job={"days": 1}), state_file=tmp_path / "state")
+    connect, calls = sqlite3.connect, []
+    rig.scheduler.save_state()
+    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: rig.clock.sleep(2) or connect(*a, **k))
+    runner = Runner(rig.scheduler, {"test.ping": lambda: calls.append(1)}, grace=0)
+    for seconds in (1, MINUTE):
+        with runner:
+            rig.clock.advance(seconds)
+    monkeypatch.undo()
+    assert (calls, [record.outcome for record in rig.scheduler.history()]) == ([1], ["ok"])
+
+
+def test_a_stop_during_the_first_read_is_clean(caplog):
+    clock = FakeClock()
+    runner = AsyncRunner(Scheduler(clock=clock), {}, schedule=lambda: clock.sleep(2) or schedule())
+
+    async def main():
+        starting = asyncio.create_task(runner.start())
+        await asyncio.sleep(1)
+        await runner.stop()
+        await starting
+
+    clock.run(main())
+    gc.collect()  # asyncio logs a task's lost exception only now
+    assert caplog.messages == []
+
+
+def test_a_stop_gets_past_a_timeout_that_is_a_rounding_error_ahead():
+    bench = Bench("tasks")
+    bench.play(schedule(a=sleeper(0.3), b=sleeper(9, timeout=0.1 + 0.2)), [0.1])
+    assert [outcome.error is None for outcome in bench.outcomes] == [True, False]
+
+
+def test_slow_stores_delay_no_other_runners_commits(tmp_path):
+    bench, empty = Bench("tasks", state_file=tmp_path / "state"), schedule()
+    bench.scheduler.update(schedule(job={"seconds": 0.25}))
+
+    def read():
+        bench.clock.sleep(0.9 if bench.outcomes else 0)
+        return empty
+
+    async def main():
+        async with AsyncExitStack() as stack:
+            for _ in range(50):
+                runner = AsyncRunner(Scheduler(clock=bench.clock), {}, schedule=read)
+                await stack.enter_async_context(runner)
+            runner = AsyncRunner(bench.scheduler, bench.functions, on_outcome=bench.outcomes.append)
+            await stack.enter_async_context(runner)
+            await asyncio.sleep(3.1)
+
+    bench.clock.run(main())
+    assert (len(bench.outcomes), bench.skips) == (13, [])
+    bench.clock.advance(1)  # let the threads end
+
+
+def test_a_claim_that_hangs_in_the_shared_limit_shows():
+    clock, limit = FakeClock(), SharedLimit(1)
+    hung, other = (Rig(schedule(job={"hours": 1}), clock=clock, aligned=True) for _ in range(2))
+    options = {"limit": limit, "timeout": 5, "claim": lambda run: clock.sleep(HOUR)}
+    with Runner(hung.scheduler, {"test.ping": int}, **options):
+        clock.advance(1)
+        with Runner(other.scheduler, {"test.ping": int}, limit=limit) as runner:
+            clock.advance(MINUTE)
+            assert "shared limit" in runner.problems()[0]
+    clock.advance(HOUR)
+
+
+def test_a_retry_that_waits_for_the_shared_limit_gives_way_to_the_next_run(bench):
+    bench.functions["test.ping"] = lambda: int("x")
+    jobs = schedule(job={"minutes": 1, "retries": 1, "retry_delay": 10}, hog=sleeper(70))
+    bench.play(jobs, [75], limit=SharedLimit(1))
+    attempts = [outcome.run.attempt for outcome in bench.outcomes if outcome.error]
+    assert (attempts, bench.reasons) == ([1, 1], ["superseded"])
+
+
+def test_a_claim_is_left_before_the_jobs_next_run_enters_it():
+    bench, events = Bench("threads", aligned=True), []
+
+    class SlowToLeave:
+        @asynccontextmanager
+        async def hold(self, run, *, within):
+            events.append("in")
+            yield None
+            await asyncio.sleep(1)
+            events.append("out")
+
+    job = sleeper(10, timeout=5, retries=1, retry_delay=1)
+    bench.play(schedule(job=job), [MINUTE], claim=SlowToLeave())
+    assert events == ["in", "out", "in", "out"]
+
+
+def test_a_coroutine_that_a_thread_returns_after_the_stop_is_closed():
+    bench, pending = Bench("tasks"), asyncio.sleep(0)
+    bench.functions["test.ping"] = lambda: bench.clock.sleep(5) or pending
+    bench.play(schedule(job={"hours": 1}), [1], grace=0)
+    bench.clock.advance(MINUTE)
+    assert (pending.cr_frame, bench.scheduler.status("job").running) == (None, 0)

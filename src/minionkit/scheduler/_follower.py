@@ -27,7 +27,7 @@ class Follower:
     def __init__(self, read: Callable[[], Schedule], core: Core, wake: Call) -> None:
         self._read, self._core, self._clock, self._wake = read, core, core.clock, wake
         self._loop = asyncio.get_running_loop()
-        self._threads = SharedThreads.of_this_loop(core.clock)
+        self._threads = SharedThreads.named("reads", core.clock)
         self._fault: str | None = None
         self._reading_since: float | None = None
         self._is_stopped = False

@@ -4,11 +4,15 @@ import asyncio
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any
+from typing import Protocol
 
 from minionkit import _checks
 from minionkit._loops import call_soon, resolve
-from minionkit.scheduler._records import CLEAN_UP, Run
+
+
+class _Holder(Protocol):
+    @property
+    def is_hung(self) -> bool: ...
 
 
 class SharedLimit:
@@ -21,10 +25,10 @@ class SharedLimit:
     def __init__(self, places: int) -> None:
         self._places = _checks.count("a SharedLimit", places)
         self._lock = threading.Lock()
-        self._holders: set[Any] = set()
-        self._waiting: OrderedDict[object, asyncio.Future[None]] = OrderedDict()
+        self._holders: set[_Holder] = set()
+        self._waiting: OrderedDict[_Holder, asyncio.Future[None]] = OrderedDict()
 
-    async def _enter(self, holder: object) -> None:
+    async def _enter(self, holder: _Holder) -> None:
         """Wait for a place. `_leave` must follow, even if this is cancelled."""
         with self._lock:
             if len(self._holders) < self._places:
@@ -33,7 +37,7 @@ class SharedLimit:
             self._waiting[holder] = turn = asyncio.get_running_loop().create_future()
         await turn
 
-    def _leave(self, holder: object) -> None:
+    def _leave(self, holder: _Holder) -> None:
         """Give up a place, or the wait for one. Any thread may call it, and more than once."""
         with self._lock:
             self._waiting.pop(holder, None)
@@ -44,12 +48,7 @@ class SharedLimit:
                     self._holders.add(holder)
                     call_soon(turn.get_loop(), resolve, turn)
 
-    def _is_stuck_for(self, runs: Iterable[Run]) -> bool:
+    def _is_stuck_for(self, runs: Iterable[_Holder]) -> bool:
         """Whether one of `runs` waits for places that are all held by runs past their end."""
         is_waiting = any(run in self._waiting for run in runs)
-        return is_waiting and all(map(_is_hung, self._holders.copy()))
-
-
-def _is_hung(run: Run) -> bool:
-    """Whether it was ended early, and has had its time to clean up."""
-    return run._ended is not None and run._clock.time() - run._ended > CLEAN_UP
+        return is_waiting and all(holder.is_hung for holder in self._holders.copy())

@@ -37,7 +37,7 @@ from minionkit.scheduler._errors import IsolatedError, RunCancelled, RunTimeout,
 from minionkit.scheduler._follower import Follower
 from minionkit.scheduler._hooks import Hook, Hooks, attempt_async
 from minionkit.scheduler._options import Claim, Options
-from minionkit.scheduler._records import Run, SkipReason, StopReason
+from minionkit.scheduler._records import CLEAN_UP, Run, SkipReason, StopReason
 
 PATIENCE = 5.0  # seconds that a runner waits for the disk, or for the first schedule
 _LONG_WAIT, _LONG_WAIT_REPEAT = 60.0, 3600.0  # when to warn of a wait for a place, and again
@@ -73,7 +73,7 @@ class Execution:
         self._context = service.context  # for `on_outcome`: as `on_start` or the function left it
         self.task: asyncio.Task[None] | None = None  # the one to cancel if it is ended early
         self.is_queueing = self._options.limit is not None and not run.job.internal
-        self.is_in_thread = False
+        self.is_in_thread = self._is_called = False
         self._held: _HeldClaim | None = None
         # These are monotonic times.
         self._began: float | None = None
@@ -119,22 +119,28 @@ class Execution:
     async def _admit(self) -> None:
         run, limit, claim = self.run, self._options.limit, self._options.claim
         if limit and self.is_queueing:
-            await limit._enter(run)
+            await limit._enter(self)
             self.is_queueing = False
         refusal = None
-        if claim is not None and self.ended is None:
-            refusal = await (self._hold(claim) if isinstance(claim, Claim) else self._ask(claim))
+        if claim is not None and self.ended is None and run._state == "waiting":
+            if isinstance(claim, Claim):
+                refusal = await self._hold_claim(claim)
+            elif run.attempt == 1:  # the replica that won a run also retries it
+                refusal = await self._call_claim(claim)
         await self._service.ask_and_save(partial(self._start_if_allowed, refusal))
 
-    async def _hold(self, claim: Claim) -> SkipReason | None:
-        within = self._core.runs.begin_claim(self.run) - self._core.clock.time()
-        self._held = _HeldClaim()
-        return await self._held.enter_async_context(claim.hold(self.run, within=within))
+    async def _hold_claim(self, claim: Claim) -> SkipReason | None:
+        run, others = self.run, self._service.tasks.items()
+        latest = self._core.runs.begin_claim(run)
+        # An earlier run of the job may still be leaving the claim, which would refuse this one.
+        leaving = [t for t, each in others if each.run._owner is run._owner and each.task is None]
+        if leaving:
+            await asyncio.wait(leaving)
+        self._held, within = _HeldClaim(), latest - self._core.clock.time()
+        return await self._held.enter_async_context(claim.hold(run, within=within))
 
-    async def _ask(self, claim: Hook) -> SkipReason | None:
+    async def _call_claim(self, claim: Hook) -> SkipReason | None:
         """Call a claim that is a function. Its time counts against the run's timeout."""
-        if self.run.attempt > 1:  # the replica that won a run also retries it
-            return None
         self._core.runs.begin_claim(self.run)
         self._set_deadline()
         call = partial(call_fully, claim, self.run, may_await=self._options.is_async)
@@ -163,6 +169,7 @@ class Execution:
 
     async def _call(self) -> object:
         """Call `on_start` and the function. An `AsyncRunner` has threads only for plain ones."""
+        self._is_called = True
         self._set_deadline()
         if not self._options.is_async:
             self._start_thread(self._call_with_hook)
@@ -182,9 +189,10 @@ class Execution:
         if on_start := self._options.on_start:
             call_hook(on_start, run)
         self._context = contextvars.copy_context()
-        if last := run._owner.last_run:  # a slow `on_outcome` may hold its frames, and they locks
+        # The last failure's frames may still hold locks, if its `on_outcome` is slow.
+        if last := run._owner.last_run:
             clear_frames(last._error, drop_async=True)
-        return None if run._stop_reason else self._options.bind(run)
+        return self._options.bind(run) if self.ended is None else None
 
     def _start_thread(self, call: Call) -> None:
         work = partial(contextvars.copy_context().run, self._work_in_thread, call)
@@ -195,10 +203,12 @@ class Execution:
         result, error = attempt(call)
         clear_frames(error)  # here, since what they hold may take time to close
         self._context, service = contextvars.copy_context(), self._service
-        if self._options.is_async and inspect.isawaitable(result) and service.is_running:
-            service.call_soon(self._await, result)
-        else:
+        if not (self._options.is_async and inspect.isawaitable(result)):
             self._finish(result, error)
+        elif service.is_running:
+            call_soon(service.loop, self._await, result)
+        else:
+            self._drop(result)
 
     def _await(self, pending: Awaitable[object]) -> None:
         """A plain function, such as a lambda, has returned something to await."""
@@ -206,8 +216,14 @@ class Execution:
         if self.ended is None:
             self.begin(pending)
         else:
-            asyncio.ensure_future(pending).cancel()
-            self._finish(None, None)
+            self._drop(pending)
+
+    def _drop(self, pending: Awaitable[object]) -> None:
+        if inspect.iscoroutine(pending):
+            pending.close()
+        elif asyncio.isfuture(pending):
+            call_soon(pending.get_loop(), pending.cancel)
+        self._finish(None, asyncio.CancelledError())
 
     def _set_deadline(self) -> None:
         if self._began is None:
@@ -223,7 +239,7 @@ class Execution:
         """The function has returned, or will never be called. Any thread may say so."""
         self.task = None
         if self._options.limit:
-            self._options.limit._leave(self.run)
+            self._options.limit._leave(self)
         if self._held:
             self._service.call_soon(self._held.has_returned.set)
         # After an early end, the task's cancellation or the process's death is no news.
@@ -244,6 +260,8 @@ class Execution:
     def end_early(self, reason: StopReason, now: float) -> None:
         """A timeout, `cancel` and the end of the grace all come here."""
         if self.ended is None:
+            if reason == "stop" and self.run._state == "running" and not self._is_called:
+                self._core.runs.undo_start(self.run)  # it was waiting for the disk
             self.run._stop_reason = reason
             error_type, cause = _EARLY_ENDS[reason]
             ended = self._core.clock.monotonic()
@@ -260,7 +278,7 @@ class Execution:
         """Record how the run ended. This happens once, and the first cause counts."""
         run, service = self.run, self._service
         self.ended = ended
-        service.placed.pop(run, None)
+        service.places.pop(run, None)
         if run._state == "running":
             has_hook = self._options.on_outcome is not None
             self._core.runs.end(run, error, now, is_unheard=has_hook)
@@ -271,6 +289,11 @@ class Execution:
             self._core.runs.skip(run, SkipReason.UNCLAIMED, error)
         elif not service.is_stopping:  # at a stop, a run that never started is still owed
             self._core.runs.cancel(run, now)
+
+    @property
+    def is_hung(self) -> bool:
+        """Whether it was ended early, and has had its time to clean up."""
+        return self.ended is not None and self._core.clock.monotonic() - self.ended > CLEAN_UP
 
     def _seconds(self, ended: float) -> float:
         return 0.0 if self._began is None else ended - self._began
@@ -289,7 +312,7 @@ class Service:
         self.context = contextvars.copy_context()  # for ticks, or runs would inherit their waker's
         self.hooks = Hooks(options, self.wake_for_news, self._note_heard)
         self.executions: dict[Run, Execution] = {}  # until their functions have returned
-        self.placed: dict[Run, float] = {}  # those that count against max_running, and since when
+        self.places: dict[Run, float] = {}  # who holds max_running's places, and since when
         self.tasks: dict[asyncio.Task[None], Execution] = {}  # until they have left their claims
         self.after_save: deque[Call] = deque()  # to call once the changes so far are on disk
         self.next_deadline = math.inf  # no run times out before this
@@ -351,7 +374,7 @@ class Service:
     def problems(self) -> list[str]:
         """What is wrong with the runner itself."""
         found = [self.hooks.problem, self._follower and self._follower.problem]
-        if self.options.limit and self.options.limit._is_stuck_for(self.executions.copy()):
+        if self.options.limit and self.options.limit._is_stuck_for(self.under_way()):
             found.append("all places of the shared limit are held by runs that were told to stop")
         return [problem for problem in found if problem] if self.is_running else []
 
@@ -381,7 +404,7 @@ class Service:
         try:
             if self._has_work():
                 self.core.locked(self._advance)
-            # Runs that are to be admitted can share the commit of their starts.
+            # If only runs that await admission have changed, the commit of their starts will do.
             if not self._is_saving and (self.after_save or not self._to_admit):
                 self._save()
             for execution in drain(self._to_admit):
@@ -397,7 +420,8 @@ class Service:
 
     def _set_timer(self) -> None:
         clock = self.core.clock
-        wait = min(STEP_CHECK, self.next_deadline - clock.monotonic())
+        # asyncio fires a timer that is a rounding error ahead, so without a floor this would spin.
+        wait = min(STEP_CHECK, max(self.next_deadline - clock.monotonic(), 1e-6))
         if not self.is_stopping:
             wait = min(wait, self.core.runs.next_due - clock.time())
         now = self.loop.time()
@@ -413,7 +437,7 @@ class Service:
 
     def _has_work(self) -> bool:
         """Whether to take the lock, which for a loop in the main thread costs a thread switch."""
-        runs, has_room = self.core.runs, len(self.placed) < self.options.max_running
+        runs, has_room = self.core.runs, len(self.places) < self.options.max_running
         if self._asked or runs.ready_internal or (runs.ready and has_room) or self._is_starved():
             return True
         return self.next_deadline <= self.core.clock.monotonic() or self.core.time_to_due() <= 0
@@ -426,10 +450,10 @@ class Service:
             return
         runs, options = self.core.runs, self.options
         runs.collect(now)
-        for run in runs.take(options.max_running - len(self.placed), now):
+        for run in runs.take(options.max_running - len(self.places), now):
             execution = self.executions[run] = Execution(run, self)
             if not run.job.internal:
-                self.placed[run] = now
+                self.places[run] = now
             if options.limit is None and options.claim is None:
                 runs.start(run, now)
                 self.after_save.append(execution.begin)
@@ -437,7 +461,7 @@ class Service:
                 self._to_admit.append(execution)
         if self._is_starved():
             self._next_warning = self.core.clock.monotonic() + _LONG_WAIT_REPEAT
-            self.core.reporter.long_wait(runs.ready, self.placed, now)
+            self.core.reporter.long_wait(runs.ready, self.places, now)
 
     def make_changes(self, now: float) -> None:
         while self._asked:
@@ -515,14 +539,14 @@ class Service:
                 each.end_early("stop", now)
                 self.core.runs.release(each.run)
                 if limit := lost.options.limit:
-                    limit._leave(each.run)
+                    limit._leave(each)
             lost.executions.clear()
         self.core.service = self
 
     async def open(self) -> None:
         """Read the first schedule, if there is one to follow, and begin to tick."""
-        loop, self.context = asyncio.get_running_loop(), contextvars.copy_context()
-        self._threads = SharedThreads.of_this_loop(self.core.clock)
+        self.loop, self.context = asyncio.get_running_loop(), contextvars.copy_context()
+        self._threads = SharedThreads.named("commits", self.core.clock, or_here=True)
         try:
             if self.options.schedule:
                 self._follower = Follower(self.options.schedule, self.core, self.wake)
@@ -532,7 +556,7 @@ class Service:
                 self.detach()
             raise
         finally:
-            self.loop, self._is_open = loop, True
+            self._is_open = True
             self.wake()
 
     def detach(self) -> None:
