@@ -83,6 +83,26 @@ def test_alarms_come_only_after_the_agent_stops_and_then_in_time(seed):
         clock.advance(POLL)
 
 
+@pytest.mark.parametrize("minutes", [1423, 1440, 1457, 2890])
+@pytest.mark.parametrize("hour", [7, 8.2, 9.9])
+def test_a_window_that_drops_run_after_run_raises_no_alarm(minutes, hour):
+    clock = FakeClock("2027-06-08T00:00:00+00:00")
+    clock.advance(hour * HOUR)
+    spec = {"minutes": minutes, "skip_during_range": {"start": "8:00", "end": "10:00"}}
+    schedule = parse_schedule({"job": {"function": "a.b", "run_on_start": False, **spec}})
+    scheduler = Scheduler(timezone="UTC", clock=clock)
+    scheduler.update(schedule)
+    runs = list(scheduler.preview(until=datetime(2027, 7, 8, tzinfo=timezone.utc)))
+    clock.advance(5 * HOUR)
+    monitor = JobMonitor(grace=GRACE, clock=clock)
+    monitor.expect("web-1", schedule, timezone="UTC")
+    for run in (run for run in runs if not isinstance(run, Skip)):
+        assert run.at <= monitor.status("web-1")["job"].next_due
+        clock.advance(run.at.timestamp() + 200 - clock.time())
+        monitor.heard("web-1", "job", ok=True)
+    assert monitor.status("web-1")["job"].state == "ok"
+
+
 def limit(ahead, job, knows_zone):
     """When the alarm must have come: after the first run that is missed, or a later one."""
     runs = (run for run in ahead if run.job.name == job.name and not isinstance(run, Skip))

@@ -134,6 +134,24 @@ def test_an_interval_may_drift_through_a_window_for_days(master):
     assert master.wait(2 * DAY) == [("job", "overdue")]
 
 
+@pytest.mark.parametrize("is_heard", [True, False])
+@pytest.mark.parametrize(
+    ("minutes", "start", "end"), [(10, "8:05", "10:05"), (-10, "5:55", "7:55")]
+)
+def test_salt_may_drop_an_interval_that_our_scheduler_would_run(
+    master, is_heard, minutes, start, end
+):
+    spec = {"minutes": 1440 + minutes, "skip_during_range": {"start": start, "end": end}}
+    if is_heard:
+        master.expect(job=spec)
+        master.hear()
+    else:  # it ran at 08:00, before the master knew of it
+        master.clock.advance(6 * HOUR)
+        master.expect(job=spec)
+    thirteenth_slot = utc("2027-06-21T08:00") + timedelta(minutes=13 * minutes)
+    assert thirteenth_slot <= master.job.next_due < thirteenth_slot + timedelta(days=2)
+
+
 @pytest.mark.parametrize("retries", [0, 3])
 def test_a_late_result_or_a_retry_does_not_say_when_the_slot_was(master, retries):
     window = {"start": "09:50", "end": "10:10"}
@@ -294,6 +312,25 @@ def test_frequent_restarts_do_not_hide_a_daily_job(master):
         master.restart(10)
         changes += master.wait(3000)
     assert changes == [("job", "overdue")]
+
+
+@pytest.mark.parametrize("spec", [{"cron": "0 9 * * *"}, {"cron": "H H * * *"}, {"days": 1}])
+def test_frequent_restarts_excuse_only_one_run_whose_time_is_unknown(master, spec):
+    master.expect(zone=None, job=spec)
+    changes = []
+    for _ in range(13):
+        master.restart(600)
+        changes += master.wait(4 * HOUR + 300)
+    assert changes == [("job", "overdue")]
+
+
+def test_a_long_outage_after_a_short_one_raises_no_alarm_without_a_zone(master):
+    master.expect(zone=None, job={"cron": "0 8 * * *"})
+    master.restart(60)
+    assert master.wait(23 * HOUR) == []
+    master.restart(26 * HOUR)  # two runs are lost
+    assert master.wait(DAY) == []
+    assert master.wait(2 * HOUR) == [("job", "overdue")]
 
 
 def test_a_master_that_polls_rarely_still_gets_alarms(master):

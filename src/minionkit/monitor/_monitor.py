@@ -46,7 +46,7 @@ class JobMonitor:
         self._alarm_times: list[int] = []  # a heap, which may hold times that have no alarm left
         self._changed: dict[Watch, JobReport | None] = {}  # with a failure that no poll has told
         self._last_poll, self._last_gap = clock.time(), 0.0
-        self._was_down = False
+        self._downtime = 0.0  # between a snapshot and its restore, until the next poll
 
     def expect(
         self, agent: str, schedule: Schedule, *, timezone: str | tzinfo | None = None
@@ -141,9 +141,9 @@ class JobMonitor:
             now = self._clock.time()
             gap = now - self._last_poll
             is_stall = gap > max(_SHORTEST_STALL, self._grace, 2 * self._last_gap)
-            if self._was_down or is_stall or gap < -1:
-                self._excuse_runs(now)
-            self._last_poll, self._last_gap, self._was_down = now, gap, False
+            if self._downtime or is_stall or gap < -1:
+                self._excuse_runs(now, deaf_for=self._downtime + gap)
+            self._last_poll, self._last_gap, self._downtime = now, gap, 0.0
             while self._alarm_times and self._alarm_times[0] < now:
                 for watch in self._alarms.pop(heapq.heappop(self._alarm_times), ()):
                     self._ring(watch)
@@ -185,7 +185,7 @@ class JobMonitor:
                 self._arm(watch)
                 self._note_change(watch)
             self._last_poll = self._clock.time()
-            self._was_down = self._last_poll != taken
+            self._downtime = self._last_poll - taken
 
     def _watches(self) -> Iterator[Watch]:
         return (watch for watches in self._agents.values() for watch in watches.values())
@@ -205,12 +205,19 @@ class JobMonitor:
             watch.earliest, watch.due = span
             self._arm(watch)
 
-    def _excuse_runs(self, now: float) -> None:
+    def _excuse_runs(self, now: float, deaf_for: float) -> None:
         """Stop waiting for the runs that may have ended unheard, or that a wrong clock chose."""
         for watch in self._watches():
-            is_stale = watch.earliest <= now or watch.since > now + self._grace
-            if is_stale and not watch.is_overdue:
+            if watch.is_overdue:
+                continue
+            if watch.due <= now or watch.since > now + self._grace:
                 self._await_run(watch, now)
+            elif watch.timing and watch.earliest <= now:
+                # The run may as well be still to come. Excuse only one such run in a row, or
+                # frequent restarts would hide a job for ever. Deaf time does not count as silence.
+                since = min(watch.since + deaf_for, now)
+                self._await_run(watch, min(watch.timing.next_slot(since, NEVER).latest, now))
+                watch.since = since
 
     def _arm(self, watch: Watch) -> None:
         if watch.timing and not watch.is_overdue:

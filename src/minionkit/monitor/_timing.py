@@ -9,6 +9,7 @@ import functools
 import math
 import operator
 import re
+from collections.abc import Iterator
 from datetime import timedelta, timezone, tzinfo
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
@@ -60,6 +61,11 @@ class Timing:
             job = attrs.evolve(job, enabled=False)
         else:
             job = attrs.evolve(job, splay=None, run_on_start=False)
+        # Our scheduler rescues an interval that a window keeps dropping, but not at every phase,
+        # and Salt never does. So if the slots drift through the window, we drop them ourselves.
+        self._window = _drifted_through(job)
+        if self._window:
+            job = attrs.evolve(job, skip_during_range=None)
         is_hashed = isinstance(job.trigger, Cron) and job.trigger.hashed
         self._model = _with_allowed_hash(job) if is_hashed and self._has_filters else job
 
@@ -115,19 +121,48 @@ class Timing:
         """The real slots may be earlier than ours, and so fall in a window that ours just miss."""
         doubt = min(doubt, period)
         slots = []
-        for slot in islice(launches(self._model, zone, since), _MOST_TRIES):
+        for slot in islice(self._kept_slots(period, zone, since), _MOST_TRIES):
             slots.append(slot)
             if not self._may_skip(zone, slot - doubt, slot):
                 return Span(min(slots[0], since + period) - doubt, slot)
-        # None is sure to run. The real slots may be dropped for as long as ours ever are.
-        longest_wait = max((later - slot for slot, later in pairwise(slots)), default=period)
+        # None is sure to run. The real slots may be dropped for as long as any ever are.
+        waits = [later - slot for slot, later in pairwise(slots)]
+        for edge in self._window_edges(zone, since + period):
+            kept = next(self._kept_slots(period, zone, edge - period), edge)
+            waits.append(kept - edge + period)
         any_time = attrs.evolve(self._model, trigger=Every(seconds=1))
         first = slots[0] if slots else _first_launch(any_time, zone, since + period)
-        return Span(since, first + longest_wait) if first < NEVER else NO_SLOT
+        return Span(since, first + max(waits, default=period)) if first < NEVER else NO_SLOT
+
+    def _kept_slots(self, period: float, zone: tzinfo, slot: float) -> Iterator[float]:
+        """An interval's slots after `slot`, less those that its skip window drops.
+
+        A job that too many windows in a row drop is as good as idle, so its next slot counts.
+        """
+        if not self._window:
+            yield from launches(self._model, zone, slot)
+            return
+        windows = 0
+        while (slot := _first_launch(self._model, zone, slot)) < NEVER:
+            if windows == _MOST_TRIES or not self._window.contains(slot, zone):
+                windows = 0
+                yield slot
+            elif end := self._window.next_change(slot, zone):
+                windows += 1
+                slot += (math.ceil((end - slot) / period) - 1) * period  # the last one inside
+            else:
+                return
+
+    def _window_edges(self, zone: tzinfo, after: float) -> list[float]:
+        """Times just inside both ends of a skip window, from where slots take longest to leave."""
+        window = self._window
+        first = window and window.next_change(after, zone)
+        second = window and first and window.next_change(first, zone)
+        return [first - 1, first, second - 1, second] if first and second else []
 
     def _may_skip(self, zone: tzinfo, start: float, end: float) -> bool:
         """Whether a slot in this span could be dropped. `range` only puts a run off."""
-        job = self._model
+        job = self.job
         changes = [moment.next_after(start - 1, zone) for moment in job.skip_explicit]
         if job.skip_during_range and not job.run_after_skip_range:
             changes.append(job.skip_during_range.next_change(start, zone))
@@ -143,6 +178,14 @@ _next_slot = functools.lru_cache(maxsize=4096)(Timing._search)
 
 def _first_launch(job: Job, zone: tzinfo, after: float) -> float:
     return next(launches(job, zone, after), NEVER)
+
+
+def _drifted_through(job: Job) -> Window | None:
+    """The skip window of an interval whose slots come at other times each day."""
+    if not isinstance(job.trigger, Every) or job.run_after_skip_range:
+        return None
+    period = job.trigger.seconds
+    return job.skip_during_range if period % _DAY and _DAY % period else None
 
 
 def _with_allowed_hash(job: Job) -> Job:
