@@ -26,10 +26,10 @@ def test_an_engines_own_arguments_win():
     ("written", "words"),
     [
         (True, "such as 'guard: true'"),
-        ({"guard": "false"}, "'guard' must be true or false"),
-        ({"interval": "10s"}, "'interval' must be seconds"),
-        ({"interval": True}, "'interval' must be seconds"),
-        ({"lost_after": 0}, "'lost_after' must be seconds"),
+        ({"guard": "false"}, "'guard' must be True or False"),
+        ({"interval": "10s"}, "'interval' must be a number of seconds"),
+        ({"interval": True}, "'interval' must be a number of seconds"),
+        ({"lost_after": 0}, "'lost_after' must be a number of seconds"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(written, words):

@@ -88,19 +88,25 @@ def describe(problem: Found) -> str:
     return f"{key}{problem['message']}; {problem['hint']} [{problem['code']}]"
 
 
-def places_of(errors: Iterable[object]) -> list[str]:
-    """Cut Salt's render errors down to files and lines, since they quote the file's text."""
+def render_failure(file: str, errors: list[str], *, show_args: bool) -> Any:
+    """Return the error to raise. Salt's own quote the file, so only their places are shown."""
+    if show_args:
+        return CommandExecutionError(f"{file} failed to render", info=errors)
     heads = (re.split(r"\n---\n|\nTraceback ", str(error))[0] for error in errors)
-    return [", ".join(places) for head in heads if (places := _WHERE.findall(head))]
+    places = [", ".join(found) for head in heads if (found := _WHERE.findall(head))]
+    message = f"{file} failed to render. show_args=True shows Salt's errors, which quote the file"
+    return CommandExecutionError(message, info=places)
 
 
-def report(problems: Iterable[Found], *, show_args: bool) -> dict[str, Any]:
-    """Return the result of a check, with errors first. Only errors make it false."""
+def report(dunders: Dunders, problems: Iterable[Found], *, show_args: bool) -> dict[str, Any]:
+    """Return the result of a check, with errors first, and set its exit code. Only errors fail."""
     fields = ["severity", "source", "job", "key", "message", "hint", "code"]
     fields += ["suggestion"] if show_args else []
     ordered = sorted(problems, key=lambda each: _SEVERITIES.index(each["severity"]))
+    is_sound = all(each["severity"] != "error" for each in ordered)
+    dunders["__context__"]["retcode"] = 0 if is_sound else 1
     return {
-        "result": all(each["severity"] != "error" for each in ordered),
+        "result": is_sound,
         "problems": [{field: each.get(field) for field in fields} for each in ordered],
     }
 
@@ -125,22 +131,8 @@ def schedule_problems(dunders: Dunders, pillarenv: str | None) -> Iterator[Found
     given = as_written(pillar.get("schedule", {}))
     yield from _file_problems(files, running)
     if isinstance(own, dict):
-        saved = files.entries(files.saved)
-        unsaved = {name: job for name, job in own.items() if name not in saved}
-        unfiled = _unfiled(files, unsaved if running is None else running)
-        # A job that is only in _schedule.conf loads at the next start.
-        own = {**saved, **own, **(running or {})}
-        for name in files.entries(files.main):
-            if name not in own:
-                yield _found("warning", "not loaded", files.main, name)
-        originals = entries_of(live.get("schedule"))
-        copies = [name for name, job in unfiled.items() if _is_copy(job, originals.get(name))]
-        for name, job in unfiled.items():
-            if name not in originals:
-                yield _undefined(files, name, job)
-            elif name in copies and not originals[name].items() <= job.items():  # Salt adds keys
-                yield _found("error", "frozen", "pillar", name)
-        own = {name: job for name, job in own.items() if name not in copies}
+        own, found = _own_entries(files, own, running, entries_of(live.get("schedule")))
+        yield from found
         for name in entries_of(given):
             if name in own:
                 yield _found("warning", "overridden", "pillar", name)
@@ -162,23 +154,31 @@ def _file_problems(files: ConfigFiles, running: Entries | None) -> Iterator[Foun
             yield _found("error", "dropped", files.saved, name)
 
 
-def _unfiled(files: ConfigFiles, entries: Entries) -> Entries:
-    """Return the jobs that no file accounts for. Salt copies pillar's at each change of master."""
-    return {
-        name: job
-        for name, job in entries.items()
-        if isinstance(job, dict) and name not in SETTINGS and not files.defines(name)
-    }
+def _own_entries(
+    files: ConfigFiles, loaded: Entries, running: Entries | None, pillar: Entries
+) -> tuple[Entries, list[Found]]:
+    """Return the minion's own entries, and what is wrong with where they come from.
 
-
-def _is_copy(job: Entries, original: object) -> bool:
-    return isinstance(original, dict) and original.get("function") == job.get("function")
-
-
-def _undefined(files: ConfigFiles, name: str, job: Entries) -> Found:
-    # A job from `schedule.add persist=False`, or one typed into _schedule.conf, looks the same.
-    is_sure = "enabled" not in job and name not in files.entries(files.saved)
-    return _found("error" if is_sure else "warning", "undefined", files.source_of(name), name)
+    Salt copies pillar's jobs among them at each change of master. Those copies are left out.
+    """
+    saved = files.entries(files.saved)
+    own = {**saved, **loaded, **(running or {})}  # a job that is only saved loads at the next start
+    lost = [name for name in files.entries(files.main) if name not in own]
+    found = [_found("warning", "not loaded", files.main, name) for name in lost]
+    unsaved = {name: job for name, job in loaded.items() if name not in saved}
+    for name, job in (unsaved if running is None else running).items():
+        if not isinstance(job, dict) or name in SETTINGS or files.defines(name):
+            continue
+        original = pillar.get(name)
+        if name not in pillar:
+            # A job from `schedule.add persist=False`, or typed into _schedule.conf, looks the same.
+            severity = "warning" if "enabled" in job or name in saved else "error"
+            found.append(_found(severity, "undefined", files.source_of(name), name))
+        elif isinstance(original, dict) and original.get("function") == job.get("function"):
+            del own[name]
+            if not original.items() <= job.items():  # Salt adds keys
+                found.append(_found("error", "frozen", "pillar", name))
+    return own, found
 
 
 def _running_entries(dunders: Dunders) -> Entries | None:

@@ -1,11 +1,10 @@
 """The options under `minionkit` in Salt's config."""
 
 import logging
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from minionkit import UsageError
+from minionkit import UsageError, _checks
 
 _log = logging.getLogger(__name__)
 
@@ -31,8 +30,7 @@ def read_options(opts: Mapping[str, Any], **overrides: object) -> dict[str, Any]
             )
         elif name not in defaults:
             _log.warning("minionkit has no option %r; it has %s", name, ", ".join(defaults))
-        elif name in _FLAGS and not isinstance(value, bool):
-            raise UsageError(f"minionkit's '{name}' must be true or false, not {value!r}")
-        elif name in _SECONDS and not (type(value) in (int, float) and 0 < value < math.inf):
-            raise UsageError(f"minionkit's '{name}' must be seconds above 0, not {value!r}")
+        else:
+            check = _checks.flag if name in _FLAGS else _checks.seconds
+            check(f"minionkit's '{name}'", value)
     return {**defaults, **given}

@@ -1,11 +1,9 @@
 """Find the scheduled jobs that Salt would never run, or would run differently than written."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from salt.exceptions import CommandExecutionError
 
-__context__: dict[str, Any]
 __grains__: dict[str, Any]
 __opts__: dict[str, Any]
 __pillar__: dict[str, Any]
@@ -40,10 +38,10 @@ def check(show_args: bool = False, pillarenv: str | None = None) -> dict[str, An
         salt '*' minionkit.check
         salt '*' minionkit.check pillarenv=dev show_args=True
     """
-    from minionkit.saltext._audit import schedule_problems
+    from minionkit.saltext._audit import report, schedule_problems
 
     problems = schedule_problems(globals(), None if pillarenv is None else str(pillarenv))
-    return _finish(problems, show_args)
+    return report(globals(), problems, show_args=show_args is True)
 
 
 def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) -> dict[str, Any]:
@@ -71,7 +69,7 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
     """
     from minionkit.formats import sls_problems
     from minionkit.formats._internal import count_jobs
-    from minionkit.saltext._audit import context_of
+    from minionkit.saltext._audit import context_of, render_failure, report
     from minionkit.saltext._specs import plain
 
     name, saltenv = str(name), str(saltenv or __opts__.get("saltenv") or "base")
@@ -79,7 +77,7 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
     for kind, render in (("state", _render_state), ("pillar", _render_pillar)):
         data, errors = render(name, saltenv)
         if errors:
-            raise _render_failure(f"{kind.title()} '{name}'", errors, show_args)
+            raise render_failure(f"{kind.title()} '{name}'", errors, show_args=show_args is True)
         if data is not None:
             files[f"{kind} {name}"] = plain(data)
     if not files:
@@ -92,8 +90,8 @@ def check_sls(name: str, saltenv: str | None = None, show_args: bool = False) ->
         for source, data in files.items()
         for each in sls_problems(data, **context_of(globals()))
     )
-    jobs = sum(map(count_jobs, files.values()))
-    return {**_finish(problems, show_args), "checked": list(files), "jobs": jobs}
+    result = report(globals(), problems, show_args=show_args is True)
+    return {**result, "checked": list(files), "jobs": sum(map(count_jobs, files.values()))}
 
 
 def _render_state(name: str, saltenv: str) -> tuple[Any, list[str]]:
@@ -115,20 +113,3 @@ def _render_pillar(name: str, saltenv: str) -> tuple[Any, list[str]]:
     finally:
         pillar.destroy()
     return data, errors
-
-
-def _render_failure(file: str, errors: list[str], show_args: object) -> Any:
-    from minionkit.saltext._audit import places_of
-
-    if show_args is True:
-        return CommandExecutionError(f"{file} failed to render", info=errors)
-    message = f"{file} failed to render. show_args=True shows Salt's errors, which quote the file"
-    return CommandExecutionError(message, info=places_of(errors))
-
-
-def _finish(problems: Iterable[dict[str, Any]], show_args: object) -> dict[str, Any]:
-    from minionkit.saltext._audit import report
-
-    result = report(problems, show_args=show_args is True)
-    __context__["retcode"] = 0 if result["result"] else 1
-    return result
