@@ -35,8 +35,10 @@ def start(store: str) -> None:
     # Salt's dunder variables work only in this thread, and jobs run in others.
     opts, functions = dict(__opts__), __salt__.value()  # noqa: F821
     jobs = ScheduleStore(store, functions=functions)
-    from_pillar = functions["pillar.raw"]("minionkit_jobs")
-    jobs.sync("pillar", from_pillar, partial=True)  # a bad job is logged, and the others run
+    pillar = functions["pillar.raw"]()
+    if "_errors" not in pillar:  # a pillar that failed to render must not erase the stored jobs
+        # A bad job is logged, and the others run.
+        jobs.sync("pillar", pillar.get("minionkit_jobs", {}), partial=True)
     scheduler = Scheduler(agent_id=opts["id"], state_file=Path(f"{store}.state"))
     calls = {name: partial(call, functions, name) for name in functions}
     report = partial(send_to_master, opts)

@@ -1,5 +1,6 @@
 """The decisions of the minionkit_jobs engine, with no Salt and a fake clock."""
 
+import functools
 import json
 import random
 from collections import Counter
@@ -7,6 +8,8 @@ from datetime import datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
+from jinja2 import StrictUndefined
+from jinja2.sandbox import SandboxedEnvironment
 
 from minionkit.saltext._job_watch import JobWatch
 from minionkit.saltext._question import QUESTION
@@ -19,6 +22,7 @@ PING = {"function": "test.ping"}
 OFTEN = {**PING, "minutes": 1}
 NIGHTLY = {**PING, "cron": "0 3 * * *"}
 FIRING = json.loads((DATA / "cases" / "firing.json").read_text("utf-8"))
+compile_jinja = functools.cache(SandboxedEnvironment(undefined=StrictUndefined).from_string)
 
 
 class Master:
@@ -28,8 +32,9 @@ class Master:
         self.clock = FakeClock(start)
         self.schedules, self.questions, self.events = schedules, [], []
         self.mute, self.running, self.ahead, self.parts = set(), [], 0, {}
+        self.returns = {}  # of the functions that the question's templates call
         self.watch = self.new_watch()
-        self.watch.set_roster(schedules.keys())
+        self.watch.expect(schedules.keys())
 
     def new_watch(self):
         return JobWatch(grace=300, clock=self.clock, rng=random.Random(1))
@@ -48,7 +53,7 @@ class Master:
             for job in running:
                 self.result(job)
             self.events += self.watch.poll()
-            self.watch.asked(names := self.watch.to_ask())
+            names = self.watch.to_ask()
             self.questions += [names] if names else []
             for name in set(names) - self.mute:
                 self.answer(name)
@@ -56,13 +61,24 @@ class Master:
 
     def answer(self, name):
         local = datetime.fromtimestamp(self.clock.time(), timezone.utc) + timedelta(0, self.ahead)
-        parts = {
-            **dict.fromkeys(QUESTION, ""),
+        returns = {
             "schedule.list": {"__mine_interval": OFTEN, **self.schedules[name]},
-            "saltutil.running": [{"schedule": each} for each in self.running],
-            "status.time": local.strftime("%Y-%m-%dT%H:%M:%S"),
-            **self.parts,
+            "config.option": "",
+            "pillar.raw": {},
+            "saltutil.running": [
+                {"arg": [SECRET]},
+                *({"schedule": each, "fun_args": [SECRET]} for each in self.running),
+            ],
+            **self.returns,
         }
+        salt = {key: lambda *_, value=value, **__: value for key, value in returns.items()}
+        parts = {
+            function: compile_jinja(template).render(salt=salt)
+            for function, keywords in QUESTION.items()
+            if (template := keywords.get("string") or keywords.get("contents"))
+        }
+        parts |= {"status.time": local.strftime("%Y-%m-%dT%H:%M:%S"), **self.parts}
+        assert SECRET not in json.dumps(parts)
         self.watch.hear(f"salt/job/1/ret/{name}", {"fun": list(QUESTION), "return": parts})
 
     def result(self, label, retcode=0, fun="test.ping"):
@@ -130,6 +146,44 @@ def test_no_argument_is_kept_or_told():
     master.wait(MINUTE)
     assert master.states() == {"mangled": "invalid", "odd": "unwatched", "sound": "failed"}
     assert SECRET not in json.dumps([master.watch.snapshot(), master.events])
+
+
+@pytest.mark.parametrize(
+    ("entry", "state"),
+    [
+        ({**OFTEN, "kwargs": {"name": SECRET}, "return_kwargs": {"key": SECRET}}, "new"),
+        ({**OFTEN, "arg": [SECRET], "kwarg": {"name": SECRET}, "job_args": [SECRET]}, "new"),
+        ({**OFTEN, "args": ""}, "new"),
+        ({**OFTEN, "args": SECRET}, "invalid"),
+        ({**OFTEN, "kwargs": [{"name": SECRET}]}, "invalid"),
+        ({**OFTEN, "function": ["test.echo", SECRET]}, "invalid"),
+        ({**OFTEN, "function": f"test.echo('{SECRET}')"}, "invalid"),
+        ({**OFTEN, "range": {"args": [SECRET]}}, "invalid"),
+        ([{"function": "test.echo"}, {"args": [SECRET]}], "invalid"),
+        (f"test.echo {SECRET}", "invalid"),
+    ],
+)
+@pytest.mark.parametrize("name", ["job", "cron"])
+def test_a_minion_sends_no_argument_however_it_is_written(name, entry, state):
+    if name == "cron" and not isinstance(entry, dict):
+        name = "args"
+    master = watching({name: entry})  # `answer` looks for the secret
+    assert master.states() == {name: state}
+
+
+@pytest.mark.parametrize("key", ["result", "success"])
+def test_a_function_that_returns_its_failure_has_failed(key):
+    master = watching({"job": OFTEN})
+    for value, state in [(False, "failed"), (None, "ok")]:
+        data = {"schedule": "job", "fun": "test.ping", "retcode": 0, "return": {key: value}}
+        master.watch.hear("salt/job/1/ret/web", data)
+        assert master.wait(20) == [("job", state)]
+
+
+def test_a_master_that_cannot_send_its_question_still_tells_of_an_overdue_job():
+    master = watching({"works": OFTEN, "stopped": OFTEN})
+    master.mute = {"web"}
+    assert master.wait(HOUR, running=["works"]) == [("works", "ok"), ("stopped", "overdue")]
 
 
 def test_a_failure_is_told_even_if_a_success_follows_at_once():
@@ -255,6 +309,13 @@ def test_a_job_that_salt_fires_differently_is_unwatched_unless_it_fails(keys):
     assert master.wait(20) == [("job", "failed")]
 
 
+def test_a_job_is_watched_again_once_its_skipped_run_is_past():
+    skip = [{"time": "2030-01-07T03:00", "time_fmt": "%Y-%m-%dT%H:%M"}]
+    master = watching({"job": {**NIGHTLY, "skip_explicit": skip}})
+    assert master.states() == {"job": "unwatched"}
+    assert master.wait(2 * DAY + 4 * HOUR, step=100) == [("job", "new"), ("job", "overdue")]
+
+
 @pytest.mark.parametrize("case", FIRING, ids=lambda case: case["id"])
 def test_runs_recorded_from_salt_raise_no_false_alarm(case):
     zone = ZoneInfo(case["tz"])
@@ -276,7 +337,7 @@ def test_runs_recorded_from_salt_raise_no_false_alarm(case):
 
 
 def test_the_jobs_of_a_sub_proxy_are_unwatched():
-    master = watching({"job": OFTEN}, parts={"config.merge": True})
+    master = watching({"job": OFTEN}, parts={"config.option": True})
     assert (master.wait(HOUR), master.states()) == ([], {"job": "unwatched"})
 
 
@@ -295,13 +356,12 @@ def test_only_the_keys_that_salt_heeds_count():
 
 @pytest.mark.parametrize("listing", [{"dry": OFTEN, "tea": {"when": "tea"}}, "Traceback ...", {}])
 def test_what_the_listing_hides_or_fails_on_is_read_from_its_sources(listing):
-    parts = {
+    returns = {
         "schedule.list": listing,
         "config.option": {"dry": {**OFTEN, "dry_run": True, "_seconds": 60}, "__mine": OFTEN},
         "pillar.raw": {"splay": 10, "tea": {"fun": "test.ping", "when": "tea"}},
-        "grains.get": {"tea": "5:00pm"},
     }
-    master = watching({}, parts=parts)
+    master = watching({}, returns=returns, parts={"grains.get": {"tea": "5:00pm"}})
     assert master.states() == {"dry": "unwatched", "tea": "new"}
 
 
@@ -341,7 +401,7 @@ def test_a_minion_that_is_forgotten_or_loses_its_key_raises_no_alarm(by_runner):
     if by_runner:
         data = {"fun": "runner.minionkit.forget", "return": {"forgotten": ["web"]}}
         master.watch.hear("salt/run/1/ret", data)
-    master.watch.set_roster({"web"} if by_runner else set())
+    master.watch.expect({"web"} if by_runner else set())
     assert master.wait(HOUR) == []
     assert master.watch.status("web") is None
 
@@ -353,3 +413,6 @@ def test_version_1_of_the_state_opens_and_damage_is_refused():
     watch = JobWatch()
     watch.restore(snapshot)
     assert watch.status("web")["command"]["state"] == "failed"
+    watch = JobWatch()
+    watch.restore({**snapshot, "minions": {"wec": snapshot["minions"]["web"]}})
+    assert watch.poll() == []

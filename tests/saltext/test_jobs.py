@@ -11,6 +11,7 @@ pytestmark = [pytest.mark.salt, pytest.mark.timeout(600)]
 SECRET = "hunter2"
 WATCHING = {"engines": ["minionkit_jobs"], "minionkit": {"grace": 15}}
 SCHEDULE = f"""
+whens: {{tea: '2099-01-01 17:00'}}
 schedule:
   works: {{function: test.ping, seconds: 8, name: another-name, return_job: nocache}}
   vanishes: {{function: test.ping, seconds: 8}}
@@ -19,6 +20,7 @@ schedule:
   mangled: {{function: "cmd.run 'uptime' shell=/bin/sh", days: 1}}
   quiet: {{function: test.echo, args: [{SECRET}], days: 1, return_job: false}}
   noon: {{function: test.ping, cron: '0 12 1 1 *'}}
+  tea: {{function: test.ping, when: tea}}
   broken: {{function: test.ping, seconds: 5m}}
   starved: {{function: test.ping, seconds: 5}}
 """
@@ -52,6 +54,7 @@ def told_until(lab, master, *wanted):
 
     def have_come():
         for tag, data in lab.events(master):
+            assert SECRET not in str(data)
             if tag.startswith("minionkit/jobs/") and data["minion"] == "web":
                 assert tag == f"minionkit/jobs/{data['state']}/web"
                 told.append((data.get("job"), data["state"]))
@@ -70,6 +73,7 @@ def test_each_way_to_fail_has_its_state_and_its_event(lab):
         "mangled": "invalid",
         "quiet": "unwatched",
         "noon": "new",
+        "tea": "new",
         "broken": "invalid",
         "starved": "overdue",
     }
@@ -79,7 +83,7 @@ def test_each_way_to_fail_has_its_state_and_its_event(lab):
     assert "-01-01T06:30:00" in rows["noon"]["next_due"]
     assert jobs(lab, "a", "state=new,unwatched") == (
         0,
-        {job: rows[job] for job in ("noon", "quiet")},
+        {job: rows[job] for job in ("noon", "tea", "quiet")},
     )
     assert not lab.is_in_files("a/cache/jobs/**/*", SECRET)
     assert SECRET not in lab.read("a/cache/minionkit_jobs.json") + lab.log("a") + lab.log("web")

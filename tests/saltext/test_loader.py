@@ -1,16 +1,30 @@
 """The extension in Salt's own loader, with no daemon."""
 
 import copy
+import errno
+import gc
 import inspect
+import os
+import runpy
 import shlex
+import shutil
+from unittest import mock
 
 import pytest
 
 from minionkit import UsageError
 from minionkit.presence import PresenceTracker
-from tests import DATA
+from minionkit.store import ScheduleStore
+from tests import DATA, ROOT
 
 pytestmark = [pytest.mark.salt, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collect_garbage():
+    """Salt 3006 leaves objects that warn when collected. Do that while warnings are ignored."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture
@@ -21,7 +35,7 @@ def load(tmp_path):
 
     def load(**options):
         opts = copy.deepcopy(salt.config.DEFAULT_MINION_OPTS)
-        opts.update(id="web-1", grains={}, pillar={}, file_client="local", **options)
+        opts.update({"pillar": {}, **options}, id="web-1", grains={}, file_client="local")
         opts.update(conf_file=str(tmp_path / "minion"), cachedir=str(tmp_path))
         opts["sock_dir"] = str(tmp_path)
         # Or an unknown name would load each of Salt's modules, some of which run commands.
@@ -215,6 +229,34 @@ def test_the_guard_shows_no_argument_that_was_not_just_typed(guarded):
     assert "hunter2" not in refusal["comment"]
 
 
+def test_a_stock_minion_tells_its_sources_without_their_arguments(load):
+    from minionkit.saltext._question import QUESTION, read_answer
+
+    job = {"function": "test.echo", "args": ["hunter2"], "kwargs": {"name": "hunter2"}}
+    own = {"own": {**job, "days": 1}, "args": ["hunter2"]}
+    pillar = {"schedule": {"given": {**job, "when": "tea"}}, "whens": {"tea": "5pm"}}
+    functions = load(schedule=own, pillar=pillar)
+    asked = ("file.apply_template_on_contents", "pillar.raw", "config.option")
+    returned = {name: functions[name](**QUESTION[name]) for name in asked}
+    assert "hunter2" not in str(returned)
+    schedule = read_answer(returned, now=0).schedule
+    assert schedule.jobs.keys() == {"own", "given"}
+    assert {problem.job for problem in schedule.problems} == {"args"}
+
+
+def test_the_example_engine_keeps_its_jobs_if_pillar_failed_to_render(load, tmp_path):
+    example, path = ROOT / "examples" / "salt_engines" / "proxy_jobs.py", tmp_path / "jobs.conf"
+    written = {"minionkit_jobs": {"job": {"function": "test.ping", "days": 1}}}
+    for pillar, kept in [(written, {"job"}), ({"_errors": ["failed"]}, {"job"}), ({}, set())]:
+        dunders = {"__opts__": {"id": "device"}, "__salt__": mock.Mock()}
+        dunders["__salt__"].value.return_value = load(pillar=pillar)
+        start = runpy.run_path(str(example), dunders)["start"]
+        start.__globals__["Scheduler"] = mock.Mock(side_effect=InterruptedError)  # so that it ends
+        with pytest.raises(InterruptedError):
+            start(str(path))
+        assert ScheduleStore(path).read().jobs.keys() == kept
+
+
 def test_the_table_of_a_large_fleet_shows_the_worst_jobs_and_counts_the_rest():
     from minionkit.saltext.output.minionkit_jobs import output
 
@@ -229,9 +271,29 @@ def test_the_table_of_a_large_fleet_shows_the_worst_jobs_and_counts_the_rest():
     ]
 
 
-def test_version_1_of_the_presence_file_opens():
+def test_version_1_of_the_presence_file_opens(tmp_path):
     from minionkit.saltext._master import StateFile
 
+    shutil.copy(DATA / "presence" / "salt-v1.json", tmp_path / "minionkit_presence.json")
     tracker = PresenceTracker()
-    assert StateFile({"cachedir": DATA / "presence"}, "salt-v1", tracker).load() is False  # stale
+    StateFile({"cachedir": tmp_path}, "presence", tracker).resume()
     assert (tracker.present(), tracker.absent()) == ({"web-1"}, {"web-2"})
+
+
+def test_a_full_disk_keeps_the_last_state_and_leaves_no_other_file(tmp_path, monkeypatch, caplog):
+    from minionkit.saltext import _master
+
+    def save(*accepted):
+        monkeypatch.setattr(_master, "accepted_minions", lambda opts: frozenset(accepted))
+        file = _master.StateFile({"cachedir": tmp_path}, "presence", PresenceTracker())
+        file.update(10, has_changed=True)
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = save("web-1")
+    monkeypatch.setattr(os, "fsync", fail)
+    assert save("web-2") == before
+    assert list(before) == ["minionkit_presence.json"]
+    assert "No space left" in caplog.text

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from minionkit.saltext._question import QUESTION, read_answer
 from tests import ROOT
 from tests.saltext.lab import wait_for
 
@@ -115,6 +116,15 @@ def test_check_names_each_problem_and_its_source_and_fails_only_for_errors(lab):
     sound = lab.call("a", "guarded", "minionkit.check")
     assert (sound["retcode"], sound["ret"]["result"]) == (0, True)
     assert [each["job"] for each in sound["ret"]["problems"]] == ["drifts"]
+
+
+def test_a_proxy_answers_the_question_of_the_jobs_engine_without_arguments(lab):
+    arguments = [[{"__kwarg__": True, **keywords}] for keywords in QUESTION.values()]
+    returned = lab.call("a", "device", list(QUESTION), *arguments)["ret"]
+    assert SECRET not in json.dumps(returned)
+    assert "device-job" in json.loads(returned["slsutil.renderer"])
+    assert "device-job" in json.loads(returned["file.apply_template_on_contents"])["given"]
+    assert read_answer(returned, now=0).schedule.jobs.keys() == {"typo", "device-job"}
 
 
 def sign_in_again(lab, minion):

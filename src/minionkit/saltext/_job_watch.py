@@ -78,6 +78,16 @@ class _Minion:
         }
 
 
+def _retcode(result: Mapping[str, Any]) -> int:
+    """Judge a scheduled run as Salt judges a command. Its `success` alone is true too often."""
+    match result:
+        case {"retcode": int(retcode)} if retcode:
+            return retcode
+        case {"success": False} | {"return": {"result": False} | {"success": False}}:
+            return 1
+    return 0
+
+
 class JobWatch:
     """Follows the scheduled jobs of a master's minions, from the events on its bus."""
 
@@ -92,7 +102,7 @@ class JobWatch:
         self._events: list[Event] = []
         self._next_batch = -math.inf
 
-    def set_roster(self, accepted: Collection[str]) -> None:
+    def expect(self, accepted: Collection[str]) -> None:
         """Follow the minions whose keys are accepted, and forget the others."""
         for name in self._minions.keys() - accepted:
             self._forget(name)
@@ -118,9 +128,7 @@ class JobWatch:
                     if answer := read_answer(data["return"], self._clock.time()):
                         self._learn(name, answer)
                 elif isinstance(label := data.get("schedule"), str):
-                    # `success` is true even for a command or a state that failed.
-                    retcode = data.get("retcode") or int(data.get("success") is False)
-                    self._result(name, label, str(function), int(retcode))
+                    self._result(name, label, str(function), _retcode(data))
                 elif _EDITS.match(str(function)):
                     self._minions[name].ask_soon()
             case ["salt", "run", _, "ret"], {
@@ -186,7 +194,11 @@ class JobWatch:
         return 60 * (self._clock.monotonic() // 60 + self._rng.randint(least, most))
 
     def to_ask(self) -> list[str]:
-        """Return the minions to send `QUESTION` now. Call `asked` once it has gone out."""
+        """Return the minions to send `QUESTION` now.
+
+        They count as asked even if it cannot be sent, or a master that cannot publish, as on a full
+        disk, would keep every overdue job in doubt.
+        """
         now = self._clock.monotonic()
         if now < self._next_batch:
             return []
@@ -196,12 +208,10 @@ class JobWatch:
             for name, each in self._minions.items()
             if each.next_question <= now and each.asked_at is None
         }
-        return sorted(due, key=due.__getitem__)[:_BATCH]
-
-    def asked(self, names: Collection[str]) -> None:
-        """Record that these minions were sent the question."""
+        names = sorted(due, key=due.__getitem__)[:_BATCH]
         for name in names:
-            self._minions[name].asked_at = self._clock.monotonic()
+            self._minions[name].asked_at = now
+        return names
 
     def poll(self) -> list[Event]:
         """Return the changes to announce. Call it every second or so."""
@@ -297,6 +307,8 @@ class JobWatch:
             self._monitor.restore(snapshot["monitor"])
         except (AttributeError, KeyError, TypeError) as error:
             raise ValueError(f"its list of minions is damaged ({error!r})") from error
+        for name in self._monitor.agents() - known.keys():  # only damage does that
+            self._monitor.forget(name)
         for name, each in known.items():
             # One that has restarted or changed meanwhile is found by its results, or their lack.
             when = -math.inf if each.labels is None else self._routine_time(1, _REFRESH_MINUTES[0])

@@ -2,30 +2,29 @@
 
 import json
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 import salt.key
-import salt.utils.atomicfile
 
-from minionkit import MinionkitError
+from minionkit import MinionkitError, UsageError
+from minionkit._files.replace import rename, write_files
 
 _log = logging.getLogger(__name__)
 
 _VERSION = 1
 # A busy engine may write late, which must not be mistaken for a dead one.
 _SLACK = 30
+_BYTES_A_SECOND = 100_000  # the most that an engine writes while no state changes
 
 
 class _Tracker(Protocol):
+    def expect(self, accepted: frozenset[str], /) -> None: ...
     def snapshot(self) -> Any: ...
     def restore(self, snapshot: Any, /) -> None: ...
-
-
-class Unreadable(MinionkitError):
-    """A state file is missing, damaged, or of another version."""
 
 
 def accepted_minions(opts: Mapping[str, Any]) -> frozenset[str]:
@@ -43,43 +42,71 @@ def listen(bus: Any, seconds: float) -> Iterator[tuple[str, Any]]:
 
 
 class StateFile:
-    """Where an engine keeps its tracker's state, for its next start and for the runner."""
+    """Where an engine keeps its tracker's state, for its next start and for the runner.
+
+    Attributes:
+        roster: The accepted minions, as of the last `update`.
+    """
 
     def __init__(self, opts: Mapping[str, Any], engine: str, tracker: _Tracker) -> None:
-        self.path, self._tracker = Path(opts["cachedir"], f"{engine}.json"), tracker
+        self.roster: frozenset[str] = frozenset()
+        self._opts, self._engine, self._tracker = opts, engine, tracker
+        self._path = Path(opts["cachedir"], f"minionkit_{engine}.json")
+        self._next_roster = self._next_save = self._earliest_save = -math.inf
+        self._size = 0
 
-    def save(self, interval: float) -> None:
-        """Replace the file, or log why not. The engine does so every `interval` seconds."""
-        content = {
-            "version": _VERSION,
-            "fresh_until": time.time() + 3 * interval + _SLACK,
-            "snapshot": self._tracker.snapshot(),
-        }
+    def update(self, interval: float, *, has_changed: bool) -> None:
+        """Read the roster and save the state every `interval` seconds, and soon after a change."""
+        now = time.monotonic()
+        if now >= self._next_roster:
+            self._next_roster, self.roster = now + interval, accepted_minions(self._opts)
+            self._tracker.expect(self.roster)
+        if has_changed:
+            self._next_save = self._earliest_save
+        if now >= self._next_save:
+            pause = max(interval, self._size / _BYTES_A_SECOND)
+            self._save(fresh_for=pause + 2 * interval + _SLACK)
+            # However large the fleet, saving takes no more than a tenth of the time.
+            self._earliest_save = now + min(10 * (time.monotonic() - now), pause)
+            self._next_save = now + pause
+
+    def _save(self, fresh_for: float) -> None:
+        head = {"version": _VERSION, "fresh_until": time.time() + fresh_for}
+        data = json.dumps({**head, "snapshot": self._tracker.snapshot()}).encode()
+        self._size, temporary = len(data), f"{self._path}.new"
         try:
-            with salt.utils.atomicfile.atomic_open(str(self.path), "w") as file:
-                file.write(json.dumps(content))
+            write_files(data, temporary, like=self._path)
+            rename(temporary, str(self._path))
         except OSError as error:  # a full disk must not stop the events
-            _log.error("Cannot save %s: %s", self.path, error)
-
-    def load(self) -> bool:
-        """Restore the file into the empty tracker, and return whether an engine wrote it lately.
-
-        Raises:
-            Unreadable: With the cause.
-        """
-        try:
-            match json.loads(self.path.read_bytes()):
-                case {"version": 1, "fresh_until": float(fresh_until), "snapshot": snapshot}:
-                    self._tracker.restore(snapshot)
-                    return time.time() <= fresh_until
-        except (OSError, ValueError, MinionkitError) as error:
-            raise Unreadable(str(error)) from error
-        raise Unreadable(f"it is not a state file of version {_VERSION}")
+            _log.error("Cannot save %s: %s", self._path, error)
 
     def resume(self) -> None:
         """Load what an earlier engine saved, if there is any that can be read."""
         try:
-            self.load()
-        except Unreadable as error:
-            level = logging.WARNING if self.path.exists() else logging.INFO
-            _log.log(level, "Starting afresh, as %s cannot be read: %s", self.path, error)
+            self._restore()
+        except (OSError, ValueError, MinionkitError) as error:
+            level = logging.INFO if isinstance(error, FileNotFoundError) else logging.WARNING
+            _log.log(level, "Starting afresh, as %s cannot be read: %s", self._path, error)
+
+    def load(self) -> None:
+        """Load what the running engine saved.
+
+        Raises:
+            UsageError: The file cannot be read, or no engine has written it lately.
+        """
+        engine = f"{self._engine} engine"
+        advice = f"add minionkit_{self._engine} to the master's engines, and see its log"
+        try:
+            fresh_until = self._restore()
+        except (OSError, ValueError, MinionkitError) as error:
+            raise UsageError(f"Cannot read the {engine}'s file ({error}); {advice}") from error
+        if time.time() > fresh_until:
+            raise UsageError(f"The {engine} has stopped updating {self._path}; {advice}")
+
+    def _restore(self) -> float:
+        """Restore the file into the empty tracker, and return the time until which it is fresh."""
+        match json.loads(self._path.read_bytes()):
+            case {"version": 1, "fresh_until": float(fresh_until), "snapshot": snapshot}:
+                self._tracker.restore(snapshot)
+                return fresh_until
+        raise ValueError(f"it is not a state file of version {_VERSION}")

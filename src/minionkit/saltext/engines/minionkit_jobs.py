@@ -11,8 +11,6 @@
 """
 
 import logging
-import math
-import time
 from typing import Any, NoReturn
 
 import salt.client
@@ -20,7 +18,7 @@ import salt.utils.event
 from salt.exceptions import SaltException
 
 from minionkit.saltext._job_watch import JobWatch
-from minionkit.saltext._master import StateFile, accepted_minions, listen
+from minionkit.saltext._master import StateFile, listen
 from minionkit.saltext._options import read_options
 from minionkit.saltext._question import QUESTION
 
@@ -34,27 +32,19 @@ _SAVE_INTERVAL = 10  # seconds, when nothing changes
 def start(**overrides: object) -> NoReturn:
     """Listen to the master's event bus, ask minions for their schedules, and fire the changes."""
     watch = JobWatch(grace=read_options(__opts__, **overrides)["grace"])
-    file = StateFile(__opts__, "minionkit_jobs", watch)
+    file = StateFile(__opts__, "jobs", watch)
     file.resume()
-    next_save = earliest_save = -math.inf
     with (
         salt.utils.event.get_master_event(__opts__, __opts__["sock_dir"], listen=True) as bus,
         salt.client.LocalClient(mopts=dict(__opts__)) as client,
     ):
         while True:
-            now, events = time.monotonic(), watch.poll()
-            if events:
-                next_save = earliest_save
-            if now >= next_save:
-                watch.set_roster(accepted_minions(__opts__))
-                file.save(_SAVE_INTERVAL)
-                # However large the fleet, saving takes no more than a tenth of the time.
-                earliest_save = now + 10 * (time.monotonic() - now)
-                next_save = max(earliest_save, now + _SAVE_INTERVAL)
+            events = watch.poll()
+            file.update(_SAVE_INTERVAL, has_changed=bool(events))
             for event in events:
                 bus.fire_event(event, f"minionkit/jobs/{event['state']}/{event['minion']}")
             if minions := watch.to_ask():
-                _ask(client, watch, minions)
+                _ask(client, minions)
             for tag, data in listen(bus, seconds=1):
                 try:
                     watch.hear(tag, data)
@@ -63,12 +53,9 @@ def start(**overrides: object) -> NoReturn:
                     log.error("Cannot read event %r: %s", tag, type(error).__name__)
 
 
-def _ask(client: Any, watch: JobWatch, minions: list[str]) -> None:
+def _ask(client: Any, minions: list[str]) -> None:
+    arguments = [[{"__kwarg__": True, **keywords}] for keywords in QUESTION.values()]
     try:
-        # `nocache` keeps the answers, which hold the jobs' arguments, out of the job cache.
-        job = client.run_job(minions, list(QUESTION), list(QUESTION.values()), "list", nocache=True)
+        client.run_job(minions, list(QUESTION), arguments, "list", nocache=True)
     except SaltException as error:
-        log.warning("Cannot ask minions for their schedules yet: %s", error)
-    else:
-        if job:
-            watch.asked(minions)
+        log.warning("Cannot ask minions for their schedules: %s", error)

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 import salt.utils.event
 
 from minionkit.presence import PresenceTracker, salt_events
-from minionkit.saltext._master import StateFile, accepted_minions, listen
+from minionkit.saltext._master import StateFile, listen
 from minionkit.saltext._options import read_options
 
 __opts__: dict[str, Any]
@@ -34,24 +34,20 @@ def start(**overrides: object) -> NoReturn:
     interval = options["interval"]
     prefix = "salt" if options["salt_presence_tags"] else "minionkit"
     tracker = PresenceTracker(interval=interval, lost_after=options["lost_after"])
-    file = StateFile(__opts__, "minionkit_presence", tracker)
+    file = StateFile(__opts__, "presence", tracker)
     file.resume()
-    next_save = next_roll_call = -math.inf
-    roster: frozenset[str] = frozenset()
+    next_roll_call = -math.inf
     slow_minions: set[str] = set()
     with salt.utils.event.get_master_event(__opts__, __opts__["sock_dir"], listen=True) as bus:
         while True:
             now, change = time.monotonic(), tracker.poll()
-            if change or now >= next_save:
-                next_save, roster = now + interval, accepted_minions(__opts__)
-                tracker.expect(roster)
-                file.save(interval)
+            file.update(interval, has_changed=bool(change))
             if change.new or change.lost or now >= next_roll_call:
                 next_roll_call = now + __opts__["loop_interval"]
                 for event in salt_events(change, tracker.present()):
                     bus.fire_event(event["data"], prefix + event["tag"].removeprefix("salt"))
             for _, load in listen(bus, seconds=min(interval / 2, 1)):
-                if (minion := _sender(load)) in roster:
+                if (minion := _sender(load)) in file.roster:
                     tracker.heard(minion)
                     if _beats_slower(load, interval) and minion not in slow_minions:
                         slow_minions.add(minion)

@@ -61,10 +61,11 @@ def status(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
         salt-run minionkit.status 'web-*' state=suspect,lost
     """
     from minionkit.presence import PresenceTracker, State
+    from minionkit.saltext._master import StateFile
 
     tracker = PresenceTracker()
     states, minions = _states(state, State), _minions(minion)
-    _load("presence", tracker)
+    StateFile(__opts__, "presence", tracker).load()
     return {
         each.agent_id: {
             "state": each.state.value,
@@ -82,7 +83,7 @@ def jobs(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
 
     ``minions`` maps each id to its jobs. ``retcode`` is 1 if any of those is failed, overdue or
     invalid. ``unknown`` lists the minions that have never told their schedule, if there are any.
-    Nothing is sent to the minions. It fails if the engine has not saved its state for a minute.
+    Nothing is sent to the minions. It fails if the engine has stopped saving its state.
 
     minion
         Show only these minions: globs, with commas between them.
@@ -100,10 +101,11 @@ def jobs(minion: _Choice = None, state: _Choice = None) -> dict[str, Any]:
     """
     from minionkit.monitor import JobState
     from minionkit.saltext._job_watch import JobWatch
+    from minionkit.saltext._master import StateFile
 
     watch = JobWatch()
     states, minions = _states(state, JobState), _minions(minion)
-    _load("jobs", watch)
+    StateFile(__opts__, "jobs", watch).load()
     result: dict[str, Any] = {"retcode": 0, "minions": {}}
     for name in minions:
         if (rows := watch.status(name)) is None:
@@ -135,8 +137,9 @@ def forget(minion: _Choice) -> dict[str, Any]:
         salt-run minionkit.forget web-1
     """
     from minionkit.saltext._job_watch import JobWatch
+    from minionkit.saltext._master import StateFile
 
-    _load("jobs", JobWatch())  # to fail if no engine is there
+    StateFile(__opts__, "jobs", JobWatch()).load()  # to fail if no engine is there
     return {"forgotten": _minions(minion)}  # the engine sees this return on the bus
 
 
@@ -163,19 +166,6 @@ def _minions(choice: _Choice) -> list[str]:
     if not chosen:
         raise UsageError(f"No accepted minion matches {choice!r}; see salt-key")
     return sorted(chosen)
-
-
-def _load(engine: str, tracker: Any) -> None:
-    from minionkit.saltext._master import StateFile, Unreadable
-
-    file = StateFile(__opts__, f"minionkit_{engine}", tracker)
-    advice = f"add minionkit_{engine} to the master's engines, and see its log"
-    try:
-        is_fresh = file.load()
-    except Unreadable as error:
-        raise UsageError(f"Cannot read the {engine} engine's file ({error}); {advice}") from error
-    if not is_fresh:
-        raise UsageError(f"The {engine} engine has stopped updating {file.path}; {advice}")
 
 
 def _text(time: datetime | None) -> str | None:
