@@ -22,6 +22,7 @@ CLEAN_UP = 1.0  # seconds that a stopping runner gives to hooks, and to jobs tha
 StopReason = Literal["timeout", "cancel", "stop"]
 Cause = Literal["schedule", "start", "catch_up", "postponed", "manual", "retry", "skip_function"]
 State = Literal["waiting", "running", "skipped"] | Ending
+Stage = Literal["delayed", "ready", "taken", "claiming"]
 
 
 def to_datetime(instant: float, zone: tzinfo) -> datetime:
@@ -97,41 +98,37 @@ class Run:
         cause: `schedule`, `start`, `catch_up`, `postponed`, `manual`, `retry` or `skip_function`.
     """
 
-    # This is the one form of a run inside the scheduler, where a skip is a Run too. Most runs never
-    # set most fields, so those have their defaults on the class. An underscore hides a field from
-    # users, and not from this package.
-    job: Job
-    cause: Cause
-    _owner: Any  # its `JobState`, once it has been recorded
-    agent_id = ""
-    attempt = 1
-    _number = 0  # grows with each run that the agent records
-    _state: State = "waiting"
-    # Where it is, until it is released. See `_runs`.
-    _stage: Literal["delayed", "ready", "taken", "claiming", None] = None
-    _started: float | None = None
-    _ended: float | None = None
-    _until: float | None = None  # the end of a skipped stretch
-    _reason: "SkipReason | str | None" = None
-    _error: BaseException | None = None
-    _will_retry: bool | None = False  # None: it died with the agent, and that is still to decide
-    _is_outlived = False  # its job's trigger has changed since, so it is not retried
-    _is_unheard = False  # it has ended, and no call of `on_outcome` for it has returned
-    # A runner sets these.
-    _module: str | None = None  # of its function
-    _clock: Clock = time
-    _stop_reason: StopReason | None = None
-    _clean_up = 0.0  # seconds that a stopping runner waits, once it has told the run to stop
-
+    # This is the one form of a run inside the scheduler, where a skip is a Run too. An underscore
+    # hides a field from users, and not from this package.
     def __init__(
         self, job: Job, slot: float, at: float, zone: tzinfo, cause: Cause = "schedule"
     ) -> None:
         self.job = job
         self.cause = cause
+        self.agent_id = ""
+        self.attempt = 1
         self._slot = slot
         self._due = slot  # when it should have started; max_late counts from here
         self._at = at
         self._zone = zone
+        self._owner: Any = None  # its `JobState`, once it has been recorded
+        self._number = 0  # grows with each run that the agent records
+        self._state: State = "waiting"
+        self._stage: Stage | None = None  # where it is, until it is released; see `_runs`
+        self._started: float | None = None
+        self._ended: float | None = None
+        self._until: float | None = None  # the end of a skipped stretch
+        self._reason: SkipReason | str | None = None
+        self._error: BaseException | None = None
+        self._will_retry: bool | None = False  # None: it died with the agent, and is undecided
+        self._is_outlived = False  # its job's trigger has changed since, so it is not retried
+        self._is_unheard = False  # it has ended, and no call of `on_outcome` for it has returned
+        # A runner sets these.
+        self._module: str | None = None  # of its function
+        self._clock: Clock | None = None
+        self._stop_reason: StopReason | None = None
+        self._listeners: list[Callable[[StopReason], object]] = []
+        self._clean_up = 0.0  # seconds that a stopping runner waits, once it has told it to stop
 
     @property
     def id(self) -> str:
@@ -161,16 +158,11 @@ class Run:
     def wait_for_stop(self, seconds: float) -> bool:
         """Sleep in a thread, but wake as soon as `stop_reason` is set. Returns whether it is."""
         seconds = _checks.seconds("seconds", seconds, allow_zero=True)
-        wakeup = new_wakeup(self._clock)
+        wakeup = new_wakeup(self._clock or time)
         self._listen_for_stop(listener := lambda reason: wakeup.set(), clean_up=CLEAN_UP)
         wakeup.wait(seconds)
         self._listeners.remove(listener)
         return self.stop_reason is not None
-
-    @property
-    def _listeners(self) -> list[Callable[[StopReason], object]]:
-        listeners: list[Callable[[StopReason], object]] = vars(self).setdefault("_heard_by", [])
-        return listeners
 
     def _listen_for_stop(self, listener: Callable[[StopReason], object], clean_up: float) -> None:
         """Have `listener` called, perhaps twice, if the run is or has been told to stop."""
@@ -186,8 +178,7 @@ class Run:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy, which may be for another process, has no ties to the scheduler."""
-        ties = ("_owner", "_clock", "_error", "_heard_by")
-        return {name: value for name, value in vars(self).copy().items() if name not in ties}
+        return vars(self) | {"_owner": None, "_clock": None, "_error": None, "_listeners": []}
 
     def __repr__(self) -> str:
         return f"<Run of {quoted(self.job.name)} at {self.at.isoformat()}>"
