@@ -45,6 +45,12 @@ def tests(session: nox.Session) -> None:
     run_tests(session, "-e.", "pytest-xdist", *EXAMPLE_NEEDS, options=in_parallel)
 
 
+@nox.session
+def slow(session: nox.Session) -> None:
+    """Run the examples as real processes, and the longest simulation."""
+    run_tests(session, "-e.", *EXAMPLE_NEEDS, options=["-m", "slow"])
+
+
 @nox.session(python="3.10")
 def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest Python, with each dependency at its floor."""

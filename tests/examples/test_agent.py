@@ -18,6 +18,8 @@ OFFERED = {"test.ping", "test.echo", "test.sleep", "status.master"}
 QUICK = {"function": "test.ping", "seconds": 0.1}
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def path(tmp_path):

@@ -53,6 +53,8 @@ FUNCTIONS |= {"test.segfault": segfault, "test.wait_for": wait_for, "test.raw": 
 """
 TICK = {"function": "disk.usage", "seconds": 0.5}
 
+pytestmark = pytest.mark.slow
+
 
 def until(condition):
     """Wait for a state, never for a time, so that a busy machine only makes a test slower."""

@@ -13,6 +13,8 @@ from tests import ROOT
 SCRIPT = ROOT / "examples" / "proxy_fleet.py"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
+pytestmark = pytest.mark.slow
+
 
 def start(folder, *arguments, ulimit=None):
     shell = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh"] if ulimit else []

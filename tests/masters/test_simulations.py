@@ -205,6 +205,7 @@ def dials_by_second(size, masters, fault, *, until=670, **options):
     return seconds
 
 
+@pytest.mark.slow
 def test_no_second_after_a_ten_minute_outage_sees_5_percent_of_10000_agents_dial():
     seconds = dials_by_second(10_000, [A], "dead", until=661)
     assert sum(seconds[second] for second in range(600, 661)) == 10_000

@@ -98,6 +98,11 @@ class Run:
         cause: `schedule`, `start`, `catch_up`, `postponed`, `manual`, `retry` or `skip_function`.
     """
 
+    job: Job
+    agent_id: str
+    attempt: int
+    cause: Cause
+
     # This is the one form of a run inside the scheduler, where a skip is a Run too. An underscore
     # hides a field from users, and not from this package.
     def __init__(
