@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from minionkit._files.access import AnyPath
@@ -60,23 +60,20 @@ def locked(path: AnyPath, *, timeout: float, like: AnyPath | None = None) -> Ite
             raise TimeoutError(errno.ETIMEDOUT, reason, os.fspath(path))
         return min(left, threading.TIMEOUT_MAX)
 
-    is_in_front = queue.front.acquire(blocking=False)
-    while not is_in_front:
-        is_in_front = queue.front.acquire(timeout=time_left())
-    try:
+    with ExitStack() as held:
+        is_in_front = queue.front.acquire(blocking=False)
+        while not is_in_front:
+            is_in_front = queue.front.acquire(timeout=time_left())
+        held.callback(queue.front.release)
         descriptor = _open(path, like)
+        held.callback(_close, descriptor)
+        while not _try_lock(descriptor):
+            time_left()
+            sleep_before_retry()
         try:
-            while not _try_lock(descriptor):
-                time_left()
-                sleep_before_retry()
-            try:
-                yield descriptor
-            finally:
-                queue.last_release = time.monotonic()
+            yield descriptor
         finally:
-            _close(descriptor)
-    finally:
-        queue.front.release()
+            queue.last_release = time.monotonic()
 
 
 def _open(path: AnyPath, like: AnyPath | None) -> int:

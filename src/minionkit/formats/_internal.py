@@ -1,5 +1,6 @@
 """The private names that other minionkit packages may import from `formats`."""
 
+from minionkit.formats._document import MAX_ITEMS as MAX_ITEMS
 from minionkit.formats._document import STORE_END as STORE_END
 from minionkit.formats._document import STORE_HEAD as STORE_HEAD
 from minionkit.formats._document import parse as parse

@@ -1,6 +1,6 @@
 """An outbox on disk: a folder with a file for each message. Failures are OSError.
 
-Only adding a message takes the lock, so an outbox can be read on a read-only disk.
+Reading takes no lock, so an outbox can be read on a read-only disk.
 
 To spare each addition a listing, the lock file holds running totals. A removal leaves them as they
 are, so they can only be too high, and are counted again before a message is refused.

@@ -10,11 +10,8 @@ from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import quote
 
-_PAGE_COUNT, _VERSION, _APPLICATION = (
-    slice(28, 32),
-    slice(60, 64),
-    slice(68, 72),
-)  # in SQLite's header
+# Fields of SQLite's header.
+_PAGE_COUNT, _VERSION, _APPLICATION = slice(28, 32), slice(60, 64), slice(68, 72)
 _PAGE = 4096
 _SCHEMA = f"""
     PRAGMA page_size = {_PAGE}; PRAGMA application_id = 0x6D6B6F62; PRAGMA user_version = 1;

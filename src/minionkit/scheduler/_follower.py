@@ -53,8 +53,6 @@ class Follower:
             self._threads.submit(partial(contextvars.copy_context().run, self._work))
 
     def _work(self) -> None:
-        if self._is_stopped:  # while this waited for a thread
-            return
         _, error = attempt(self._update)
         before, self._fault = self._fault, None if error is None else describe_for_log(error)
         clear_frames(error)
@@ -65,6 +63,8 @@ class Follower:
             call_soon(self._loop, resolve, self.first_read)
 
     def _update(self) -> None:
+        if self._is_stopped:  # while this waited for a thread
+            return
         schedule = self._read()
         if not isinstance(schedule, Schedule):
             raise UsageError(f"schedule= must return a Schedule, not {quoted(schedule)}")

@@ -9,7 +9,7 @@ import attrs
 from minionkit._messages import quoted
 from minionkit._yaml import MAX_BYTES, MAX_VALUES, plain
 from minionkit.formats import FormatError
-from minionkit.formats._internal import STORE_END, STORE_HEAD, misplaced, parse, to_text
+from minionkit.formats._internal import MAX_ITEMS, STORE_END, STORE_HEAD, misplaced, parse, to_text
 from minionkit.store._document import (
     HEAD,
     INTERNAL,
@@ -24,7 +24,7 @@ from minionkit.store._document import (
 from minionkit.store._errors import DamagedStore, StoreError
 from minionkit.store._lines import Block, Line, make_line, read_lines
 
-MAX_JOBS = 200_000  # of all sources together
+MAX_JOBS = MAX_ITEMS  # of all sources together
 # What a backend loads in place of content that is too large to read.
 OVERSIZED = b"\0oversized\0"
 _OWN_PARTS = ("version", "paused", "set_aside", "sources")

@@ -89,7 +89,7 @@ class Journal:
         """Whether it is time to call `save`."""
         now, changes = self._clock.elapsed(), self._changes
         is_behind = changes.jobs or changes.runs or now >= self._write_by
-        return bool(is_behind) and self._paused_until <= now < self._saving_since + _STALL_SECONDS
+        return bool(is_behind) and now >= self._paused_until and not self._is_stalled()
 
     @property
     def is_behind(self) -> bool:

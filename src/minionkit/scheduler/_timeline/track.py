@@ -63,14 +63,12 @@ class Track:
     def seek(self, since: float) -> None:
         """Go to the first slot at or after `since` that is not done."""
         after = max(since - MARGIN, self.done)
-        self.slot = self.after(after) if after < NEVER else NEVER
-        self.at = self.launch_of(self.slot)
+        self._move_to(self.after(after) if after < NEVER else NEVER)
 
     def pass_through(self, slot: float) -> None:
         """Count every slot up to `slot` as done, without walking them."""
         self.done = slot
-        self.slot = self.after(slot)
-        self.at = self.launch_of(self.slot)
+        self._move_to(self.after(slot))
 
     def latest_due(self, limit: float) -> float:
         """The latest slot that launches by `limit`. The next one must be such a slot."""
@@ -98,3 +96,6 @@ class Track:
     def _last_until(self, instant: float) -> float:
         slot = self.slots.last_until(instant, self.rules.zone, self.rules.seed)
         return -NEVER if slot is None else slot
+
+    def _move_to(self, slot: float) -> None:
+        self.slot, self.at = slot, self.launch_of(slot)
