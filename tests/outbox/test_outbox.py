@@ -175,21 +175,39 @@ for n in range(30):
     assert len(accepted) == Outbox(path).count() == 40
 
 
-def test_neither_a_put_nor_repeated_refusals_list_the_messages(path, monkeypatch):
-    outbox, other = Outbox(path, max_messages=3), Outbox(path)
-    first = outbox.put(1)
-    other.put(2)
+def test_a_large_outbox_at_its_limit_is_not_listed_for_each_message(path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only to be quick
+    outbox, other = Outbox(path, max_messages=300), Outbox(path)
+    ids = [outbox.put(n) for n in range(300)]
     monkeypatch.setattr(os, "listdir", listdir := mock.Mock(wraps=os.listdir))
-    outbox.put(3)
-    for second in range(0, 100, 5):
-        monkeypatch.setattr(time, "monotonic", lambda now=10**9 + second: now)
+    for message_id in ids[:10]:
+        other.ack(message_id)
+        outbox.put("fits")
         with pytest.raises(OutboxFull):
-            outbox.put(4)
-    assert listdir.call_count == 2
-    other.ack(first)
-    os.utime(path / "v2", (1, 1))  # in truth, no time has passed
-    outbox.put(4)
-    assert contents(outbox) == [2, 3, 4]
+            outbox.put("refused")
+    assert listdir.call_count == 0
+
+
+@pytest.mark.parametrize(("limit", "wait"), [(3, 0), (300, 61)])
+def test_a_message_that_was_removed_by_hand_frees_its_room(path, monkeypatch, limit, wait):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only to be quick
+    outbox = Outbox(path, max_messages=limit)
+    first, *_ = (outbox.put(n) for n in range(limit))
+    (path / "v2" / first).unlink()
+    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + wait)
+    outbox.put("last")
+    assert contents(outbox) == [*range(1, limit), "last"]
+
+
+def test_puts_that_failed_take_no_room(path, monkeypatch):
+    outbox = Outbox(path, max_messages=300)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space")))
+        for _ in range(301):
+            with pytest.raises(OutboxError, match="No space"):
+                outbox.put("refused")
+    outbox.put("kept")
+    assert contents(outbox) == ["kept"]
 
 
 def test_a_message_that_a_listing_missed_is_not_overtaken(path, monkeypatch):

@@ -2,8 +2,8 @@
 
 Reading takes no lock, so an outbox can be read on a read-only disk.
 
-To spare each addition a listing, the lock file holds running totals. A removal leaves them as they
-are, so they can only be too high, and are counted again before a message is refused.
+To spare each addition a listing, the lock file holds running totals. A kill, damage or a removal by
+hand can leave them too high, so a full outbox is counted again now and then.
 """
 
 import errno
@@ -26,7 +26,8 @@ _HEADER = 9  # a checksum and a space
 _TOTALS = struct.Struct("<3q")
 _LOCK_TIMEOUT = 30.0
 _LARGE_FOLDER = 16_384  # bytes of directory entries
-_TICK = 2.0  # the longest step of a file system's clock, in seconds
+_RECOUNT_SECONDS = 60.0
+_QUICK_TO_COUNT = 200  # messages; so few are counted before every refusal
 
 
 class Totals(NamedTuple):
@@ -43,9 +44,7 @@ class Folder:
     def __init__(self, path: str) -> None:
         self.path, self.name = path, f"the outbox {printable(path)}"
         self.messages, self._lock = f"{path}/{MESSAGES}", f"{path}.lock"
-        self._counted: Totals | None = None
-        self._counted_at = 0.0
-        self._changed, self._settles_at = -1, 0.0  # the folder's time, and when that can be trusted
+        self._counted_at: float | None = None
 
     def locked(self) -> AbstractContextManager[int]:
         return _files.locked(self._lock, timeout=_LOCK_TIMEOUT, like=self.path)
@@ -69,8 +68,8 @@ class Folder:
 
         with self.locked() as lock:
             # The saved totals are not synced, so after a start they may be from before a power cut.
-            totals = _load(lock) if self._counted else None
-            if totals is None or not has_room(totals):
+            totals = None if self._counted_at is None else _load(lock)
+            if totals is None or (not has_room(totals) and self._may_recount(totals)):
                 totals = self._count()
                 _save(lock, totals)
             messages, size, position = totals
@@ -82,7 +81,11 @@ class Folder:
             _save(lock, Totals(messages + 1, size + len(data), position + 1))
             # The random part keeps ids unique, even if the outbox is restored from a backup.
             message_id = f"{position + 1:012d}-{os.urandom(10).hex()}"
-            self.write(self.messages, message_id, data)
+            try:
+                self.write(self.messages, message_id, data)
+            except OSError:
+                _save(lock, totals)
+                raise
         return message_id
 
     def write(self, folder: str, message_id: str, data: bytes) -> None:
@@ -91,13 +94,17 @@ class Folder:
 
     def remove(self, message_id: str) -> bool:
         """Delete a message, unless it is gone. This is not synced: a power cut may repeat it."""
-        try:
-            _files.delete(f"{self.messages}/{message_id}")
-        except FileNotFoundError:
-            return False
-        with suppress(OSError):  # ext4 never shrinks a folder, so replace it once it is empty
-            if os.stat(self.messages).st_size > _LARGE_FOLDER:
-                with self.locked():
+        path = f"{self.messages}/{message_id}"
+        with self.locked() as lock:
+            try:
+                size = os.stat(path).st_size - _HEADER
+                _files.delete(path)
+            except FileNotFoundError:
+                return False
+            if totals := _load(lock):
+                _save(lock, Totals(totals.messages - 1, totals.size - size, totals.position))
+            with suppress(OSError):  # ext4 never shrinks a folder, so replace it once it is empty
+                if os.stat(self.messages).st_size > _LARGE_FOLDER:
                     os.rmdir(self.messages)
                     self.create(self.path)
         return True
@@ -115,19 +122,17 @@ class Folder:
         except FileNotFoundError:  # `remove` is replacing it
             return []
 
+    def _may_recount(self, totals: Totals) -> bool:
+        waited = time.monotonic() - (self._counted_at or 0.0)
+        return totals.messages <= _QUICK_TO_COUNT or waited >= _RECOUNT_SECONDS
+
     def _count(self) -> Totals:
-        """The true totals. They are kept while the folder is unchanged, for quick refusals."""
-        changed, now = os.stat(self.messages).st_mtime_ns, time.monotonic()
-        if changed != self._changed:  # a second change in the same tick would not show
-            self._changed, self._settles_at = changed, now + _TICK
-        if self._counted is None or self._counted_at < self._settles_at:
-            ids, size = self._list(), 0
-            for message_id in ids:
-                with suppress(OSError):  # it is gone, or reading it will set it aside
-                    size += os.stat(f"{self.messages}/{message_id}").st_size - _HEADER
-            self._counted = Totals(len(ids), size, int(max(ids, default="0")[:12]))
-            self._counted_at = now
-        return self._counted
+        ids, size = self._list(), 0
+        for message_id in ids:
+            with suppress(OSError):  # it is gone, or reading it will set it aside
+                size += os.stat(f"{self.messages}/{message_id}").st_size - _HEADER
+        self._counted_at = time.monotonic()
+        return Totals(len(ids), size, int(max(ids, default="0")[:12]))
 
 
 def _load(lock: int) -> Totals | None:
