@@ -107,6 +107,55 @@ def test_problems_names_what_can_never_run_at_once_and_until_it_is_mended(bench,
     bench.play(parse_schedule({**specs, "bad": {"function": "test.ping"}}), script())
 
 
+def test_a_job_that_its_filters_never_let_run_is_a_problem(bench):
+    def script():
+        [problem] = bench.runner.problems()
+        assert ("'night'" in problem, "stay idle" in problem) == (True, True)
+        yield 0
+
+    night = {"cron": "0 3 * * *", "range": {"start": "9am", "end": "5pm"}}
+    bench.play(schedule(night=night), script())
+
+
+def test_a_run_that_ignores_its_timeout_is_a_problem_until_it_returns(bench, caplog):
+    bench.functions["test.sleep"] = bench.clock.sleep
+
+    def script():
+        yield 5.5
+        assert bench.runner.problems() == []  # it may be cleaning up
+        yield MINUTE
+        [problem] = bench.runner.problems()
+        assert problem.startswith("job 'hung' was told to stop but has not returned")
+        assert caplog.text.count(problem) == 1
+        yield MINUTE
+        assert bench.runner.problems() == []
+
+    bench.play(schedule(hung=sleeper(100, timeout=5)), script())
+
+
+@pytest.mark.parametrize("remedy", ["mended", "removed"])
+def test_an_outcome_that_could_not_be_passed_on_is_a_problem_of_that_job(bench, remedy):
+    refused = {"a"}
+
+    def on_outcome(outcome):
+        if outcome.run.job.name in refused:
+            raise ValueError("a secret")
+
+    def script():
+        yield 5
+        [problem] = bench.runner.problems()
+        assert problem.startswith("on_outcome failed for job 'a': ValueError")
+        assert "secret" not in problem
+        if remedy == "mended":
+            refused.clear()
+        else:
+            bench.scheduler.update(schedule(b={"seconds": 1}))
+        yield 10
+        assert bench.runner.problems() == []
+
+    bench.play(schedule(a={"seconds": 10}, b={"seconds": 1}), script(), on_outcome=on_outcome)
+
+
 @pytest.mark.parametrize("misbehaviour", ["raises", "blocks"])
 def test_a_log_handler_stops_no_job(bench, misbehaviour, monkeypatch, capsys):
     class Handler(logging.Handler):

@@ -47,23 +47,22 @@ def refuse_generator(result: object) -> object:
     return result
 
 
-def notify(reporter: Reporter, hook: Callable[[Any], object], event: object, run: Run) -> bool:
-    """Call a plain hook on behalf of `run`. Returns whether it succeeded."""
+def notify(reporter: Reporter, hook: Callable[[Any], object], event: object, run: Run) -> None:
+    """Call a plain hook on behalf of `run`."""
     token = current.set(run)
     try:
-        return check_hook(reporter, attempt(call_fully, hook, event)[1])
+        check_hook(reporter, attempt(call_fully, hook, event)[1])
     finally:
         current.reset(token)
 
 
-def check_hook(reporter: Reporter, error: BaseException | None) -> bool:
-    """Whether a hook succeeded. If not, that is logged."""
+def check_hook(reporter: Reporter, error: BaseException | None) -> None:
+    """Log what a hook raised, if anything."""
     if error is not None:
         if is_from_signal(error):
             raise error
         reporter.hook_failed(error)
         clear_frames(error)
-    return error is None
 
 
 def refuse_during_child_import() -> None:

@@ -12,7 +12,13 @@ from minionkit._messages import quoted
 from minionkit._threads import Answer, after_fork, attempt, exit_child, is_from_signal, start_thread
 from minionkit.jobs import Schedule
 from minionkit.scheduler._current import call_fully, check_hook, current
-from minionkit.scheduler._errors import JobFailed, RunCancelled, RunTimeout, clear_frames
+from minionkit.scheduler._errors import (
+    JobFailed,
+    RunCancelled,
+    RunTimeout,
+    clear_frames,
+    describe_for_log,
+)
 from minionkit.scheduler._options import Options
 from minionkit.scheduler._records import Outcome, Run, skip_of
 
@@ -43,6 +49,7 @@ class Hooks:
         self.tasks: dict[asyncio.Task[Any], float] = {}  # with their start times, oldest first
         self._in_thread: set[asyncio.Task[Any] | None] = set()
         self._dropped = 0
+        self._failures: dict[str, str] = {}  # by job
         self._is_writing_log = False
         self._checked: Schedule | None = None  # the last whose functions were looked for
         self._logged: dict[str, set[str]] = {}  # the problems that the log has, by topic
@@ -52,6 +59,12 @@ class Hooks:
         now = self._clock.monotonic()
         is_stuck = now - next(iter(self.tasks.copy().values()), now) >= _STUCK
         return "a hook has not returned for a minute; give it a timeout" if is_stuck else None
+
+    @property
+    def failures(self) -> list[str]:
+        """A text for each job in the schedule whose last call of `on_outcome` raised."""
+        jobs = self._options.scheduler.schedule.jobs
+        return [text for name, text in self._failures.copy().items() if name in jobs]
 
     @property
     def is_logging(self) -> bool:
@@ -170,11 +183,19 @@ class Hooks:
 
     def _conclude(self, error: BaseException | None, ended: Run | None) -> None:
         """A hook has returned. `ended` is the run whose outcome or skip it was told, if any."""
-        has_succeeded = check_hook(self._reporter, error)
-        if ended:
-            clear_frames(ended._error, drop_async=True)
-            if has_succeeded and ended._is_unheard:
-                self._on_heard(ended)
+        check_hook(self._reporter, error)
+        if ended is None:
+            return
+        clear_frames(ended._error, drop_async=True)
+        if not ended._is_unheard:  # the hook was `on_skip`, or there is none
+            return
+        name = ended.job.name
+        if error is None:
+            self._failures.pop(name, None)
+            self._on_heard(ended)
+        else:
+            why = describe_for_log(error)
+            self._failures[name] = f"on_outcome failed for job {quoted(name)}: {why}"
 
     def _abandon(self, task: "asyncio.Task[Any]") -> None:
         del self.tasks[task]

@@ -23,7 +23,8 @@ from minionkit.scheduler._scheduler import Scheduler
 Functions = Mapping[str, Callable[..., object]]
 
 # These are only warnings to a store, which serves what it has. To an agent they mean lost jobs.
-_LOSSES = {"file-deleted", "jobs-dropped", "sources-dropped", "pauses-dropped", "misplaced-job"}
+_LOSSES = {"file-deleted", "jobs-dropped", "sources-dropped", "pauses-dropped"}
+_IDLE_JOBS = {"misplaced-job", "never-runs"}
 _NAME_THE_ZONE = (
     "replicas on machines in different zones would each run a daily job: "
     "use Scheduler(timezone='UTC', aligned=True)"
@@ -130,8 +131,8 @@ class Options:
 
     def problems(self) -> list[str]:
         """What is wrong with the schedule, its functions and the journal."""
-        schedule = self.scheduler.schedule
-        found = [p for p in schedule.problems if p.severity == "error" or p.code in _LOSSES]
+        schedule, codes = self.scheduler.schedule, _LOSSES | _IDLE_JOBS
+        found = [p for p in schedule.problems if p.severity == "error" or p.code in codes]
         state = filter(None, [self.scheduler.state_problem])
         return [*map(str, found), *self.function_problems(schedule), *state]
 

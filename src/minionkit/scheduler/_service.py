@@ -23,6 +23,7 @@ from functools import partial
 from typing import Any
 
 from minionkit._loops import SharedThreads, call_soon, in_thread, resolve
+from minionkit._messages import quoted
 from minionkit._threads import Call, attempt, drain, start_thread, unwrap
 from minionkit.errors import UsageError
 from minionkit.scheduler._clock import STEP_CHECK
@@ -41,6 +42,10 @@ from minionkit.scheduler._records import CLEAN_UP, Run, SkipReason, StopReason
 
 PATIENCE = 5.0  # seconds that a runner waits for the disk, or for the first schedule
 _LONG_WAIT, _LONG_WAIT_REPEAT = 60.0, 3600.0  # when to warn of a wait for a place, and again
+_HUNG = (
+    "was told to stop but has not returned, and still counts against its maxrunning; "
+    "make it check current_run().stop_reason, or wrap it in isolated()"
+)
 _EARLY_ENDS: dict[StopReason, tuple[type[Exception], str]] = {
     "timeout": (RunTimeout, "its timeout passed"),
     "stop": (RunTimeout, "the runner stopped"),
@@ -254,6 +259,7 @@ class Execution:
         self.is_in_thread = False
         if self.ended is None:
             self._end(result, error, ended, now)
+        self._service.ended_early.pop(self.run, None)
         if self._service.executions.pop(self.run, None):
             self._core.runs.release(self.run)
 
@@ -268,6 +274,7 @@ class Execution:
             error = error_type(f"still going after {self._seconds(ended):g} s, when {cause}")
             self._end(None, error, ended, now)
             self._service.call_soon(self._interrupt)
+            self._service.ended_early[self.run] = self
 
     def _interrupt(self) -> None:
         self.run._tell_listeners()
@@ -293,7 +300,8 @@ class Execution:
     @property
     def is_hung(self) -> bool:
         """Whether it was ended early, and has had its time to clean up."""
-        return self.ended is not None and self._core.clock.monotonic() - self.ended > CLEAN_UP
+        allowed = max(CLEAN_UP, self.run._clean_up)
+        return self.ended is not None and self._core.clock.monotonic() - self.ended > allowed
 
     def _seconds(self, ended: float) -> float:
         return 0.0 if self._began is None else ended - self._began
@@ -312,6 +320,7 @@ class Service:
         self.context = contextvars.copy_context()  # for ticks, or runs would inherit their waker's
         self.hooks = Hooks(options, self.wake_for_news, self._note_heard)
         self.executions: dict[Run, Execution] = {}  # until their functions have returned
+        self.ended_early: dict[Run, Execution] = {}  # those of them that were told to stop
         self.places: dict[Run, float] = {}  # who holds max_running's places, and since when
         self.tasks: dict[asyncio.Task[None], Execution] = {}  # until they have left their claims
         self.after_save: deque[Call] = deque()  # to call once the changes so far are on disk
@@ -373,10 +382,16 @@ class Service:
 
     def problems(self) -> list[str]:
         """What is wrong with the runner itself."""
+        return [*self._blockages(), *self.hooks.failures] if self.is_running else []
+
+    def _blockages(self) -> list[str]:
+        """The problems that nothing else logs."""
         found = [self.hooks.problem, self._follower and self._follower.problem]
+        hung = {run.job.name for run, each in self.ended_early.copy().items() if each.is_hung}
+        found += [f"job {quoted(name)} {_HUNG}" for name in sorted(hung)]
         if self.options.limit and self.options.limit._is_stuck_for(self.under_way()):
             found.append("all places of the shared limit are held by runs that were told to stop")
-        return [problem for problem in found if problem] if self.is_running else []
+        return [problem for problem in found if problem]
 
     # Only the loop may call the rest
 
@@ -409,7 +424,7 @@ class Service:
                 self._save()
             for execution in drain(self._to_admit):
                 execution.begin()
-            self.hooks.tell_news(self.problems())
+            self.hooks.tell_news(self._blockages())
             if self.is_stopping:
                 self.ticked_in_stop.set()
         except (KeyboardInterrupt, SystemExit):  # from a signal, and the loop may be run again
