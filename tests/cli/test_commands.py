@@ -344,3 +344,14 @@ def test_recover_fails_without_a_good_copy(run):
     Path("broken").write_text("schedule: [")
     assert run("recover", "broken").code == 1
     assert Path("broken").read_text() == "schedule: ["
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_the_advice_for_a_store_whose_copy_is_damaged_too_works(run, stored, is_deleted):
+    Path(f"{stored}.last-good").write_bytes(b"")
+    stored.unlink() if is_deleted else stored.write_bytes(b"")
+    result = run("recover", stored)
+    assert (result.code, "force the recovery" in result.err) == (1, True)
+    result = run("recover", stored, "--force", "--json")
+    assert (result.code, result.json["lost"], result.json["jobs"]) == (0, True, 0)
+    assert run("list", stored).code == 0

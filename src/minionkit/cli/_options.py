@@ -126,6 +126,7 @@ def _add(add: _Add) -> None:
 
 def _recover(add: _Add) -> None:
     add("file", metavar="FILE", help="a file that a ScheduleStore wrote")
+    add("--force", action="store_true", help="with no good copy, start an empty store")
 
 
 def _aliases(add: _Add) -> None:

@@ -14,11 +14,11 @@ def run(options: Namespace, out: Console, err: Console) -> bool:
     refuse_if_running(path, ["schedule.save"])
     store = ScheduleStore(path)
     is_missing(store, path, may_create=False)
-    recovery = store.recover()
+    recovery = store.recover(force=options.force)
     jobs = len(store.read().jobs)
     if options.json:
-        outcome = {"restored": recovery.restored, "kept": recovery.kept, "jobs": jobs}
-        out.json({"ok": True, "file": path, **outcome})
+        outcome = {"restored": recovery.restored, "lost": recovery.lost, "kept": recovery.kept}
+        out.json({"ok": True, "file": path, **outcome, "jobs": jobs})
     else:
         out.line(str(recovery))
         out.line(f"It holds {counted(jobs, 'valid job')}.")

@@ -141,11 +141,10 @@ class ScheduleStore(Writer[Changes]):
     def _latest(self, *, check_copy: bool = False) -> Snapshot:
         snapshot = self._refresh(check_copy=check_copy)
         if snapshot.damage:
-            data = snapshot.stored.data
             other_way = (
-                "call recover() to restore the last acknowledged write"
-                if data is not None and self._backend._last_good(data)
-                else "move it away and start again: there is no good copy to recover"
+                "move it away and start again: there is no good copy to recover"
+                if self._backend._last_good(snapshot.stored.data) is None
+                else "call recover() to restore the last acknowledged write"
             )
             raise DamagedStore(
                 f"{self._backend} {snapshot.damage}. Nothing was changed. Repair it by hand, or "
@@ -222,7 +221,7 @@ class ScheduleStore(Writer[Changes]):
         if not (good or force):
             raise DamagedStore(
                 f"{backend} {damage}. There is no good copy to restore; nothing was "
-                "changed. Repair it by hand, or move it away to start again."
+                "changed. Repair it by hand, or force the recovery to start again without its jobs."
             )
         damaged = {"damaged": base.stored.data, "damaged-copy": None if good else copy}
         keep = {label: text for label, text in damaged.items() if text is not None}
