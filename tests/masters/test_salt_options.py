@@ -210,6 +210,6 @@ def test_of_full_options_only_what_the_user_changed_is_unused(options, unused):
 
 
 def test_the_manual_names_every_unused_option():
-    page = (ROOT / "docs" / "salt-options.md").read_text(encoding="utf-8")
-    patterns = re.findall(r"`(\w+\*?)`", page)
+    page = (ROOT / "docs" / "from-salt.md").read_text(encoding="utf-8")
+    patterns = re.findall(r"`(\w+\*?)`", page.partition("## Connection options")[2])
     assert {each for pattern in patterns for each in fnmatch.filter(UNUSED, pattern)} == set(UNUSED)
