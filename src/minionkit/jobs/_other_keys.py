@@ -41,9 +41,10 @@ _SYNONYMS = {
     "until": "end enddate endtime endat notafter before till til",
     "range": "window duringrange timerange",
     "skip_during_range": "skip skiprange skipduring skipwindow skipinrange skipbetween",
-    "splay": "jitter maxsplay splaymax",
+    "splay": "jitter maxsplay splaymax splayseconds",
+    "timeout": "timeoutseconds timeoutsecs timeoutsec",
     "retries": "retry retrys maxretries",
-    "retry_delay": "retryinterval retrywait",
+    "retry_delay": "retryinterval retrywait retrydelayseconds",
     "max_late": "misfiregracetime",
 }
 _TURN_OFF = r"(is)?(disabled|paused?|suspend(ed)?|inactive|deactivated?)|skip|off"
